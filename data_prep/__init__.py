@@ -1,0 +1,1 @@
+"""Files to scans to per-site splits. The only code that reads image formats; it imports no torch."""

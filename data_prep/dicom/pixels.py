@@ -1,0 +1,77 @@
+"""Decode DICOM pixels."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from pydicom import Dataset, FileMetaDataset
+from pydicom.pixels.processing import apply_color_lut, apply_modality_lut
+from pydicom.uid import SecondaryCaptureImageStorage, generate_uid
+
+from data_prep.dicom.files import open_dataset
+from data_prep.dicom.series import Frame
+from data_prep.errors import InputError, reading
+from data_prep.limits import check_size
+from data_prep.readers.pictures import as_rgb
+from data_prep.scan import Scan
+
+_PIXEL_GROUP = 0x0028
+
+
+def stored_values(path: Path, dataset: Dataset) -> np.ndarray:
+    """(frames, rows, columns[, RGB]), before any rescaling, with bright meaning high."""
+    with reading(path, "DICOM pixels"):
+        try:
+            pixels = dataset.pixel_array  # also turns YBR into RGB
+        except (RuntimeError, NotImplementedError):
+            pixels = _decode_with_itk(dataset)
+        colour = (3,) if dataset.get("SamplesPerPixel") == 3 else ()
+        pixels = pixels.reshape(int(dataset.get("NumberOfFrames") or 1), dataset.Rows, dataset.Columns, *colour)
+        if dataset.get("PhotometricInterpretation") == "MONOCHROME1":
+            return (-1 if dataset.PixelRepresentation else 2**dataset.BitsStored - 1) - pixels
+        return pixels
+
+
+def real_values(frame: Frame, stored: np.ndarray) -> np.ndarray:
+    if frame.dataset.get("ModalityLUTSequence"):
+        return apply_modality_lut(stored, frame.dataset)
+    slope = frame.number("RescaleSlope", "PixelValueTransformationSequence") or 1.0
+    intercept = frame.number("RescaleIntercept", "PixelValueTransformationSequence") or 0.0
+    return stored if (slope, intercept) == (1, 0) else (stored * slope + intercept).astype(np.float32)
+
+
+def read_dicom_picture(path: Path) -> Scan:
+    dataset = open_dataset(path)
+    with reading(path, "a DICOM picture"):
+        if dataset.get("Modality") in ("MR", "CT", "PT"):
+            raise InputError(f"{path}: is a slice of a {dataset.Modality} scan, and this task takes photographs.")
+        if (frames := int(dataset.get("NumberOfFrames") or 1)) > 1:
+            raise InputError(f"{path}: holds {frames} frames. Save each frame as a picture of its own.")
+        check_size(path, (dataset.Columns, dataset.Rows), picture=True)
+        pixels = stored_values(path, dataset)[0]
+        if dataset.get("PhotometricInterpretation") == "PALETTE COLOR":
+            pixels = apply_color_lut(pixels, dataset)[..., :3]
+        return Scan(as_rgb(pixels), patient=str(dataset.get("PatientID") or ""))
+
+
+def _decode_with_itk(dataset: Dataset) -> np.ndarray:
+    """For JPEG lossless and others that pydicom has no plug-in for.
+
+    ITK is shown the pixels alone, so that it neither rescales nor inverts them.
+    """
+    import SimpleITK as sitk  # slow to import, and most scans do not need it
+
+    bare = Dataset()
+    for element in dataset.group_dataset(_PIXEL_GROUP):
+        if not element.keyword.startswith(("Rescale", "ModalityLUT")):
+            bare.add_new(element.tag, element.VR, element.value)
+    bare.add(dataset["PixelData"])
+    if bare.get("SamplesPerPixel", 1) == 1:
+        bare.PhotometricInterpretation = "MONOCHROME2"
+    bare.SOPClassUID, bare.SOPInstanceUID = SecondaryCaptureImageStorage, generate_uid()
+    bare.file_meta = FileMetaDataset()
+    bare.file_meta.TransferSyntaxUID = dataset.file_meta.TransferSyntaxUID
+    with tempfile.TemporaryDirectory(prefix="pflfe-") as folder:
+        path = Path(folder, "pixels.dcm")
+        bare.save_as(path, enforce_file_format=True)
+        return sitk.GetArrayFromImage(sitk.ReadImage(str(path), imageIO="GDCMImageIO"))

@@ -1,0 +1,46 @@
+"""The one error that users are meant to see."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+class InputError(Exception):
+    """Something the user can mend. The message names the file, the cause and the remedy."""
+
+
+def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
+    names = sorted(known)
+    close = difflib.get_close_matches(str(name).lower(), names, n=1, cutoff=0.5)
+    hint = f"Did you mean '{close[0]}'?" if close else f"Choose from: {', '.join(names)}."
+    return InputError(f"Unknown {kind} '{name}'. {hint}")
+
+
+def last_line(error: BaseException) -> str:
+    lines = str(error).strip().splitlines()
+    return lines[-1].strip()[:200] if lines else type(error).__name__
+
+
+@contextmanager
+def reading(path: Path, what: str, remedy: str = "Copy or export it again.") -> Iterator[None]:
+    """Name the file when a decoder fails: each library has its own family of exceptions."""
+    try:
+        yield
+    except InputError:
+        raise
+    except PermissionError as error:
+        raise InputError(f"{path}: permission denied. Make the file readable.") from error
+    except Exception as error:
+        raise InputError(
+            f"{path}: cannot be read as {what}; it may be truncated or damaged ({last_line(error)}). {remedy}"
+        ) from error
+
+
+@contextmanager
+def about(path: Path | str) -> Iterator[None]:
+    """Put the file's name before the messages of code that sees only its contents."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error

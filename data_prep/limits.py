@@ -1,0 +1,24 @@
+"""The largest input accepted. Each limit is checked from headers, before memory is taken."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from data_prep.errors import InputError
+
+MAX_VOXELS = 1024 * 1024 * 512
+MAX_PIXELS = 8192 * 8192
+MAX_FILES = 500_000
+MAX_UNPACKED_BYTES = 8 * 1024**3
+
+
+def check_size(path: Path, shape: Sequence[int], *, picture: bool = False) -> None:
+    limit, unit = (MAX_PIXELS, "pixels") if picture else (MAX_VOXELS, "voxels")
+    if math.prod(int(length) for length in shape) > limit:
+        size = " x ".join(map(str, shape))
+        raise InputError(f"{path}: {size} is past the limit of {limit:,} {unit}. Crop or downsample it.")
+
+
+def check_count(path: Path, count: int) -> None:
+    if count > MAX_FILES:
+        raise InputError(f"{path}: holds more than the limit of {MAX_FILES:,} files. Give a smaller part of it.")

@@ -1,0 +1,1 @@
+"""The one reader, for preparation and inference alike."""

@@ -1,0 +1,89 @@
+"""Photographs and video frames, and masks drawn on them."""
+
+import logging
+import warnings
+from pathlib import Path
+
+import numpy as np
+import tifffile
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from data_prep.errors import InputError, reading
+from data_prep.limits import MAX_PIXELS, check_size
+
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".ppm", ".pgm")
+_ORIENTATION_TAG = 274
+
+# Our own, lower limit speaks instead of Pillow's warning, and our message instead of the decoders' logs.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+for _library in ("tifffile", "PIL"):
+    logging.getLogger(_library).setLevel(logging.CRITICAL)
+
+
+def read_picture(path: Path) -> np.ndarray:
+    """Upright 8-bit RGB, as (rows, columns, 3)."""
+    picture = _open(path)
+    return as_rgb(np.asarray(picture if _is_deep(picture) else picture.convert("RGB")))
+
+
+def read_drawing(path: Path, *, indices: bool) -> np.ndarray:
+    """One number per pixel of a mask: its brightness or, where asked and the file has a palette, its index."""
+    picture = _open(path)
+    if _is_deep(picture) or picture.mode == "L":
+        return np.asarray(picture)
+    red, green, blue, alpha = (np.asarray(band) for band in picture.convert("RGBA").split())
+    brightness = np.maximum(np.maximum(red, green), blue)
+    flat = not np.ptp(brightness)
+    if picture.mode == "P" and (flat or (indices and ((red != green) | (green != blue)).any())):
+        return np.asarray(picture)
+    if np.ptp(alpha):
+        return alpha if flat else np.where(alpha > alpha.max() / 2, brightness, 0)
+    return brightness
+
+
+def as_rgb(pixels: np.ndarray) -> np.ndarray:
+    if pixels.dtype != np.uint8:
+        top = float(pixels.max())
+        # 10- and 12-bit cameras store their values in 16 bits.
+        white = next((full for full in (1, 255, 1023, 4095, 65535) if top <= full), top)
+        pixels = np.rint(np.clip(np.nan_to_num(pixels) / white, 0, 1) * 255).astype(np.uint8)
+    return np.repeat(pixels[..., None], 3, axis=2) if pixels.ndim == 2 else pixels
+
+
+def _is_deep(picture: Image.Image) -> bool:
+    return picture.mode.startswith(("I", "F"))
+
+
+def _open(path: Path) -> Image.Image:
+    with reading(path, "a picture"):
+        try:
+            with Image.open(path) as picture:
+                check_size(path, picture.size, picture=True)
+                if picture.format != "MPO":  # a camera's JPEG may carry a preview as a second frame
+                    _check_single(path, getattr(picture, "n_frames", 1))
+                return ImageOps.exif_transpose(picture)
+        except Image.DecompressionBombError as error:
+            raise InputError(f"{path}: is past the limit of {MAX_PIXELS:,} pixels. Crop or downsample it.") from error
+        except UnidentifiedImageError:
+            if path.suffix.lower() not in (".tif", ".tiff"):
+                raise
+            return _open_unusual_tiff(path)
+
+
+def _check_single(path: Path, frames: int) -> None:
+    if frames > 1:
+        raise InputError(f"{path}: holds {frames} frames. Save each frame as a picture of its own.")
+
+
+def _open_unusual_tiff(path: Path) -> Image.Image:
+    with tifffile.TiffFile(path) as tiff:
+        page = tiff.pages.first
+        _check_single(path, len(tiff.pages) * page.imagedepth)
+        check_size(path, (page.imagewidth, page.imagelength, -(-page.samplesperpixel // 4)), picture=True)
+        pixels = page.asarray()
+        if "S" in page.axes:
+            pixels = np.moveaxis(pixels, page.axes.index("S"), -1)
+            pixels = pixels[..., :3] if pixels.shape[-1] > 2 else pixels[..., 0]
+        picture = Image.fromarray(as_rgb(pixels))
+        picture.getexif()[_ORIENTATION_TAG] = int(page.tags.valueof(_ORIENTATION_TAG, 1))
+    return ImageOps.exif_transpose(picture)

@@ -1,0 +1,67 @@
+"""An image in memory, with its geometry."""
+
+import hashlib
+from dataclasses import dataclass, field
+
+import nibabel as nib
+import numpy as np
+
+LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
+
+
+@dataclass
+class Scan:
+    """A volume (i, j, k) with a voxel-to-RAS affine in mm, or an upright picture (rows, columns, RGB) with none.
+
+    `notes` say what the reader did and `flags` what it doubts. Neither holds a patient detail or a file name.
+    """
+
+    voxels: np.ndarray
+    affine: np.ndarray | None = None
+    notes: list[str] = field(default_factory=list)
+    flags: list[str] = field(default_factory=list)
+    patient: str = field(default="", repr=False)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.voxels.shape[: 2 if self.affine is None else 3]
+
+    @property
+    def spacing(self) -> list[float] | None:
+        return None if self.affine is None else np.linalg.norm(self.affine[:3, :3], axis=0).tolist()
+
+    @property
+    def voxel_ml(self) -> float:
+        assert self.affine is not None
+        return float(abs(np.linalg.det(self.affine[:3, :3])) / 1000)
+
+    def size_of(self, region: np.ndarray) -> float:
+        """Millilitres in a volume; in a picture, which has no scale, percent of its area."""
+        return int(np.count_nonzero(region)) * (100 / region.size if self.affine is None else self.voxel_ml)
+
+    def as_viewed(self, array: np.ndarray) -> np.ndarray:
+        """`array`, which lies on this grid, as axial slices in radiological convention; a picture is one slice."""
+        if self.affine is None:
+            return array[None]
+        return nib.apply_orientation(array, reorientation(self.affine, "SPL"))
+
+    def digest(self) -> str:
+        """The same for the same voxels, in any format, number type or axis order."""
+        slices = self.as_viewed(self.voxels)
+        digest = hashlib.sha256(str(slices.shape).encode())
+        for plane in slices:
+            digest.update(plane.astype(np.uint8 if self.affine is None else np.float32).tobytes())
+        return digest.hexdigest()[:12]
+
+    def describe_grid(self) -> str:
+        size = " x ".join(map(str, self.shape))
+        if self.affine is None:
+            return f"{size} pixels (rows x columns)"
+        spacing = " x ".join(f"{step:.4g}" for step in self.spacing or ())
+        origin = ", ".join(f"{place:.1f}" for place in self.affine[:3, 3])
+        return f"{size} voxels of {spacing} mm, axes {''.join(nib.aff2axcodes(self.affine))}, origin ({origin})"
+
+
+def reorientation(affine: np.ndarray, axes: str) -> np.ndarray:
+    """The swaps and flips, in nibabel's form, after which the array's axes point nearest to `axes`."""
+    return nib.orientations.ornt_transform(nib.io_orientation(affine), nib.orientations.axcodes2ornt(tuple(axes)))

@@ -1,0 +1,78 @@
+"""Check names and types of settings against a dataclass, whether they come from YAML or a command line."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+
+import yaml
+
+from data_prep.errors import InputError, last_line, unknown_name
+
+T = TypeVar("T")
+_TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+_WANTED = {bool: "true or false", int: "a whole number", float: "a number", str: "text", list: "a list"}
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        content = yaml.safe_load(path.read_bytes())
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        cause = f"line {mark.line + 1}: {getattr(error, 'problem', '')}" if mark else last_line(error)
+        raise InputError(f"{path}: is not valid YAML ({cause}). Mend it there.") from error
+    if not isinstance(content, dict | None):
+        raise InputError(f"{path}: must hold lines of the form 'key: value'.")
+    return content or {}
+
+
+def build(schema: type[T], values: object, where: str = "") -> T:
+    if not isinstance(values, Mapping):
+        raise InputError(f"'{where}' must be a map of keys to values, not {values!r}.")
+    hints = get_type_hints(schema)
+    for name in values:
+        if name not in hints:
+            raise unknown_name(f"{where} key".strip(), name, hints)
+    for field in dataclasses.fields(schema):  # type: ignore[arg-type]
+        if field.name not in values and field.default is field.default_factory is dataclasses.MISSING:
+            raise InputError(f"The {where or 'config'} lacks the key '{field.name}'. Add it.")
+    return schema(**{name: convert(value, hints[name], name) for name, value in values.items()})
+
+
+def convert(value: Any, hint: Any, name: str) -> Any:
+    origin, arguments = get_origin(hint), get_args(hint)
+    if origin in (UnionType, Union) and NoneType in arguments:
+        absent = value is None or str(value).lower() in ("null", "none")
+        return None if absent else convert(value, arguments[0], name)
+    if origin is Literal:
+        for choice in arguments:
+            if choice.lower() == str(value).lower():
+                return choice
+        raise unknown_name(name, value, arguments)
+    if isinstance(hint, type) and dataclasses.is_dataclass(hint):
+        return build(hint, value, name)
+    if origin is list:
+        return [convert(item, arguments[0], name) for item in (value if isinstance(value, list | tuple) else [value])]
+    if origin is dict and isinstance(value, Mapping):
+        return {convert(k, arguments[0], name): convert(v, arguments[1], name) for k, v in value.items()}
+    if hint is bool and str(value).lower() in _TRUTH:
+        return _TRUTH[str(value).lower()]
+    if hint is str and type(value) in (str, int, float):
+        return str(value)
+    if hint in (int, float) and not isinstance(value, bool):
+        with suppress(TypeError, ValueError):
+            number = float(value)
+            if math.isfinite(number) and (hint is float or number.is_integer()):
+                return hint(number)
+    if hint not in _WANTED and origin is not dict:
+        return value
+    raise InputError(f"'{name}' must be {_WANTED.get(hint, 'a map of keys to values')}, not {value!r}.")
+
+
+def at_least(minimum: float, **values: float) -> None:
+    for name, value in values.items():
+        if value < minimum:
+            raise InputError(f"'{name}' must be at least {minimum}, not {value}.")

@@ -1,0 +1,95 @@
+"""What a bundle says about its data (the `task` block of train.yaml), and what a site may say about its own."""
+
+import re
+import unicodedata
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from data_prep.errors import InputError, unknown_name
+from data_prep.schema import at_least
+
+BACKGROUND = "background"
+
+
+def plain(text: str) -> str:
+    """One spelling for names that differ in case, spacing, punctuation or Unicode form."""
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFC", text).casefold())
+
+
+@dataclass(frozen=True)
+class TargetClass:
+    name: str
+    inside: str | None = None
+    aliases: list[str] = field(default_factory=list)
+
+    def answers_to(self, name: str) -> bool:
+        return plain(name) in map(plain, (self.name, *self.aliases))
+
+
+@dataclass(frozen=True)
+class SeriesRule:
+    modality: str | None = None
+    plane: Literal["axial", "coronal", "sagittal"] | None = None
+    weighting: Literal["T1", "T2"] | None = None
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, (self.plane, self.weighting, self.modality))) or "any image series"
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    kind: Literal["volume", "picture"]
+    classes: list[TargetClass]
+    labels: list[dict[int, str]] = field(default_factory=list)
+    series: SeriesRule = SeriesRule()
+    mask_prefix: str | None = None
+    ignored_prefix: str | None = None
+
+    def __post_init__(self) -> None:
+        names = self.class_names
+        if not names or len(set(names)) < len(names) or BACKGROUND in names:
+            raise InputError(f"'classes' needs at least one class, each with its own name other than '{BACKGROUND}'.")
+        for index, target in enumerate(self.classes):
+            if target.inside is not None and target.inside not in names[:index]:
+                raise InputError(f"Class '{target.name}' lies inside '{target.inside}'. List that class before it.")
+        for mapping in self.labels:
+            for name in mapping.values():
+                self.label_of(name)
+
+    @property
+    def class_names(self) -> list[str]:
+        return [target.name for target in self.classes]
+
+    def label_of(self, name: str) -> int:
+        """A class's value in prepared and predicted masks."""
+        names = [BACKGROUND, *self.class_names]
+        if name not in names:
+            raise unknown_name("class", name, names)
+        return names.index(name)
+
+    def regions(self, labels: np.ndarray) -> np.ndarray:
+        """One boolean mask per class, on a new first axis. A class includes those that lie inside it."""
+        regions = np.stack([labels == self.label_of(name) for name in self.class_names])
+        for index, target in reversed(list(enumerate(self.classes))):
+            if target.inside:
+                regions[self.label_of(target.inside) - 1] |= regions[index]
+        return regions
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """Answers to what the files leave open."""
+
+    series: str | None = None
+    acquisition: int | None = None
+    channel: int | None = None
+    labels: dict[int, str] | None = None
+    structures: dict[str, str] | None = None
+    resample_masks: bool = False
+
+    def __post_init__(self) -> None:
+        at_least(1, acquisition=1 if self.acquisition is None else self.acquisition)
+        at_least(0, channel=self.channel or 0)
