@@ -1,0 +1,1 @@
+"""From an archive to prepared sites: pair, check, split, write and describe."""

@@ -1,0 +1,22 @@
+"""A case in the source archive."""
+
+from dataclasses import dataclass, field
+
+from data_prep.readers.masks import MaskFile
+from data_prep.readers.sources import Source
+
+
+@dataclass
+class Case:
+    name: str  # the image's path within the site; it may name a patient
+    image: Source
+    masks: list[MaskFile] = field(default_factory=list)
+    group: str = ""
+    split: str = ""
+
+
+@dataclass
+class Listing:
+    cases: list[Case] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)

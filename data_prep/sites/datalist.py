@@ -1,0 +1,113 @@
+"""A prepared site: datalist.json in the Decathlon form, and the files that it names."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from data_prep.errors import InputError, reading
+from data_prep.readers.pictures import read_drawing, read_picture
+from data_prep.readers.volumes import read_volume
+from data_prep.scan import Scan
+from data_prep.sites.splits import SPLITS, Place, split_of
+from data_prep.storage import read_json, write_json
+from data_prep.task import BACKGROUND, Task
+
+DATALIST = "datalist.json"
+SECTIONS = (*SPLITS, "unlabelled")
+
+
+@dataclass(frozen=True)
+class PreparedCase:
+    id: str
+    group: str
+    place: Place
+    image: Path
+    label: Path | None
+
+    def read(self) -> tuple[Scan, np.ndarray | None]:
+        if self.image.suffix == ".png":
+            return Scan(read_picture(self.image)), self.label and read_drawing(self.label, indices=True)
+        return read_volume(self.image), self.label and read_volume(self.label).voxels
+
+
+@dataclass
+class PreparedSite:
+    folder: Path
+    kind: str
+    classes: list[str]
+    folds: int
+    cases: list[PreparedCase]
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    def section(self, name: str, fold: int = 0) -> list[PreparedCase]:
+        """`unlabelled` leaves out the scans of patients that this fold keeps for validation or test."""
+        if name == "unlabelled":
+            usable = ("training", "unlabelled")
+            return [case for case in self.cases if not case.label and split_of(case.place, self.folds, fold) in usable]
+        return [case for case in self.cases if case.label and split_of(case.place, self.folds, fold) == name]
+
+    def check_task(self, task: Task) -> None:
+        if (self.kind, self.classes) != (task.kind, task.class_names):
+            raise InputError(
+                f"{self.folder}: holds {self.kind}s of {', '.join(self.classes)}, and the task '{task.name}' has "
+                f"{task.kind}s of {', '.join(task.class_names)}. Use the task that it was prepared for."
+            )
+
+    def digest(self) -> str:
+        digest = hashlib.sha256()
+        for case in self.cases:
+            digest.update(repr((case.id, case.place)).encode())
+            for path in filter(None, (case.image, case.label)):
+                if not path.is_file():
+                    raise InputError(f"{path}: is listed in {DATALIST} but missing. Prepare the site again.")
+                with path.open("rb") as stream:
+                    digest.update(hashlib.file_digest(stream, "sha256").digest())
+        return digest.hexdigest()
+
+    def save(self) -> None:
+        def entry(case: PreparedCase) -> dict[str, Any]:
+            files = {"image": case.image, "label": case.label}
+            paths = {key: path.relative_to(self.folder).as_posix() for key, path in files.items() if path}
+            return {**paths, "id": case.id, "group": case.group, "place": case.place}
+
+        content = {
+            "kind": self.kind,
+            "labels": dict(enumerate([BACKGROUND, *self.classes])),
+            "folds": self.folds,
+            **{split: [entry(case) for case in self.section(split)] for split in SPLITS},
+            "unlabelled": [entry(case) for case in self.cases if not case.label],
+        }
+        write_json(self.folder / DATALIST, content)
+
+
+def load_site(folder: Path) -> PreparedSite:
+    content = read_json(folder / DATALIST)
+    with reading(folder / DATALIST, "a site made by `pflfe prep`"):
+        folds = content["folds"]
+        cases = []
+        for section in SECTIONS:
+            for entry in content.get(section, []):
+                label = folder / entry["label"] if entry.get("label") else None
+                place = entry.get("place", section)
+                if label and split_of(place, folds) != section:
+                    place = section  # moved by hand: the list that it stands in decides
+                cases.append(PreparedCase(entry["id"], entry["group"], place, folder / entry["image"], label))
+        classes = list(content["labels"].values())[1:]
+        return PreparedSite(folder, content["kind"], classes, folds, sorted(cases, key=lambda case: case.id))
+
+
+def load_sites(data: Path) -> list[PreparedSite]:
+    """`data` holds one folder per site, or is one site."""
+    if (data / DATALIST).is_file():
+        return [load_site(data.resolve())]
+    folders = sorted((path.parent for path in data.glob(f"*/{DATALIST}")), key=lambda folder: folder.name)
+    if not folders:
+        problem = "holds no prepared site" if data.is_dir() else "no such folder"
+        raise InputError(f"{data}: {problem}. Give the folder that `pflfe prep` wrote.")
+    return [load_site(folder) for folder in folders]

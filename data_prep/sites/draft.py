@@ -1,0 +1,131 @@
+"""One site on its way from source to prepared folder. Nothing in that folder changes before `commit`."""
+
+import itertools
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from data_prep.errors import InputError
+from data_prep.progress import in_parallel
+from data_prep.sites.cases import Case
+from data_prep.sites.convert import Record, convert, stamp
+from data_prep.sites.datalist import DATALIST, PreparedCase, PreparedSite, load_site
+from data_prep.sites.layout import SourceSite
+from data_prep.sites.ledger import Ledger
+from data_prep.sites.names import folded, person_in
+from data_prep.sites.splits import SPLITS, Member
+from data_prep.task import Task
+
+
+@dataclass
+class Entry:
+    case: Case
+    record: Record
+    member: Member
+
+
+class Draft:
+    def __init__(self, source: SourceSite, task: Task, out: Path, private: Path, staging: Path) -> None:
+        self.source, self.task, self.name = source, task, source.name
+        self.folder, self.staging = out / source.name, staging / source.name
+        self.faults, self.warnings = source.listing.faults, source.listing.warnings
+        self.earlier = load_site(self.folder) if (self.folder / DATALIST).is_file() else None
+        self.ledger = Ledger(private / source.name, self.earlier)
+        self.entries: list[Entry] = []
+        if self.earlier:
+            self.earlier.check_task(task)
+        elif self.folder.exists() and any(self.folder.iterdir()) and not self.ledger.folder.exists():
+            raise InputError(f"{self.folder}: holds files but is no prepared site. Choose an empty output folder.")
+
+    def read(self) -> None:
+        cases = self.source.listing.cases
+        results = in_parallel(self._read_case, cases, f"Reading {self.name}")
+        self.faults += [result for result in results if isinstance(result, str)]
+        good = [(case, result) for case, result in zip(cases, results, strict=True) if isinstance(result, Record)]
+        taken = {record.id for _, record in good}
+        for case, record in good:
+            names = (f"{record.digest}-{copy}".removesuffix("-1") for copy in itertools.count(1))
+            record.id = record.id or next(name for name in names if name not in taken)
+            taken.add(record.id)
+            people = [case.group] if case.group else [record.patient, person_in(case.name)]
+            ties = [(self.name, folded(person)) for person in people if person]
+            member = Member(self.name, record.id, bool(case.masks), [*ties], case.split, self.ledger.place_of(record))
+            self.entries.append(Entry(case, record, member))
+
+    def _read_case(self, case: Case) -> Record | str:
+        case_stamp = stamp(case, self.task, self.source.options)
+        known = self.ledger.records.get(case_stamp)
+        if known and all(path.is_file() for path in self._files(known).values()):
+            return known
+        try:
+            return convert(case, self.task, self.source.options, self.staging / case_stamp, case_stamp)
+        except InputError as error:
+            return str(error)
+
+    def _files(self, record: Record) -> dict[str, Path]:
+        """Where each file of a converted case belongs."""
+        files = {f"image{record.suffix}": self.folder / "images" / f"{record.id}{record.suffix}"}
+        if record.sizes is not None:
+            files[f"label{record.suffix}"] = self.folder / "labels" / f"{record.id}{record.suffix}"
+        return {**files, "thumbnail.jpg": self.ledger.thumbnail(record)}
+
+    def settle(self, folds: int) -> PreparedSite | None:
+        """After dealing: the site as it will be written, or None, with a fault, if it cannot be."""
+        for entry in self.entries:
+            if entry.member.torn:
+                self.faults.append(
+                    f"{entry.case.image.path}: belongs with cases in another split, or was asked to change its "
+                    "split, and no case ever moves. Mend the table, or prepare into a new folder."
+                )
+        self.entries = sorted((e for e in self.entries if not e.member.torn), key=lambda entry: entry.record.id)
+        site = PreparedSite(
+            self.folder, self.task.kind, self.task.class_names, folds, list(map(self._prepared, self.entries))
+        )
+        unlabelled = [entry.case.name for entry in self.entries if not entry.case.masks]
+        if unlabelled:
+            shown = ", ".join(sorted(unlabelled)[:10]) + (", ..." if len(unlabelled) > 10 else "")
+            self.warnings.append(
+                f"{self.name}: {len(unlabelled)} image(s) have no mask and are kept as unlabelled: {shown}"
+            )
+        if 2 * len(unlabelled) > len(self.entries):
+            self.warnings.append(
+                f"{self.name}: most images have no mask, so the layout may not have been understood. Name masks "
+                "like their images, with _mask added or in a masks folder, or list the pairs in a cases.csv."
+            )
+        if empty := [split for split in SPLITS if not site.section(split)]:
+            groups = len({entry.member.group for entry in self.entries if entry.case.masks})
+            remedy = (
+                "Add cases, or mend groups and splits in a table."
+                if groups < 3
+                else "Mend the table's splits, or prepare into a new folder."
+            )
+            self.faults.append(
+                f"{self.name}: would have no {' or '.join(empty)} case, so it was not written. A site needs at "
+                f"least 3 labelled patients or sequences, one per split; it has {groups}. {remedy}"
+            )
+            return None
+        return site
+
+    def _prepared(self, entry: Entry) -> PreparedCase:
+        image, *label, _ = self._files(entry.record).values()
+        assert entry.member.place is not None
+        return PreparedCase(entry.record.id, entry.member.group, entry.member.place, image, label[0] if label else None)
+
+    def commit(self, site: PreparedSite) -> None:
+        """New files first, then the list, then removals: at any moment the list names files that exist."""
+        records = [entry.record for entry in self.entries]
+        self.ledger.forget_files()
+        for record in records:
+            for name, target in self._files(record).items():
+                if (staged := self.staging / record.stamp / name).is_file():
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    shutil.move(staged, target)
+        site.save()
+        self.ledger.save(site, records)
+        kept = {path for record in records for path in self._files(record).values()}
+        for folder in (self.folder / "images", self.folder / "labels", self.ledger.folder / "thumbnails"):
+            for path in set(folder.glob("*.*")) - kept:
+                path.unlink()
+        before = {case.id for case in self.earlier.cases} if self.earlier else set()
+        if gone := before - {record.id for record in records}:
+            self.warnings.append(f"{self.name}: {len(gone)} earlier case(s) have changed or left the source.")

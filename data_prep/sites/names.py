@@ -1,0 +1,87 @@
+"""What the names of files and folders say about their part in a case."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from data_prep.readers.sources import stem
+from data_prep.task import Task, plain
+
+_MASK = r"(?:segmentation|seg|mask|label|labelmap|gt|ground[ _-]?truth|annotation)s?"
+_IMAGE = r"(?:image|img|imaging|original|scan|volume|frame|picture|photo|dicom|nifti)s?"
+_SPLIT = r"(?:train|training|val|valid|validation|test|testing)"
+_GAP = r"[ ._-]+"
+_PERSON = re.compile(
+    r"(?:sub|subject|pat|patient|case|seq|sequence|video|clip)[ _-]?[a-z]?\d+(?:[_-]\d+$)?|p\d+(?=[ _-])"
+)
+
+Key = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Name:
+    """A path without its role words, so that an image and its mask have the same key."""
+
+    key: Key
+    is_mask: bool
+    target: str | None = None
+
+
+def folded(text: str) -> str:
+    return unicodedata.normalize("NFC", text).casefold().strip()
+
+
+def _is_role(word: str, role: str) -> bool:
+    return bool(re.fullmatch(rf"(?:{_SPLIT})?{role}(?:tr|ts|{_SPLIT})?", plain(word)))
+
+
+def is_part_of_a_site(folder: str) -> bool:
+    """True for names such as images, labelsTr, Ground Truth and train, which no hospital has."""
+    return _is_role(folder, _MASK) or _is_role(folder, _IMAGE) or bool(re.fullmatch(_SPLIT, plain(folder)))
+
+
+def parse(relative: Path, task: Task) -> Name:
+    is_mask, target = False, None
+    key = []
+    parts = [folded(part) for part in (*relative.parts[:-1], stem(relative))]
+    for position, part in enumerate(parts, 1):
+        named = next((item.name for item in task.classes if item.answers_to(part)), None)
+        if _is_role(part, _MASK):
+            is_mask = True
+        elif named and (is_mask or len(task.classes) > 1):
+            target = named
+        elif _is_role(part, _IMAGE):
+            pass
+        elif position < len(parts):
+            key.append(part)
+        else:
+            bare = re.sub(rf"{_GAP}{_MASK}$|^{_MASK}(?:{_GAP}|(?=\d))", "", part, count=1)
+            is_mask |= bare != part
+            key.append(re.sub(rf"{_GAP}{_IMAGE}$|^{_IMAGE}(?:{_GAP}|(?=\d))", "", bare, count=1))
+    return Name(tuple(key), is_mask, target)
+
+
+def derived_from(name: Name, task: Task) -> Iterator[Name]:
+    """The images that `name` may be a mask of by the task's own conventions: 7_cup or p7 for 7."""
+    *folders, last = name.key or ("",)
+    for gap in re.finditer(rf"^|{_GAP}", last):
+        for target in task.classes:
+            if target.answers_to(last[gap.end() :]):
+                yield Name((*folders, *filter(None, [last[: gap.start()]])), True, target.name)
+    if task.mask_prefix and last.startswith(folded(task.mask_prefix)):
+        yield replace(name, key=without_prefix(name.key, task.mask_prefix), is_mask=True)
+
+
+def without_prefix(key: Key, prefix: str) -> Key:
+    return (*key[:-1], key[-1].removeprefix(folded(prefix))) if key else key
+
+
+def person_in(path: str) -> str:
+    """The patient or video that a path such as sub-03/ses-2/t2 or patient7_visit2 names, if any."""
+    for part in Path(folded(path)).parts:
+        if match := _PERSON.match(stem(Path(part))):
+            # In case_1_002 the numbers may all belong to the case's own name.
+            return plain(match[0])
+    return ""

@@ -1,0 +1,76 @@
+"""The page that describes a prepared site. It names cases by their anonymous ids alone."""
+
+import base64
+from collections import defaultdict
+from collections.abc import Iterator
+
+import jinja2
+import numpy as np
+
+from data_prep.sites.convert import Record
+from data_prep.sites.datalist import SECTIONS, PreparedSite
+from data_prep.sites.draft import Draft, Entry
+from data_prep.sites.splits import split_of
+from data_prep.storage import write_text
+from data_prep.task import Task
+
+PAGE = "report.html"
+_MOST_THUMBNAILS = 200
+_TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("data_prep.sites", "."), autoescape=True)
+
+
+def write_page(draft: Draft, site: PreparedSite, twins: list[tuple[Entry, Entry]]) -> None:
+    records = [entry.record for entry in draft.entries]
+    measures: dict[str, dict[str, float]] = defaultdict(dict)
+    for record in records:
+        for name, value in _measures(record, draft.task):
+            measures[name][record.id] = value
+    remarks = {record.id: list(record.flags) for record in records}
+    for name, values in measures.items():
+        for case_id, median in _outliers(values):
+            remarks[case_id].append(f"Outlier. {name}: {values[case_id]:.4g}, where the median is {median:.4g}.")
+    sections = {case.id: split_of(case.place, site.folds) if case.label else "unlabelled" for case in site.cases}
+    shown = sorted(records, key=lambda record: not remarks[record.id])[:_MOST_THUMBNAILS]
+    html = _TEMPLATES.get_template("page.html").render(
+        site=site,
+        task=draft.task,
+        sections=sections,
+        counts={name: list(sections.values()).count(name) for name in SECTIONS},
+        groups=len({case.group for case in site.cases}),
+        faults=len(draft.faults),
+        ranges={name: np.percentile(list(values.values()), (0, 50, 100)) for name, values in measures.items()},
+        remarks={case_id: texts for case_id, texts in remarks.items() if texts},
+        twins=[pair for pair in twins if site.name in (entry.member.site for entry in pair)],
+        sheet=[(record, base64.b64encode(draft.ledger.thumbnail(record).read_bytes()).decode()) for record in shown],
+    )
+    write_text(site.folder / PAGE, html)
+
+
+def _measures(record: Record, task: Task) -> Iterator[tuple[str, float]]:
+    if record.spacing is None:
+        yield from zip(("Height (pixels)", "Width (pixels)"), record.shape, strict=True)
+    else:
+        fine, _, coarse = np.argsort(np.round(record.spacing, 3), kind="stable")
+        yield "Spacing in plane (mm)", record.spacing[fine]
+        yield "Spacing between slices (mm)", record.spacing[coarse]
+        yield "Field of view (mm)", record.spacing[fine] * record.shape[fine]
+        yield "Slices", record.shape[coarse]
+    yield from zip(
+        ("Lowest intensity", "Intensity, 99th percentile", "Highest intensity"), record.intensities, strict=True
+    )
+    for name, size in zip(task.class_names, record.sizes or (), strict=False):
+        yield (f"Volume of {name} (mL)" if record.spacing else f"Area of {name} (% of the picture)"), size
+
+
+def _outliers(values: dict[str, float]) -> list[tuple[str, float]]:
+    """Beyond three interquartile ranges on a log scale, and at least a factor of two from the median."""
+    positive = {case_id: np.log(value) for case_id, value in values.items() if value > 0}
+    if len(positive) < max(4, len(values) / 2):
+        return []
+    low, median, high = np.percentile(list(positive.values()), (25, 50, 75))
+    reach = 3 * (high - low)
+    return [
+        (case_id, float(np.exp(median)))
+        for case_id, value in positive.items()
+        if not low - reach <= value <= high + reach and abs(value - median) > np.log(2)
+    ]

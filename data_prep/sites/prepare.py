@@ -1,0 +1,109 @@
+"""Prepare every site of an archive: check all of it first, then write."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from data_prep.errors import InputError
+from data_prep.schema import at_least, build
+from data_prep.sites.datalist import SECTIONS, PreparedSite
+from data_prep.sites.draft import Draft, Entry
+from data_prep.sites.layout import find_sites
+from data_prep.sites.page import write_page
+from data_prep.sites.splits import deal
+from data_prep.sites.twins import find_twins
+from data_prep.storage import exclusive, remove
+from data_prep.task import ReadOptions, Task
+
+DEFAULT_FOLDS = 5
+
+
+@dataclass
+class Outcome:
+    private_dir: Path
+    sites: list[PreparedSite] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def table(self) -> list[list[object]]:
+        rows: list[list[object]] = [["site", "cases", "groups", *SECTIONS]]
+        for site in self.sites:
+            labelled = [len(site.section(split)) for split in SECTIONS[:-1]]
+            groups = len({case.group for case in site.cases})
+            rows.append([site.name, len(site.cases), groups, *labelled, len(site.cases) - sum(labelled)])
+        return rows
+
+
+def prepare(
+    task: Task,
+    source: Path,
+    out: Path,
+    *,
+    options: dict[str, Any] | None = None,
+    site: str | None = None,
+    folds: int | None = None,
+    seed: int = 0,
+    private_dir: Path | None = None,
+) -> Outcome:
+    outcome = Outcome(private_dir or out.resolve().with_name(f"{out.resolve().name}-private"))
+    _check_arguments(source, out, outcome.private_dir, site)
+    build(ReadOptions, options or {})
+    sources = find_sites(source, task, options or {}, site)
+    staging = out / ".staging"
+    with exclusive(out):
+        try:
+            drafts = [Draft(found, task, out, outcome.private_dir, staging) for found in sources]
+            folds = _folds(drafts, folds)
+            remove(staging)
+            for draft in drafts:
+                draft.read()
+            entries = [entry for draft in drafts for entry in draft.entries]
+            twins = _tie_twins(entries)
+            deal([entry.member for entry in entries], folds, seed)
+            for draft in drafts:
+                if prepared := draft.settle(folds):
+                    draft.commit(prepared)
+                    write_page(draft, prepared, twins)
+                    outcome.sites.append(prepared)
+                flagged = [(entry.case.image.path, flag) for entry in draft.entries for flag in entry.record.flags]
+                outcome.faults += draft.faults
+                outcome.warnings += [*draft.warnings, *(f"{path}: {flag}" for path, flag in sorted(flagged))]
+        finally:
+            remove(staging)
+    for first, second in twins:
+        relation = "a duplicate" if first.record.digest == second.record.digest else "a near duplicate"
+        outcome.warnings.append(
+            f"{second.case.image.path}: is {relation} of {first.case.image.path}; both stay in one split."
+        )
+    return outcome
+
+
+def _check_arguments(source: Path, out: Path, private: Path, site: str | None) -> None:
+    archive = source.resolve()
+    for folder in (out, private):
+        if folder.resolve().is_relative_to(archive) or archive.is_relative_to(folder.resolve()):
+            raise InputError(f"{folder}: overlaps the source, which is never changed. Choose a folder beside it.")
+    if site is not None and (Path(site).name != site or not site.strip(".") or site.startswith(".")):
+        raise InputError(f"'{site}' cannot name a site. Give a plain folder name.")
+
+
+def _folds(drafts: list[Draft], asked: int | None) -> int:
+    earlier = [draft.earlier for draft in drafts if draft.earlier]
+    folds = asked if asked is not None else earlier[0].folds if earlier else DEFAULT_FOLDS
+    at_least(3, folds=folds)
+    for site in earlier:
+        if site.folds != folds:
+            raise InputError(
+                f"{site.folder}: has {site.folds} folds, and no case ever moves. Prepare into a new folder."
+            )
+    return folds
+
+
+def _tie_twins(entries: list[Entry]) -> list[tuple[Entry, Entry]]:
+    """Returns each twin once, with an earlier case that it resembles."""
+    twins: dict[int, tuple[Entry, Entry]] = {}
+    for pair in find_twins([entry.record for entry in entries]):
+        for index in pair:
+            entries[index].member.ties.append(pair)
+        twins.setdefault(pair[1], (entries[pair[0]], entries[pair[1]]))
+    return list(twins.values())
