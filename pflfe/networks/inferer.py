@@ -1,0 +1,41 @@
+"""Run a 2D network over the slices of a scan."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from monai.inferers import Inferer
+from torch import Tensor
+
+from data_prep.schema import at_least
+
+_MIRRORS: dict[str, list[list[int]]] = {"none": [], "horizontal": [[-1]], "both": [[-1], [-2], [-1, -2]]}
+
+
+def neighbourhoods(count: int, neighbours: int) -> np.ndarray:
+    """For each slice, the slices that the network sees as its channels. The end slices stand in for missing ones."""
+    return (np.arange(count)[:, None] + np.arange(-neighbours, neighbours + 1)).clip(0, count - 1)
+
+
+class SliceInferer(Inferer):
+    """Probabilities for (channels, slices, rows, columns), averaged over mirrored passes."""
+
+    def __init__(
+        self, neighbours: int = 0, mirror: Literal["none", "horizontal", "both"] = "none", batch_size: int = 4
+    ) -> None:
+        at_least(0, neighbours=neighbours)
+        at_least(1, batch_size=batch_size)
+        self.neighbours, self.mirrors, self.batch_size = neighbours, _MIRRORS[mirror], batch_size
+
+    @torch.no_grad()
+    def __call__(self, inputs: Tensor, network: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Tensor:
+        slices = inputs.transpose(0, 1)
+        results = []
+        for index in torch.from_numpy(neighbourhoods(len(slices), self.neighbours)).split(self.batch_size):
+            batch = slices[index].flatten(1, 2).contiguous(memory_format=torch.channels_last)
+            total = network(batch).sigmoid()
+            for axes in self.mirrors:
+                total += network(batch.flip(axes)).sigmoid().flip(axes)
+            results.append(total / (1 + len(self.mirrors)))
+        return torch.cat(results).transpose(0, 1).contiguous()

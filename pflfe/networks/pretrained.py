@@ -1,0 +1,71 @@
+"""ImageNet weights for the ResNet-18 encoder, from the Hugging Face hub or a local file."""
+
+import re
+import sys
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from data_prep.errors import InputError, last_line, reading
+from pflfe.networks.encoders import ResNet18Encoder
+
+_FILE = "model.safetensors"
+
+
+def load_pretrained(encoder: nn.Module, source: str) -> None:
+    """Every tensor of the encoder must be in the file, and every tensor of the file but the classifier is used."""
+    if not isinstance(encoder, ResNet18Encoder):
+        raise InputError(
+            "'pretrained' weights fit only the encoder resnet18. Set --pretrained null, or --encoder resnet18."
+        )
+    try:
+        path = _locate(source)
+        weights = _read(path)
+    except ImportError as error:
+        raise InputError(
+            f"Pretrained weights need {error.name}. Install pflfe with its extra: pip install '.[pretrained]'."
+        ) from error
+    own = encoder.resnet.state_dict()
+    weights = {name: tensor for name, tensor in weights.items() if not name.startswith("fc.")}
+    # Old files have no batch counters.
+    weights = {name: tensor for name, tensor in own.items() if name.endswith("num_batches_tracked")} | weights
+    inputs = own["conv1.weight"].shape[1]
+    if inputs != 3 and "conv1.weight" in weights:
+        weights["conv1.weight"] = weights["conv1.weight"].sum(1, keepdim=True).repeat(1, inputs, 1, 1) / inputs
+    misfits = sorted(own.keys() ^ weights.keys()) or [name for name in own if own[name].shape != weights[name].shape]
+    if misfits:
+        raise InputError(
+            f"{path}: {len(misfits)} tensors do not fit the encoder, such as '{misfits[0]}'. "
+            "Give ResNet-18 weights, and keep 'norm' at batch."
+        )
+    encoder.resnet.load_state_dict(weights)
+
+
+def _locate(source: str) -> Path:
+    path = Path(source).expanduser()
+    if path.exists():
+        return path / _FILE if path.is_dir() else path
+    if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", source) or path.suffix in (".safetensors", ".pt", ".pth", ".bin"):
+        raise InputError(
+            f"{source}: no such file. Give 'pretrained' a file of weights, or a name on the Hugging Face hub."
+        )
+    import huggingface_hub
+
+    if isinstance(cached := huggingface_hub.try_to_load_from_cache(source, _FILE), str):
+        return Path(cached)
+    print(f"Downloading the pretrained encoder {source} from huggingface.co, once.", file=sys.stderr, flush=True)
+    try:
+        return Path(huggingface_hub.hf_hub_download(source, _FILE))
+    except Exception as error:
+        raise InputError(
+            f"{source}: could not be downloaded ({last_line(error)}). With no internet, fetch "
+            f"https://huggingface.co/{source}/resolve/main/{_FILE} elsewhere and pass --pretrained FILE."
+        ) from error
+
+
+def _read(path: Path) -> dict[str, Tensor]:
+    from safetensors.torch import load_file
+
+    with reading(path, "weights"):
+        return load_file(path) if path.suffix == ".safetensors" else dict(torch.load(path, "cpu", weights_only=True))

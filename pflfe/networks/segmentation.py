@@ -1,0 +1,46 @@
+"""An encoder joined to a decoder, and the networks that a config can name."""
+
+from typing import Literal
+
+from torch import Tensor, nn
+
+from data_prep.errors import InputError
+from data_prep.schema import at_least
+from pflfe.networks.blocks import Norm, double_convolution, enlarged
+from pflfe.networks.decoders import UNetDecoder
+from pflfe.networks.encoders import PlainEncoder, ResNet18Encoder
+
+
+class SegmentationNetwork(nn.Module):
+    """Gives one logit per class and pixel. The encoder returns a list of features, the deepest last."""
+
+    def __init__(self, encoder: nn.Module, decoder: nn.Module) -> None:
+        super().__init__()
+        self.encoder, self.decoder = encoder, decoder
+
+    def forward(self, image: Tensor) -> Tensor:
+        return enlarged(self.decoder(self.encoder(image)), image, "bilinear")
+
+
+def build_network(
+    *,
+    in_channels: int,
+    classes: int,
+    widths: list[int],
+    architecture: Literal["unet"] = "unet",
+    encoder: Literal["plain", "resnet18"] = "plain",
+    first_stride: int = 1,
+    norm: Norm = "batch",
+) -> SegmentationNetwork:
+    """`widths` are the channels of each level, finest first. With ResNet-18 they size the decoder alone."""
+    levels = 4 if encoder == "resnet18" else 2
+    if len(widths) < levels:
+        raise InputError(f"'widths' needs at least {levels} numbers, one per level, not {widths}.")
+    at_least(1, widths=min(widths), first_stride=first_stride, in_channels=in_channels)
+    block = double_convolution
+    body: PlainEncoder | ResNet18Encoder
+    if encoder == "resnet18":
+        body = ResNet18Encoder(in_channels, norm)
+    else:
+        body = PlainEncoder(in_channels, widths, first_stride, norm, block)
+    return SegmentationNetwork(body, UNetDecoder(body.channels, widths, classes, norm, block))

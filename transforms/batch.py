@@ -1,0 +1,49 @@
+"""The base of augmentations that treat a whole batch at once, with a draw of their own for each image."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from monai.transforms import RandomizableTransform
+from torch import Tensor
+
+from data_prep.errors import InputError
+
+Batch = dict[str, Tensor]
+
+
+class BatchAugmentation(RandomizableTransform):
+    """Draws are made on the host, so a step never waits for the device."""
+
+    def __init__(self, prob: float) -> None:
+        if not 0 <= prob <= 1:
+            raise InputError(f"'prob' must lie between 0 and 1, not {prob}.")
+        super().__init__(prob)
+
+    def __call__(self, data: Batch) -> Batch:
+        chosen = np.flatnonzero(self.R.random_sample(len(data["image"])) < self.prob)
+        if len(chosen) == len(data["image"]):
+            return {**data, **self.change(data)}
+        if not len(chosen):
+            return data
+        index = torch.from_numpy(chosen).to(data["image"].device, non_blocking=True)
+        changed = self.change({key: tensor[index] for key, tensor in data.items()})
+        return {**data, **{key: data[key].index_copy(0, index, tensor) for key, tensor in changed.items()}}
+
+    def change(self, batch: Batch) -> Batch:
+        """The changed entries, for images that were all chosen."""
+        raise NotImplementedError
+
+    def uniform(self, low: float, high: float, image: Tensor) -> Tensor:
+        """One value per image, shaped to broadcast."""
+        return on_device(self.R.uniform(low, high, (len(image), 1, 1, 1)), image)
+
+
+def on_device(values: Any, like: Tensor) -> Tensor:
+    return torch.as_tensor(values, dtype=like.dtype).to(like.device, non_blocking=True)
+
+
+def two_views(augment: Callable[[Batch], Batch], images: Tensor) -> tuple[Tensor, Tensor]:
+    """Two independent augmentations of the same images."""
+    return augment({"image": images})["image"], augment({"image": images})["image"]

@@ -1,0 +1,36 @@
+"""Augmentations that move image and label together."""
+
+from typing import Literal
+
+import numpy as np
+from torch.nn import functional
+
+from transforms.batch import Batch, BatchAugmentation, on_device
+
+
+class RandomFlip(BatchAugmentation):
+    """A horizontal flip swaps left and right; a vertical one reverses the rows."""
+
+    def __init__(self, direction: Literal["horizontal", "vertical"], prob: float = 0.5) -> None:
+        super().__init__(prob)
+        self.axis = {"horizontal": -1, "vertical": -2}[direction]
+
+    def change(self, batch: Batch) -> Batch:
+        return {key: tensor.flip(self.axis) for key, tensor in batch.items()}
+
+
+class RandomAffine(BatchAugmentation):
+    """Rotate by up to `degrees`, zoom by up to a factor of `zoom` either way, and shift by up to `shift` of the side."""
+
+    def __init__(self, degrees: float = 0.0, zoom: float = 1.0, shift: float = 0.0, prob: float = 1.0) -> None:
+        super().__init__(prob)
+        self.degrees, self.zoom, self.shift = degrees, zoom, shift
+
+    def change(self, batch: Batch) -> Batch:
+        image = batch["image"]
+        turn, grow, right, down = self.R.uniform(-1, 1, (4, len(image)))
+        angle, scale = np.radians(self.degrees) * turn, self.zoom**grow
+        cos, sin = scale * np.cos(angle), scale * np.sin(angle)
+        matrices = np.array([[cos, -sin, 2 * self.shift * right], [sin, cos, 2 * self.shift * down]])
+        grid = functional.affine_grid(on_device(matrices.transpose(2, 0, 1), image), list(image.shape), False)
+        return {key: functional.grid_sample(tensor, grid, align_corners=False) for key, tensor in batch.items()}
