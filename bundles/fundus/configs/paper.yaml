@@ -1,0 +1,22 @@
+# The RGB pipeline of the pFLFE paper and nothing else, on a U-Net without pretraining: resize to 256,
+# colour changes in random order, grey, flip, blur. The strengths and widths are ours (docs/method.md).
+image_size: 256
+widths: [32, 64, 128, 256, 512]
+first_stride: 1
+learning_rate: 0.001
+site_weights: images
+mirror: none
+augmentation:
+  _target_: monai.transforms.Compose
+  transforms:
+    - {_target_: transforms.RandomColourJitter, brightness: 0.4, contrast: 0.4, saturation: 0.2, hue: 0.1, prob: 0.8}
+    - {_target_: transforms.RandomGrey, prob: 0.2}
+    - {_target_: transforms.RandomFlip, direction: horizontal}
+    - {_target_: transforms.RandomBlur, min_sigma: 0.1, max_sigma: 2.0, prob: 0.5}
+closer_look: null
+preprocessing:
+  _target_: monai.transforms.Compose
+  transforms:
+    - {_target_: transforms.ToSlices}
+    - {_target_: transforms.Resize, size: "@image_size"}
+postprocessing: {_target_: transforms.Threshold, level: 0.5}

@@ -1,0 +1,80 @@
+# Optic disc and cup in fundus photographs: our recipe at 256 pixels. cpu.yaml and paper.yaml are laid over this file.
+# Every key is explained in docs/training.md.
+dataset_dir: null
+output_dir: null
+
+# Read by `pflfe prep` without MONAI, so plain values only.
+task:
+  name: fundus
+  kind: picture
+  classes:
+    - {name: disc, aliases: [disk, optic disc, od, ODsegSoftmap]}
+    - {name: cup, inside: disc, aliases: [optic cup, oc, cupsegSoftmap]}
+  # For masks in one file. The first mapping that leaves the border empty and the cup inside the disc is taken.
+  labels:
+    - {0: background, 1: disc, 2: cup}
+    - {0: background, 128: disc, 255: cup}
+    - {255: background, 128: disc, 0: cup}
+    - {0: background, 255: disc, 128: cup}
+
+# The federation
+algorithm: pflfe
+rounds: 150
+steps_per_round: 20
+batch_size: 8
+learning_rate: 0.002
+site_weights: images
+enhance_learning_rate: 0.0001
+tau: 0.99
+validate_every: 10
+fold: 0
+seed: 0
+device: auto
+optimizer: {_target_: torch.optim.AdamW, _mode_: callable, weight_decay: 0.01, fused: true}
+loss: {_target_: pflfe.networks.DiceCrossEntropy, per_image: true}
+
+# The network
+architecture: unet
+encoder: plain
+widths: [16, 32, 64, 128, 192]
+first_stride: 2
+norm: batch
+network_def:
+  _target_: pflfe.networks.build_network
+  architecture: "@architecture"
+  encoder: "@encoder"
+  in_channels: 3
+  classes: $len(@task::classes)
+  widths: "@widths"
+  first_stride: "@first_stride"
+  norm: "@norm"
+
+# From the picture to the network, in training and in inference alike.
+# One network learns from whole photographs and from crops; at inference its first pass says where to crop.
+image_size: 256
+closer_look: {_target_: transforms.CloserLook, margin: 1.8}
+preprocessing:
+  _target_: monai.transforms.Compose
+  transforms:
+    - {_target_: transforms.ToSlices}
+    - {_target_: transforms.PadToSquare}
+    - {_target_: transforms.Resize, size: "@image_size"}
+
+augmentation:
+  _target_: monai.transforms.Compose
+  transforms:
+    - {_target_: transforms.RandomColourJitter, brightness: 0.3, contrast: 0.3, saturation: 0.2, hue: 0.03, prob: 0.8}
+    - {_target_: transforms.RandomFlip, direction: horizontal}
+    - {_target_: transforms.RandomBlur, max_sigma: $@image_size / 128, prob: 0.2}
+    - {_target_: transforms.RandomAffine, degrees: 20, zoom: 1.8, shift: 0.1, prob: 0.8}
+
+# From the network back to the picture
+mirror: horizontal
+inferer: {_target_: pflfe.networks.SliceInferer, mirror: "@mirror"}
+postprocessing:
+  _target_: monai.transforms.Compose
+  transforms:
+    - {_target_: transforms.Threshold, level: 0.5}
+    - {_target_: transforms.KeepLargest}
+
+run: {_target_: pflfe.bundle.train}

@@ -1,0 +1,3 @@
+from pflfe.cli import main
+
+main()

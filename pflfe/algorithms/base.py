@@ -1,0 +1,46 @@
+"""What an algorithm is. The defaults are FedAvg's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from torch import nn
+
+from pflfe.federation.aggregation import Reply, Tensors, average
+from pflfe.federation.site import Site
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    """Its fields are keys of the config. It has no state: all that changes lives in `site.parts`."""
+
+    stages: ClassVar[tuple[str, ...]] = ("supervise",)  # a method each, followed by an aggregation
+
+    def setup(self, site: Site) -> None:
+        """Add what the site needs beside its model, with `site.add`."""
+
+    def shared(self, site: Site) -> set[str]:
+        """The only tensors that may leave a site."""
+        return site.names("model")
+
+    def supervise(self, site: Site) -> None:
+        fit_masks(site, site.model)
+
+    def weight(self, site: Site, stage: str) -> float:
+        return 1.0 if site.settings.site_weights == "equal" else float(site.training.count())
+
+    def aggregate(self, replies: Sequence[Reply]) -> Tensors:
+        """A pure function, on the server."""
+        return average(replies)
+
+    def receive(self, site: Site, tensors: Tensors) -> None:
+        site.load(tensors)
+
+    def deployed(self, site: Site) -> nn.Module:
+        """What is scored and exported."""
+        return site.model
+
+
+def fit_masks(site: Site, network: nn.Module, name: str = "supervise", **options: Any) -> None:
+    """Supervised training of `network`. `options` are those of `Site.fit`."""
+    site.fit(name, network, lambda batch: site.recipe.loss(network(batch["image"]), batch["label"]), **options)

@@ -1,0 +1,9 @@
+"""FedPer (Arivazhagan et al., 2019): a shared encoder and a private decoder. It is pFLFE without enhancement."""
+
+from pflfe.algorithms.base import Algorithm
+from pflfe.federation.site import Site
+
+
+class FedPer(Algorithm):
+    def shared(self, site: Site) -> set[str]:
+        return site.names("model.encoder")

@@ -1,0 +1,9 @@
+"""Each site trains alone: what a hospital has without a federation."""
+
+from pflfe.algorithms.base import Algorithm
+from pflfe.federation.site import Site
+
+
+class Local(Algorithm):
+    def shared(self, site: Site) -> set[str]:
+        return set()

@@ -1,0 +1,93 @@
+"""pFLFE (Xie et al., MICCAI 2024), as reconstructed in docs/method.md.
+
+Each round a site first enhances the encoder without masks, then trains it with its private decoder on masks.
+The encoders are averaged after both.
+"""
+
+import copy
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from data_prep.errors import InputError
+from data_prep.schema import at_least
+from pflfe.algorithms.fedper import FedPer
+from pflfe.federation.site import Site
+from pflfe.networks.projector import Projector
+from transforms.batch import Batch, two_views
+
+
+@dataclass(frozen=True)
+class PFLFE(FedPer):
+    stages: ClassVar[tuple[str, ...]] = ("enhance", "supervise")
+
+    enhance_steps: int | None = None  # by default a fifth of steps_per_round, rounded up
+    enhance_learning_rate: float = 1e-4
+    tau: float = 0.99
+    projector_width: int = 512
+
+    def __post_init__(self) -> None:
+        at_least(0, enhance_steps=self.enhance_steps or 0, enhance_learning_rate=self.enhance_learning_rate)
+        at_least(1, projector_width=self.projector_width)
+        if not 0 <= self.tau <= 1:
+            raise InputError(f"'tau' must lie between 0 and 1, not {self.tau}.")
+
+    def setup(self, site: Site) -> None:
+        if site.settings.batch_size < 2:
+            raise InputError("pFLFE's projector normalises over the batch. Set 'batch_size' to at least 2.")
+        with torch.no_grad():
+            features = site.model.eval().encoder(site.training.take(np.array([0]), site.device)["image"])
+        site.add("projector", Projector(features[-1].shape[1], self.projector_width))
+
+    def enhance(self, site: Site) -> None:
+        online = nn.Sequential(site.model.encoder, site.parts["projector"])
+        target = copy.deepcopy(online).train().requires_grad_(False)
+        spreads = []
+
+        def objective(batch: Batch) -> Tensor:
+            first, second = two_views(site.augment, batch["image"])
+            projections = online(first), online(second)
+            spreads.append(spread(projections[0].detach()))
+            return (distance(projections[0], target(second)) + distance(projections[1], target(first))).mean()
+
+        site.fit(
+            "enhance",
+            online,
+            objective,
+            stream="enhance",
+            labelled=False,
+            steps=-(-site.settings.steps_per_round // 5) if self.enhance_steps is None else self.enhance_steps,
+            learning_rate=self.enhance_learning_rate,
+            after_step=lambda: follow(target, online, self.tau),
+        )
+        if spreads:
+            site.log(spread=float(torch.stack(spreads).mean()))
+
+    def weight(self, site: Site, stage: str) -> float:
+        if stage == "enhance" and site.settings.site_weights == "images":
+            return float(site.training.count(labelled=False))
+        return super().weight(site, stage)
+
+
+def distance(first: Tensor, second: Tensor) -> Tensor:
+    """2 - 2 cos for each row. A zero vector, which the last ReLU can give, counts as orthogonal."""
+    return 2 - 2 * (_unit(first) * _unit(second)).sum(1)
+
+
+def spread(projections: Tensor) -> Tensor:
+    """The variance of the unit-length projections, summed over dimensions: 0 when they have collapsed."""
+    return _unit(projections).var(0, correction=0).sum()
+
+
+def _unit(vectors: Tensor) -> Tensor:
+    return functional.normalize(vectors.float(), dim=1, eps=1e-6)
+
+
+@torch.no_grad()
+def follow(target: nn.Module, online: nn.Module, tau: float) -> None:
+    """target <- tau target + (1 - tau) online, in one fused call. The target normalises by each batch itself."""
+    torch._foreach_lerp_([*target.parameters()], [*online.parameters()], 1 - tau)

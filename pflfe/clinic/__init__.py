@@ -1,0 +1,1 @@
+"""A site's bundle, and its use on new scans."""

@@ -1,0 +1,142 @@
+"""A bundle's config, checked. MONAI itself accepts a mistyped key or a quoted number in silence."""
+
+import copy
+import dataclasses
+import inspect
+import pydoc
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar, get_type_hints
+
+from monai.bundle import ConfigParser
+from monai.bundle.utils import merge_kv
+
+from data_prep.errors import InputError, last_line, unknown_name
+from data_prep.schema import build, convert, read_yaml
+
+T = TypeVar("T")
+_OUR_PACKAGES = ("pflfe.", "transforms.")
+_MONAI_KEYS = ("_meta_", "imports", "initialize", "run", "finalize", "bundle_root")
+
+
+class Config:
+    def __init__(self, content: Mapping[str, Any], root: Path) -> None:
+        self.content: dict[str, Any] = copy.deepcopy({key: value for key, value in content.items() if key != "_meta_"})
+        self.root = root
+        self._parser = ConfigParser()
+
+    @classmethod
+    def load(cls, files: Sequence[Path], overrides: Mapping[str, Any] | None = None) -> "Config":
+        """Later files replace whole keys of earlier ones, as in `python -m monai.bundle run`."""
+        parser = ConfigParser({})
+        for layer in (*map(read_yaml, files), overrides or {}):
+            for key, value in layer.items():
+                try:
+                    merge_kv(parser, str(key), value)
+                except (KeyError, IndexError, ValueError) as error:
+                    raise unknown_name("key", key, _ids(parser.get())) from error
+        return cls(parser.get(), files[0].resolve().parents[1])
+
+    def check(self, known: Iterable[str]) -> None:
+        """Refuse a key that nothing reads, and give plain values the types that their readers declare."""
+        allowed = {*known, *_MONAI_KEYS}
+        referenced = set(_references(self.content))
+        for key in self.content:
+            if key not in allowed and key not in referenced:
+                raise unknown_name("key", key, allowed | referenced)
+        for key, value in self.content.items():
+            for component in _components(value):
+                self._check_component(key, component)
+
+    def _check_component(self, key: str, component: dict[str, Any]) -> None:
+        name = str(component["_target_"])
+        if not name.startswith(_OUR_PACKAGES):
+            return
+        target: Any = pydoc.locate(name)
+        if target is None:
+            package = name.rpartition(".")[0]
+            others = getattr(pydoc.locate(package), "__all__", ())
+            raise unknown_name(f"component in '{key}':", name, (f"{package}.{other}" for other in others))
+        parameters = inspect.signature(target).parameters
+        hints = get_type_hints(target.__init__ if isinstance(target, type) else target)
+        for argument in component:
+            if argument.startswith("_"):
+                continue
+            if argument not in parameters:
+                raise unknown_name(f"{name} argument", argument, parameters)
+            holder, slot = component, argument
+            if isinstance(holder[slot], str) and holder[slot].startswith("@") and holder[slot][1:] in self.content:
+                holder, slot = self.content, holder[slot][1:]
+            if _is_plain(holder[slot]):
+                holder[slot] = convert(holder[slot], hints.get(argument, Any), slot)
+
+    def section(self, schema: type[T]) -> T:
+        """The dataclass whose fields are keys of this config."""
+        names = [field.name for field in dataclasses.fields(schema)]  # type: ignore[arg-type]
+        section = build(schema, {name: self.get(name) for name in names if name in self.content})
+        scalars = {name: getattr(section, name) for name in names if name in self.content}
+        self.content |= {
+            k: v for k, v in scalars.items() if _is_plain(self.content[k]) and isinstance(v, int | float | str)
+        }
+        return section
+
+    def get(self, key: str, *, required: bool = True) -> Any:
+        """The key's value, with references resolved and components built afresh."""
+        if self.content.get(key) is None and not required:
+            return None
+        if key not in self.content:
+            raise InputError(f"{self.root}: the config lacks the key '{key}'. Add it.")
+        if _is_plain(self.content[key]):
+            return self.content[key]
+        try:
+            self._parser.set(copy.deepcopy(self.content) | {"bundle_root": str(self.root)})
+            return self._parser.get_parsed_content(key)
+        except Exception as error:
+            cause: BaseException = error
+            while cause.__cause__ and not isinstance(cause, InputError):
+                cause = cause.__cause__
+            if isinstance(cause, InputError):
+                raise cause from None
+            raise InputError(f"{self.root}: cannot build '{key}' ({last_line(cause)}). Mend the config.") from error
+
+    def extract(self, keys: Iterable[str]) -> dict[str, Any]:
+        """These keys and all that they refer to, in the config's own order."""
+        wanted, size = set(keys), 0
+        while size < len(wanted):
+            size = len(wanted)
+            wanted |= set(_references([self.content.get(key) for key in wanted]))
+        return {key: copy.deepcopy(value) for key, value in self.content.items() if key in wanted}
+
+
+def keys_of(*schemas: type) -> set[str]:
+    return {field.name for schema in schemas for field in dataclasses.fields(schema)}
+
+
+def _walk(value: Any) -> Iterator[Any]:
+    yield value
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ():
+        yield from _walk(item)
+
+
+def _components(value: Any) -> list[dict[str, Any]]:
+    return [item for item in _walk(value) if isinstance(item, dict) and "_target_" in item]
+
+
+def _expressions(value: Any) -> list[str]:
+    return [item for item in _walk(value) if isinstance(item, str) and item.startswith(("@", "$", "%"))]
+
+
+def _references(value: Any) -> Iterator[str]:
+    for expression in _expressions(value):
+        yield from re.findall(r"(?:@|^%)(\w+)", expression)
+
+
+def _is_plain(value: Any) -> bool:
+    return not _components(value) and not _expressions(value)
+
+
+def _ids(value: Any, prefix: str = "") -> Iterator[str]:
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
+        yield f"{prefix}{key}"
+        yield from _ids(item, f"{prefix}{key}::")

@@ -1,0 +1,21 @@
+"""What the commands print."""
+
+import sys
+from collections.abc import Sequence
+
+
+def print_table(rows: Sequence[Sequence[object]]) -> None:
+    cells = [[f"{cell:.4f}" if isinstance(cell, float) else str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for first, *others in cells:
+        print("  ".join([first.ljust(widths[0]), *map(str.rjust, others, widths[1:])]))
+
+
+def print_problems(kind: str, messages: Sequence[str]) -> None:
+    for message in messages:
+        print(f"{kind}: {message}", file=sys.stderr)
+
+
+def duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02d}:{seconds:02d}" if minutes >= 60 else f"{minutes}:{seconds:02d}"

@@ -1,0 +1,33 @@
+"""A run's history as a table and a plot."""
+
+from collections.abc import Sequence
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from data_prep.storage import atomic, write_csv
+from pflfe.federation.run_folder import RunFolder
+from pflfe.federation.site import Site
+
+_PANELS = {"supervise_loss": "Training loss", "validation_dice": "Validation Dice", "spread": "Spread of projections"}
+_MOST_IN_LEGEND = 10
+
+
+def write_history(sites: Sequence[Site], run: RunFolder) -> None:
+    columns = list(dict.fromkeys(key for site in sites for row in site.history for key in row))
+    rows = [[site.name, *(row.get(key, "") for key in columns)] for site in sites for row in site.history]
+    write_csv(run.history, ["site", *columns], rows)
+    panels = {key: title for key, title in _PANELS.items() if key in columns}
+    figure = Figure(figsize=(4 * len(panels), 3.6), layout="constrained")
+    for axes, (key, title) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True):
+        for site in sites:
+            points = [(row["round"], row[key]) for row in site.history if key in row]
+            axes.plot(*zip(*points, strict=True), marker="." if len(points) < 30 else None, linewidth=1.2)
+        axes.set(title=title, xlabel="Round", ylim=(0, 1 if key == "validation_dice" else None))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.grid(alpha=0.3)
+    if len(sites) <= _MOST_IN_LEGEND:
+        names = [site.name.replace("$", r"\$") for site in sites]  # a dollar sign would start a formula
+        figure.legend(figure.axes[0].lines, names, loc="outside lower center", ncols=5, frameon=False)
+    with atomic(run.plot) as scratch:
+        figure.savefig(scratch, dpi=110)

@@ -1,0 +1,35 @@
+"""Turn what a user can mend into one short message and a non-zero exit."""
+
+import errno
+import importlib.util
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+@contextmanager
+def short_errors() -> Iterator[None]:
+    """Raises SystemExit, which alone passes through MONAI's config parser without fifty lines of traceback."""
+    _refuse_hidden_packages()
+    from data_prep.errors import InputError
+
+    try:
+        yield
+    except InputError as error:
+        raise SystemExit(f"error: {error}") from None
+    except OSError as error:
+        remedy = "Free some space" if error.errno == errno.ENOSPC else "Check the path and its permissions"
+        where = f"{error.filename}: " if error.filename else ""
+        raise SystemExit(f"error: {where}{error.strerror or error}. {remedy}, then run the command again.") from None
+    except KeyboardInterrupt:
+        print("\nInterrupted. Run the same command to go on.")
+        raise SystemExit(130) from None
+
+
+def _refuse_hidden_packages() -> None:
+    for package, ours in (("transforms", "closer_look.py"), ("data_prep", "limits.py")):
+        spec = importlib.util.find_spec(package)
+        if spec and spec.origin and not Path(spec.origin).with_name(ours).exists():
+            raise SystemExit(
+                f"error: {spec.origin}: hides pflfe's own '{package}' package. Rename it, or run from another folder."
+            )

@@ -1,0 +1,1 @@
+"""The site, the round loop, aggregation, checkpoints and the run's folder."""

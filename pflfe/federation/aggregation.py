@@ -1,0 +1,29 @@
+"""What a site sends, and the weighted mean that the server takes of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+Tensors = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Reply:
+    site: str
+    tensors: Tensors
+    weight: float
+
+
+def average(replies: Sequence[Reply]) -> Tensors:
+    """Summed in float64 in order of site name, so that the order of arrival changes nothing."""
+    replies = sorted(replies, key=lambda reply: reply.site)
+    total = sum(reply.weight for reply in replies)
+    means = {}
+    for name, first in replies[0].tensors.items():
+        mean = torch.zeros_like(first, dtype=torch.float64)
+        for reply in replies:
+            mean.add_(reply.tensors[name].to(first.device), alpha=reply.weight / total)
+        means[name] = mean.to(first.dtype)
+    return means

@@ -1,0 +1,91 @@
+"""Build the sites of a run from its config and prepared data."""
+
+import copy
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+from data_prep.errors import InputError, last_line
+from data_prep.progress import in_parallel
+from data_prep.sites.datalist import PreparedCase, PreparedSite
+from pflfe.algorithms import Algorithm
+from pflfe.clinic.segmenter import Segmenter
+from pflfe.config import Config
+from pflfe.devices import find_device
+from pflfe.federation.settings import Settings
+from pflfe.federation.site import Recipe, Site
+from pflfe.federation.slices import cache_site
+from pflfe.networks.pretrained import load_pretrained
+from transforms.grid import Sample, as_sample
+
+
+def build_recipe(config: Config, settings: Settings, names: Sequence[str]) -> Recipe:
+    torch.manual_seed(settings.seed)
+    network = config.get("network_def")
+    if not all(isinstance(getattr(network, part, None), nn.Module) for part in ("encoder", "decoder")):
+        raise InputError(
+            "'network_def' needs an `encoder` and a `decoder`. Wrap yours in pflfe.networks.SegmentationNetwork."
+        )
+    if settings.pretrained:
+        load_pretrained(network.encoder, settings.pretrained)
+    return Recipe(settings, network, config.get("augmentation"), config.get("loss"), config.get("optimizer"), names)
+
+
+def build_sites(
+    recipe: Recipe, algorithm: Algorithm, segmenter: Segmenter, data: Sequence[PreparedSite], cache: Path
+) -> list[Site]:
+    settings = recipe.settings
+    device = find_device(settings.device)
+    # A bare "cuda" spreads the sites over all GPUs.
+    devices = (
+        [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
+        if str(device) == "cuda"
+        else [device]
+    )
+    views = partial(_views, segmenter)
+    caches = in_parallel(
+        lambda site: cache_site(site, settings.fold, views, settings.neighbours, cache / site.name), data, "Sites"
+    )
+    sites = []
+    for number, (prepared, slices) in enumerate(zip(data, caches, strict=True)):
+        sites.append(Site(prepared.name, recipe, *slices, devices[number % len(devices)]))
+        if not number:
+            _check_network(sites[0])
+        torch.manual_seed(settings.seed)  # what an algorithm adds starts alike at every site
+        algorithm.setup(sites[-1])
+    return sites
+
+
+def _views(segmenter: Segmenter, case: PreparedCase) -> list[Sample]:
+    scan, labels = case.read()
+    sample = as_sample(scan, None if labels is None else segmenter.task.regions(labels))
+    closer = (
+        segmenter.closer_look and labels is not None and segmenter.closer_look(sample, torch.from_numpy(labels > 0))
+    )
+    return [segmenter.preprocessing(view) for view in (sample, closer) if view]
+
+
+def _check_network(site: Site) -> None:
+    batch = site.training.take(np.array([0]), site.device)
+    image, label = (tuple(batch[key].shape[1:]) for key in ("image", "label"))
+    try:
+        with torch.no_grad():
+            output = tuple(site.model.eval()(batch["image"]).shape[1:])
+    except (RuntimeError, ValueError) as error:
+        raise InputError(
+            f"'network_def' cannot take images of shape {image} ({last_line(error)}). Mend it, or 'image_size'."
+        ) from error
+    if output != label:
+        raise InputError(f"'network_def' turns {image} into {output}, and the task needs {label}: a channel per class.")
+
+
+def draws_random_numbers(site: Site) -> bool:
+    """True for dropout and the like: they share PyTorch's one generator, so such sites must take turns."""
+    before = torch.get_rng_state()
+    with torch.no_grad():
+        copy.deepcopy(site.model).cpu().train()(site.training.take(np.array([0, 0]), torch.device("cpu"))["image"])
+    return not torch.equal(before, torch.get_rng_state())

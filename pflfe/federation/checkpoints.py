@@ -1,0 +1,49 @@
+"""Each site keeps its last two rounds, so there is always one that all sites hold."""
+
+import io
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from data_prep.errors import reading
+from data_prep.storage import FORMAT_VERSION, atomic, check_version
+from pflfe.federation.site import Site
+
+
+def save_tensors(path: Path, content: dict[str, Any]) -> None:
+    # Through memory: torch's own file writer hides a full disk behind an assertion.
+    buffer = io.BytesIO()
+    torch.save(content, buffer)
+    with atomic(path) as scratch:
+        scratch.write_bytes(buffer.getbuffer())
+
+
+class Checkpoints:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def _held(self, site: Site) -> dict[int, Path]:
+        return {int(path.stem.removeprefix("round-")): path for path in (self.folder / site.name).glob("round-*.pt")}
+
+    def save(self, site: Site) -> None:
+        path = self.folder / site.name / f"round-{site.round:05d}.pt"
+        save_tensors(path, {"format_version": FORMAT_VERSION, **site.state_dict()})
+        self.prune(site, keep=2)
+
+    def prune(self, site: Site, keep: int) -> None:
+        for number, path in self._held(site).items():
+            if not site.round - keep < number <= site.round:
+                path.unlink()
+
+    def restore(self, sites: Sequence[Site]) -> int:
+        """Load the newest round that all sites hold, and return its number; 0 if there is none."""
+        newest = max(set.intersection(*(set(self._held(site)) for site in sites)), default=0)
+        for site in sites if newest else ():
+            path = self._held(site)[newest]
+            with reading(path, "a checkpoint", "Delete it, and the run goes on from the round before."):
+                state = torch.load(path, "cpu", weights_only=True)
+                check_version(path, state["format_version"])
+                site.load_state_dict(state)
+        return newest

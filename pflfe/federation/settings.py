@@ -1,0 +1,50 @@
+"""The keys of train.yaml that the federation itself reads."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from data_prep.schema import at_least
+from data_prep.task import Task
+
+
+@dataclass(frozen=True)
+class Settings:
+    task: Task
+    rounds: int
+    steps_per_round: int
+    learning_rate: float
+    algorithm: str = "pflfe"
+    batch_size: int = 8
+    decay_power: float = 0.9
+    site_weights: Literal["images", "equal"] = "images"
+    neighbours: int = 0
+    pretrained: str | None = None
+    fold: int = 0
+    seed: int = 0
+    validate_every: int = 10
+    device: str = "auto"
+    engine: Literal["local"] = "local"
+    mixed_precision: bool = True
+    side_by_side: bool = True
+    overwrite: bool = False
+
+    def __post_init__(self) -> None:
+        at_least(1, rounds=self.rounds, steps_per_round=self.steps_per_round, batch_size=self.batch_size)
+        at_least(1, validate_every=self.validate_every)
+        at_least(0, learning_rate=self.learning_rate, decay_power=self.decay_power, neighbours=self.neighbours)
+        at_least(0, fold=self.fold, seed=self.seed)
+
+
+COMPONENTS = (
+    "network_def",
+    "preprocessing",
+    "closer_look",
+    "augmentation",
+    "loss",
+    "optimizer",
+    "inferer",
+    "postprocessing",
+)
+PATHS = ("dataset_dir", "output_dir")
+# These say where and how a run is carried out, so they may change when it resumes.
+FREE_TO_CHANGE = (*PATHS, "bundle_root", "device", "engine", "side_by_side", "overwrite", "run")

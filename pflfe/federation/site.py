@@ -1,0 +1,183 @@
+"""One hospital's state, and the one batch loop that every algorithm trains through."""
+
+import copy
+import hashlib
+import math
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from monai.transforms import Compose
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from data_prep.errors import InputError
+from pflfe.federation.aggregation import Tensors
+from pflfe.federation.settings import Settings
+from pflfe.federation.slices import Slices, shuffled
+from transforms.batch import Batch
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What all sites, and all algorithms, have in common."""
+
+    settings: Settings
+    network: nn.Module
+    augmentation: Compose
+    loss: Callable[[Tensor, Tensor], Tensor]
+    optimizer: Callable[..., Optimizer]
+    sites: Sequence[str]
+    stop: threading.Event = field(default_factory=threading.Event)
+
+
+class Site:
+    def __init__(self, name: str, recipe: Recipe, training: Slices, validation: Slices, device: torch.device) -> None:
+        self.name, self.recipe, self.settings, self.device = name, recipe, recipe.settings, device
+        self.training, self.validation = training, validation
+        self.augmentation = copy.deepcopy(recipe.augmentation)
+        self.parts = nn.ModuleDict()  # everything that is trained, sent or saved
+        self.model = self.add("model", copy.deepcopy(recipe.network))
+        self.optimizers: dict[str, Optimizer] = {}
+        self.history: list[dict[str, float]] = []  # a row per round begun
+        self._saved_optimizers: dict[str, Any] = {}
+
+    @property
+    def round(self) -> int:
+        """The current round, from 1."""
+        return len(self.history)
+
+    def begin_round(self) -> None:
+        self.history.append({"round": self.round + 1, "steps": 0, "bytes_sent": 0})
+
+    def log(self, **numbers: float) -> None:
+        self.history[-1] |= numbers
+
+    def add(self, name: str, module: nn.Module) -> Any:
+        self.parts[name] = module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return module
+
+    def names(self, *prefixes: str) -> set[str]:
+        """The tensors under these parts. BatchNorm's integer counter is left out: it is never averaged."""
+        starts = tuple(f"{prefix}." for prefix in prefixes)
+        return {
+            name
+            for name, tensor in self.parts.state_dict().items()
+            if name.startswith(starts) and tensor.is_floating_point()
+        }
+
+    def tensors(self, names: Iterable[str]) -> Tensors:
+        """The site's own tensors, not copies."""
+        state = self.parts.state_dict()
+        return {name: state[name] for name in sorted(names)}
+
+    def load(self, tensors: Tensors) -> None:
+        for name, own in self.tensors(tensors).items():
+            own.copy_(tensors[name])
+
+    def seed(self, stream: str) -> int:
+        """One random stream per (seed, site, round, stage), so that resuming needs no generator's state."""
+        key = repr((self.settings.seed, self.name, self.round, stream)).encode()
+        return int.from_bytes(hashlib.sha256(key).digest()[:4], "big")
+
+    def batches(self, stream: str, *, labelled: bool = True) -> Iterator[Batch]:
+        """The stream from its start. Labelled batches come augmented; the others hold every scan, as it is."""
+        rng = np.random.default_rng(self.seed(stream))
+        self.augmentation.set_random_state(int(rng.integers(2**31)))
+        torch.manual_seed(self.seed(stream))  # for dropout
+        for index in shuffled(self.training.count(labelled=labelled), self.settings.batch_size, rng):
+            batch = self.training.take(index, self.device, labelled=labelled)
+            yield self.augment(batch) if labelled else batch
+
+    def augment(self, batch: Batch) -> Batch:
+        batch = self.augmentation(batch)
+        return {**batch, "image": batch["image"].contiguous(memory_format=torch.channels_last)}
+
+    def fit(
+        self,
+        name: str,
+        trained: nn.Module,
+        objective: Callable[[Batch], Tensor],
+        *,
+        stream: str = "supervise",
+        labelled: bool = True,
+        steps: int | None = None,
+        learning_rate: float | None = None,
+        frozen: Sequence[nn.Module] = (),
+        before_step: Callable[[], None] | None = None,
+        after_step: Callable[[], None] | None = None,
+    ) -> None:
+        """Step `trained` on `objective` with the optimiser called `name`, and log the mean as `name`_loss."""
+        steps = self.settings.steps_per_round if steps is None else steps
+        rate = self.settings.learning_rate if learning_rate is None else learning_rate
+        optimizer = self.optimizer(name, trained)
+        total = torch.zeros((), device=self.device)
+        self.parts.train()
+        with _frozen(frozen):
+            for step, batch in zip(range(steps), self.batches(stream, labelled=labelled), strict=False):
+                if self.recipe.stop.is_set():
+                    raise KeyboardInterrupt
+                left = 1 - (self.round - 1 + step / steps) / self.settings.rounds
+                optimizer.param_groups[0]["lr"] = rate * left**self.settings.decay_power
+                with self.autocast():
+                    loss = objective(batch)
+                loss.backward()
+                if before_step:
+                    before_step()
+                optimizer.step()
+                self.parts.zero_grad()
+                if after_step:
+                    after_step()
+                total += loss.detach()
+        if steps:
+            self._record(name, total, steps)
+
+    def _record(self, name: str, total: Tensor, steps: int) -> None:
+        """Read once a stage, so that no step waits for the device."""
+        if not math.isfinite(mean := float(total) / steps):
+            raise self.diverged(f"the {name} loss is")
+        self.log(**{f"{name}_loss": mean}, steps=self.history[-1]["steps"] + steps)
+
+    def diverged(self, subject: str) -> InputError:
+        return InputError(
+            f"Site {self.name}, round {self.round}: {subject} not finite. Lower the learning rate and start a new run."
+        )
+
+    def autocast(self) -> torch.autocast:
+        """bfloat16 needs no loss scaling, which would make each step wait; GPUs before Ampere stay in float32."""
+        capable = self.device.type == "cuda" and torch.cuda.get_device_capability(self.device)[0] >= 8
+        return torch.autocast("cuda" if capable else "cpu", torch.bfloat16, capable and self.settings.mixed_precision)
+
+    def optimizer(self, name: str, trained: nn.Module) -> Optimizer:
+        if name not in self.optimizers:
+            self.optimizers[name] = self.recipe.optimizer(trained.parameters(), lr=self.settings.learning_rate)
+            if name in self._saved_optimizers:
+                self.optimizers[name].load_state_dict(self._saved_optimizers.pop(name))
+        return self.optimizers[name]
+
+    def state_dict(self) -> dict[str, Any]:
+        optimizers = self._saved_optimizers | {name: item.state_dict() for name, item in self.optimizers.items()}
+        return {"parts": self.parts.state_dict(), "optimizers": optimizers, "history": self.history}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.parts.load_state_dict(state["parts"])
+        self.optimizers, self._saved_optimizers, self.history = {}, state["optimizers"], state["history"]
+
+
+@contextmanager
+def _frozen(modules: Sequence[nn.Module]) -> Iterator[None]:
+    """No gradient, and so no step, and BatchNorm keeps its statistics."""
+    parameters = [
+        parameter for module in modules for parameter in module.eval().parameters() if parameter.requires_grad
+    ]
+    for parameter in parameters:
+        parameter.requires_grad_(False)
+    try:
+        yield
+    finally:
+        for parameter in parameters:
+            parameter.requires_grad_(True)

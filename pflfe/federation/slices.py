@@ -1,0 +1,101 @@
+"""A site's scans, preprocessed once into files that are mapped into memory a batch at a time."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from data_prep.errors import InputError
+from data_prep.progress import progress
+from data_prep.sites.datalist import PreparedCase, PreparedSite
+from pflfe.networks.inferer import neighbourhoods
+from transforms.batch import Batch
+from transforms.grid import Sample
+
+Views = Callable[[PreparedCase], list[Sample]]
+
+
+class SliceFile:
+    """Slices of one shape, one after another on disk."""
+
+    def __init__(self, path: Path, dtype: type) -> None:
+        self.path, self.dtype = path, dtype
+        self.count = 0
+        self.shape: tuple[int, ...] = ()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(b"")
+
+    def append(self, channels_first: torch.Tensor) -> None:
+        slices: np.ndarray = channels_first.transpose(0, 1).numpy().astype(self.dtype, order="C")
+        if self.count and slices.shape[1:] != self.shape:
+            raise InputError("'preprocessing' must give every slice one size. End it with transforms.Resize.")
+        with self.path.open("ab") as stream:
+            stream.write(slices.data)
+        self.count, self.shape = self.count + len(slices), slices.shape[1:]
+
+    def __getitem__(self, index: np.ndarray) -> torch.Tensor:
+        # Mapped anew each time, so that pages read earlier do not count against the process.
+        return torch.from_numpy(np.memmap(self.path, self.dtype, "r", shape=(self.count, *self.shape))[index])
+
+
+@dataclass
+class Slices:
+    """Labelled slices come first, so that image i has label i."""
+
+    images: SliceFile
+    labels: SliceFile
+    neighbours: int
+    scans: list[np.ndarray] = field(default_factory=list)  # the slices of each labelled scan's first view
+    context: np.ndarray = field(init=False)
+
+    def fill(self, cases: Iterable[list[Sample]]) -> "Slices":
+        context = [np.empty((0, 2 * self.neighbours + 1), int)]
+        for views in cases:
+            for view in views:
+                start, count = self.images.count, view["image"].shape[1]
+                context.append(start + neighbourhoods(count, self.neighbours))
+                self.images.append(view["image"])
+                if "label" in view:
+                    self.labels.append((view["label"] * 255).round())
+                    self.scans += [start + np.arange(count)] if view is views[0] else []
+        self.context = np.concatenate(context)
+        return self
+
+    def count(self, *, labelled: bool = True) -> int:
+        return self.labels.count if labelled else self.images.count
+
+    def take(self, index: np.ndarray, device: torch.device, *, labelled: bool = True) -> Batch:
+        batch = {"image": self.images[self.context[index]].flatten(1, 2).to(device, non_blocking=True).float()}
+        if labelled:
+            batch["label"] = self.labels[index].to(device, non_blocking=True) / 255
+        return batch
+
+
+def cache_site(site: PreparedSite, fold: int, views: Views, neighbours: int, folder: Path) -> tuple[Slices, Slices]:
+    """The training slices, unlabelled ones included, and the validation slices."""
+    if fold >= site.folds:
+        raise InputError(f"{site.folder}: has the folds 0 to {site.folds - 1}, not {fold}. Choose one of them.")
+    for split in ("training", "validation", "test"):
+        if not site.section(split, fold):
+            raise InputError(
+                f"{site.folder}: has no {split} case in fold {fold}. Prepare it with fewer --folds, or add cases."
+            )
+
+    def cache(name: str, cases: Sequence[PreparedCase]) -> Slices:
+        files = SliceFile(folder / f"{name}-images", np.float16), SliceFile(folder / f"{name}-labels", np.uint8)
+        return Slices(*files, neighbours).fill(progress(map(views, cases), f"Preprocessing {site.name}", len(cases)))
+
+    training = [*site.section("training", fold), *site.section("unlabelled", fold)]
+    return cache("training", training), cache("validation", site.section("validation", fold))
+
+
+def shuffled(count: int, batch_size: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    """Full batches without end; no slice returns before all have been drawn."""
+    waiting = np.empty(0, int)
+    while True:
+        while len(waiting) < batch_size:
+            waiting = np.concatenate([waiting, rng.permutation(count)])
+        yield waiting[:batch_size]
+        waiting = waiting[batch_size:]
