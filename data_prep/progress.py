@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -10,12 +11,23 @@ from tqdm import tqdm
 
 T = TypeVar("T")
 R = TypeVar("R")
+_LOG_EVERY_SECONDS = 10
 
 
 def progress(items: Iterable[T], label: str, total: int) -> Iterable[T]:
     """Quick work shows nothing, and a log file gets a line now and then."""
-    pause = 0.5 if sys.stderr.isatty() else 10
-    return tqdm(items, desc=label, total=total, delay=pause, mininterval=pause, leave=False)
+    if sys.stderr.isatty():
+        return tqdm(items, desc=label, total=total, delay=0.5, mininterval=0.5, leave=False)
+    return _logged(items, label, total)
+
+
+def _logged(items: Iterable[T], label: str, total: int) -> Iterator[T]:
+    started = shown = time.monotonic()
+    for done, item in enumerate(items, 1):
+        yield item
+        if (now := time.monotonic()) - shown > _LOG_EVERY_SECONDS:
+            sys.stderr.write(f"{label}: {done}/{total}, {(now - started) / done * (total - done):.0f} s left\n")
+            shown = now
 
 
 def in_parallel(work: Callable[[T], R], items: Sequence[T], label: str) -> list[R]:

@@ -20,7 +20,7 @@ class RandomFlip(BatchAugmentation):
 
 
 class RandomAffine(BatchAugmentation):
-    """Rotate by up to `degrees`, zoom by up to a factor of `zoom` either way, and shift by up to `shift` of the side."""
+    """Rotate by up to `degrees`, zoom in or out by up to a factor of `zoom`, shift by up to `shift` of the side."""
 
     def __init__(self, degrees: float = 0.0, zoom: float = 1.0, shift: float = 0.0, prob: float = 1.0) -> None:
         super().__init__(prob)

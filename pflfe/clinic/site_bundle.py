@@ -25,7 +25,8 @@ _CONFIG, _WEIGHTS, _CARD = "configs/inference.yaml", "models/model.pt", "models/
 _SCHEMA = "https://github.com/Project-MONAI/MONAI-extra-test-data/releases/download/0.8.1/meta_schema_20240725.json"
 _README = """# {task} model of one site
 
-Trained with {algorithm}; mean Dice {test_dice:.3f} on the site's own {test_cases} test case(s). It needs the pflfe package.
+Trained with {algorithm}; mean Dice {test_dice:.3f} on the site's own {test_cases} test case(s).
+It needs the pflfe package.
 
     pflfe segment SCAN --model THIS_FOLDER --output_dir OUT
     python -m monai.bundle run --config_file THIS_FOLDER/configs/inference.yaml --input SCAN --output_dir OUT

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from data_prep.schema import at_least
 
-_MIRRORS: dict[str, list[list[int]]] = {"none": [], "horizontal": [[-1]], "both": [[-1], [-2], [-1, -2]]}
+_MIRRORS: dict[str, list[list[int]]] = {"none": [[]], "horizontal": [[], [-1]], "both": [[], [-1], [-2], [-1, -2]]}
 
 
 def neighbourhoods(count: int, neighbours: int) -> np.ndarray:
@@ -22,7 +22,7 @@ class SliceInferer(Inferer):
     """Probabilities for (channels, slices, rows, columns), averaged over mirrored passes."""
 
     def __init__(
-        self, neighbours: int = 0, mirror: Literal["none", "horizontal", "both"] = "none", batch_size: int = 4
+        self, neighbours: int = 0, mirror: Literal["none", "horizontal", "both"] = "none", batch_size: int = 2
     ) -> None:
         at_least(0, neighbours=neighbours)
         at_least(1, batch_size=batch_size)
@@ -33,9 +33,11 @@ class SliceInferer(Inferer):
         slices = inputs.transpose(0, 1)
         results = []
         for index in torch.from_numpy(neighbourhoods(len(slices), self.neighbours)).split(self.batch_size):
-            batch = slices[index].flatten(1, 2).contiguous(memory_format=torch.channels_last)
-            total = network(batch).sigmoid()
-            for axes in self.mirrors:
-                total += network(batch.flip(axes)).sigmoid().flip(axes)
-            results.append(total / (1 + len(self.mirrors)))
+            batch = slices[index].flatten(1, 2)
+            # One call for all mirrors: a lone picture would spend most of its time fetching weights.
+            mirrored = torch.cat([batch.flip(axes) for axes in self.mirrors])
+            passes = network(mirrored.contiguous(memory_format=torch.channels_last)).sigmoid().split(len(batch))
+            results.append(
+                torch.stack([one.flip(axes) for one, axes in zip(passes, self.mirrors, strict=True)]).mean(0)
+            )
         return torch.cat(results).transpose(0, 1).contiguous()

@@ -1,4 +1,4 @@
 # For a laptop: the same recipe and pretrained encoder at half the size.
 image_size: 128
-rounds: 45
+rounds: 60
 steps_per_round: 10
