@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+PREPARE := prep-prostate prep-polyp prep-fundus
+
+# Paths reach the commands through the environment, so that no character in them is special.
+override SOURCE := $(value SOURCE)
+override OUT := $(value OUT)
+export SOURCE OUT
+
+.PHONY: install demo test lint $(PREPARE)
+
+install: $(INSTALLED)
+
+$(INSTALLED): setup.cfg constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --disable-pip-version-check -c constraints.txt torch
+	$(BIN)/python -m pip install --disable-pip-version-check -c constraints.txt -e '.[pretrained,dev]'
+	touch $@
+
+demo: install
+	$(BIN)/pflfe phantoms demo/phantoms
+	$(BIN)/pflfe prep prostate demo/phantoms/sites demo/data
+	$(BIN)/pflfe train prostate demo/data demo/run --preset cpu --image_size 64 --rounds 20 --validate_every 2 --overwrite true
+	$(BIN)/pflfe segment demo/phantoms/new-scan --model demo/run/sites/synthetic-b --output_dir demo/results
+	@echo
+	@echo "All of this is synthetic: it shows that the parts work, not how accurate they are. Look at"
+	@echo "  demo/data/synthetic-b/report.html   what preparation found"
+	@echo "  demo/run/progress.png               how training went"
+	@echo "  demo/results/new-scan/              the new scan's mask and volume"
+
+test: install
+	$(BIN)/python -m pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(PREPARE): prep-%: install
+	@test -n "$$SOURCE" || { echo "error: say where the archive is: make $@ SOURCE=folder" >&2; exit 2; }
+	$(BIN)/pflfe prep $* --source="$$SOURCE" --out="$${OUT:-data/$*}"
