@@ -102,7 +102,8 @@ def write_dicom_series(scan: Scan, folder: Path, patient: str, **tags: object) -
         dataset.set_pixel_data(np.ascontiguousarray(scan.voxels[:, :, index].T), "MONOCHROME2", 16)
         position = decimals(to_lps[:3] @ (0, 0, index, 1))
         own = {"SOPInstanceUID": uid(series, folder.name, index), "InstanceNumber": index + 1}
-        dataset.update({**common, **own, "ImagePositionPatient": position, **tags})
+        for keyword, value in {**common, **own, "ImagePositionPatient": position, **tags}.items():
+            setattr(dataset, keyword, value)
         paths.append(folder / f"{index:03d}.dcm")
         dataset.save_as(paths[-1], enforce_file_format=True)
     return paths

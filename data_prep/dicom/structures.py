@@ -86,7 +86,8 @@ def _draw_contours(path: Path, contours: list[Dataset], scan: Scan, resample: bo
         for points, depth in zip(outlines, depths, strict=True):
             if abs(nearest - index) <= reach and abs(depth - nearest) < 0.05:
                 # Even-odd filling: a contour inside another is a hole.
-                plane[polygon(*np.delete(points, axis, axis=1).T, shape=plane.shape)] ^= True
+                rows, columns = np.delete(points, axis, axis=1).T
+                plane[polygon(rows, columns, plane.shape)] ^= True
     if not region.any():
         raise _misplaced(path, scan, "Pair it with the series that it was drawn on.")
     return region

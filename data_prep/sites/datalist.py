@@ -29,8 +29,8 @@ class PreparedCase:
 
     def read(self) -> tuple[Scan, np.ndarray | None]:
         if self.image.suffix == ".png":
-            return Scan(read_picture(self.image)), self.label and read_drawing(self.label, indices=True)
-        return read_volume(self.image), self.label and read_volume(self.label).voxels
+            return Scan(read_picture(self.image)), read_drawing(self.label, indices=True) if self.label else None
+        return read_volume(self.image), read_volume(self.label).voxels if self.label else None
 
 
 @dataclass

@@ -59,6 +59,7 @@ def _site(name: str, folder: Path, contents: Contents, task: Task, given: dict[s
     try:
         site.options = _options(folder, given)
         tables = [path for path in contents.tables if path.parent == folder]
+        site.from_table = bool(tables)  # a table with a fault still says that this folder is one site
         listing = _from_tables(tables, task)
         site.from_table = listing is not None
         site.listing = listing or pair(folder, contents, task, site.options.channel)

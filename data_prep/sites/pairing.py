@@ -31,7 +31,7 @@ def pair(root: Path, contents: Contents, task: Task, channel: int | None) -> Lis
     listing = Listing()
     files = _merge_channels(images, {name.key for name in masks.values()}, channel, listing)
     cases = {source.path: _case(root, source) for source in files}
-    by_last_word = defaultdict(list)
+    by_last_word: dict[Key, list[Source]] = defaultdict(list)
     for key, sources in images.items():
         by_last_word[key[-1:]] += sources
 

@@ -1,0 +1,34 @@
+import pytest
+
+from data_prep.phantoms import write_phantoms
+from data_prep.sites.prepare import prepare
+from pflfe.cli import main
+from tests.support import PROSTATE, TINY, flags
+
+
+@pytest.fixture(scope="session")
+def pflfe():
+    """The command line, in this process. A failure is a SystemExit that holds the message."""
+    return lambda *words, **keys: main([*map(str, words), *flags(keys)])
+
+
+@pytest.fixture(scope="session")
+def phantoms(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("phantoms")
+    write_phantoms(folder, patients=5)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def data(phantoms, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("prepared") / "data"
+    assert not prepare(PROSTATE, phantoms / "sites", folder).faults
+    return folder
+
+
+@pytest.fixture(scope="session")
+def run(pflfe, data, tmp_path_factory):
+    """A finished pFLFE run that has learned the phantoms."""
+    folder = tmp_path_factory.mktemp("run")
+    pflfe("train", "prostate", data, folder, **TINY | {"rounds": 10, "steps_per_round": 10, "learning_rate": 0.02})
+    return folder

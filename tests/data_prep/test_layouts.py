@@ -1,0 +1,89 @@
+import shutil
+
+import numpy as np
+import pytest
+
+from data_prep.phantoms import write_dicom_series
+from data_prep.sites.layout import find_sites
+from tests.support import FUNDUS, POLYP, PROSTATE, disc, photograph, save_picture, volume, write_site
+
+
+def pairs(source, task=PROSTATE, **options):
+    (site,) = find_sites(source, task, options)
+    assert not site.listing.faults
+    return {case.name: [mask.path.relative_to(source).as_posix() for mask in case.masks] for case in site.listing.cases}
+
+
+@pytest.mark.parametrize(
+    ("image", "mask"),
+    [
+        ("Case{}", "Case{}_segmentation"),
+        ("Case{}", "Case{}_Segmentation"),
+        ("Case{}", "case{}_mask"),
+        ("{}", "{}_gt"),
+        ("images/{}", "masks/{}"),
+        ("Original/{}", "Ground Truth/{}"),
+        ("imagesTr/prostate_{}", "labelsTr/prostate_{}"),
+        ("imagesTr/prostate_{}_0000", "labelsTr/prostate_{}"),
+        ("volume-{}", "segmentation-{}"),
+        ("patient {}/t2", "patient {}/t2_seg"),
+        ("patient {}/image", "patient {}/label"),
+        ("Hélène Ü {}", "Hélène Ü {}_mask"),
+        ("Zo\u00eb {}", "Zoe\u0308 {} mask"),
+    ],
+)
+def test_common_layouts_pair_without_configuration(tmp_path, image, mask):
+    numbers = (1, 2, 11)
+    write_site(tmp_path, numbers, image, mask)
+    assert pairs(tmp_path) == {f"{image.format(n)}.nii.gz": [f"{mask.format(n)}.nii.gz"] for n in numbers}
+
+
+def test_a_folder_per_site_gives_sites(tmp_path):
+    write_site(tmp_path / "North", (1, 2))
+    write_site(tmp_path / "Süd", (3, 4, 5), "images/{}", "masks/{}")
+    assert [(site.name, site.labelled) for site in find_sites(tmp_path, PROSTATE, {})] == [("North", 2), ("Süd", 3)]
+
+
+def test_dicom_folders_and_zips_pair_with_masks_of_their_name(tmp_path):
+    write_site(tmp_path, (1, 2), None)
+    write_dicom_series(volume(1), tmp_path / "case1" / "series", "one")
+    write_dicom_series(volume(2), tmp_path / "case2", "two")
+    shutil.make_archive(tmp_path / "case2", "zip", tmp_path / "case2")
+    shutil.rmtree(tmp_path / "case2")
+    assert pairs(tmp_path) == {"case1": ["case1_segmentation.nii.gz"], "case2.zip": ["case2_segmentation.nii.gz"]}
+
+
+def test_nnunet_channels_need_a_choice(tmp_path):
+    write_site(tmp_path, (1,), "imagesTr/a{}_0000", "labelsTr/a{}")
+    write_site(tmp_path, (1,), "imagesTr/a{}_0001", None)
+    assert "--channel" in find_sites(tmp_path, PROSTATE, {})[0].listing.faults[0]
+    assert pairs(tmp_path, channel=1) == {"imagesTr/a1_0001.nii.gz": ["labelsTr/a1.nii.gz"]}
+
+
+def test_the_flat_folder_of_cvc_colondb(tmp_path):
+    for name in ("1.tiff", "p1.tiff", "cp1.tiff", "2.tif", "p2.tiff", "cp2.tiff"):
+        save_picture(photograph(), tmp_path / name)
+    assert pairs(tmp_path, POLYP) == {"1.tiff": ["p1.tiff"], "2.tif": ["p2.tiff"]}
+
+
+@pytest.mark.parametrize("masks", [("1_disc.png", "1_cup.png"), ("masks/OD/1.png", "masks/cup/1.png")])
+def test_a_file_per_class(tmp_path, masks):
+    save_picture(photograph(), tmp_path / ("images/1.jpg" if "/" in masks[0] else "1.jpg"))
+    for name in masks:
+        save_picture(disc(9).astype(np.uint8), tmp_path / name)
+    (case,) = find_sites(tmp_path, FUNDUS, {})[0].listing.cases
+    assert {mask.target: mask.path for mask in case.masks} == {"disc": tmp_path / masks[0], "cup": tmp_path / masks[1]}
+
+
+def test_a_mask_without_an_image_is_a_fault(tmp_path):
+    write_site(write_site(tmp_path, (1, 2)), (3,), None)
+    (fault,) = find_sites(tmp_path, PROSTATE, {})[0].listing.faults
+    assert "case3_segmentation.nii.gz: this mask has no image" in fault
+
+
+def test_a_site_file_sets_options_and_a_slip_in_it_is_named(tmp_path):
+    (write_site(tmp_path, (1, 2)) / "site.yaml").write_text("labels: {1: background, '2': prostate}")
+    assert find_sites(tmp_path, PROSTATE, {})[0].options.labels == {1: "background", 2: "prostate"}
+    (tmp_path / "site.yaml").write_text("lables: {1: prostate}")
+    (fault,) = find_sites(tmp_path, PROSTATE, {})[0].listing.faults
+    assert "site.yaml" in fault and "Did you mean 'labels'" in fault

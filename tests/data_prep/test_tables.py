@@ -1,0 +1,57 @@
+import pytest
+
+from data_prep.sites.layout import find_sites
+from tests.support import PROSTATE, write_site
+
+CLEAN = "image,mask,group,split\nä/1.nii.gz,b/x1.nii.gz,Ann,test\nä/2.nii.gz,b/x2.nii.gz,Bo,\nä/3.nii.gz,,Bo,\n"
+EXPECTED = [
+    ("1.nii.gz", ["x1.nii.gz"], "Ann", "test"),
+    ("2.nii.gz", ["x2.nii.gz"], "Bo", ""),
+    ("3.nii.gz", [], "Bo", ""),
+]
+
+
+def listing(folder, content, name="cases.csv"):
+    (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return find_sites(folder, PROSTATE, {})[0].listing
+
+
+@pytest.fixture
+def site(tmp_path):
+    return write_site(tmp_path, (1, 2, 3), "ä/{}", "b/x{}")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("cp1252"),
+        CLEAN.replace(",", "\t").encode("utf-16"),
+        CLEAN.replace(",", ";").replace("\n", "\r\n"),
+        CLEAN.replace("image,mask,group,split", " Image , MASK,Patient ID,Split").replace("test", "Test"),
+        "Prostate cases, 2024,,\n,,,\n" + CLEAN.replace("\n", "\n,,,\n\n"),
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        CLEAN.replace("/", "\\"),
+    ],
+)
+def test_a_table_as_spreadsheets_save_it(site, content):
+    cases = listing(site, content).cases
+    assert [(c.image.path.name, [mask.path.name for mask in c.masks], c.group, c.split) for c in cases] == EXPECTED
+
+
+def test_every_bad_row_is_listed_with_its_line(site):
+    found = listing(site, CLEAN.replace("x1", "x9").replace("x2.nii.gz,Bo,", "x2.nii.gz,Bo,tset"))
+    assert len(found.cases) == 1
+    assert "line 2: 'b/x9.nii.gz' does not exist" in found.faults[0]
+    assert "line 3: Unknown split 'tset'. Did you mean 'test'?" in found.faults[1]
+
+
+def test_a_table_without_the_columns_says_which_it_needs(site):
+    assert "columns 'image' and 'mask'" in listing(site, "a,b\n1,2\n").faults[0]
+
+
+def test_groups_survive_the_loss_of_leading_zeros(tmp_path):
+    write_site(tmp_path, (1, 2, 3), "images/00{}", "masks/00{}")
+    found = listing(tmp_path, "Case;Group\r\n1;A\r\n2;A\r\n3.nii.gz;B\r\n", "groups.csv")
+    assert [case.group for case in found.cases] == ["A", "A", "B"] and not found.warnings
