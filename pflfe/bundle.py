@@ -44,7 +44,7 @@ def _calling_config() -> "Config":
     from pflfe.config import Config
 
     callers = [frame.frame.f_locals.get("self") for frame in inspect.stack(context=0)]
-    content = next((caller.get() for caller in callers if isinstance(caller, ConfigParser)), {})
+    content: dict[str, object] = next((caller.get() for caller in callers if isinstance(caller, ConfigParser)), {})
     roots = [caller.config_root_path.resolve().parent for caller in callers if isinstance(caller, ConfigWorkflow)]
     root = content.get("bundle_root") or next(iter(roots), None)
     if root is None:

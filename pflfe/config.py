@@ -59,7 +59,7 @@ class Config:
             others = getattr(pydoc.locate(package), "__all__", ())
             raise unknown_name(f"component in '{key}':", name, (f"{package}.{other}" for other in others))
         parameters = inspect.signature(target).parameters
-        hints = get_type_hints(target.__init__ if isinstance(target, type) else target)
+        hints = get_type_hints(target.__init__ if inspect.isclass(target) else target)
         for argument in component:
             if argument.startswith("_"):
                 continue

@@ -37,7 +37,7 @@ def to_scan_grid(probabilities: Tensor, sample: Sample) -> Tensor:
 
 
 def _moved(sample: Sample, forward: Step, undo: Step) -> Sample:
-    moved = {key: forward(sample[key]) for key in ("image", "label") if key in sample}
+    moved: Sample = {key: forward(sample[key]) for key in ("image", "label") if key in sample}
     return {**sample, **moved, "undo": (*sample["undo"], (moved["image"].shape[1:], undo))}
 
 

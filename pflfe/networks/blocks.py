@@ -13,8 +13,7 @@ RELU = ("relu", {"inplace": True})
 
 def norm_layer(norm: Norm, channels: int) -> tuple[str, dict[str, Any]]:
     """In the form that MONAI's layer factory takes."""
-    options = {"batch": {}, "instance": {"affine": True}, "group": {"num_groups": math.gcd(8, channels)}}
-    return norm, options[norm]
+    return norm, {"num_groups": math.gcd(8, channels)} if norm == "group" else {"affine": True}
 
 
 def convolution(inputs: int, outputs: int, norm: Norm, *, stride: int = 1, kernel: int = 3) -> nn.Module:

@@ -1,0 +1,65 @@
+import json
+import shutil
+
+import nibabel as nib
+import numpy as np
+import pytest
+import SimpleITK as sitk
+
+from pflfe.evaluation.metrics import dice
+from tests.support import canonical, flags, python
+
+
+@pytest.fixture(scope="module")
+def model(run, tmp_path_factory):
+    return shutil.copytree(run / "sites/synthetic-b", tmp_path_factory.mktemp("moved") / "bundle")
+
+
+@pytest.fixture(scope="module")
+def result(pflfe, phantoms, model, tmp_path_factory):
+    out = tmp_path_factory.mktemp("result")
+    pflfe("segment", phantoms / "new-scan", model=model, output_dir=out)
+    return out / "new-scan"
+
+
+def voxels(path):
+    return np.asarray(nib.load(path).dataobj)
+
+
+def test_a_series_gets_a_mask_on_its_own_grid_and_a_volume(phantoms, result):
+    mask, truth = nib.load(result / "mask.nii.gz"), nib.load(phantoms / "new-scan-truth.nii.gz")
+    np.testing.assert_allclose(mask.affine, truth.affine, atol=1e-3)
+    assert dice(mask.get_fdata() > 0, truth.get_fdata() > 0) > 0.7
+    reported = json.loads((result / "result.json").read_text())
+    assert reported["volume_ml"] == pytest.approx(mask.get_fdata().sum() * 1.5 * 1.6 * 4 / 1000)
+    assert reported["model"]["site"] == "synthetic-b"
+
+
+def test_the_same_scan_as_nifti_in_another_axis_order_gets_the_same_mask(pflfe, phantoms, model, result, tmp_path):
+    image = sitk.ReadImage(sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(phantoms / "new-scan")))
+    sitk.WriteImage(sitk.DICOMOrient(image, "IRA"), tmp_path / "scan.v2.nii.gz")
+    pflfe("segment", tmp_path / "scan.v2.nii.gz", model=model, output_dir=tmp_path)
+    masks = [nib.load(folder / "mask.nii.gz") for folder in (result, tmp_path / "scan.v2")]
+    assert masks[1].shape == (16, 112, 104)
+    assert np.array_equal(*(canonical(mask.dataobj, mask.affine).dataobj for mask in masks))
+
+
+def test_monais_command_gives_the_same_mask(phantoms, model, result, tmp_path):
+    keys = {"config_file": model / "configs/inference.yaml", "input": phantoms / "new-scan", "output_dir": "out"}
+    done = python("-m", "monai.bundle", "run", *flags(keys), cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert np.array_equal(voxels(tmp_path / "out/new-scan/mask.nii.gz"), voxels(result / "mask.nii.gz"))
+
+
+def test_names_that_collide_get_folders_of_their_own_also_on_a_second_run(pflfe, phantoms, model, tmp_path):
+    for number in range(2):
+        (tmp_path / f"in/{number}").mkdir(parents=True)
+        shutil.copy(phantoms / f"sites/synthetic-a/synthetic0{number}.nii.gz", tmp_path / f"in/{number}/t2.nii.gz")
+    for _ in range(2):
+        pflfe("segment", tmp_path / "in", model=model, output_dir=tmp_path / "out")
+        assert sorted(path.parent.name for path in tmp_path.glob("out/*/mask.nii.gz")) == ["t2", "t2-2"]
+
+
+def test_a_run_in_place_of_a_site_says_which_folder_to_give(pflfe, phantoms, run, tmp_path):
+    with pytest.raises(SystemExit, match=r"no site's bundle.*sites/synthetic-a"):
+        pflfe("segment", phantoms / "new-scan", model=run, output_dir=tmp_path)

@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+import torch
+from monai.metrics import compute_hausdorff_distance
+from scipy import ndimage
+
+from data_prep.sites.datalist import PreparedCase
+from pflfe.evaluation.metrics import across_sites, dice, hausdorff95
+from pflfe.evaluation.scoring import score_site
+from tests.support import PROSTATE, save_volume, volume
+
+
+def test_dice_by_hand():
+    empty = np.zeros(4, bool)
+    assert dice(np.array([1, 1, 1, 0], bool), np.array([0, 0, 1, 1], bool)) == 0.4
+    assert (dice(empty, empty), dice(empty, ~empty)) == (1, 0)
+
+
+def test_the_papers_three_figures_by_hand():
+    figures = across_sites({"a": [0.9, 0.8, 0.7], "b": [0.4]})
+    assert figures == pytest.approx({"dice_acli": 0.6, "dice_aimg": 0.7, "vdice_acli": 0.04})
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("seed", range(5))
+def test_hausdorff_distance_is_monais(seed):
+    masks = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(2, 24, 20, 9)), (0, 3, 3, 1)) > 0.05
+    first, second = torch.from_numpy(masks)[:, None, None]
+    expected = compute_hausdorff_distance(first, second, True, percentile=95, spacing=(0.5, 0.7, 3.0))
+    assert hausdorff95(*masks, (0.5, 0.7, 3.0)) == pytest.approx(expected.item(), rel=1e-5)
+
+
+def test_a_false_positive_on_an_empty_slice_counts(tmp_path):
+    truth = np.zeros((14, 12, 6), np.uint8)
+    truth[:5, :4, 1] = 1
+    predicted = truth | np.roll(truth, 3, axis=2)
+    files = save_volume(volume().voxels, tmp_path / "image.nii"), save_volume(truth, tmp_path / "label.nii")
+    (case,) = score_site(lambda _: predicted, [PreparedCase("x", "x", 0, *files)], PROSTATE, "site")["cases"]
+    expected = {"dice": 2 / 3, "dice_on_labelled_slices": 1, "hd95_mm": 9, "volume_error_ml": 20 * 0.8 * 0.6 * 3 / 1000}
+    assert {key: case[key] for key in expected} == pytest.approx(expected)

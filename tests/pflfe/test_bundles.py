@@ -1,0 +1,107 @@
+"""The real configs, at a tiny size."""
+
+import json
+import re
+import shutil
+
+import nibabel as nib
+import numpy as np
+import pytest
+from PIL import Image
+
+from pflfe.catalog import training_configs
+from pflfe.config import Config
+from tests.support import ROOT, TINY, disc, oblique_affine, save_picture, save_volume
+
+LEARN = TINY | {"rounds": 5, "steps_per_round": 40, "learning_rate": 0.02}
+
+
+def eye(seed, shape=(96, 120)):
+    rng = np.random.default_rng(seed)
+    centre = rng.integers(25, 70, 2)
+    labels = disc(14, shape, centre).astype(np.uint8) + disc(8, shape, centre)
+    colours = np.array([(90, 30, 10), (200, 110, 40), (235, 235, 190)])[labels] + rng.integers(0, 20, (*shape, 3))
+    return colours.astype(np.uint8), labels
+
+
+@pytest.fixture(scope="module")
+def prepared(pflfe, data, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pictures")
+    for task in ("polyp", "fundus"):
+        for seed in range(6):
+            picture, labels = eye(seed)
+            save_picture(picture, folder / task / f"images/{seed}.png")
+            save_picture(labels, folder / task / f"masks/{seed}.png")
+        pflfe("prep", task, folder / task, folder / f"{task}-data")
+    return {"prostate": data / "synthetic-a", "polyp": folder / "polyp-data", "fundus": folder / "fundus-data"}
+
+
+@pytest.mark.parametrize("preset", ["train", "cpu", "paper"])
+@pytest.mark.parametrize("task", ["prostate", "polyp", "fundus"])
+def test_every_preset_trains_and_exports(pflfe, prepared, tmp_path, task, preset):
+    keys = TINY | {"rounds": 1, "widths": [4, 4, 8, 8], "pretrained": "null"}
+    pflfe("train", task, prepared[task], tmp_path, preset=preset, **keys)
+    (bundle,) = (tmp_path / "sites").iterdir()
+    files = ("LICENSE", "docs/README.md", "configs/metadata.json", "configs/inference.yaml", "models/model.pt")
+    assert all((bundle / name).is_file() for name in files)
+
+
+@pytest.mark.parametrize(
+    ("task", "size", "steps"),
+    [
+        ("prostate", 384, ["Flip horizontal", "Blur", "Flip vertical"]),
+        ("polyp", 256, ["ColourJitter", "Grey", "Flip horizontal", "Blur"]),
+        ("fundus", 256, ["ColourJitter", "Grey", "Flip horizontal", "Blur"]),
+    ],
+)
+def test_the_paper_preset_is_the_papers_pipeline(task, size, steps):
+    config = Config.load(training_configs(task, "paper")).content
+    declared = [f"{step['_target_']} {step.get('direction', '')}" for step in config["augmentation"]["transforms"]]
+    assert [step.removeprefix("transforms.Random").strip() for step in declared] == steps
+    assert config["image_size"] == size and not config.get("pretrained")
+
+
+def test_fundus_scores_both_classes_and_segments_photographs_and_crops(pflfe, prepared, tmp_path, capsys):
+    pflfe("train", "fundus", prepared["fundus"], tmp_path / "run", **LEARN)
+    classes = json.loads((tmp_path / "run/metrics.json").read_text())["classes"]
+    assert classes["disc"]["dice_acli"] > 0.85 and classes["cup"]["dice_acli"] > 0.7
+    picture, labels = eye(10)
+    top, left = np.argwhere(labels).min(0) - 9
+    crop = np.s_[top : top + 46, left : left + 44]
+    save_picture(picture, tmp_path / "in/whole.jpg")
+    save_picture(picture[crop], tmp_path / "in/crop.png")
+    (tmp_path / "in/bad.png").write_bytes(b"no picture")
+    with pytest.raises(SystemExit, match=r"1 scan.*could not be segmented; 2 were"):
+        pflfe("segment", tmp_path / "in", model=tmp_path / "run/sites/fundus", output_dir=tmp_path / "out")
+    assert "bad.png" in capsys.readouterr().err
+    for name, truth in (("whole", labels), ("crop", labels[crop])):
+        mask = np.asarray(Image.open(tmp_path / "out" / name / "mask.png"))
+        assert mask.shape == truth.shape and set(np.unique(mask)) == {0, 128, 255}
+        assert ((mask > 0) != (truth > 0)).sum() < 0.3 * (truth > 0).sum()
+
+
+def test_the_page_on_your_own_task(pflfe, tmp_path, monkeypatch):
+    """Lays the page's YAML over a copy of the bundle and runs the page's commands."""
+    page = (ROOT / "docs/your-own-task.md").read_text()
+    config = shutil.copytree(ROOT / "bundles/prostate", tmp_path / "abdomen") / "configs/train.yaml"
+    text = config.read_text()
+    for block in re.findall(r"```yaml\n(.*?)```", page, re.DOTALL):
+        text, count = re.subn(rf"(?m)^{block.partition(':')[0]}:\n( .*\n)+", block, text)
+        assert count == 1
+    config.write_text(text)
+    labels = np.zeros((40, 40, 4), np.uint8)
+    labels[6:22, 8:32], labels[10:18, 14:26], labels[27:36, 14:28] = 1, 2, 5
+    for seed in range(4):
+        image = np.array([0, 300, 700, 0, 0, -400])[labels] + np.random.default_rng(seed).normal(0, 20, labels.shape)
+        for voxels, name in (
+            (image, f"archive/north/ct{seed}"),
+            (labels, f"archive/north/ct{seed}_mask"),
+            (image, "scan"),
+        ):
+            save_volume(voxels, tmp_path / f"{name}.nii.gz", oblique_affine(spacing=(9, 9, 5)))
+    monkeypatch.chdir(tmp_path)
+    for command in re.findall(r"(?m)^pflfe (.*)", page):
+        pflfe(*command.split(), **LEARN | {"widths": [8, 16]} if command.startswith("train") else {})
+    predicted = nib.load(tmp_path / "results/scan/mask.nii.gz").get_fdata()
+    for ours, theirs in ((1, 1), (2, 2), (3, 5)):
+        assert (predicted[labels == theirs] == ours).mean() > 0.6
