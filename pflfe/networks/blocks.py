@@ -3,7 +3,7 @@
 import math
 from typing import Any, Literal
 
-from monai.networks.blocks import Convolution
+from monai.networks.blocks import Convolution, ResidualUnit
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -22,6 +22,11 @@ def convolution(inputs: int, outputs: int, norm: Norm, *, stride: int = 1, kerne
 
 def double_convolution(inputs: int, outputs: int, norm: Norm, *, stride: int = 1) -> nn.Module:
     return nn.Sequential(convolution(inputs, outputs, norm, stride=stride), convolution(outputs, outputs, norm))
+
+
+def residual_unit(inputs: int, outputs: int, norm: Norm, *, stride: int = 1) -> nn.Module:
+    """The block of Res-UNet (Zhang et al., 2018), in MONAI's form."""
+    return ResidualUnit(2, inputs, outputs, stride, act=RELU, norm=norm_layer(norm, outputs), bias=False)
 
 
 def enlarged(feature: Tensor, like: Tensor, mode: str = "nearest") -> Tensor:

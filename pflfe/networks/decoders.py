@@ -1,52 +1,94 @@
-"""Decoders. Each turns the encoder's features into one fine feature map, which its 1x1 `head` scores."""
+"""Decoders. Each joins the encoder's features into one fine feature map, which its last layer, `head`, scores."""
 
 from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
+from data_prep.errors import InputError
 from pflfe.networks.blocks import Norm, convolution, enlarged
 
+Block = Callable[..., nn.Module]
 
-class Decoder(nn.Module):
-    def __init__(self, width: int, classes: int) -> None:
-        super().__init__()
-        self.head = nn.Conv2d(width, classes, 1)
-        # Most pixels are background; starting there saves the first steps.
-        nn.init.constant_(self.head.get_parameter("bias"), -2.0)
 
-    def fuse(self, features: list[Tensor]) -> Tensor:
-        raise NotImplementedError
+def scoring_layer(width: int, classes: int) -> nn.Conv2d:
+    layer = nn.Conv2d(width, classes, 1)
+    # Most pixels are background; starting there saves the first steps.
+    nn.init.constant_(layer.get_parameter("bias"), -2.0)
+    return layer
 
-    def forward(self, features: list[Tensor]) -> Tensor:
-        return self.head(self.fuse(features))
+
+def last_convolution(decoder: nn.Module) -> str:
+    """The name of the layer that gives the logits, also in a user's own decoder."""
+    names = [name for name, layer in decoder.named_modules() if isinstance(layer, nn.Conv2d)]
+    if not names or not names[-1]:
+        raise InputError("This algorithm needs a decoder of several layers whose last is a torch.nn.Conv2d.")
+    return "head" if "head" in names else names[-1]
 
 
 class Join(nn.Module):
     """Narrow a deeper feature while it is still small, enlarge it, and convolve it with the skips."""
 
-    def __init__(self, deep: int, skips: int, width: int, norm: Norm, block: Callable[..., nn.Module]) -> None:
+    def __init__(self, deep: int, skips: int, width: int, norm: Norm, block: Block) -> None:
         super().__init__()
         self.narrow = convolution(deep, width, norm, kernel=1)
         self.block = block(width + skips, width, norm)
 
     def forward(self, deep: Tensor, skips: list[Tensor]) -> Tensor:
-        return self.block(torch.cat([*skips, enlarged(self.narrow(deep), skips[0])], dim=1))
+        return self.block(torch.cat(skips + [enlarged(self.narrow(deep), skips[0])], dim=1))  # noqa: RUF005 TorchScript
 
 
-class UNetDecoder(Decoder):
+class UNetDecoder(nn.Module):
     """Ronneberger et al., MICCAI 2015."""
 
-    def __init__(
-        self, channels: list[int], widths: list[int], classes: int, norm: Norm, block: Callable[..., nn.Module]
-    ) -> None:
-        super().__init__(widths[0], classes)
+    def __init__(self, channels: list[int], widths: list[int], classes: int, norm: Norm, block: Block) -> None:
+        super().__init__()
+        self.head = scoring_layer(widths[0], classes)
         deeper = [*widths[1 : len(channels) - 1], channels[-1]]
         levels = zip(deeper, channels, widths, strict=False)
         self.joins = nn.ModuleList(Join(deep, skip, width, norm, block) for deep, skip, width in levels)
 
-    def fuse(self, features: list[Tensor]) -> Tensor:
+    def forward(self, features: list[Tensor]) -> Tensor:
         feature = features[-1]
-        for join, skip in zip(reversed(self.joins), features[-2::-1], strict=True):
-            feature = join(feature, [skip])
-        return feature
+        for depth, join in enumerate(self.joins[::-1]):
+            feature = join(feature, [features[-2 - depth]])
+        return self.head(feature)
+
+
+class UNetPlusPlusDecoder(nn.Module):
+    """Zhou et al., DLMIA 2018, without deep supervision. Each node sees all earlier nodes of its level."""
+
+    def __init__(self, channels: list[int], widths: list[int], classes: int, norm: Norm, block: Block) -> None:
+        super().__init__()
+        self.head = scoring_layer(widths[0], classes)
+        nodes = [(column, level) for column in range(1, len(channels)) for level in range(len(channels) - column)]
+        self.levels = [level for _, level in nodes]
+        self.joins = nn.ModuleList()
+        for column, level in nodes:
+            deep = channels[level + 1] if column == 1 else widths[level + 1]
+            self.joins.append(Join(deep, channels[level] + (column - 1) * widths[level], widths[level], norm, block))
+
+    def forward(self, features: list[Tensor]) -> Tensor:
+        rows = [[feature] for feature in features]
+        for index, join in enumerate(self.joins):
+            level = self.levels[index]
+            rows[level].append(join(rows[level + 1][-1], rows[level]))
+        return self.head(rows[0][-1])
+
+
+class FCNDecoder(nn.Module):
+    """FCN-8s (Long et al., CVPR 2015): the three deepest features, each through a 1x1 layer, enlarged and summed."""
+
+    def __init__(self, channels: list[int], widths: list[int], classes: int, norm: Norm, block: Block) -> None:
+        super().__init__()
+        self.head = scoring_layer(widths[1], classes)
+        self.context = convolution(channels[-1], widths[-1], norm)
+        inputs = [widths[-1], *channels[-2:-4:-1]]
+        self.scores = nn.ModuleList(convolution(width, widths[1], norm, kernel=1) for width in inputs)
+
+    def forward(self, features: list[Tensor]) -> Tensor:
+        total = self.scores[0](self.context(features[-1]))
+        for depth, score in enumerate(self.scores[1:]):
+            finer = score(features[-2 - depth])
+            total = finer + enlarged(total, finer, "bilinear")
+        return self.head(total)

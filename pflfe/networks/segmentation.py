@@ -6,9 +6,11 @@ from torch import Tensor, nn
 
 from data_prep.errors import InputError
 from data_prep.schema import at_least
-from pflfe.networks.blocks import Norm, double_convolution, enlarged
-from pflfe.networks.decoders import UNetDecoder
+from pflfe.networks.blocks import Norm, double_convolution, enlarged, residual_unit
+from pflfe.networks.decoders import FCNDecoder, UNetDecoder, UNetPlusPlusDecoder
 from pflfe.networks.encoders import PlainEncoder, ResNet18Encoder
+
+_DECODERS = {"unet": UNetDecoder, "fcn": FCNDecoder, "res_unet": UNetDecoder, "unetpp": UNetPlusPlusDecoder}
 
 
 class SegmentationNetwork(nn.Module):
@@ -27,7 +29,7 @@ def build_network(
     in_channels: int,
     classes: int,
     widths: list[int],
-    architecture: Literal["unet"] = "unet",
+    architecture: Literal["unet", "fcn", "res_unet", "unetpp"] = "unet",
     encoder: Literal["plain", "resnet18"] = "plain",
     first_stride: int = 1,
     norm: Norm = "batch",
@@ -37,10 +39,10 @@ def build_network(
     if len(widths) < levels:
         raise InputError(f"'widths' needs at least {levels} numbers, one per level, not {widths}.")
     at_least(1, widths=min(widths), first_stride=first_stride, in_channels=in_channels)
-    block = double_convolution
+    block = residual_unit if architecture == "res_unet" else double_convolution
     body: PlainEncoder | ResNet18Encoder
     if encoder == "resnet18":
         body = ResNet18Encoder(in_channels, norm)
     else:
         body = PlainEncoder(in_channels, widths, first_stride, norm, block)
-    return SegmentationNetwork(body, UNetDecoder(body.channels, widths, classes, norm, block))
+    return SegmentationNetwork(body, _DECODERS[architecture](body.channels, widths, classes, norm, block))

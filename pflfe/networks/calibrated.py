@@ -1,0 +1,88 @@
+"""The network of LC-Fed (Wang et al., ECCV 2022): a channel gate on the deepest feature, and head calibration."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from pflfe.networks.blocks import enlarged
+from pflfe.networks.composite import Composite
+from pflfe.networks.decoders import last_convolution, scoring_layer
+
+
+class Gate(nn.Module):
+    def __init__(self, sites: int, channels: int) -> None:
+        super().__init__()
+        narrow = max(channels // 16, 1)
+        self.embed = nn.Sequential(nn.Linear(sites, channels), nn.ReLU(), nn.Linear(channels, channels))
+        self.select = nn.Sequential(nn.Linear(2 * channels, narrow), nn.ReLU(), nn.Linear(narrow, channels))
+
+    def forward(self, feature: Tensor, codes: Tensor) -> Tensor:
+        """(sites, images, channels): each site's gate for the same images."""
+        pooled = torch.stack([feature.mean((2, 3)), feature.amax((2, 3))])[:, None].expand(-1, len(codes), -1, -1)
+        embedded = self.embed(codes)[None, :, None].expand_as(pooled)
+        return self.select(torch.cat([pooled, embedded], -1)).sum(0).sigmoid()
+
+
+class Calibrated(Composite):
+    """Takes the last layer out of `network`'s decoder; what remains is the shared body."""
+
+    codes: Tensor
+    head_weights: Tensor
+    head_biases: Tensor
+
+    def __init__(self, network: nn.Module, deepest_channels: int, sites: int, site: int) -> None:
+        super().__init__(deepest_channels=deepest_channels, sites=sites, site=site)
+        self.body: Any = network
+        self.site = site
+        name = last_convolution(self.body.decoder)
+        last = self.body.decoder.get_submodule(name)
+        self.body.decoder.set_submodule(name, nn.Identity())
+        self.gate = Gate(sites, deepest_channels)
+        self.coarse = scoring_layer(last.in_channels, last.out_channels)
+        self.calibration = scoring_layer(2 * last.in_channels, last.out_channels)
+        self.register_buffer("codes", torch.eye(sites), persistent=False)
+        # Every site's coarse head, as last received.
+        self.register_buffer("head_weights", torch.stack([self.coarse.weight.detach().flatten(1)] * sites))
+        self.register_buffer("head_biases", torch.stack([self.coarse.get_parameter("bias").detach()] * sites))
+
+    def forward(self, image: Tensor) -> Tensor:
+        return self.outputs(image)[0]
+
+    def outputs(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The calibrated logits, the coarse ones, and all sites' gates."""
+        features = self.body.encoder(image)
+        gates = self.gate(features[-1], self.codes)
+        features[-1] = features[-1] * (1 + gates[self.site, :, :, None, None])
+        feature = self.body.decoder(features)
+        coarse = self.coarse(feature)
+        own = coarse.detach().sigmoid()
+        others = functional.conv2d(
+            feature.detach(), self.head_weights.flatten(0, 1)[:, :, None, None], self.head_biases.flatten()
+        )
+        others = others.sigmoid().unflatten(1, (len(self.codes), -1))
+        doubt = disagreement(own, torch.cat([others[:, : self.site], others[:, self.site + 1 :]], 1))
+        joined = torch.cat([feature * (1 + glow(peaks(doubt))), feature * (1 + glow(own))], 1)
+        return enlarged(self.calibration(joined), image, "bilinear"), enlarged(coarse, image, "bilinear"), gates
+
+
+def disagreement(own: Tensor, others: Tensor) -> Tensor:
+    """The root mean square difference to the other sites' heads, which lie on axis 1, over its spatial maximum."""
+    difference = (others - own[:, None]).square().sum(1).sqrt()  # 1 / (N - 1) cancels against the maximum
+    return difference / difference.amax((2, 3), keepdim=True).clamp_min(1e-4)
+
+
+def peaks(doubt: Tensor) -> Tensor:
+    """The points above 0.2 that are maxima of a 31 x 31 window."""
+    highest = functional.max_pool2d(functional.max_pool2d(doubt, (31, 1), 1, (15, 0)), (1, 31), 1, (0, 15))
+    return doubt * ((doubt > 0.2) & (doubt == highest))
+
+
+def glow(maps: Tensor) -> Tensor:
+    """A Gaussian blur of sigma 6, rescaled to [0, 1]; of several classes, the strongest."""
+    kernel = torch.exp(-0.5 * (torch.arange(-18, 19, device=maps.device) / 6) ** 2).to(maps.dtype)
+    planes = functional.conv2d(maps.flatten(0, 1)[:, None], kernel.view(1, 1, -1, 1), padding=(18, 0))
+    blurred = functional.conv2d(planes, kernel.view(1, 1, 1, -1), padding=(0, 18)).reshape(maps.shape)
+    blurred = blurred - blurred.amin((2, 3), keepdim=True)
+    return (blurred / blurred.amax((2, 3), keepdim=True).clamp_min(1e-6)).amax(1, keepdim=True)

@@ -1,0 +1,61 @@
+"""What APFL and FedSM deploy: several networks that predict together."""
+
+import copy
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pflfe.networks.blocks import convolution
+
+
+class Composite(nn.Module):
+    """Built around the config's network. A site's bundle rebuilds it as `type(self)(network, **self.arguments)`."""
+
+    def __init__(self, **arguments: Any) -> None:
+        super().__init__()
+        self.arguments = arguments
+
+
+class Mixture(Composite):
+    """alpha times the logits of a personal network, plus 1 - alpha times those of the common one."""
+
+    def __init__(self, network: nn.Module, alpha: float = 0.5) -> None:
+        super().__init__()
+        self.common, self.personal = network, copy.deepcopy(network)
+        self.alpha = nn.Parameter(torch.tensor(float(alpha)))
+
+    def mix(self, personal: Tensor, common: Tensor) -> Tensor:
+        return self.alpha * personal + (1 - self.alpha) * common
+
+    def forward(self, image: Tensor) -> Tensor:
+        return self.mix(self.personal(image), self.common(image))
+
+
+class Routed(Composite):
+    """An image goes to the personal network of the site that the selector is sure of, or else to the common one."""
+
+    def __init__(self, network: nn.Module, in_channels: int, sites: int, threshold: float) -> None:
+        super().__init__(in_channels=in_channels, sites=sites, threshold=threshold)
+        self.common, self.threshold = network, float(threshold)
+        self.experts = nn.ModuleList(copy.deepcopy(network) for _ in range(sites))
+        # Group normalisation: a batch holds one site's images, so batch statistics would erase what tells sites apart.
+        layers = [convolution(*widths, "group", stride=2) for widths in pairwise([in_channels, 16, 32, 64])]
+        self.selector = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, sites))
+
+    def forward(self, image: Tensor) -> Tensor:
+        probability, site = self.selector(image).softmax(1).max(1)
+        logits = self.common(image)
+        for index, expert in enumerate(self.experts):
+            routed = (site == index) & (probability > self.threshold)
+            if _exporting() or bool(routed.any()):
+                logits = torch.where(routed[:, None, None, None], expert(image), logits)
+        return logits
+
+
+def _exporting() -> bool:
+    """An exported graph must hold every branch, whatever the example image was."""
+    if torch.jit.is_scripting():
+        return False
+    return torch.jit.is_tracing() or torch.compiler.is_exporting()

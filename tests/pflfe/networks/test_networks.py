@@ -1,0 +1,52 @@
+import copy
+
+import pytest
+import torch
+from monai.networks.nets import UNet
+
+from pflfe.networks import DiceCrossEntropy, SliceInferer, build_network
+from pflfe.networks.prelu import use_fast_prelu
+from tests.support import TINY
+
+
+@pytest.mark.parametrize("encoder", ["plain", "resnet18"])
+@pytest.mark.parametrize("architecture", ["unet", "fcn", "res_unet", "unetpp"])
+def test_any_size_comes_back_and_every_weight_takes_part(architecture, encoder):
+    network = build_network(in_channels=3, classes=2, widths=[4, 8, 8, 16], architecture=architecture, encoder=encoder)
+    image = torch.randn(2, 3, 45, 70)
+    assert [feature.shape[1] for feature in network.encoder(image)] == network.encoder.channels
+    logits = network(image)
+    logits.square().sum().backward()
+    assert logits.shape == (2, 2, 45, 70)
+    assert all(parameter.grad is not None and parameter.grad.any() for parameter in network.parameters())
+
+
+def test_the_loss_by_hand():
+    target = torch.tensor([1.0, 0, 0, 0]).view(1, 1, 2, 2)
+    expected = 1 - (2 * 0.5 + 1) / (2 + 1 + 1) + torch.log(torch.tensor(2.0))
+    torch.testing.assert_close(DiceCrossEntropy()(torch.zeros(1, 1, 2, 2), target), expected)
+
+
+def test_mirrored_passes_are_turned_back():
+    slices = torch.randn(1, 5, 4, 6)
+    probabilities = SliceInferer(neighbours=1, mirror="both")(slices, lambda batch: batch[:, 1:2])
+    torch.testing.assert_close(probabilities, slices.sigmoid())
+
+
+def test_the_fast_prelu_computes_what_the_plain_one_does():
+    plain = UNet(2, 1, 1, (4, 8, 8), (2, 2), num_res_units=2, norm="batch").double()
+    fast = use_fast_prelu(copy.deepcopy(plain)).to(memory_format=torch.channels_last)
+    assert "FastPReLU" in str(fast)
+    image = torch.randn(2, 1, 16, 16, dtype=torch.float64)
+    outputs = [network(image) for network in (plain, fast)]
+    torch.testing.assert_close(*outputs)
+    sum(output.square().sum() for output in outputs).backward()
+    torch.testing.assert_close(*([parameter.grad for parameter in network.parameters()] for network in (plain, fast)))
+
+
+def test_a_network_in_one_piece_serves_algorithms_that_do_not_split_it(pflfe, data, tmp_path):
+    unet = "{_target_: UNet, spatial_dims: 2, in_channels: 3, out_channels: 1, channels: [4, 8], strides: [2]}"
+    pflfe("train", "prostate", data, tmp_path / "whole", algorithm="fedavg", network_def=unet, **TINY)
+    assert (tmp_path / "whole/metrics.json").is_file()
+    with pytest.raises(SystemExit, match="an `encoder` and a `decoder`"):
+        pflfe("train", "prostate", data, tmp_path / "split", network_def=unet, **TINY)
