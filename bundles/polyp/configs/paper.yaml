@@ -6,6 +6,7 @@ pretrained: null
 widths: [32, 64, 128, 256, 512]
 first_stride: 1
 learning_rate: 0.001
+encoder_rate_factor: 1
 enhance_learning_rate: 0.0001
 site_weights: images
 mirror: none

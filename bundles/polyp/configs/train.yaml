@@ -18,7 +18,8 @@ algorithm: pflfe
 rounds: 150
 steps_per_round: 20
 batch_size: 8
-learning_rate: 0.001
+learning_rate: 0.005
+encoder_rate_factor: 0.15  # the encoder is pretrained, and the decoder has everything to learn
 site_weights: images
 enhance_learning_rate: 0.00003
 tau: 0.99
