@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -49,7 +50,7 @@ def convert(value: Any, hint: Any, name: str) -> Any:
         return None if absent else convert(value, arguments[0], name)
     if origin is Literal:
         for choice in arguments:
-            if choice.lower() == str(value).lower():
+            if _bare(choice) == _bare(str(value)):
                 return choice
         raise unknown_name(name, value, arguments)
     if isinstance(hint, type) and dataclasses.is_dataclass(hint):
@@ -70,6 +71,17 @@ def convert(value: Any, hint: Any, name: str) -> Any:
     if hint not in _WANTED and origin is not dict:
         return value
     raise InputError(f"'{name}' must be {_WANTED.get(hint, 'a map of keys to values')}, not {value!r}.")
+
+
+def _bare(choice: str) -> str:
+    """So that U-Net, Res-UNet and UNet++ can be written as papers write them."""
+    return re.sub(r"[-_ ]", "", choice.lower().replace("+", "p"))
+
+
+def fraction(**values: float) -> None:
+    for name, value in values.items():
+        if not 0 <= value <= 1:
+            raise InputError(f"'{name}' must lie between 0 and 1, not {value}.")
 
 
 def at_least(minimum: float, **values: float) -> None:

@@ -11,7 +11,7 @@ from pflfe.federation.engine import LocalEngine
 from pflfe.federation.rounds import play_round
 from pflfe.federation.settings import Settings
 from pflfe.federation.site import Recipe, Site
-from pflfe.federation.slices import SliceFile, Slices
+from pflfe.federation.slices import Pooled, SliceFile, Slices
 from pflfe.networks import DiceCrossEntropy, build_network
 from tests.support import PROSTATE
 from transforms import RandomFlip, RandomNoise
@@ -49,6 +49,7 @@ def make_sites(algorithm, names="abc", *, network=None, data=None, recipe=None, 
     held = [slices(name, COUNTS[name], **data or {}) for name in names]
     sites = [Site(name, common, own, own, torch.device(device)) for name, own in zip(names, held, strict=True)]
     for site in sites:
+        site.pooled = Pooled(held)
         torch.manual_seed(0)
         algorithm.setup(site)
     return sites

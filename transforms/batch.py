@@ -8,7 +8,7 @@ import torch
 from monai.transforms import RandomizableTransform
 from torch import Tensor
 
-from data_prep.errors import InputError
+from data_prep.schema import fraction
 
 Batch = dict[str, Tensor]
 
@@ -17,8 +17,7 @@ class BatchAugmentation(RandomizableTransform):
     """Draws are made on the host, so a step never waits for the device."""
 
     def __init__(self, prob: float) -> None:
-        if not 0 <= prob <= 1:
-            raise InputError(f"'prob' must lie between 0 and 1, not {prob}.")
+        fraction(prob=prob)
         super().__init__(prob)
 
     def __call__(self, data: Batch) -> Batch:

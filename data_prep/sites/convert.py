@@ -1,13 +1,13 @@
 """Read one case, check it, write its anonymous copy, and measure it."""
 
 import hashlib
+import itertools
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 from scipy import ndimage
-from skimage.segmentation import find_boundaries
 
 from data_prep.dicom.structures import referenced_series
 from data_prep.readers.masks import read_labels
@@ -16,10 +16,10 @@ from data_prep.scan import Scan
 from data_prep.sites.cases import Case
 from data_prep.storage import FORMAT_VERSION
 from data_prep.task import ReadOptions, Task
+from data_prep.thumbnails import COLOURS, thumbnail
 from data_prep.writers import write_image
 
 THUMBNAIL = 128
-_OUTLINE_COLOURS = ((255, 214, 0), (0, 229, 255), (118, 255, 3), (255, 64, 255))
 
 
 @dataclass
@@ -61,11 +61,12 @@ def convert(case: Case, task: Task, options: ReadOptions, folder: Path, case_sta
     scan = read_scan(case.image, task, options, {uid for mask in dicom_masks for uid in referenced_series(mask.path)})
     labels = read_labels(case.masks, scan, task, options) if case.masks else None
     image = write_image(scan.voxels, scan.affine, folder, "image")
-    sizes = None
+    sizes, outlines = None, []
     if labels is not None:
         write_image(labels, scan.affine, folder, "label")
-        sizes = [scan.size_of(region) for region in task.regions(labels)]
-    _thumbnail(scan, labels, task).save(folder / "thumbnail.jpg", quality=85)
+        outlines = list(zip(task.regions(labels), itertools.cycle(COLOURS)))
+        sizes = [scan.size_of(region) for region, _ in outlines]
+    thumbnail(scan, outlines, THUMBNAIL).save(folder / "thumbnail.jpg", quality=85)
     sample = scan.voxels[::3, ::3]
     intensities = [float(value) for value in (scan.voxels.min(), np.percentile(sample, 99), scan.voxels.max())]
     return Record(
@@ -93,20 +94,3 @@ def _texture(scan: Scan) -> str:
     detail = ndimage.laplace(small)
     floor = 0.1 * np.abs(detail).mean()
     return np.packbits([detail > floor, detail < -floor]).tobytes().hex()
-
-
-def _thumbnail(scan: Scan, labels: np.ndarray | None, task: Task) -> Image.Image:
-    slices = scan.as_viewed(scan.voxels)
-    drawn = np.zeros(slices.shape[:3], np.uint8) if labels is None else scan.as_viewed(labels)
-    index = int(np.count_nonzero(drawn, axis=(1, 2)).argmax()) if drawn.any() else len(slices) // 2
-    plane = slices[index]
-    if scan.affine is not None:
-        low, high = np.percentile(plane, (1, 99))
-        plane = (np.clip((plane - low) / max(high - low, 1e-6), 0, 1) * 255).astype(np.uint8)
-    rows, columns = plane.shape[:2]
-    size = [max(1, round(THUMBNAIL * length / max(rows, columns))) for length in (columns, rows)]
-    picture = np.array(Image.fromarray(plane).resize(size, Image.Resampling.BOX).convert("RGB"))
-    small = np.asarray(Image.fromarray(drawn[index]).resize(size, Image.Resampling.NEAREST))
-    for number, region in enumerate(task.regions(small)):
-        picture[find_boundaries(region, mode="inner")] = _OUTLINE_COLOURS[number % len(_OUTLINE_COLOURS)]
-    return Image.fromarray(picture)

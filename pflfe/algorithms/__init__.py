@@ -3,27 +3,51 @@
 import pydoc
 
 from data_prep.errors import unknown_name
-from pflfe.algorithms.base import Algorithm
+from pflfe.algorithms.adapt import Adapt
+from pflfe.algorithms.apfl import APFL
+from pflfe.algorithms.base import Algorithm, fit_masks
+from pflfe.algorithms.centralized import Centralized
+from pflfe.algorithms.ditto import Ditto
 from pflfe.algorithms.fc_pflfe import FCPFLFE
 from pflfe.algorithms.fedavg import FedAvg
+from pflfe.algorithms.fedbn import FedBN
 from pflfe.algorithms.fedper import FedPer
+from pflfe.algorithms.fedprox import FedProx
+from pflfe.algorithms.fedrep import FedRep
+from pflfe.algorithms.fedsm import FedSM
+from pflfe.algorithms.lc_fed import LCFed
+from pflfe.algorithms.lg_fedavg import LGFedAvg
 from pflfe.algorithms.local import Local
 from pflfe.algorithms.pflfe import PFLFE
+from pflfe.algorithms.scaffold import Scaffold
 
-__all__ = ["ALGORITHMS", "Algorithm"]
+__all__ = ["ALGORITHMS", "Algorithm", "fit_masks"]
 
 ALGORITHMS: dict[str, type[Algorithm]] = {
-    "pflfe": PFLFE,
-    "fc_pflfe": FCPFLFE,
     "local": Local,
+    "centralized": Centralized,
     "fedavg": FedAvg,
+    "fedprox": FedProx,
+    "scaffold": Scaffold,
     "fedper": FedPer,
+    "fedbn": FedBN,
+    "fedrep": FedRep,
+    "lg_fedavg": LGFedAvg,
+    "apfl": APFL,
+    "ditto": Ditto,
+    "lc_fed": LCFed,
+    "fedsm": FedSM,
+    "fc_pflfe": FCPFLFE,
+    "pflfe": PFLFE,
 }
+FINE_TUNED = "_ft"  # after a global method's name
+_NAMED = ALGORITHMS | {name + FINE_TUNED: kind for name, kind in ALGORITHMS.items() if issubclass(kind, FedAvg)}
+_NAMED["adapt"] = Adapt
 
 
 def find_algorithm(name: str) -> type[Algorithm]:
     """One of ours by name, or a user's subclass of Algorithm by its dotted path."""
-    found = pydoc.locate(name) if "." in name else ALGORITHMS.get(name)
+    found = pydoc.locate(name) if "." in name else _NAMED.get(name)
     if not (isinstance(found, type) and issubclass(found, Algorithm)):
-        raise unknown_name("algorithm", name, ALGORITHMS)
+        raise unknown_name("algorithm", name, _NAMED)
     return found

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import torch
 from torch import nn
 
 from pflfe.federation.aggregation import Reply, Tensors, average
@@ -15,6 +16,8 @@ class Algorithm:
     """Its fields are keys of the config. It has no state: all that changes lives in `site.parts`."""
 
     stages: ClassVar[tuple[str, ...]] = ("supervise",)  # a method each, followed by an aggregation
+    splits_network: ClassVar[bool] = False  # needs the network's `encoder` and `decoder`
+    pools_images: ClassVar[bool] = False  # needs `site.pooled`, and so one machine
 
     def setup(self, site: Site) -> None:
         """Add what the site needs beside its model, with `site.add`."""
@@ -44,3 +47,17 @@ class Algorithm:
 def fit_masks(site: Site, network: nn.Module, name: str = "supervise", **options: Any) -> None:
     """Supervised training of `network`. `options` are those of `Site.fit`."""
     site.fit(name, network, lambda batch: site.recipe.loss(network(batch["image"]), batch["label"]), **options)
+
+
+@torch.no_grad()
+def deepest_channels(site: Site) -> int:
+    return int(site.model.eval().encoder(site.example())[-1].shape[1])
+
+
+class PerParameter(nn.Module):
+    """A buffer of zeros for each parameter of a network, in their order: state that can be saved and sent."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        for index, parameter in enumerate(network.parameters()):
+            self.register_buffer(str(index), torch.zeros_like(parameter))

@@ -1,7 +1,17 @@
 """FedAvg (McMahan et al., AISTATS 2017): every site trains the whole model, and the server averages it."""
 
-from pflfe.algorithms.base import Algorithm
+from pflfe.algorithms.base import Algorithm, fit_masks
+from pflfe.federation.site import Site
 
 
 class FedAvg(Algorithm):
-    """The base class's defaults, unchanged."""
+    """The base class's defaults. Its subclasses are the global methods: one model, which sites may fine-tune."""
+
+
+def fine_tune(site: Site) -> None:
+    """Local epochs on all weights, after the last round."""
+    settings = site.settings
+    steps = -(-settings.finetune_epochs * site.training.count() // settings.batch_size)
+    rate = settings.learning_rate / 4 if settings.finetune_learning_rate is None else settings.finetune_learning_rate
+    site.begin_round()
+    fit_masks(site, site.model, "finetune", stream="finetune", steps=steps, learning_rate=rate)

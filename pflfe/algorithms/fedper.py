@@ -5,5 +5,7 @@ from pflfe.federation.site import Site
 
 
 class FedPer(Algorithm):
+    splits_network = True
+
     def shared(self, site: Site) -> set[str]:
         return site.names("model.encoder")

@@ -8,14 +8,15 @@ import copy
 from dataclasses import dataclass
 from typing import ClassVar
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from data_prep.errors import InputError
-from data_prep.schema import at_least
+from data_prep.schema import at_least, fraction
+from pflfe.algorithms.base import deepest_channels
 from pflfe.algorithms.fedper import FedPer
+from pflfe.evaluation.separation import separation
 from pflfe.federation.site import Site
 from pflfe.networks.projector import Projector
 from transforms.batch import Batch, two_views
@@ -33,15 +34,12 @@ class PFLFE(FedPer):
     def __post_init__(self) -> None:
         at_least(0, enhance_steps=self.enhance_steps or 0, enhance_learning_rate=self.enhance_learning_rate)
         at_least(1, projector_width=self.projector_width)
-        if not 0 <= self.tau <= 1:
-            raise InputError(f"'tau' must lie between 0 and 1, not {self.tau}.")
+        fraction(tau=self.tau)
 
     def setup(self, site: Site) -> None:
         if site.settings.batch_size < 2:
             raise InputError("pFLFE's projector normalises over the batch. Set 'batch_size' to at least 2.")
-        with torch.no_grad():
-            features = site.model.eval().encoder(site.training.take(np.array([0]), site.device)["image"])
-        site.add("projector", Projector(features[-1].shape[1], self.projector_width))
+        site.add("projector", Projector(deepest_channels(site), self.projector_width))
 
     def enhance(self, site: Site) -> None:
         online = nn.Sequential(site.model.encoder, site.parts["projector"])
@@ -54,6 +52,7 @@ class PFLFE(FedPer):
             spreads.append(spread(projections[0].detach()))
             return (distance(projections[0], target(second)) + distance(projections[1], target(first))).mean()
 
+        before = separation(site) if site.validating else None
         site.fit(
             "enhance",
             online,
@@ -66,6 +65,8 @@ class PFLFE(FedPer):
         )
         if spreads:
             site.log(spread=float(torch.stack(spreads).mean()))
+        if before is not None:
+            site.log(separation_before=before, separation_after=separation(site))
 
     def weight(self, site: Site, stage: str) -> float:
         if stage == "enhance" and site.settings.site_weights == "images":

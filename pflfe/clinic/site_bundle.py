@@ -16,8 +16,9 @@ from data_prep.storage import atomic, read_json, write_json, write_text
 from data_prep.task import BACKGROUND
 from pflfe import __version__
 from pflfe.config import Config
-from pflfe.federation.checkpoints import save_tensors
+from pflfe.federation.checkpoints import save_weights
 from pflfe.federation.site import Site
+from pflfe.networks.composite import Composite
 
 INFERENCE_KEYS = ("task", "network_def", "preprocessing", "closer_look", "inferer", "postprocessing")
 RESEARCH_USE = "For research use only. Not a medical device, and no diagnosis."
@@ -43,6 +44,9 @@ def export_bundle(folder: Path, config: Config, site: Site, network: nn.Module, 
         **config.extract(["imports", *INFERENCE_KEYS]),
         "run": {"_target_": "pflfe.bundle.segment"},
     }
+    if isinstance(network, Composite):
+        target = f"pflfe.networks.{type(network).__name__}"
+        inference["network_def"] = {"_target_": target, "network": inference["network_def"], **network.arguments}
     # The site's name stays out of the configs, where MONAI would read a leading $, @ or % as code.
     card = {
         "site": site.name,
@@ -53,9 +57,7 @@ def export_bundle(folder: Path, config: Config, site: Site, network: nn.Module, 
         "pflfe_version": __version__,
     }
     with atomic(folder) as scratch:
-        save_tensors(
-            scratch / _WEIGHTS, {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
-        )
+        save_weights(scratch / _WEIGHTS, network)
         write_json(scratch / _CARD, card)
         write_text(scratch / _CONFIG, yaml.safe_dump(inference, sort_keys=False))
         write_json(scratch / "configs/metadata.json", _metadata(config, site))

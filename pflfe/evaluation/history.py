@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -9,7 +10,12 @@ from data_prep.storage import atomic, write_csv
 from pflfe.federation.run_folder import RunFolder
 from pflfe.federation.site import Site
 
-_PANELS = {"supervise_loss": "Training loss", "validation_dice": "Validation Dice", "spread": "Spread of projections"}
+_PANELS = {
+    "supervise_loss": "Training loss",
+    "validation_dice": "Validation Dice",
+    "spread": "Spread of projections",
+    "separation_after": "Feature separation (our measure):\nbefore (dotted) and after enhancement",
+}
 _MOST_IN_LEGEND = 10
 
 
@@ -21,8 +27,9 @@ def write_history(sites: Sequence[Site], run: RunFolder) -> None:
     figure = Figure(figsize=(4 * len(panels), 3.6), layout="constrained")
     for axes, (key, title) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True):
         for site in sites:
-            points = [(row["round"], row[key]) for row in site.history if key in row]
-            axes.plot(*zip(*points, strict=True), marker="." if len(points) < 30 else None, linewidth=1.2)
+            _plot(axes, site, key, "-")
+            if key == "separation_after":
+                _plot(axes, site, "separation_before", ":")
         axes.set(title=title, xlabel="Round", ylim=(0, 1 if key == "validation_dice" else None))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.grid(alpha=0.3)
@@ -31,3 +38,9 @@ def write_history(sites: Sequence[Site], run: RunFolder) -> None:
         figure.legend(figure.axes[0].lines, names, loc="outside lower center", ncols=5, frameon=False)
     with atomic(run.plot) as scratch:
         figure.savefig(scratch, dpi=110)
+
+
+def _plot(axes: Axes, site: Site, key: str, line: str) -> None:
+    rows = [row for row in site.history if key in row]
+    rounds, values = ([row[column] for row in rows] for column in ("round", key))
+    axes.plot(rounds, values, line, color=f"C{site.index}", marker="." if len(rows) < 30 else None, linewidth=1.2)

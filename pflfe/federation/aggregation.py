@@ -27,3 +27,9 @@ def average(replies: Sequence[Reply]) -> Tensors:
             mean.add_(reply.tensors[name].to(first.device), alpha=reply.weight / total)
         means[name] = mean.to(first.dtype)
     return means
+
+
+def by_site(replies: Sequence[Reply], name: str) -> list[Tensor]:
+    """Every site's value of one tensor, in order of site name and on one device."""
+    device = replies[0].tensors[name].device
+    return [reply.tensors[name].to(device) for reply in sorted(replies, key=lambda reply: reply.site)]

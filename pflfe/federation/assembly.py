@@ -9,29 +9,50 @@ import numpy as np
 import torch
 from torch import nn
 
-from data_prep.errors import InputError, last_line
+from data_prep.errors import InputError, last_line, unknown_name
 from data_prep.progress import in_parallel
-from data_prep.sites.datalist import PreparedCase, PreparedSite
+from data_prep.sites.datalist import PreparedCase, PreparedSite, load_sites
 from pflfe.algorithms import Algorithm
 from pflfe.clinic.segmenter import Segmenter
 from pflfe.config import Config
 from pflfe.devices import find_device
 from pflfe.federation.settings import Settings
+from pflfe.federation.shared_bundle import load_encoder
 from pflfe.federation.site import Recipe, Site
-from pflfe.federation.slices import cache_site
+from pflfe.federation.slices import Pooled, cache_site
+from pflfe.networks.prelu import use_fast_prelu
 from pflfe.networks.pretrained import load_pretrained
 from transforms.grid import Sample, as_sample
 
 
-def build_recipe(config: Config, settings: Settings, names: Sequence[str]) -> Recipe:
+def choose_sites(data_dir: Path, settings: Settings) -> list[PreparedSite]:
+    found = {site.name: site for site in load_sites(data_dir)}
+    for name in settings.sites or ():
+        if name not in found:
+            raise unknown_name("site", name, found)
+    chosen = [site for name, site in found.items() if name in (settings.sites or found)]
+    for site in chosen:
+        site.check_task(settings.task)
+    return chosen
+
+
+def build_recipe(config: Config, settings: Settings, algorithm: Algorithm, names: Sequence[str]) -> Recipe:
     torch.manual_seed(settings.seed)
     network = config.get("network_def")
-    if not all(isinstance(getattr(network, part, None), nn.Module) for part in ("encoder", "decoder")):
+    if not isinstance(network, nn.Module):
+        raise InputError("'network_def' must build a torch.nn.Module. Mend its '_target_'.")
+    use_fast_prelu(network)
+    encoder, decoder = (getattr(network, part, None) for part in ("encoder", "decoder"))
+    if isinstance(encoder, nn.Module) and isinstance(decoder, nn.Module):
+        if settings.encoder_weights:
+            load_encoder(encoder, config.root / settings.encoder_weights)
+        elif settings.pretrained:
+            load_pretrained(encoder, settings.pretrained)
+    elif algorithm.splits_network or settings.pretrained or settings.encoder_weights:
         raise InputError(
-            "'network_def' needs an `encoder` and a `decoder`. Wrap yours in pflfe.networks.SegmentationNetwork."
+            "This run needs a 'network_def' with an `encoder` and a `decoder`. "
+            "Wrap your two halves in pflfe.networks.SegmentationNetwork."
         )
-    if settings.pretrained:
-        load_pretrained(network.encoder, settings.pretrained)
     return Recipe(settings, network, config.get("augmentation"), config.get("loss"), config.get("optimizer"), names)
 
 
@@ -55,6 +76,8 @@ def build_sites(
         sites.append(Site(prepared.name, recipe, *slices, devices[number % len(devices)]))
         if not number:
             _check_network(sites[0])
+        if algorithm.pools_images:
+            sites[-1].pooled = Pooled([training for training, _ in caches])
         torch.manual_seed(settings.seed)  # what an algorithm adds starts alike at every site
         algorithm.setup(sites[-1])
     return sites

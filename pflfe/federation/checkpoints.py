@@ -20,6 +20,10 @@ def save_tensors(path: Path, content: dict[str, Any]) -> None:
         scratch.write_bytes(buffer.getbuffer())
 
 
+def save_weights(path: Path, module: torch.nn.Module) -> None:
+    save_tensors(path, {name: tensor.cpu().contiguous() for name, tensor in module.state_dict().items()})
+
+
 class Checkpoints:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -33,8 +37,9 @@ class Checkpoints:
         self.prune(site, keep=2)
 
     def prune(self, site: Site, keep: int) -> None:
+        newest = min(site.round, site.settings.rounds)
         for number, path in self._held(site).items():
-            if not site.round - keep < number <= site.round:
+            if not newest - keep < number <= newest:
                 path.unlink()
 
     def restore(self, sites: Sequence[Site]) -> int:

@@ -17,9 +17,20 @@ class RunFolder:
         self.history = root / "history.csv"
         self.plot = root / "progress.png"
         self.sites = root / "sites"
+        self.shared = root / "shared"
+        self.outlines = root / "outlines"  # drawn for a comparison
         self.checkpoints = root / "checkpoints"
         self.cache = root / "cache"
-        self._products = (self.checkpoints, self.metrics, self.sites, self.history, self.plot, self.cache)
+        self._products = (
+            self.checkpoints,
+            self.metrics,
+            self.sites,
+            self.shared,
+            self.outlines,
+            self.history,
+            self.plot,
+            self.cache,
+        )
 
     def claim(self, config: dict[str, Any], data: dict[str, str], *, overwrite: bool) -> None:
         """Make the folder this run's, or raise. `data` holds each site's digest."""

@@ -15,10 +15,15 @@ class Settings:
     learning_rate: float
     algorithm: str = "pflfe"
     batch_size: int = 8
+    encoder_rate_factor: float = 1.0
     decay_power: float = 0.9
     site_weights: Literal["images", "equal"] = "images"
     neighbours: int = 0
     pretrained: str | None = None
+    encoder_weights: str | None = None
+    finetune_epochs: int = 0
+    finetune_learning_rate: float | None = None
+    sites: list[str] | None = None
     fold: int = 0
     seed: int = 0
     validate_every: int = 10
@@ -32,7 +37,10 @@ class Settings:
         at_least(1, rounds=self.rounds, steps_per_round=self.steps_per_round, batch_size=self.batch_size)
         at_least(1, validate_every=self.validate_every)
         at_least(0, learning_rate=self.learning_rate, decay_power=self.decay_power, neighbours=self.neighbours)
-        at_least(0, fold=self.fold, seed=self.seed)
+        at_least(0, fold=self.fold, seed=self.seed, finetune_epochs=self.finetune_epochs)
+        at_least(
+            0, encoder_rate_factor=self.encoder_rate_factor, finetune_learning_rate=self.finetune_learning_rate or 0
+        )
 
 
 COMPONENTS = (
@@ -45,6 +53,8 @@ COMPONENTS = (
     "inferer",
     "postprocessing",
 )
+# Left unread in the config when a user's own network replaces ours.
+NETWORK_KEYS = ("architecture", "encoder", "widths", "first_stride", "norm")
 PATHS = ("dataset_dir", "output_dir")
 # These say where and how a run is carried out, so they may change when it resumes.
 FREE_TO_CHANGE = (*PATHS, "bundle_root", "device", "engine", "side_by_side", "overwrite", "run")

@@ -4,6 +4,7 @@ import copy
 import hashlib
 import math
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -18,7 +19,7 @@ from torch.optim import Optimizer
 from data_prep.errors import InputError
 from pflfe.federation.aggregation import Tensors
 from pflfe.federation.settings import Settings
-from pflfe.federation.slices import Slices, shuffled
+from pflfe.federation.slices import Pooled, Slices, shuffled
 from transforms.batch import Batch
 
 
@@ -39,6 +40,8 @@ class Site:
     def __init__(self, name: str, recipe: Recipe, training: Slices, validation: Slices, device: torch.device) -> None:
         self.name, self.recipe, self.settings, self.device = name, recipe, recipe.settings, device
         self.training, self.validation = training, validation
+        self.index = sorted(recipe.sites).index(name)
+        self.pooled: Pooled | None = None
         self.augmentation = copy.deepcopy(recipe.augmentation)
         self.parts = nn.ModuleDict()  # everything that is trained, sent or saved
         self.model = self.add("model", copy.deepcopy(recipe.network))
@@ -50,6 +53,15 @@ class Site:
     def round(self) -> int:
         """The current round, from 1."""
         return len(self.history)
+
+    @property
+    def validating(self) -> bool:
+        """True in the rounds that are scored on validation data."""
+        return self.round % self.settings.validate_every == 0 or self.round == 1 or self.round >= self.settings.rounds
+
+    def example(self) -> Tensor:
+        """A batch of one training image."""
+        return self.training.take(np.array([0]), self.device)["image"]
 
     def begin_round(self) -> None:
         self.history.append({"round": self.round + 1, "steps": 0, "bytes_sent": 0})
@@ -84,13 +96,14 @@ class Site:
         key = repr((self.settings.seed, self.name, self.round, stream)).encode()
         return int.from_bytes(hashlib.sha256(key).digest()[:4], "big")
 
-    def batches(self, stream: str, *, labelled: bool = True) -> Iterator[Batch]:
+    def batches(self, stream: str, *, labelled: bool = True, source: Pooled | None = None) -> Iterator[Batch]:
         """The stream from its start. Labelled batches come augmented; the others hold every scan, as it is."""
         rng = np.random.default_rng(self.seed(stream))
         self.augmentation.set_random_state(int(rng.integers(2**31)))
         torch.manual_seed(self.seed(stream))  # for dropout
-        for index in shuffled(self.training.count(labelled=labelled), self.settings.batch_size, rng):
-            batch = self.training.take(index, self.device, labelled=labelled)
+        slices = source or self.training
+        for index in shuffled(slices.count(labelled=labelled), self.settings.batch_size, rng):
+            batch = slices.take(index, self.device, labelled=labelled)
             yield self.augment(batch) if labelled else batch
 
     def augment(self, batch: Batch) -> Batch:
@@ -105,11 +118,12 @@ class Site:
         *,
         stream: str = "supervise",
         labelled: bool = True,
+        source: Pooled | None = None,
         steps: int | None = None,
         learning_rate: float | None = None,
         frozen: Sequence[nn.Module] = (),
         before_step: Callable[[], None] | None = None,
-        after_step: Callable[[], None] | None = None,
+        after_step: Callable[[], object] | None = None,
     ) -> None:
         """Step `trained` on `objective` with the optimiser called `name`, and log the mean as `name`_loss."""
         steps = self.settings.steps_per_round if steps is None else steps
@@ -118,11 +132,12 @@ class Site:
         total = torch.zeros((), device=self.device)
         self.parts.train()
         with _frozen(frozen):
-            for step, batch in zip(range(steps), self.batches(stream, labelled=labelled), strict=False):
+            for step, batch in zip(range(steps), self.batches(stream, labelled=labelled, source=source), strict=False):
                 if self.recipe.stop.is_set():
                     raise KeyboardInterrupt
-                left = 1 - (self.round - 1 + step / steps) / self.settings.rounds
-                optimizer.param_groups[0]["lr"] = rate * left**self.settings.decay_power
+                decayed = rate * (1 - self._progress(step / steps)) ** self.settings.decay_power
+                for group in optimizer.param_groups:
+                    group["lr"] = decayed * group["rate_factor"]
                 with self.autocast():
                     loss = objective(batch)
                 loss.backward()
@@ -135,6 +150,11 @@ class Site:
                 total += loss.detach()
         if steps:
             self._record(name, total, steps)
+
+    def _progress(self, through_stage: float) -> float:
+        """Fine-tuning comes after the last round and has a schedule of its own."""
+        rounds = self.settings.rounds
+        return (self.round - 1 + through_stage) / rounds if self.round <= rounds else through_stage
 
     def _record(self, name: str, total: Tensor, steps: int) -> None:
         """Read once a stage, so that no step waits for the device."""
@@ -154,7 +174,11 @@ class Site:
 
     def optimizer(self, name: str, trained: nn.Module) -> Optimizer:
         if name not in self.optimizers:
-            self.optimizers[name] = self.recipe.optimizer(trained.parameters(), lr=self.settings.learning_rate)
+            groups: dict[float, list[Tensor]] = defaultdict(list)
+            for path, parameter in trained.named_parameters():
+                groups[self.settings.encoder_rate_factor if "encoder" in path.split(".") else 1.0].append(parameter)
+            listed = [{"params": parameters, "rate_factor": factor} for factor, parameters in groups.items()]
+            self.optimizers[name] = self.recipe.optimizer(listed, lr=self.settings.learning_rate)
             if name in self._saved_optimizers:
                 self.optimizers[name].load_state_dict(self._saved_optimizers.pop(name))
         return self.optimizers[name]

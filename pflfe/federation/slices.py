@@ -73,6 +73,24 @@ class Slices:
         return batch
 
 
+@dataclass
+class Pooled:
+    """Several sites' slices as one set."""
+
+    parts: Sequence[Slices]
+
+    def count(self, *, labelled: bool = True) -> int:
+        return sum(part.count(labelled=labelled) for part in self.parts)
+
+    def take(self, index: np.ndarray, device: torch.device, *, labelled: bool = True) -> Batch:
+        batches = []
+        for part in self.parts:
+            count = part.count(labelled=labelled)
+            batches.append(part.take(index[(index >= 0) & (index < count)], device, labelled=labelled))
+            index = index - count
+        return {key: torch.cat([batch[key] for batch in batches]) for key in batches[0]}
+
+
 def cache_site(site: PreparedSite, fold: int, views: Views, neighbours: int, folder: Path) -> tuple[Slices, Slices]:
     """The training slices, unlabelled ones included, and the validation slices."""
     if fold >= site.folds:

@@ -13,6 +13,12 @@ def test_sites_side_by_side_compute_what_they_do_in_turn():
     assert same_models(federate(PFLFE()), play(PFLFE(), make_sites(PFLFE()), side_by_side=False))
 
 
+def test_the_encoder_learns_at_its_own_share_of_the_rate():
+    start, (site,) = make_sites(FedAvg(), "a")[0].model, federate(FedAvg(), "a", encoder_rate_factor=0)
+    assert all(map(torch.equal, start.encoder.parameters(), site.model.encoder.parameters()))
+    assert not any(map(torch.equal, start.decoder.parameters(), site.model.decoder.parameters()))
+
+
 def test_a_stream_replays_and_differs_by_round_and_stage():
     (site,) = make_sites(FedAvg(), "a")
     first, again, other = (next(site.batches(stream))["image"] for stream in ("one", "one", "two"))

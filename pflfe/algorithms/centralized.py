@@ -1,0 +1,19 @@
+"""Centralised training on all sites' images: the upper reference, possible on one machine only."""
+
+from pflfe.algorithms.base import fit_masks
+from pflfe.algorithms.fedavg import FedAvg
+from pflfe.federation.site import Site
+
+
+class Centralized(FedAvg):
+    """The first site takes as many steps as all would together, and the others copy its model."""
+
+    pools_images = True
+
+    def supervise(self, site: Site) -> None:
+        if site.index == 0:
+            steps = site.settings.steps_per_round * len(site.recipe.sites)
+            fit_masks(site, site.model, steps=steps, source=site.pooled)
+
+    def weight(self, site: Site, stage: str) -> float:
+        return float(site.index == 0)

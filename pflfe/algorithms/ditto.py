@@ -1,0 +1,30 @@
+"""Ditto (Li et al., ICML 2021): beside FedAvg's model, a private one that is pulled towards it and predicts."""
+
+import copy
+from dataclasses import dataclass
+
+from torch import nn
+
+from data_prep.schema import at_least
+from pflfe.algorithms.base import Algorithm, fit_masks
+from pflfe.algorithms.fedprox import pull
+from pflfe.federation.site import Site
+
+
+@dataclass(frozen=True)
+class Ditto(Algorithm):
+    ditto_lambda: float = 0.1
+
+    def __post_init__(self) -> None:
+        at_least(0, ditto_lambda=self.ditto_lambda)
+
+    def setup(self, site: Site) -> None:
+        site.add("personal", copy.deepcopy(site.model))
+
+    def supervise(self, site: Site) -> None:
+        personal = site.parts["personal"]
+        fit_masks(site, personal, "personal", before_step=pull(personal, site.model, self.ditto_lambda))
+        fit_masks(site, site.model)
+
+    def deployed(self, site: Site) -> nn.Module:
+        return site.parts["personal"]

@@ -1,0 +1,23 @@
+"""FedBN (Li et al., ICLR 2021): FedAvg with the normalisation layers private."""
+
+from torch import nn
+from torch.nn.modules.batchnorm import _NormBase
+
+from data_prep.errors import InputError
+from pflfe.algorithms.base import Algorithm
+from pflfe.federation.site import Site
+
+_NORMS = (_NormBase, nn.GroupNorm, nn.LayerNorm, nn.RMSNorm)  # the first is that of batch and instance norm
+
+
+class FedBN(Algorithm):
+    def setup(self, site: Site) -> None:
+        if self.shared(site) == site.names("model"):
+            raise InputError(
+                "The network has no normalisation layer with weights or statistics, so fedbn would be fedavg. "
+                "Add such layers, or choose fedavg."
+            )
+
+    def shared(self, site: Site) -> set[str]:
+        norms = [name for name, layer in site.model.named_modules(prefix="model") if isinstance(layer, _NORMS)]
+        return site.names("model") - site.names(*norms)

@@ -1,0 +1,95 @@
+"""FedSM (Xu et al., CVPR 2022): a FedAvg model, a personal model per site, and a selector that routes images to them.
+
+Every personal model goes to the server and to every other site.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.optim.adam import adam
+
+from data_prep.schema import at_least, fraction
+from pflfe.algorithms.base import Algorithm, PerParameter, fit_masks
+from pflfe.federation.aggregation import Reply, Tensors, average, by_site
+from pflfe.federation.site import Site
+from pflfe.networks import Routed
+from transforms.batch import Batch
+
+_MOMENTS = ("first_moment", "second_moment")
+_ADAM: dict[str, Any] = {
+    "beta1": 0.9,
+    "beta2": 0.999,
+    "eps": 1e-8,
+    "weight_decay": 0,
+    "amsgrad": False,
+    "maximize": False,
+}
+
+
+@dataclass(frozen=True)
+class FedSM(Algorithm):
+    softpull_lambda: float = 0.7
+    selector_threshold: float = 0.9
+    selector_learning_rate: float = 0.01
+
+    def __post_init__(self) -> None:
+        fraction(softpull_lambda=self.softpull_lambda, selector_threshold=self.selector_threshold)
+        at_least(0, selector_learning_rate=self.selector_learning_rate)
+
+    def setup(self, site: Site) -> None:
+        channels = site.example().shape[1]
+        routed = site.add("routed", Routed(site.model, channels, len(site.recipe.sites), self.selector_threshold))
+        site.add("personal", routed.experts[site.index])  # one name for it at every site
+        for name in _MOMENTS:
+            site.add(name, PerParameter(routed.selector))
+
+    def shared(self, site: Site) -> set[str]:
+        return site.names("model", "personal", "routed.selector", *_MOMENTS)
+
+    def supervise(self, site: Site) -> None:
+        fit_masks(site, site.model)
+        fit_masks(site, site.parts["personal"], "personal")
+        self._step_selector(site)
+
+    def _step_selector(self, site: Site) -> None:
+        """One Adam step on the round's mean gradient: a site sees one label, and more steps would learn only that."""
+        selector = site.parts.get_submodule("routed.selector")
+        parameters: list[Tensor] = [*selector.parameters()]
+        means = [torch.zeros_like(parameter) for parameter in parameters]
+
+        def objective(batch: Batch) -> Tensor:
+            return -functional.log_softmax(selector(batch["image"]), 1)[:, site.index].mean()
+
+        def accumulate() -> None:
+            for mean, parameter in zip(means, parameters, strict=True):
+                assert parameter.grad is not None
+                mean.add_(parameter.grad, alpha=1 / site.settings.steps_per_round)
+            selector.zero_grad()  # so the loop's own optimiser has nothing to step
+
+        site.fit("selector", selector, objective, before_step=accumulate)
+        first, second = (list(site.parts[name].buffers()) for name in _MOMENTS)
+        steps = [torch.tensor(site.round - 1.0) for _ in parameters]
+        with torch.no_grad():
+            adam(parameters, means, first, second, [], steps, lr=self.selector_learning_rate, **_ADAM)
+
+    def aggregate(self, replies: Sequence[Reply]) -> Tensors:
+        tensors = average(replies)
+        for name in [name for name in tensors if name.startswith("personal.")]:
+            del tensors[name]
+            for index, pulled in enumerate(soft_pull(by_site(replies, name), self.softpull_lambda)):
+                tensors[name.replace("personal", f"routed.experts.{index}", 1)] = pulled
+        return tensors
+
+    def deployed(self, site: Site) -> nn.Module:
+        return site.parts["routed"]
+
+
+def soft_pull(values: Sequence[Tensor], keep: float) -> list[Tensor]:
+    """Each becomes `keep` times itself plus 1 - `keep` times the mean of the others, all from the old values."""
+    old = torch.stack(list(values)).double()
+    others = (old.sum(0) - old) / (len(old) - 1) if len(old) > 1 else old
+    return list((keep * old + (1 - keep) * others).to(values[0].dtype))

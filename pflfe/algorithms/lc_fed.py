@@ -1,0 +1,60 @@
+"""LC-Fed (Wang et al., ECCV 2022): a shared body and channel gate, and two private heads.
+
+Each site's coarse head goes to the server and to every other site, which calibrates by where the heads disagree.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from data_prep.schema import at_least
+from pflfe.algorithms.base import Algorithm, deepest_channels
+from pflfe.federation.aggregation import Reply, Tensors, average, by_site
+from pflfe.federation.site import Site
+from pflfe.networks import Calibrated
+from transforms.batch import Batch
+
+
+@dataclass(frozen=True)
+class LCFed(Algorithm):
+    splits_network = True
+
+    contrast_weight: float = 0.1
+
+    def __post_init__(self) -> None:
+        at_least(0, contrast_weight=self.contrast_weight)
+
+    def setup(self, site: Site) -> None:
+        site.add("calibrated", Calibrated(site.model, deepest_channels(site), len(site.recipe.sites), site.index))
+
+    def shared(self, site: Site) -> set[str]:
+        return site.names("model", "calibrated.gate", "calibrated.coarse")
+
+    def supervise(self, site: Site) -> None:
+        network: Any = site.parts["calibrated"]
+
+        def objective(batch: Batch) -> Tensor:
+            calibrated, coarse, gates = network.outputs(batch["image"])
+            heads = site.recipe.loss(calibrated, batch["label"]) + site.recipe.loss(coarse, batch["label"])
+            return heads + self.contrast_weight * site_contrast(gates, site.index)
+
+        site.fit("supervise", network, objective)
+
+    def aggregate(self, replies: Sequence[Reply]) -> Tensors:
+        tensors = average(replies)
+        for part, all_sites in (("weight", "head_weights"), ("bias", "head_biases")):
+            del tensors[name := f"calibrated.coarse.{part}"]
+            heads = torch.stack(by_site(replies, name))
+            tensors[f"calibrated.{all_sites}"] = heads.flatten(2) if part == "weight" else heads
+        return tensors
+
+    def deployed(self, site: Site) -> nn.Module:
+        return site.parts["calibrated"]
+
+
+def site_contrast(gates: Tensor, own: int) -> Tensor:
+    """Minus the mean squared distance of this site's gate from the others', which get no gradient."""
+    return -(gates[own] - gates.detach()).square().mean((1, 2)).sum() / max(len(gates) - 1, 1)

@@ -1,0 +1,21 @@
+"""LG-FedAvg (Liang et al., 2020): a private encoder and a shared decoder, after a warm-up as FedAvg."""
+
+from dataclasses import dataclass
+
+from data_prep.schema import at_least
+from pflfe.algorithms.base import Algorithm
+from pflfe.federation.site import Site
+
+
+@dataclass(frozen=True)
+class LGFedAvg(Algorithm):
+    splits_network = True
+
+    warmup_rounds: int | None = None  # by default half of the rounds
+
+    def __post_init__(self) -> None:
+        at_least(0, warmup_rounds=self.warmup_rounds or 0)
+
+    def shared(self, site: Site) -> set[str]:
+        warmup = site.settings.rounds // 2 if self.warmup_rounds is None else self.warmup_rounds
+        return site.names("model" if site.round <= warmup else "model.decoder")
