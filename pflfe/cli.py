@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -96,6 +97,65 @@ def train(task: str, data: str, run: str, *, preset: str = "", **keys: str) -> N
     training.train(Config.load(files, _parsed(keys)), Path(data), Path(run))
 
 
+def adapt(run: str, data: str, out: str, **keys: str) -> None:
+    """Give a hospital that was not in the federation its own model: the shared encoder stays frozen.
+
+    Args:
+        run: a finished run, or only its `shared` folder.
+        data: the new site, as prep wrote it.
+        out: where its scores and its bundle go.
+        keys: any key of the config, such as --rounds 50.
+    """
+    from pflfe.federation import training
+    from pflfe.federation.shared_bundle import load_adapt_config
+
+    training.train(load_adapt_config(Path(run), _parsed(keys)), Path(data), Path(out))
+
+
+def compare(
+    task: str,
+    data: str,
+    out: str,
+    *,
+    algorithms: str = "",
+    architectures: str = "",
+    seeds: str = "",
+    folds: str = "",
+    unseen: str = "",
+    reference: str = "",
+    workers: str = "",
+    preset: str = "",
+    **keys: str,
+) -> None:
+    """Train algorithms by networks by seeds by folds, and write tables and a page. The same command again resumes.
+
+    Args:
+        task: prostate, polyp, fundus, or the folder of your own bundle.
+        data: the folder that prep wrote.
+        out: where the runs, the tables and the page go.
+        algorithms: such as fedavg,fedavg_ft,pflfe. By default all; with --unseen, the six of the paper's tables.
+        architectures: any of unet,fcn,res_unet,unetpp.
+        seeds: such as 0,1,2.
+        folds: such as 0,1,2.
+        unseen: leave each site out in turn, and adapt to it afterwards.
+        reference: the method that differences are taken to, by default pflfe.
+        workers: how many runs at a time, by default one per core.
+        preset: cpu, paper, or a YAML file to lay over train.yaml.
+        keys: any key of the config, for all runs alike.
+    """
+    from data_prep.schema import build
+    from pflfe.catalog import training_configs
+
+    files = training_configs(task, preset or None)
+
+    from pflfe.comparison import compare as comparison
+
+    texts = _given(algorithms=algorithms, architectures=architectures, seeds=seeds, folds=folds)
+    lists = {name: re.findall(r"[\w.+-]+", text) for name, text in texts.items()}
+    request = build(comparison.Request, lists | _given(unseen=unseen, reference=reference, workers=workers))
+    comparison.compare(files, _parsed(keys), Path(data), Path(out), request)
+
+
 def segment(scan: str, *, model: str, output_dir: str, **keys: str) -> None:
     """Outline new scans with a site's bundle.
 
@@ -119,7 +179,7 @@ def phantoms(out: str) -> None:
     print(f"Synthetic sites are in {Path(out, 'sites')}, and a new scan in {Path(out, 'new-scan')}.")
 
 
-COMMANDS: list[Callable[..., None]] = [prep, train, segment, phantoms]
+COMMANDS: list[Callable[..., None]] = [prep, train, adapt, compare, segment, phantoms]
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -132,6 +192,7 @@ def main(argv: list[str] | None = None) -> None:
             words = [word for word in words[:1] if not word.startswith("-")] + ["--", "--help"]
         elif words:
             _check_names(words)
+            words = _joined_lists(words) if words[0] == "compare" else words
         # Fire runs a command before it has looked at every word, so let it only collect the call.
         calls: list[Callable[[], None]] = []
         parse, fire.parser.DefaultParseValue = fire.parser.DefaultParseValue, str  # a folder named 2024 stays text
@@ -161,6 +222,18 @@ def _check_names(words: list[str]) -> None:
     for flag in (word[2:].partition("=")[0] for word in words if word.startswith("--")):
         if "keys" not in parameters and flag.replace("-", "_") not in parameters:
             raise unknown_name("option", flag, parameters)
+
+
+def _joined_lists(words: list[str]) -> list[str]:
+    """Lets a list be typed with spaces: --algorithms fedavg pflfe."""
+    joined: list[str] = []
+    for word in words:
+        in_list = len(joined) > 5 and joined[-2] in ("--algorithms", "--architectures", "--seeds", "--folds")
+        if in_list and not word.startswith("--"):
+            joined[-1] += f",{word}"
+        else:
+            joined.append(word)
+    return joined
 
 
 def _given(**options: str) -> dict[str, Any]:

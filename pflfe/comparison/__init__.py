@@ -1,0 +1,1 @@
+"""Many runs, and the tables and page that compare them."""

@@ -1,0 +1,85 @@
+"""Which runs a comparison needs, and which of them make up each row."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from data_prep.errors import InputError
+from pflfe.algorithms import ALGORITHMS, FINE_TUNED, find_algorithm
+from pflfe.algorithms.fedbn import FedBN
+from pflfe.algorithms.lg_fedavg import LGFedAvg
+
+_ALL = (*ALGORITHMS, "fedavg_ft", "fedprox_ft", "scaffold_ft")
+_UNSEEN = ("fedavg", "scaffold", "fedprox", "ditto", "fedrep", "pflfe")
+
+
+@dataclass(frozen=True)
+class Job:
+    """One run. Equal names mean the same run, so rows that share it train it once."""
+
+    name: str
+    keys: dict[str, Any] = field(compare=False)
+    after: "Job | None" = None  # the run that it fine-tunes, or adapts
+    adapts: bool = False
+
+
+@dataclass(frozen=True)
+class Row:
+    method: str
+    architecture: str
+    jobs: list[Job]
+
+
+@dataclass(frozen=True)
+class Plan:
+    architectures: Sequence[str]
+    seeds: Sequence[int]
+    folds: Sequence[int]
+
+    def federations(self, algorithms: Sequence[str]) -> list[Row]:
+        return [
+            Row(algorithm, architecture, self._repeats(algorithm, architecture))
+            for architecture, algorithm in itertools.product(self.architectures, algorithms or _ALL)
+        ]
+
+    def unseen(self, algorithms: Sequence[str], sites: Sequence[str]) -> list[Row]:
+        """Each site in turn is left out, and then fits a decoder to the others' encoder. Two controls follow."""
+        if len(sites) < 2:
+            raise InputError("--unseen leaves one site out at a time, so it needs at least 2 sites.")
+        algorithms = [name for name in algorithms or _UNSEEN if name != "local"]
+        for name in algorithms:
+            if name.endswith(FINE_TUNED) or issubclass(find_algorithm(name), FedBN | LGFedAvg):
+                raise InputError(f"{name} ends with no common encoder to give a new site. Leave it out of --unseen.")
+        rows = []
+        for architecture in self.architectures:
+            for algorithm in algorithms:
+                jobs = [
+                    _leave_out(job, site, sites) for job in self._repeats(algorithm, architecture) for site in sites
+                ]
+                rows.append(Row(algorithm, architecture, jobs))
+            rows.append(Row("random encoder", architecture, self._repeats("adapt", architecture, pretrained=None)))
+            rows.append(Row("local", architecture, self._repeats("local", architecture)))
+        return rows
+
+    def _repeats(self, algorithm: str, architecture: str, **keys: Any) -> list[Job]:
+        def job(name: str, seed: int, fold: int) -> Job:
+            own = {"algorithm": name, "architecture": architecture, "seed": seed, "fold": fold, **keys}
+            if not name.endswith(FINE_TUNED):
+                return Job(f"{name}-{architecture}-seed{seed}-fold{fold}", own | {"finetune_epochs": 0})
+            return Job(
+                f"{name}-{architecture}-seed{seed}-fold{fold}", own, job(name.removesuffix(FINE_TUNED), seed, fold)
+            )
+
+        return [job(algorithm, seed, fold) for seed, fold in itertools.product(self.seeds, self.folds)]
+
+
+def _leave_out(job: Job, site: str, sites: Sequence[str]) -> Job:
+    federation = Job(f"{job.name}-without-{site}", job.keys | {"sites": [other for other in sites if other != site]})
+    return Job(f"{job.name}-adapted-to-{site}", {"sites": [site], "fold": job.keys["fold"]}, federation, adapts=True)
+
+
+def all_jobs(rows: Sequence[Row]) -> list[Job]:
+    """Each once, and after the job that it builds on."""
+    jobs = [job for row in rows for job in row.jobs]
+    return list(dict.fromkeys([*(job.after for job in jobs if job.after), *jobs]))

@@ -1,0 +1,53 @@
+"""What a row's finished runs scored and cost."""
+
+import csv
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+
+from data_prep.storage import read_json
+from pflfe.algorithms import find_algorithm
+from pflfe.comparison.bootstrap import Scores
+from pflfe.comparison.plan import Row
+from pflfe.evaluation.metrics import across_sites
+from pflfe.federation.run_folder import RunFolder
+
+
+@dataclass(frozen=True)
+class Result:
+    row: Row
+    scores: Scores  # each case's Dice is its mean over seeds; folds add cases
+    rounds: list[dict[str, float]]  # the history, as means over sites and runs
+    pools_images: bool
+
+    @property
+    def by_site(self) -> dict[str, list[float]]:
+        return {site: [dice for group in groups.values() for dice in group] for site, groups in self.scores.items()}
+
+    @property
+    def figures(self) -> dict[str, float]:
+        return across_sites(self.by_site)
+
+    def total(self, column: str) -> float:
+        return sum(row.get(column, 0) for row in self.rounds)
+
+
+def collect(row: Row, runs: Path) -> Result:
+    repeats = defaultdict(list)
+    history: dict[int, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for job in row.jobs:
+        run = RunFolder(runs / job.name)
+        metrics = read_json(run.metrics)
+        for site, scored in metrics["sites"].items():
+            for case in scored["cases"]:
+                repeats[site, case["group"], case["id"]].append(case["dice"])
+        with run.history.open(newline="", encoding="utf-8") as stream:
+            for line in csv.DictReader(stream):
+                for column in line.keys() - {"site"}:
+                    history[int(line["round"])][column] += [float(line[column])] if line[column] else []
+    scores: dict[str, dict[str, list[float]]] = {}
+    for (site, group, _), values in sorted(repeats.items()):
+        scores.setdefault(site, {}).setdefault(group, []).append(fmean(values))
+    rounds = [{key: fmean(values) for key, values in history[n].items() if values} for n in sorted(history)]
+    return Result(row, scores, rounds, find_algorithm(metrics["algorithm"]).pools_images)

@@ -1,0 +1,93 @@
+"""Carry out a comparison's runs side by side, each in a worker process."""
+
+import multiprocessing
+import os
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from data_prep.errors import InputError
+from pflfe.comparison.outlines import draw_outlines
+from pflfe.comparison.plan import Job
+from pflfe.config import Config
+from pflfe.console import duration
+from pflfe.federation.shared_bundle import load_adapt_config
+from pflfe.federation.training import train
+
+_PLACEMENT = ("device", "overwrite", "side_by_side")
+
+
+@dataclass(frozen=True)
+class Runner:
+    files: Sequence[Path]
+    keys: dict[str, Any]
+    data: Path
+    runs: Path
+
+    def config(self, job: Job) -> Config:
+        if job.adapts and job.after:
+            placement = {key: self.keys[key] for key in _PLACEMENT if key in self.keys}
+            return load_adapt_config(self.runs / job.after.name, placement | job.keys)
+        return Config.load(self.files, self.keys | job.keys)
+
+    def run(self, job: Job) -> float:
+        folder = self.runs / job.name
+        folder.mkdir(parents=True, exist_ok=True)
+        federated_in = self.runs / job.after.name if job.after and not job.adapts else None
+        with (folder / "log.txt").open("a", encoding="utf-8") as log, redirect_stdout(log), redirect_stderr(log):
+            metrics = train(self.config(job), self.data, folder, federated_in=federated_in)
+            draw_outlines(folder, metrics, self.data)
+        return float(metrics["dice_acli"])
+
+    def run_all(self, jobs: Sequence[Job], workers: int) -> dict[Job, str]:
+        """Returns the jobs that failed, with the reason. The others go on."""
+        threads = max(1, torch.get_num_threads() // workers)
+        print(f"{len(jobs)} run(s), {workers} at a time. Each has a log.txt in {self.runs}.", flush=True)
+        pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker, (threads,))
+        waiting, finished, started = list(jobs), set(), time.monotonic()
+        running: dict[Future[float], Job] = {}
+        failed: dict[Job, str] = {}
+        try:
+            while waiting or running:
+                for job in list(waiting):
+                    if job.after in failed:
+                        failed[job] = "the run that it builds on failed."
+                    elif len(running) < workers and (job.after is None or job.after in finished):
+                        running[pool.submit(self.run, job)] = job
+                    else:
+                        continue
+                    waiting.remove(job)
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    job = running.pop(future)
+                    try:
+                        outcome = f"Dice_ACli {future.result():.4f}"
+                        finished.add(job)
+                    except InputError as error:
+                        outcome, failed[job] = "failed", str(error)
+                    done = len(finished) + len(failed)
+                    left = duration((time.monotonic() - started) / done * (len(jobs) - done))
+                    print(f"[{done}/{len(jobs)}] {job.name}: {outcome}  about {left} left", flush=True)
+        except BrokenProcessPool as error:
+            raise InputError("A run was killed, perhaps for memory. Run again with fewer --workers.") from error
+        finally:
+            pool.shutdown(wait=not running, cancel_futures=True)
+        return failed
+
+
+def _start_worker(threads: int) -> None:
+    def end_with_parent() -> None:
+        """An orphan would keep its run locked against the next attempt."""
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    torch.set_num_threads(threads)
+    threading.Thread(target=end_with_parent, daemon=True).start()

@@ -1,0 +1,97 @@
+"""The table in the paper's shape, as Markdown, CSV and LaTeX."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+
+from data_prep.storage import write_csv, write_text
+from pflfe.comparison.bootstrap import interval, resampled_acli
+from pflfe.comparison.results import Result
+
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"} | {sign: f"\\{sign}" for sign in "&%$#_{}"}
+_NUMBERS = ("dice_acli", "dice_aimg", "vdice_acli", "acli_low", "acli_high")
+_NUMBERS_AFTER = ("difference", "difference_low", "difference_high", "bytes_sent", "steps", "seconds")
+
+
+@dataclass(frozen=True)
+class Table:
+    header: list[str]
+    cells: list[list[str]]
+    csv_header: list[str]
+    numbers: list[list[object]]
+    caption: str
+
+
+def build_table(results: Sequence[Result], reference: str) -> Table:
+    """Differences are to the `reference` method on the same network, or to that network's first row."""
+    sites = list(results[0].scores)
+    cells, numbers = [], []
+    for result in results:
+        peers = [other for other in results if other.row.architecture == result.row.architecture]
+        base = next((other for other in peers if other.row.method == reference), peers[0])
+        draws, means = resampled_acli(result.scores), [fmean(result.by_site[site]) for site in sites]
+        acli, aimg, variance = result.figures.values()
+        bounds = interval(draws)
+        difference = (acli - base.figures["dice_acli"], *interval(draws - resampled_acli(base.scores)))
+        sent, steps, seconds = map(result.total, ("bytes_sent", "steps", "seconds"))
+        names = [result.row.method, result.row.architecture]
+        numbers.append(
+            [
+                *names,
+                *means,
+                acli,
+                aimg,
+                variance,
+                *bounds,
+                *difference,
+                "" if result.pools_images else sent,
+                steps,
+                seconds,
+            ]
+        )
+        cells.append([
+            *names,
+            *(f"{value:.3f}" for value in (*means, acli, aimg)),
+            f"{variance:.4f}",
+            "{:.3f} to {:.3f}".format(*bounds),
+            "reference" if result is base else "{:+.3f} ({:+.3f} to {:+.3f})".format(*difference),
+            "images" if result.pools_images else f"{sent / 1e6:.1f}",
+            f"{steps:.0f}",
+            f"{seconds:.0f}",
+        ])  # fmt: skip
+    patients = ", ".join(f"{site} {len(results[0].scores[site])}" for site in sites)
+    caption = (
+        "Test Dice on the scans' own grids. Intervals (95%) and paired differences are of Dice_ACli, by a bootstrap "
+        f"over the test patients or sequences of each site ({patients}); they leave out the chance in training itself. "
+        "MB sent and steps are means per site, and seconds are the training time of one run."
+    )
+    figures = ["Dice_ACli", "Dice_AImg", "VDice_ACli", "Interval", "Difference", "MB sent", "Steps", "Seconds"]
+    csv_header = ["method", "network", *sites, *_NUMBERS, *_NUMBERS_AFTER]
+    return Table(["Method", "Network", *sites, *figures], cells, csv_header, numbers, caption)
+
+
+def write_tables(table: Table, stem: Path) -> None:
+    write_csv(stem.with_suffix(".csv"), table.csv_header, table.numbers)
+    write_text(stem.with_suffix(".md"), _markdown(table))
+    write_text(stem.with_suffix(".tex"), _latex(table))
+
+
+def _markdown(table: Table) -> str:
+    def escaped(text: str) -> str:
+        return re.sub(r"[\\`*\[\]<>|&~$]|\b_|_\b", r"\\\g<0>", text)
+
+    header, *rows = ("| " + " | ".join(map(escaped, row)) + " |" for row in (table.header, *table.cells))
+    return "\n".join([header, "|---|---|" + "--:|" * (len(table.header) - 2), *rows, "", escaped(table.caption), ""])
+
+
+def _latex(table: Table) -> str:
+    def escaped(text: str) -> str:
+        return text.translate(str.maketrans(_LATEX))
+
+    header, *rows = (" & ".join(map(escaped, row)) + r" \\" for row in (table.header, *table.cells))
+    columns = "ll" + "r" * (len(table.header) - 2)
+    body = [rf"\begin{{tabular}}{{{columns}}}", r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}"]
+    return "\n".join([r"\begin{table}", rf"\caption{{{escaped(table.caption)}}}", *body, r"\end{table}", ""])
