@@ -6,16 +6,17 @@ PREPARE := prep-prostate prep-polyp prep-fundus
 # Paths reach the commands through the environment, so that no character in them is special.
 override SOURCE := $(value SOURCE)
 override OUT := $(value OUT)
-export SOURCE OUT
+override DATA := $(value DATA)
+export SOURCE OUT DATA
 
-.PHONY: install demo test lint $(PREPARE)
+.PHONY: install demo test lint benchmark $(PREPARE)
 
 install: $(INSTALLED)
 
 $(INSTALLED): setup.cfg constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --disable-pip-version-check -c constraints.txt torch
-	$(BIN)/python -m pip install --disable-pip-version-check -c constraints.txt -e '.[pretrained,dev]'
+	$(BIN)/python -m pip install --disable-pip-version-check -c constraints.txt -e '.[pretrained,serve,export,dev]'
 	touch $@
 
 demo: install
@@ -36,6 +37,9 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+benchmark: install
+	$(BIN)/python -m benchmarks --data="$$DATA"
 
 $(PREPARE): prep-%: install
 	@test -n "$$SOURCE" || { echo "error: say where the archive is: make $@ SOURCE=folder" >&2; exit 2; }

@@ -1,0 +1,1 @@
+"""Speed and memory, measured beside stock MONAI. `make benchmark` runs `python -m benchmarks`."""

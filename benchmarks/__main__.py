@@ -1,0 +1,62 @@
+"""Run the benchmarks, and write benchmarks/results/speed.json and the table of docs/speed.md."""
+
+import argparse
+import platform
+import re
+import tempfile
+from pathlib import Path
+
+import monai
+import torch
+
+from benchmarks import anatomy, inference, scaling, throughput, time_to_dice
+from benchmarks.table import markdown
+from data_prep.phantoms import write_phantoms
+from data_prep.sites.prepare import prepare
+from data_prep.storage import read_json, write_json, write_text
+from pflfe.catalog import read_task
+from pflfe.exits import short_errors
+
+ROOT = Path(__file__).resolve().parents[1]
+RESULTS, PAGE = ROOT / "benchmarks/results/speed.json", ROOT / "docs/speed.md"
+ON_PHANTOMS = {"throughput": throughput, "anatomy": anatomy, "inference": inference, "scaling": scaling}
+
+
+def hardware() -> str:
+    info = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    cores = f"{torch.get_num_threads()} cores of {model[1] if model else platform.processor()}"
+    return f"{cores} ({torch.backends.cpu.get_cpu_capability()}), torch {torch.__version__}, MONAI {monai.__version__}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", default="", help="prepared real prostate data, for the time to Dice 0.80")
+    parser.add_argument("--only", nargs="+", choices=[*ON_PHANTOMS, "time_to_dice"], help="keep the other figures")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--patience", type=float, default=15, help="stop a baseline after this many times our time")
+    options = parser.parse_args()
+    parts = options.only or [*ON_PHANTOMS, *(["time_to_dice"] if options.data else [])]
+    earlier = read_json(RESULTS) if RESULTS.is_file() else {}
+    results = earlier if earlier.get("hardware") == hardware() else {"hardware": hardware()}
+    with short_errors(), tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        write_phantoms(scratch / "phantoms", patients=5)
+        prepare(read_task("prostate"), scratch / "phantoms/sites", scratch / "data")
+        for name in parts:
+            print(f"Measuring {name}.", flush=True)
+            if name in ON_PHANTOMS:
+                results[name] = ON_PHANTOMS[name].measure(scratch / "data", scratch, options.repeats)
+            else:
+                workers = results.get("throughput", {}).get("grayscale_384", {}).get("baseline_workers", 0)
+                results[name] = time_to_dice.measure(Path(options.data), scratch, options.patience, workers)
+            if name == "throughput":
+                results["training_speedup"] = results[name]["grayscale_384"]["speedup"]["median"]
+            write_json(RESULTS, results)
+    before, marker, _, end, after = re.split(r"(<!-- .*? -->\n)", PAGE.read_text(), maxsplit=2)
+    write_text(PAGE, before + marker + markdown(results) + end + after)
+    print(markdown(results))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,64 @@
+"""Our own training path, opened up so that a round can be timed, and small helpers."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from pflfe.catalog import training_configs
+from pflfe.clinic.segmenter import Segmenter
+from pflfe.config import Config
+from pflfe.federation.assembly import build_recipe, build_sites, choose_sites
+from pflfe.federation.checkpoints import Checkpoints
+from pflfe.federation.engine import LocalEngine
+from pflfe.federation.rounds import play_round
+from pflfe.federation.training import read_settings
+
+
+class Federation:
+    """What `pflfe train` builds from the same config."""
+
+    def __init__(self, task: str, preset: str | None, data: Path, scratch: Path, **keys: Any) -> None:
+        config = Config.load(training_configs(task, preset), {"device": "cpu", **keys})
+        self.settings, self.algorithm = read_settings(config)
+        self.data = choose_sites(data, self.settings)
+        self.segmenter = Segmenter.from_config(config, self.settings.task)
+        recipe = build_recipe(config, self.settings, self.algorithm, [site.name for site in self.data])
+        folder = Path(tempfile.mkdtemp(dir=scratch))
+        self.sites = build_sites(recipe, self.algorithm, self.segmenter, self.data, folder / "cache")
+        self.checkpoints = Checkpoints(folder / "checkpoints")
+        self.network = self.sites[0].model
+
+    def round(self) -> None:
+        with LocalEngine(self.sites) as engine:
+            play_round(self.algorithm, engine)
+            engine.each(self.checkpoints.save)
+
+
+def seconds(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def spread(values: Sequence[float]) -> dict[str, float]:
+    return {"median": round(median(values), 3), "least": round(min(values), 3), "most": round(max(values), 3)}
+
+
+def python(*words: object) -> tuple[float, float]:
+    """Seconds and peak megabytes of a new process."""
+    # A child starts with its parent's peak, so a small process in between does the starting.
+    starter = (
+        "import resource, subprocess, sys, time; started = time.perf_counter();"
+        "subprocess.run([sys.executable, *sys.argv[1:]], check=True, stdout=subprocess.DEVNULL);"
+        "print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    done = subprocess.run([sys.executable, "-c", starter, *map(str, words)], capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise RuntimeError(done.stderr)
+    elapsed, peak = map(float, done.stdout.split())
+    return elapsed, peak / (1e6 if sys.platform == "darwin" else 1e3)

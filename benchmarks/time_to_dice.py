@@ -1,0 +1,35 @@
+"""Training time to a validation Dice_ACli of 0.80 under FedAvg. It needs real prostate data."""
+
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from benchmarks.baseline import Baseline, full_augmentation
+from benchmarks.common import Federation, seconds
+from pflfe.evaluation.scoring import score_site
+
+TARGET = 0.80
+
+
+def measure(data: Path, scratch: Path, patience: float, workers: int) -> dict[str, Any]:
+    """A baseline is stopped after `patience` times our time."""
+    ours = Federation("prostate", "cpu", data, scratch, algorithm="fedavg")
+    results = {"ours": _race("ours", ours, ours, float("inf"))}
+    for size in (ours.sites[0].example().shape[-1], 384):
+        same = Federation("prostate", "cpu", data, scratch, algorithm="fedavg", image_size=size)
+        baseline = Baseline(same, full_augmentation(size), workers)
+        results[f"baseline_{size}"] = _race(f"baseline at {size}", baseline, same, patience * results["ours"]["seconds"])
+    return results
+
+
+def _race(name: str, runner: Federation | Baseline, judge: Federation, limit: float) -> dict[str, Any]:
+    """Both are scored alike after every round, by the full inference path, with the clock stopped."""
+    elapsed, scores = 0.0, [0.0]
+    while scores[-1] < TARGET and elapsed < limit and len(scores) <= judge.settings.rounds:
+        elapsed += seconds(runner.round)
+        segment = partial(judge.segmenter.segment, runner.network)
+        sites = [score_site(segment, site.section("validation"), judge.settings.task, site.name) for site in judge.data]
+        scores.append(round(fmean(site["dice"] for site in sites), 4))
+        print(f"{name}: round {len(scores) - 1}, {elapsed:.0f} s, validation Dice_ACli {scores[-1]:.3f}", flush=True)
+    return {"seconds": round(elapsed, 1), "reached": scores[-1] >= TARGET, "dice_by_round": scores[1:]}
