@@ -36,9 +36,10 @@ class Calibrated(Composite):
         super().__init__(deepest_channels=deepest_channels, sites=sites, site=site)
         self.body: Any = network
         self.site = site
-        name = last_convolution(self.body.decoder)
-        last = self.body.decoder.get_submodule(name)
-        self.body.decoder.set_submodule(name, nn.Identity())
+        decoder = network.get_submodule("decoder")
+        name = last_convolution(decoder)
+        last: Any = decoder.get_submodule(name)
+        decoder.set_submodule(name, nn.Identity())
         self.gate = Gate(sites, deepest_channels)
         self.coarse = scoring_layer(last.in_channels, last.out_channels)
         self.calibration = scoring_layer(2 * last.in_channels, last.out_channels)

@@ -46,11 +46,12 @@ class UNetDecoder(nn.Module):
         self.head = scoring_layer(widths[0], classes)
         deeper = [*widths[1 : len(channels) - 1], channels[-1]]
         levels = zip(deeper, channels, widths, strict=False)
-        self.joins = nn.ModuleList(Join(deep, skip, width, norm, block) for deep, skip, width in levels)
+        joins = [Join(deep, skip, width, norm, block) for deep, skip, width in levels]
+        self.joins = nn.ModuleList(reversed(joins))  # deepest first: TorchScript cannot walk a list backwards
 
     def forward(self, features: list[Tensor]) -> Tensor:
         feature = features[-1]
-        for depth, join in enumerate(self.joins[::-1]):
+        for depth, join in enumerate(self.joins):
             feature = join(feature, [features[-2 - depth]])
         return self.head(feature)
 
@@ -87,8 +88,8 @@ class FCNDecoder(nn.Module):
         self.scores = nn.ModuleList(convolution(width, widths[1], norm, kernel=1) for width in inputs)
 
     def forward(self, features: list[Tensor]) -> Tensor:
-        total = self.scores[0](self.context(features[-1]))
-        for depth, score in enumerate(self.scores[1:]):
-            finer = score(features[-2 - depth])
-            total = finer + enlarged(total, finer, "bilinear")
+        total = self.context(features[-1])
+        for depth, score in enumerate(self.scores):
+            finer = score(features[-1 - depth] if depth > 0 else total)
+            total = finer + enlarged(total, finer, "bilinear") if depth > 0 else finer
         return self.head(total)
