@@ -2,11 +2,18 @@
 
 import hashlib
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import nibabel as nib
 import numpy as np
 
+if TYPE_CHECKING:
+    from data_prep.dicom.series import Frame
+
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
+PLANES = ("sagittal", "coronal", "axial")  # at right angles to x, y and z
+# Where slices, rows and columns run when a radiologist views each plane.
+VIEW_AXES = {"axial": "SPL", "coronal": "PIL", "sagittal": "LIP"}
 
 
 @dataclass
@@ -14,6 +21,7 @@ class Scan:
     """A volume (i, j, k) with a voxel-to-RAS affine in mm, or an upright picture (rows, columns, RGB) with none.
 
     `notes` say what the reader did and `flags` what it doubts. Neither holds a patient detail or a file name.
+    `frames` are the DICOM images that it was read from, one for each k.
     """
 
     voxels: np.ndarray
@@ -21,6 +29,7 @@ class Scan:
     notes: list[str] = field(default_factory=list)
     flags: list[str] = field(default_factory=list)
     patient: str = field(default="", repr=False)
+    frames: list["Frame"] = field(default_factory=list, repr=False)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -31,6 +40,19 @@ class Scan:
         return None if self.affine is None else np.linalg.norm(self.affine[:3, :3], axis=0).tolist()
 
     @property
+    def plane(self) -> str | None:
+        """The plane of acquisition, where the slices are thick enough to show it."""
+        if self.affine is None or (spacing := self.spacing) is None or max(spacing) < 1.5 * sorted(spacing)[1]:
+            return None
+        return PLANES[int(np.abs(self.affine[:3, int(np.argmax(spacing))]).argmax())]
+
+    def viewed_spacing(self, plane: str = "axial") -> list[float]:
+        """Between the slices, rows and columns of `as_viewed`: in mm, or in a picture's pixels."""
+        if self.affine is None:
+            return [1.0, 1.0, 1.0]
+        return np.array(self.spacing)[np.argsort(reorientation(self.affine, VIEW_AXES[plane])[:, 0])].tolist()
+
+    @property
     def voxel_ml(self) -> float:
         assert self.affine is not None
         return float(abs(np.linalg.det(self.affine[:3, :3])) / 1000)
@@ -39,11 +61,11 @@ class Scan:
         """Millilitres in a volume; in a picture, which has no scale, percent of its area."""
         return int(np.count_nonzero(region)) * (100 / region.size if self.affine is None else self.voxel_ml)
 
-    def as_viewed(self, array: np.ndarray) -> np.ndarray:
-        """`array`, which lies on this grid, as axial slices in radiological convention; a picture is one slice."""
+    def as_viewed(self, array: np.ndarray, plane: str = "axial") -> np.ndarray:
+        """`array`, which lies on this grid, as slices in radiological convention; a picture is one slice."""
         if self.affine is None:
             return array[None]
-        return nib.apply_orientation(array, reorientation(self.affine, "SPL"))
+        return nib.apply_orientation(array, reorientation(self.affine, VIEW_AXES[plane]))
 
     def digest(self) -> str:
         """The same for the same voxels, in any format, number type or axis order."""
@@ -65,3 +87,8 @@ class Scan:
 def reorientation(affine: np.ndarray, axes: str) -> np.ndarray:
     """The swaps and flips, in nibabel's form, after which the array's axes point nearest to `axes`."""
     return nib.orientations.ornt_transform(nib.io_orientation(affine), nib.orientations.axcodes2ornt(tuple(axes)))
+
+
+def pixel_mm(affine: np.ndarray) -> float:
+    """The longer side of a pixel in the plane of acquisition."""
+    return float(np.median(np.linalg.norm(affine[:3, :3], axis=0)))

@@ -27,11 +27,21 @@ def atomic(path: Path, *, durable: bool = True) -> Iterator[Path]:
         if scratch.is_dir():
             remove(path)
         elif durable:
-            with scratch.open("rb+") as stream:
-                os.fsync(stream.fileno())
+            sync(scratch)
         scratch.replace(path)
     finally:
         remove(scratch)
+
+
+def sync(path: Path) -> None:
+    """Force a file's content, or a folder's list of names, onto the disk. Windows cannot open a folder."""
+    if os.name == "nt" and path.is_dir():
+        return
+    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def remove(path: Path) -> None:

@@ -23,6 +23,7 @@ class TargetClass:
     name: str
     inside: str | None = None
     aliases: list[str] = field(default_factory=list)
+    snomed: str | None = None  # what DICOM results call it
 
     def answers_to(self, name: str) -> bool:
         return plain(name) in map(plain, (self.name, *self.aliases))

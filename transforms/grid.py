@@ -11,13 +11,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from data_prep.errors import InputError
-from data_prep.scan import Scan, reorientation
+from data_prep.scan import VIEW_AXES, Scan, reorientation
 from data_prep.schema import at_least
 
 Sample = dict[str, Any]
 Step = Callable[[Tensor], Tensor]
-
-_AXES = {"axial": "SPL", "coronal": "PIL", "sagittal": "LIP"}
 
 
 def as_sample(scan: Scan, regions: np.ndarray | None = None) -> Sample:
@@ -58,7 +56,7 @@ class ToSlices(Transform):
     """Swap and flip axes so that slices lie nearest to `plane`, as a radiologist views them. A picture is one slice."""
 
     def __init__(self, plane: Literal["axial", "coronal", "sagittal"] = "axial") -> None:
-        self.axes = _AXES[plane]
+        self.axes = VIEW_AXES[plane]
 
     def __call__(self, data: Sample) -> Sample:
         if data["affine"] is None:

@@ -8,9 +8,9 @@ import numpy as np
 
 from data_prep.dicom.series import Frame, Series
 from data_prep.errors import InputError
+from data_prep.scan import PLANES
 from data_prep.task import SeriesRule
 
-_PLANES = ("sagittal", "coronal", "axial")
 _TIMING = "MRTimingAndRelatedParametersSequence"
 
 
@@ -81,7 +81,7 @@ def choose_series(
 def _traits(series: Series) -> _Traits:
     frame = (series.parallel or series.frames)[0]
     image_type = _words(frame.get("ImageType"))
-    plane = None if frame.affine is None else _PLANES[int(np.abs(frame.affine[:3, 2]).argmax())]
+    plane = None if frame.affine is None else PLANES[int(np.abs(frame.affine[:3, 2]).argmax())]
     # A localiser looks in several planes; a stack may carry one or two such images.
     is_stack = len(series.parallel) > max(1, 0.7 * len(series.frames)) and "LOCALIZER" not in image_type
     modality = frame.get("Modality")

@@ -51,7 +51,7 @@ def read_dicom_picture(path: Path) -> Scan:
         pixels = stored_values(path, dataset)[0]
         if dataset.get("PhotometricInterpretation") == "PALETTE COLOR":
             pixels = apply_color_lut(pixels, dataset)[..., :3]
-        return Scan(as_rgb(pixels), patient=str(dataset.get("PatientID") or ""))
+        return Scan(as_rgb(pixels), patient=str(dataset.get("PatientID") or ""), frames=[Frame(path, dataset, 0)])
 
 
 def _decode_with_itk(dataset: Dataset) -> np.ndarray:

@@ -30,7 +30,7 @@ def stack(series: Series, acquisition: int | None) -> Scan:
     check_size(first.path.parent, (*first.size, len(frames)))
     affine = first.affine.copy()
     affine[:3, 2], affine[:3, 3] = _even_step(where, frames, normal), _position(frames[0])
-    scan = Scan(_voxels(frames), LPS_TO_RAS @ affine, patient=str(first.get("PatientID") or ""))
+    scan = Scan(_voxels(frames), LPS_TO_RAS @ affine, patient=str(first.get("PatientID") or ""), frames=frames)
     if dropped := len(series.frames) - len(series.parallel):
         scan.notes.append(f"Dropped {dropped} localiser or other image(s) whose orientation or size differs.")
     return scan

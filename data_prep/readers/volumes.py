@@ -2,6 +2,7 @@
 
 import gzip
 import logging
+import re
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from data_prep.scan import LPS_TO_RAS, Scan
 
 NIFTI_SUFFIXES = (".nii.gz", ".nii")
 VOLUME_SUFFIXES = (*NIFTI_SUFFIXES, ".mha", ".mhd", ".nrrd", ".nhdr")
+_LONGEST_HEADER = 1 << 20
 _MILLIMETRES = {"meter": 1000.0, "micron": 0.001}
 
 logging.getLogger("nibabel.global").setLevel(logging.CRITICAL)
@@ -57,9 +59,23 @@ def _read_nifti(path: Path) -> Scan:
     return scan
 
 
+def _refuse_distant_data(path: Path) -> None:
+    """A header may name any file as its voxels, so an uploaded one could read out the server's disk."""
+    with path.open("rb") as stream:
+        start = stream.read(_LONGEST_HEADER)
+    header = re.split(rb"\r?\n\r?\n", start)[0] if start.startswith(b"NRRD") else start
+    named = re.findall(rb"(?is)(?:ElementDataFile|data ?file)\s*[=:]\s*(LIST.*|[^\r\n]*)", header)
+    if named and named[0].strip().upper() == b"LOCAL" and not start.startswith(b"NRRD"):
+        return
+    endless = len(header) == _LONGEST_HEADER
+    if endless or any(re.search(rb"""(?m)^[\s"']*([/\\~]|\w:)|\.\.[/\\]""", name) for name in named):
+        raise InputError(f"{path}: does not name a data file in its own folder. Put the two side by side.")
+
+
 def _read_with_itk(path: Path) -> Scan:
     import SimpleITK as sitk  # slow to import, and most scans do not need it
 
+    _refuse_distant_data(path)
     reader = sitk.ImageFileReader()
     reader.SetFileName(str(path))
     reader.ReadImageInformation()

@@ -1,138 +1,158 @@
 """Segment every scan under a path. A bad one is reported and the rest go on."""
 
 import itertools
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from data_prep.errors import InputError
 from data_prep.readers.archives import is_zip, unpacked
 from data_prep.readers.scans import read_scan, refuse_nested_zip
 from data_prep.readers.sources import Source, find_sources, stem
-from data_prep.scan import Scan
-from data_prep.storage import atomic, read_json, write_json
-from data_prep.task import ReadOptions, Task
-from data_prep.writers import write_image
-from pflfe.clinic.segmenter import Segmenter
-from pflfe.clinic.site_bundle import INFERENCE_KEYS, RESEARCH_USE, load_model
-from pflfe.config import Config, keys_of
+from data_prep.storage import read_json, write_csv
+from pflfe.clinic.result_folder import FILES, RESULT, write_result
+from pflfe.clinic.site_bundle import RESEARCH_USE
+from pflfe.clinic.site_model import SiteModel
+from pflfe.config import Config
 from pflfe.console import print_problems
-from pflfe.devices import find_device
-
-RESULT = "result.json"
 
 
 @dataclass(frozen=True)
-class _Keys:
-    task: Task
-    device: str = "auto"
-    series: str | None = None
-    acquisition: int | None = None
-    channel: int | None = None
+class Outcome:
+    """Of one scan. `name` is that of its folder of results, or where there is an `error`, of the scan."""
+
+    name: str
+    error: str = ""
+    headline: str = ""
+    values: dict[str, Any] = field(default_factory=dict)
+    flags: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
-class SiteModel:
-    """A site's bundle, loaded once."""
-
-    def __init__(self, config: Config) -> None:
-        config.check({*INFERENCE_KEYS, *keys_of(_Keys), "input", "output_dir"})
-        keys = config.section(_Keys)
-        self.task = keys.task
-        self.options = ReadOptions(series=keys.series, acquisition=keys.acquisition, channel=keys.channel)
-        self.segmenter = Segmenter.from_config(config, keys.task)
-        self.network, self.card = load_model(config, find_device(keys.device))
-
-    def write_results(
-        self, source: Source, output_dir: Path, name: str, taken: set[Path]
-    ) -> tuple[Path, dict[str, Any]]:
-        scan = read_scan(source, self.task, self.options)
-        labels = self.segmenter.segment(self.network, scan)
-        result = self._result(scan, labels)
-        folder = _free_folder(output_dir, name, result, taken)
-        with atomic(folder) as scratch:
-            # A picture's mask is spread over the grey levels, so that a viewer shows it.
-            shown = (
-                labels if scan.affine is not None else np.ceil(labels * (255 / len(self.task.classes))).astype(np.uint8)
-            )
-            write_image(shown, scan.affine, scratch, "mask")
-            write_json(scratch / RESULT, result)
-        return folder, result
-
-    def _result(self, scan: Scan, labels: np.ndarray) -> dict[str, Any]:
-        unit = "area_percent" if scan.affine is None else "volume_ml"
-        regions = zip(self.task.class_names, self.task.regions(labels), strict=True)
-        return {
-            unit: scan.size_of(labels),
-            "classes": {name: {unit: scan.size_of(region)} for name, region in regions},
-            "flags": scan.flags + ([] if labels.any() else ["No region segmented."]),
-            "notes": scan.notes,
-            "scan": {"digest": scan.digest(), "shape": scan.shape, "spacing_mm": scan.spacing},
-            "model": self.card,
-            "notice": RESEARCH_USE,
-        }
+Progress = Callable[[Outcome, int, int], None]  # the latest outcome, scans done, scans found so far
 
 
 def segment_all(config: Config, path: Path, output_dir: Path) -> None:
+    def show(outcome: Outcome, done: int, total: int) -> None:
+        if not outcome.error:
+            print(f"[{done}/{total}] {output_dir / outcome.name / 'report.html'}: {outcome.headline}")
+            for remark in (*outcome.notes, *(f"FLAG: {flag}" for flag in outcome.flags)):
+                print(f"  {remark}", flush=True)
+
     model = SiteModel(config)
-    written: set[Path] = set()
-    faults = _segment_under(path, stem(path.resolve()), model, output_dir, written)
-    if len(faults) == 1 and not written:
+    outcomes = segment_path(model, path, output_dir, psa=model.read_psa(config.content.get("psa")), progress=show)
+    faults = [outcome.error for outcome in outcomes if outcome.error]
+    if len(faults) == len(outcomes) == 1:
         raise InputError(faults[0])
     print_problems("error", faults)
     if faults:
-        raise InputError(f"{len(faults)} scan(s) could not be segmented; {len(written)} were.")
+        raise InputError(f"{len(faults)} scan(s) could not be segmented; {len(outcomes) - len(faults)} were.")
 
 
-def _segment_under(
-    path: Path, name: str, model: SiteModel, output_dir: Path, written: set[Path], zipped: bool = False
-) -> list[str]:
-    """Returns the faults. A lone DICOM study, and the lone scan of a zip, take the `name` of what was given."""
-    sources = [source for source in find_sources(path, model.task.kind) if not _is_earlier_result(source, path)]
-    faults = []
-    for number, source in enumerate(sources, 1):
-        own_name = name if len(sources) == 1 and (source.dicom or zipped) else stem(source.path)
-        try:
-            if zipped:
-                refuse_nested_zip(source)
-            if is_zip(source.path):
-                with unpacked(source.path) as folder:
-                    inner = _segment_under(folder, own_name, model, output_dir, written, zipped=True)
-                faults += [fault.replace(str(folder), str(source.path)) for fault in inner]
-                continue
-            folder, result = model.write_results(source, output_dir, own_name, written)
-        except InputError as error:
-            faults.append(str(error))
-            continue
-        written.add(folder)
-        print(f"[{number}/{len(sources)}] {folder}: {_measurements(result)}", flush=True)
-        for remark in (*result["notes"], *(f"FLAG: {flag}" for flag in result["flags"])):
-            print(f"  {remark}")
-    return faults
+def segment_path(
+    model: SiteModel,
+    path: Path,
+    output_dir: Path,
+    *,
+    name: str | None = None,
+    psa: float | None = None,
+    progress: Progress | None = None,
+) -> list[Outcome]:
+    batch = _Batch(model, output_dir, psa)
+    outcomes = []
+    for outcome in batch.under(path, name or stem(path.resolve())):
+        outcomes.append(outcome)
+        if progress:
+            progress(outcome, len(outcomes), batch.found)
+    if len(outcomes) > 1:
+        _write_summary(outcomes, model, output_dir)
+    return outcomes
+
+
+@dataclass
+class _Batch:
+    model: SiteModel
+    output_dir: Path
+    psa: float | None
+    found: int = 1
+    written: set[Path] = field(default_factory=set)
+
+    def under(self, path: Path, name: str, *, zipped: bool = False) -> Iterator[Outcome]:
+        """A lone DICOM study, and the lone scan of a zip, take the `name` of what was given."""
+        sources = [each for each in find_sources(path, self.model.task.kind) if not _is_earlier_result(each, path)]
+        if not sources:
+            raise InputError(f"{path}: holds results and no scan. Give the scans' folder.")
+        self.found += len(sources) - 1
+        if self.psa is not None and self.found > 1:
+            raise InputError(f"{path}: holds {len(sources)} scans, and a PSA belongs to one. Give that scan alone.")
+        for source in sources:
+            own_name = name if len(sources) == 1 and (source.dicom or zipped) else stem(source.path)
+            try:
+                if zipped:
+                    refuse_nested_zip(source)
+                if is_zip(source.path):
+                    yield from self._unzipped(source.path, own_name)
+                else:
+                    yield self._one(source, own_name)
+            except InputError as error:
+                yield Outcome(own_name, str(error))
+
+    def _unzipped(self, path: Path, name: str) -> Iterator[Outcome]:
+        with unpacked(path) as folder:
+            for outcome in self.under(folder, name, zipped=True):
+                yield Outcome(outcome.name, outcome.error.replace(str(folder), str(path))) if outcome.error else outcome
+
+    def _one(self, source: Source, name: str) -> Outcome:
+        result = self.model.examine(read_scan(source, self.model.task, self.model.options), self.psa)
+        folder = self._free_folder(name, result.scan.digest())
+        write_result(result, folder, rtstruct=self.model.rtstruct)
+        self.written.add(folder)
+        findings = result.findings
+        headline = ", ".join(f"{each.label} {each}" for each in findings.measurements if each.headline)
+        values = {each.key: each.value for each in findings.measurements}
+        values |= {key: findings.details[key] for key in ("confidence", "distance_to_training")}
+        return Outcome(folder.name, "", headline, values, findings.flags, findings.notes)
+
+    def _free_folder(self, name: str, digest: str) -> Path:
+        """A folder is reused only for the same scan and model, and only if it holds nothing but that result."""
+
+        def is_free(folder: Path) -> bool:
+            if folder in self.written or not (folder / RESULT).is_file():
+                return not folder.exists()
+            earlier = read_json(folder / RESULT)
+            same = (earlier.get("scan", {}).get("digest"), earlier.get("model")) == (digest, self.model.card)
+            return same and {path.name for path in folder.iterdir()} <= set(FILES)
+
+        name = name.lstrip(".").encode(errors="replace")[:200].decode(errors="ignore") or "scan"
+        return next(filter(is_free, (self.output_dir / numbered for numbered in _numbered(name))))
+
+
+def _numbered(name: str) -> Iterator[str]:
+    return (f"{name}-{number}" if number > 1 else name for number in itertools.count(1))
 
 
 def _is_earlier_result(source: Source, given: Path) -> bool:
     return source.path != given and stem(source.path) == "mask" and source.path.with_name(RESULT).is_file()
 
 
-def _measurements(result: dict[str, Any]) -> str:
-    key, unit = ("volume_ml", " mL") if "volume_ml" in result else ("area_percent", "% of the picture")
-    return ", ".join(f"{name} {sizes[key]:.1f}{unit}" for name, sizes in result["classes"].items())
-
-
-def _free_folder(output_dir: Path, name: str, result: dict[str, Any], written: set[Path]) -> Path:
-    """A folder is reused only for the same scan and model, and only if it holds nothing but that result."""
-
-    def is_free(folder: Path) -> bool:
-        if folder in written or not (folder / RESULT).is_file():
-            return not folder.exists()
-        earlier = read_json(folder / RESULT)
-        same = (earlier.get("scan", {}).get("digest"), earlier.get("model")) == (
-            result["scan"]["digest"],
-            result["model"],
-        )
-        return same and {stem(path) for path in folder.iterdir()} <= {"mask", RESULT}
-
-    name = name.lstrip(".") or "scan"
-    return next(filter(is_free, (output_dir / (f"{name}-{n}" if n > 1 else name) for n in itertools.count(1))))
+def _write_summary(outcomes: list[Outcome], model: SiteModel, output_dir: Path) -> None:
+    """Never over another batch's: a summary that says something else gets the next number."""
+    keys = list(dict.fromkeys(key for outcome in outcomes for key in outcome.values))
+    rows = [
+        [
+            outcome.name,
+            "failed" if outcome.error else "flagged" if outcome.flags else "ok",
+            *(None if (value := outcome.values.get(key)) is None else round(value, 4) for key in keys),
+            " ".join(outcome.flags),
+            outcome.error,
+            model.card["site"],
+            model.card["weights"],
+            RESEARCH_USE,
+        ]
+        for outcome in outcomes
+    ]
+    draft = output_dir / ".summary.csv"
+    write_csv(draft, ["scan", "status", *keys, "flags", "error", "site", "model", "notice"], rows)
+    paths = (output_dir / f"{name}.csv" for name in _numbered("summary"))
+    draft.replace(next(path for path in paths if not path.exists() or path.read_bytes() == draft.read_bytes()))

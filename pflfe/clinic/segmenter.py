@@ -16,6 +16,17 @@ from transforms.regions import to_labels
 
 
 @dataclass(frozen=True)
+class Prediction:
+    labels: np.ndarray
+    probabilities: np.ndarray  # a channel per class on the scan's grid, before post-processing
+    sample: Sample  # what the network saw
+
+    def field_of_view(self) -> np.ndarray:
+        """True where the network looked."""
+        return to_scan_grid(torch.ones_like(self.sample["image"][:1]), self.sample)[0].numpy() > 0.5
+
+
+@dataclass(frozen=True)
 class Segmenter:
     task: Task
     preprocessing: Callable[[Sample], Sample]
@@ -30,14 +41,18 @@ class Segmenter:
         return cls(task, preprocessing, inferer, postprocessing, config.get("closer_look", required=False))
 
     def segment(self, network: nn.Module, scan: Scan) -> np.ndarray:
-        whole = as_sample(scan)
-        labels = self._one_pass(network, whole)
-        if self.closer_look and (closer := self.closer_look(whole, torch.from_numpy(labels > 0))):
-            return self._one_pass(network, closer)
-        return labels
+        return self.predict(network, scan).labels
 
-    def _one_pass(self, network: nn.Module, sample: Sample) -> np.ndarray:
+    def predict(self, network: nn.Module, scan: Scan) -> Prediction:
+        whole = as_sample(scan)
+        first = self._one_pass(network, whole)
+        if self.closer_look and (closer := self.closer_look(whole, torch.from_numpy(first.labels > 0))):
+            return self._one_pass(network, closer)
+        return first
+
+    def _one_pass(self, network: nn.Module, sample: Sample) -> Prediction:
         sample = self.preprocessing(sample)
-        probabilities = self.inferer(sample["image"].to(next(network.parameters()).device), network.eval())
+        coarse = self.inferer(sample["image"].to(next(network.parameters()).device), network.eval())
         # Back to the scan's grid first, and only then a threshold: the outline keeps the scan's resolution.
-        return to_labels(self.postprocessing(to_scan_grid(probabilities, sample).cpu().numpy()), self.task)
+        probabilities = to_scan_grid(coarse, sample).cpu().numpy()
+        return Prediction(to_labels(self.postprocessing(probabilities), self.task), probabilities, sample)

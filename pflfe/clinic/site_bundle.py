@@ -1,5 +1,6 @@
 """A site's model as a complete MONAI bundle: writing it, and opening it again."""
 
+import hashlib
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,14 +16,25 @@ from data_prep.errors import InputError, reading
 from data_prep.storage import atomic, read_json, write_json, write_text
 from data_prep.task import BACKGROUND
 from pflfe import __version__
+from pflfe.clinic.trust import describe_training_data
 from pflfe.config import Config
 from pflfe.federation.checkpoints import save_weights
 from pflfe.federation.site import Site
 from pflfe.networks.composite import Composite
 
-INFERENCE_KEYS = ("task", "network_def", "preprocessing", "closer_look", "inferer", "postprocessing")
+INFERENCE_KEYS = (
+    "task",
+    "network_def",
+    "preprocessing",
+    "closer_look",
+    "inferer",
+    "postprocessing",
+    "measurements",
+    "checks",
+)
 RESEARCH_USE = "For research use only. Not a medical device, and no diagnosis."
 _CONFIG, _WEIGHTS, _CARD = "configs/inference.yaml", "models/model.pt", "models/model.json"
+REFERENCE = "models/reference.json"
 _SCHEMA = "https://github.com/Project-MONAI/MONAI-extra-test-data/releases/download/0.8.1/meta_schema_20240725.json"
 _README = """# {task} model of one site
 
@@ -59,6 +71,7 @@ def export_bundle(folder: Path, config: Config, site: Site, network: nn.Module, 
     with atomic(folder) as scratch:
         save_weights(scratch / _WEIGHTS, network)
         write_json(scratch / _CARD, card)
+        write_json(scratch / REFERENCE, describe_training_data(site, network))
         write_text(scratch / _CONFIG, yaml.safe_dump(inference, sort_keys=False))
         write_json(scratch / "configs/metadata.json", _metadata(config, site))
         write_text(scratch / "docs/README.md", _README.format(**card, notice=RESEARCH_USE))
@@ -116,4 +129,6 @@ def load_model(config: Config, device: torch.device) -> tuple[nn.Module, dict[st
     network = config.get("network_def")
     with reading(config.root / _WEIGHTS, "this bundle's weights", "Copy the whole bundle again."):
         network.load_state_dict(torch.load(config.root / _WEIGHTS, "cpu", weights_only=True))
+    del card["format_version"]
+    card["weights"] = hashlib.sha256((config.root / _WEIGHTS).read_bytes()).hexdigest()[:12]
     return network.to(device, memory_format=torch.channels_last).eval(), card

@@ -6,8 +6,8 @@ from typing import Any
 from data_prep.sites.datalist import load_sites
 from data_prep.storage import atomic
 from data_prep.thumbnails import COLOURS, thumbnail
-from pflfe.clinic.batch import SiteModel
 from pflfe.clinic.site_bundle import load_config
+from pflfe.clinic.site_model import SiteModel
 from pflfe.federation.run_folder import RunFolder
 
 _SIDE = 192

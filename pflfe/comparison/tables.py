@@ -28,7 +28,8 @@ class Table:
 def build_table(results: Sequence[Result], reference: str) -> Table:
     """Differences are to the `reference` method on the same network, or to that network's first row."""
     sites = list(results[0].scores)
-    cells, numbers = [], []
+    cells: list[list[str]] = []
+    numbers: list[list[object]] = []
     for result in results:
         peers = [other for other in results if other.row.architecture == result.row.architecture]
         base = next((other for other in peers if other.row.method == reference), peers[0])

@@ -52,6 +52,8 @@ COMPONENTS = (
     "optimizer",
     "inferer",
     "postprocessing",
+    "measurements",
+    "checks",
 )
 # Left unread in the config when a user's own network replaces ours.
 NETWORK_KEYS = ("architecture", "encoder", "widths", "first_stride", "norm")

@@ -9,6 +9,7 @@ import torch
 
 from data_prep.errors import InputError
 from data_prep.progress import progress
+from data_prep.scan import pixel_mm
 from data_prep.sites.datalist import PreparedCase, PreparedSite
 from pflfe.networks.inferer import neighbourhoods
 from transforms.batch import Batch
@@ -48,6 +49,7 @@ class Slices:
     labels: SliceFile
     neighbours: int
     scans: list[np.ndarray] = field(default_factory=list)  # the slices of each labelled scan's first view
+    coarsest_pixel_mm: float | None = None  # among the scans as they were acquired
     context: np.ndarray = field(init=False)
 
     def fill(self, cases: Iterable[list[Sample]]) -> "Slices":
@@ -57,6 +59,8 @@ class Slices:
                 start, count = self.images.count, view["image"].shape[1]
                 context.append(start + neighbourhoods(count, self.neighbours))
                 self.images.append(view["image"])
+                if view["affine"] is not None:
+                    self.coarsest_pixel_mm = max(self.coarsest_pixel_mm or 0, pixel_mm(view["affine"]))
                 if "label" in view:
                     self.labels.append((view["label"] * 255).round())
                     self.scans += [start + np.arange(count)] if view is views[0] else []

@@ -15,6 +15,7 @@ from pflfe.algorithms import ALGORITHMS, FINE_TUNED, Algorithm, FedAvg, find_alg
 from pflfe.algorithms.fedavg import fine_tune
 from pflfe.clinic.segmenter import Segmenter
 from pflfe.clinic.site_bundle import export_bundle
+from pflfe.clinic.site_model import read_clinical_keys
 from pflfe.config import Config, keys_of
 from pflfe.console import duration, print_table
 from pflfe.devices import find_device
@@ -40,6 +41,7 @@ def train(config: Config, data_dir: Path, run_dir: Path, *, federated_in: Path |
     settings, algorithm = read_settings(config)
     data = choose_sites(data_dir, settings)
     segmenter = Segmenter.from_config(config, settings.task)
+    read_clinical_keys(config, settings.task)  # a fault in them should show now, not at the first patient
     recipe = build_recipe(config, settings, algorithm, [site.name for site in data])
     fixed = {key: value for key, value in config.content.items() if key not in FREE_TO_CHANGE}
     digests = {site.name: site.digest() for site in data}

@@ -8,7 +8,7 @@ task:
   name: fundus
   kind: picture
   classes:
-    - {name: disc, aliases: [disk, optic disc, od, ODsegSoftmap]}
+    - {name: disc, snomed: "81016008", aliases: [disk, optic disc, od, ODsegSoftmap]}
     - {name: cup, inside: disc, aliases: [optic cup, oc, cupsegSoftmap]}
   # For masks in one file. The first mapping that leaves the border empty and the cup inside the disc is taken.
   labels:
@@ -76,5 +76,9 @@ postprocessing:
   transforms:
     - {_target_: transforms.Threshold, level: 0.5}
     - {_target_: transforms.KeepLargest}
+
+# What a result says, and when it is flagged
+measurements: {_target_: pflfe.clinic.measures.Fundus}
+checks: {_target_: pflfe.clinic.trust.Checks, min_confidence: 0.8, max_distance: 1.7}
 
 run: {_target_: pflfe.bundle.train}

@@ -8,7 +8,7 @@ task:
   name: polyp
   kind: picture
   classes:
-    - name: polyp
+    - {name: polyp, snomed: "68496003"}
   # As CVC-ColonDB and ETIS are published: p7 is the mask of 7, and cp7 a contour.
   mask_prefix: p
   ignored_prefix: cp
@@ -69,5 +69,9 @@ augmentation:
 mirror: both
 inferer: {_target_: pflfe.networks.SliceInferer, mirror: "@mirror"}
 postprocessing: {_target_: transforms.Threshold, level: 0.5}
+
+# What a result says, and when it is flagged
+measurements: {_target_: pflfe.clinic.measures.Polyps}
+checks: {_target_: pflfe.clinic.trust.Checks, min_confidence: 0.8, max_distance: 1.7}
 
 run: {_target_: pflfe.bundle.train}

@@ -9,6 +9,7 @@ task:
   kind: volume
   classes:
     - name: prostate
+      snomed: "41216001"
       aliases: [gland, prostate gland, whole gland, whole prostate, peripheral zone, transition zone,
                 central gland, central zone, pz, tz, cg, cz, wg]
   series: {modality: MR, plane: axial, weighting: T2}
@@ -76,5 +77,9 @@ postprocessing:
   transforms:
     - {_target_: transforms.Threshold, level: 0.5}
     - {_target_: transforms.KeepLargest}
+
+# What a result says, and when it is flagged
+measurements: {_target_: pflfe.clinic.measures.Prostate, plausible_ml: [10, 350]}
+checks: {_target_: pflfe.clinic.trust.Checks, min_confidence: 0.8, max_distance: 1.7}
 
 run: {_target_: pflfe.bundle.train}

@@ -1,3 +1,4 @@
+import csv
 import json
 import shutil
 
@@ -63,3 +64,44 @@ def test_names_that_collide_get_folders_of_their_own_also_on_a_second_run(pflfe,
 def test_a_run_in_place_of_a_site_says_which_folder_to_give(pflfe, phantoms, run, tmp_path):
     with pytest.raises(SystemExit, match=r"no site's bundle.*sites/synthetic-a"):
         pflfe("segment", phantoms / "new-scan", model=run, output_dir=tmp_path)
+
+
+def test_a_series_gets_every_result_and_its_psa_density(pflfe, phantoms, model, tmp_path):
+    pflfe("segment", phantoms / "new-scan", "--rtstruct", model=model, output_dir=tmp_path, psa="4,5")
+    names = {path.name for path in (tmp_path / "new-scan").iterdir()}
+    assert names == {"mask.nii.gz", "result.json", "report.html", "seg.dcm", "sr.dcm", "rtstruct.dcm"}
+    reported = json.loads((tmp_path / "new-scan/result.json").read_text())
+    assert reported["psa_density"] == pytest.approx(4.5 / reported["volume_ml"])
+    assert "synthetic-new" not in json.dumps(reported)
+
+
+@pytest.mark.parametrize(
+    ("folder", "psa", "words"),
+    [("new-scan", "-1", "between"), ("new-scan", "high", "number"), ("sites/synthetic-b", "4", "belongs to one")],
+)
+def test_a_doubtful_psa_is_refused_before_anything_is_written(pflfe, phantoms, model, tmp_path, folder, psa, words):
+    with pytest.raises(SystemExit, match=words):
+        pflfe("segment", phantoms / folder, model=model, output_dir=tmp_path / "out", psa=psa)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_batch_goes_on_past_a_bad_scan_and_sums_up(pflfe, phantoms, model, tmp_path):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/=broken.nii").write_bytes(b"no scan")
+    shutil.make_archive(tmp_path / "in/zipped", "zip", phantoms / "new-scan")
+    (tmp_path / "summary.csv").write_text("the user's own")
+    with pytest.raises(SystemExit, match=r"1 scan\(s\) could not be segmented; 1 were"):
+        pflfe("segment", tmp_path / "in", model=model, output_dir=tmp_path)
+    bad, good = csv.DictReader((tmp_path / "summary-2.csv").read_text().splitlines())
+    assert (bad["scan"], bad["status"], good["scan"]) == ("'=broken", "failed", "zipped")
+    reported = json.loads((tmp_path / "zipped/result.json").read_text())
+    assert float(good["volume_ml"]) == pytest.approx(reported["volume_ml"], abs=1e-3)
+    assert (tmp_path / "summary.csv").read_text() == "the user's own"
+
+
+def test_an_empty_mask_is_a_result(pflfe, phantoms, model, tmp_path):
+    never = {"postprocessing": "{_target_: transforms.Threshold, level: 1}"}
+    pflfe("segment", phantoms / "new-scan", model=model, output_dir=tmp_path, psa=4, **never)
+    reported = json.loads((tmp_path / "new-scan/result.json").read_text())
+    assert (reported["volume_ml"], reported["psa_density"], reported["flags"]) == (0, None, ["No region segmented."])
+    assert (tmp_path / "new-scan/seg.dcm").is_file()

@@ -1,0 +1,112 @@
+"""What the DICOM results have in common: the images that they refer to, their UIDs and their codes."""
+
+import copy
+import hashlib
+from typing import Any
+
+import highdicom as hd
+import numpy as np
+from pydicom import Dataset
+from pydicom.datadict import dictionary_VR
+from pydicom.sr.coding import Code
+from pydicom.uid import generate_uid
+from pydicom.valuerep import VALIDATORS
+
+from data_prep.dicom.series import Frame
+from data_prep.errors import InputError
+from data_prep.task import TargetClass
+from pflfe import __version__
+from pflfe.clinic.result import Result
+
+PRIVATE_SCHEME = "99PFLFE"
+_UIDS = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID", "SOPClassUID")
+# These must be present, and may be empty. Anonymisers often remove them.
+_MAY_BE_EMPTY = (
+    *("PatientID", "PatientName", "PatientBirthDate", "PatientSex"),
+    *("AccessionNumber", "StudyID", "StudyDate", "StudyTime", "ReferringPhysicianName"),
+)
+_OFTEN_SPOILED = ("PatientAge", "PatientBirthDate", "PatientSize", "PatientWeight", "StudyDate", "StudyTime")
+_MEANINGS = {"41216001": "Prostate", "68496003": "Polyp of colon", "81016008": "Optic disc"}
+
+
+class Origin:
+    def __init__(self, result: Result) -> None:
+        scan = result.scan
+        files = {frame.path: frame.dataset for frame in scan.frames}
+        self.images = [_header(dataset) for dataset in files.values()]
+        if missing := [keyword for keyword in _UIDS if not all(image.get(keyword) for image in self.images)]:
+            raise InputError(f"the images have no {missing[0]} to refer to. Export the original series.")
+        if len({image.SOPInstanceUID for image in self.images}) < len(self.images):
+            raise InputError("several images share one SOPInstanceUID. Export the original series.")
+        if scan.spacing:  # a SEG needs both, and anonymisers often remove them
+            space = generate_uid(entropy_srcs=[self.images[0].SeriesInstanceUID])
+            for image in self.images:
+                image.FrameOfReferenceUID = image.get("FrameOfReferenceUID") or space
+                image.SliceThickness = image.get("SliceThickness") or f"{scan.spacing[2]:.6g}"
+            if "PerFrameFunctionalGroupsSequence" in self.images[0]:
+                _share_geometry(self.images[0], scan.frames[0], scan.spacing[2])
+        self.task = result.task.name
+        self.flagged = bool(result.findings.flags)
+        self.weights = result.card["weights"]
+        said = [result.statement(), result.findings.measurements, [image.SOPInstanceUID for image in self.images]]
+        self._seed = hashlib.sha256(repr(said).encode() + np.ascontiguousarray(result.labels).data).hexdigest()
+
+    def uid(self, *words: object) -> hd.UID:
+        """The same for the same result, so that a PACS that is sent it twice keeps it once."""
+        return hd.UID(generate_uid(entropy_srcs=[self._seed, repr(words)]))
+
+    def series(self, kind: str, number: int) -> dict[str, Any]:
+        """The arguments that every highdicom object takes."""
+        description = f"pFLFE {self.task[:20]} {kind}, research use" + (", FLAGGED" if self.flagged else "")
+        return {
+            "series_instance_uid": self.uid(kind, "series"),
+            "sop_instance_uid": self.uid(kind, "instance"),
+            "series_number": number,
+            "instance_number": 1,
+            "series_description": short_text(description),
+            "manufacturer": "pFLFE toolkit",
+            "manufacturer_model_name": "pflfe",
+            "software_versions": __version__,
+            "device_serial_number": self.weights,
+        }
+
+
+def short_text(text: str) -> str:
+    """As DICOM's 64-character strings allow."""
+    return text.replace("\\", "/").encode()[:64].decode(errors="ignore")
+
+
+def code_of(target: TargetClass, label: int) -> Code:
+    if target.snomed:
+        return Code(target.snomed, "SCT", _MEANINGS.get(target.snomed, short_text(target.name)))
+    return Code(
+        target.name if len(target.name.encode()) <= 16 else f"class{label}", PRIVATE_SCHEME, short_text(target.name)
+    )
+
+
+def _header(dataset: Dataset) -> Dataset:
+    """A copy without pixels or private tags, whose text is decoded, so that it can be written as UTF-8."""
+    header = Dataset()
+    header.file_meta = dataset.file_meta
+    for tag in dataset.keys():  # noqa: SIM118 iterating would load the pixels
+        if not tag.is_private and tag.group < 0x6000:
+            header[tag] = copy.copy(dataset[tag])
+    for keyword in _OFTEN_SPOILED:
+        form = dictionary_VR(keyword)
+        if header.get(keyword) and not VALIDATORS[form](form, str(header.get(keyword)))[0]:
+            delattr(header, keyword)
+    for keyword in _MAY_BE_EMPTY:
+        setattr(header, keyword, str(header.get(keyword) or ""))
+    if header.PatientSex not in ("M", "F", "O"):
+        header.PatientSex = ""
+    return header
+
+
+def _share_geometry(header: Dataset, frame: Frame, slice_mm: float) -> None:
+    """Some makers repeat spacing and orientation in every frame, and highdicom looks for them in one place."""
+    measures, orientation, shared = Dataset(), Dataset(), Dataset()
+    measures.PixelSpacing = frame.get("PixelSpacing", "PixelMeasuresSequence")
+    measures.SliceThickness = frame.get("SliceThickness", "PixelMeasuresSequence") or f"{slice_mm:.6g}"
+    orientation.ImageOrientationPatient = frame.get("ImageOrientationPatient", "PlaneOrientationSequence")
+    shared.PixelMeasuresSequence, shared.PlaneOrientationSequence = [measures], [orientation]
+    header.SharedFunctionalGroupsSequence = [shared]

@@ -1,0 +1,59 @@
+"""The mask as a DICOM SEG: binary, uncompressed, with a frame for every source image."""
+
+import highdicom as hd
+import numpy as np
+from pydicom.sr.coding import Code
+
+from data_prep.thumbnails import COLOURS
+from pflfe import __version__
+from pflfe.clinic.dicom.origin import Origin, code_of, short_text
+from pflfe.clinic.result import Result
+
+_ANATOMICAL = Code("91723000", "SCT", "Anatomical Structure")
+_ABNORMAL = Code("49755003", "SCT", "Morphologically Abnormal Structure")
+_ARTIFICIAL_INTELLIGENCE = Code("123110", "DCM", "Artificial Intelligence")
+
+
+def segmentation(result: Result, origin: Origin) -> hd.seg.Segmentation:
+    algorithm = hd.AlgorithmIdentificationSequence("pFLFE", _ARTIFICIAL_INTELLIGENCE, __version__)
+    segments = [
+        hd.seg.SegmentDescription(
+            segment_number=label,
+            segment_label=short_text(target.name),
+            segmented_property_category=_ABNORMAL if result.measures.lesions else _ANATOMICAL,
+            segmented_property_type=code_of(target, label),
+            algorithm_type="AUTOMATIC",
+            algorithm_identification=algorithm,
+            tracking_uid=origin.uid("tracking", label),
+            tracking_id=short_text(target.name),
+            display_color=hd.color.CIELabColor.from_rgb(*COLOURS[(label - 1) % len(COLOURS)]),
+        )
+        for label, target in enumerate(result.task.classes, 1)
+    ]
+    seg = hd.seg.Segmentation(
+        source_images=origin.images,
+        pixel_array=_frames(result, origin),
+        segmentation_type="BINARY",
+        segment_descriptions=segments,
+        content_label="PFLFE",
+        content_description=short_text(f"For research use; site {result.card['site']}"),
+        omit_empty_frames=False,
+        **origin.series("outline", 9001),
+    )
+    if result.scan.affine is None:
+        seg.PatientOrientation = origin.images[0].get("PatientOrientation")
+    seg.ImageComments = "\r\n".join(result.statement())
+    return seg
+
+
+def _frames(result: Result, origin: Origin) -> np.ndarray:
+    """(frames, rows, columns, classes), in the source's order. Slice k of a scan is its frame k, transposed."""
+    regions = result.task.regions(result.labels).astype(np.uint8)
+    if result.scan.affine is None:
+        return regions.transpose(1, 2, 0)[None]
+    frames = regions.T
+    if len(origin.images) > 1:
+        return frames
+    stored = np.zeros((int(origin.images[0].NumberOfFrames), *frames.shape[1:]), np.uint8)
+    stored[[frame.index for frame in result.scan.frames]] = frames
+    return stored

@@ -1,0 +1,82 @@
+"""The measurements as a TID 1500 structured report, marked unverified."""
+
+import highdicom as hd
+from pydicom.sr.coding import Code
+
+from pflfe.clinic.dicom.origin import PRIVATE_SCHEME, Origin, code_of, short_text
+from pflfe.clinic.measures import Prostate
+from pflfe.clinic.result import Result
+
+_VOLUME, _ML, _MM = (
+    Code("118565006", "SCT", "Volume"),
+    Code("mL", "UCUM", "milliliter"),
+    Code("mm", "UCUM", "millimeter"),
+)
+_BY_VOXELS = Code("126030", "DCM", "Sum of segmented voxel method for volume")
+_BY_ELLIPSOID = Code("126029", "DCM", "LWH method for volume of ellipsoid")
+_COMMENT = Code("121106", "DCM", "Comment")
+_PROSTATE_MRI = Code("719178004", "SCT", "Multiparametric MRI of prostate")
+_IMAGING = Code("363679005", "SCT", "Imaging procedure")
+Coded = tuple[Code, Code, Code | None]  # name, unit, method
+_SHARE = Code("area-share", PRIVATE_SCHEME, "Share of the picture"), Code("%", "UCUM", "percent"), None
+# By their keys in result.json.
+_CODED: dict[str, Coded] = {
+    "ellipsoid_volume_ml": (_VOLUME, _ML, _BY_ELLIPSOID),
+    "width_mm": (Code("103355008", "SCT", "Width"), _MM, None),
+    "height_mm": (Code("121207", "DCM", "Height"), _MM, None),
+    "length_mm": (Code("410668003", "SCT", "Length"), _MM, None),
+    "psa_density": (
+        Code("15325-4", "LN", "Prostate Specific Antigen Density"),
+        Code("ng/mL/mL", "UCUM", "ng/mL/mL"),
+        None,
+    ),
+    "polyp_count": (Code("polyp-count", PRIVATE_SCHEME, "Number of regions"), Code("1", "UCUM", "no units"), None),
+    "vertical_cup_to_disc_ratio": (
+        Code("vcdr", PRIVATE_SCHEME, "Vertical cup-to-disc ratio"),
+        Code("{ratio}", "UCUM", "ratio"),
+        None,
+    ),
+}
+
+
+def measurement_report(result: Result, origin: Origin, seg: hd.seg.Segmentation) -> hd.sr.Comprehensive3DSR:
+    device = hd.sr.DeviceObserverIdentifyingAttributes(uid=origin.uid("device"), name=result.model)
+    observer = hd.sr.ObserverContext(hd.sr.CodedConcept("121007", "DCM", "Device"), device)
+    report = hd.sr.MeasurementReport(
+        observation_context=hd.sr.ObservationContext(observer_device_context=observer),
+        procedure_reported=_PROSTATE_MRI if isinstance(result.measures, Prostate) else _IMAGING,
+        imaging_measurements=[_group(result, origin, seg, label) for label in seg.segment_numbers],
+    )
+    return hd.sr.Comprehensive3DSR(
+        evidence=[*origin.images, seg],
+        content=report[0],
+        is_complete=True,
+        is_verified=False,
+        **origin.series("measurements", 9002),
+    )
+
+
+def _group(
+    result: Result, origin: Origin, seg: hd.seg.Segmentation, label: int
+) -> hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations:
+    """What is said of the whole scan goes with the first segment."""
+    target = result.task.classes[label - 1]
+    size = result.scan.size_of(result.task.regions(result.labels)[label - 1])
+    coded: list[tuple[float, Coded]] = [(size, _SHARE if result.scan.affine is None else (_VOLUME, _ML, _BY_VOXELS))]
+    if label == 1:
+        measured = result.findings.measurements
+        coded += [(each.value, _CODED[each.key]) for each in measured if each.key in _CODED and each.value is not None]
+    group = hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
+        tracking_identifier=hd.sr.TrackingIdentifier(origin.uid("tracking", label), short_text(target.name)),
+        referenced_segment=hd.sr.ReferencedSegment(
+            seg.SOPClassUID,
+            seg.SOPInstanceUID,
+            label,
+            source_series=hd.sr.SourceSeriesForSegmentation(origin.images[0].SeriesInstanceUID),
+        ),
+        finding_type=code_of(target, label),
+        measurements=[hd.sr.Measurement(name, round(value, 4), unit, method=how) for value, (name, unit, how) in coded],
+    )
+    for sentence in result.statement() if label == 1 else ():
+        group[0].ContentSequence.append(hd.sr.TextContentItem(_COMMENT, sentence, "CONTAINS"))
+    return group

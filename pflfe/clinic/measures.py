@@ -1,0 +1,194 @@
+"""What a result says of a mask: measurements and geometric flags, and never a diagnosis."""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy import ndimage
+from skimage import measure
+
+from data_prep.errors import InputError
+from data_prep.scan import Scan
+from data_prep.task import Task
+from pflfe.clinic.outlines import outlines
+from pflfe.clinic.segmenter import Prediction
+
+__all__ = ["Fundus", "Polyps", "Prostate", "Regions"]
+
+_STRAY_SHARE = 0.1  # of the mask: smaller islands are the usual specks
+_ELLIPSOID = 0.52  # as in PI-RADS v2.1
+_DARK = 12  # of 255: the black around a fundus camera's field
+
+
+@dataclass(frozen=True)
+class Measurement:
+    key: str  # in result.json and summary.csv
+    label: str
+    value: float | None  # None where it is withheld
+    unit: str = ""
+    decimals: int = 1
+    headline: bool = False
+
+    def __str__(self) -> str:
+        return "withheld" if self.value is None else f"{self.value:.{self.decimals}f} {self.unit}".strip()
+
+
+@dataclass
+class Findings:
+    measurements: list[Measurement] = field(default_factory=list)
+    flags: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    details: dict[str, Any] = field(default_factory=dict)  # further keys of result.json
+
+
+class Regions:
+    """The size of each class. The base of the others."""
+
+    title = "Segmentation"
+    takes_psa: ClassVar[bool] = False
+    lesions: ClassVar[bool] = False  # abnormal structures, in DICOM's terms
+
+    def check(self, task: Task) -> None:
+        """Refuse a task that these measurements make no sense for."""
+
+    def __call__(self, scan: Scan, prediction: Prediction, task: Task, psa: float | None) -> Findings:
+        findings = Findings()
+        suffix, word, unit = ("area_percent", "area", "%") if scan.affine is None else ("volume_ml", "volume", "mL")
+        for name, region in zip(task.class_names, task.regions(prediction.labels), strict=True):
+            label = f"{name.capitalize()} {word}"
+            findings.measurements.append(Measurement(f"{name}_{suffix}", label, scan.size_of(region), unit, 1, True))
+        _flag_extent(findings, scan, prediction, "The outline", task.series.plane or "axial")
+        return findings
+
+    def _require(self, task: Task, kind: str, classes: int | None = None) -> None:
+        if task.kind != kind or classes not in (None, len(task.classes)):
+            raise InputError(
+                f"'measurements' names {type(self).__name__}, which does not fit the task '{task.name}'. "
+                "Set its _target_ to pflfe.clinic.measures.Regions."
+            )
+
+
+class Prostate(Regions):
+    """Of all classes together, so that a model of the zones still reports the gland."""
+
+    title = "Prostate volume"
+    takes_psa = True
+
+    def __init__(self, plausible_ml: list[float]) -> None:
+        if len(plausible_ml) != 2:
+            raise InputError(f"'plausible_ml' needs the least and the most, as in [10, 350], not {plausible_ml}.")
+        self.least_ml, self.most_ml = plausible_ml
+
+    def check(self, task: Task) -> None:
+        self._require(task, "volume")
+
+    def __call__(self, scan: Scan, prediction: Prediction, task: Task, psa: float | None) -> Findings:
+        gland = scan.as_viewed(prediction.labels > 0)
+        volume = scan.size_of(gland)
+        findings = Findings([Measurement("volume_ml", "Prostate volume", volume, "mL", headline=True)])
+        if psa is not None:
+            density = psa / volume if volume else None
+            findings.measurements += [
+                Measurement("psa_density", "PSA density", density, "ng/mL per mL", 3, headline=True),
+                Measurement("psa", "PSA, as given", psa, "ng/mL", 2),
+            ]
+        _flag_extent(findings, scan, prediction, "The gland", "axial")
+        if not volume:
+            return findings
+        length, height, width = (np.array(_extent(gland)) * scan.viewed_spacing()).tolist()
+        ellipsoid = _ELLIPSOID * length * height * width / 1000
+        findings.measurements += [
+            Measurement("width_mm", "Width (left to right)", width, "mm", 0),
+            Measurement("height_mm", "Height (front to back)", height, "mm", 0),
+            Measurement("length_mm", "Length (base to apex)", length, "mm", 0),
+            Measurement("ellipsoid_volume_ml", "Cross-check: ellipsoid volume (\u00d7 0.52)", ellipsoid, "mL"),
+        ]
+        if np.count_nonzero(gland.any(axis=(1, 2))) < _extent(gland)[0]:
+            findings.flags.append("The outline skips slices.")
+        elif (parts := ndimage.label(gland)[1]) > 1:
+            findings.flags.append(f"The outline has {parts} separate parts.")
+        if not self.least_ml <= volume <= self.most_ml:
+            findings.flags.append(f"The volume is implausible: outside {self.least_ml:g} to {self.most_ml:g} mL.")
+        return findings
+
+
+class Polyps(Regions):
+    title = "Polyp outlines"
+    lesions = True
+
+    def check(self, task: Task) -> None:
+        self._require(task, "picture")
+
+    def __call__(self, scan: Scan, prediction: Prediction, task: Task, psa: float | None) -> Findings:
+        parts = measure.label(prediction.labels > 0)
+        polyps = []
+        for part in sorted(measure.regionprops(parts), key=lambda part: -part.area):
+            top, left, bottom, right = part.bbox
+            polyps.append(
+                {
+                    "box": {"left": left, "top": top, "width": right - left, "height": bottom - top},
+                    "diameter_pixels": float(part.feret_diameter_max),
+                    "area_percent": 100 * float(part.area) / parts.size,
+                    "outline": (max(outlines(part.image), key=len)[:, ::-1] + (left, top)).tolist(),
+                }
+            )
+        return Findings(
+            [
+                Measurement("polyp_count", "Regions outlined as polyp", len(polyps), "", 0, headline=True),
+                Measurement("area_percent", "Share of the frame", scan.size_of(parts), "%"),
+            ],
+            notes=["Sizes are in pixels: one frame has no scale, so millimetres are withheld."],
+            details={"polyps": polyps},
+        )
+
+
+class Fundus(Regions):
+    title = "Optic disc and cup"
+
+    def check(self, task: Task) -> None:
+        self._require(task, "picture", classes=2)
+
+    def __call__(self, scan: Scan, prediction: Prediction, task: Task, psa: float | None) -> Findings:
+        disc, cup = task.regions(prediction.labels)
+        disc_height, cup_height = _extent(disc)[0], _extent(cup)[0]
+        visible = prediction.field_of_view() & (scan.voxels.max(2) > _DARK)
+        predicted_cup = prediction.probabilities[1] > 0.5
+        flags = []
+        if disc.any() and _touches_edge(disc[None], ndimage.binary_fill_holes(visible)[None]):
+            flags.append("The disc is cut off by the edge of the picture, so the ratio is withheld.")
+        if disc.any() and not cup.any():
+            flags.append("No cup was outlined inside the disc, so the ratio is withheld.")
+        elif np.count_nonzero(predicted_cup & ~disc) > _STRAY_SHARE * np.count_nonzero(predicted_cup):
+            flags.append("The model put part of the cup outside the disc, so the ratio is withheld.")
+        ratio = cup_height / disc_height if disc_height and not flags else None
+        measurements = [
+            Measurement("vertical_cup_to_disc_ratio", "Vertical cup-to-disc ratio", ratio, "", 2, headline=True),
+            Measurement("disc_height_pixels", "Height of the disc", disc_height, "pixels", 0),
+            Measurement("cup_height_pixels", "Height of the cup", cup_height, "pixels", 0),
+        ]
+        return Findings(measurements, flags)
+
+
+def _extent(region: np.ndarray) -> list[int]:
+    """From the first to the last voxel along each axis."""
+    boxes = ndimage.find_objects(region.astype(np.uint8))
+    return [side.stop - side.start for side in boxes[0]] if boxes else [0] * region.ndim
+
+
+def _touches_edge(region: np.ndarray, visible: np.ndarray) -> bool:
+    """Within the slices, which lie on the first axis."""
+    return bool((region & ~ndimage.binary_erosion(visible, np.ones((1, 3, 3)), mask=region)).any())
+
+
+def _flag_extent(findings: Findings, scan: Scan, prediction: Prediction, subject: str, plane: str) -> None:
+    mask = prediction.labels > 0
+    if not mask.any():
+        return
+    viewed = scan.as_viewed(mask, plane)
+    if _touches_edge(viewed, scan.as_viewed(prediction.field_of_view(), plane)):
+        findings.flags.append(f"{subject} touches the edge of the scan or of the model's field of view.")
+    if scan.affine is not None and viewed[[0, -1]].any():
+        findings.notes.append(f"{subject} reaches an end slice, so a little of it may lie outside the scan.")
+    share = np.count_nonzero((prediction.probabilities > 0.5).any(0) & ~mask) / np.count_nonzero(mask)
+    if share > _STRAY_SHARE:
+        findings.flags.append(f"The model also marked separate parts, {share:.0%} of this size. They were left out.")

@@ -1,0 +1,109 @@
+"""report.html: one file that needs no network. It stays at the site, and is the one output that names the patient."""
+
+import base64
+import hashlib
+import io
+import re
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+import numpy as np
+from PIL import Image
+
+from data_prep.scan import VIEW_AXES, Scan
+from data_prep.thumbnails import COLOURS
+from pflfe.clinic.outlines import outlines
+from pflfe.clinic.result import Result
+from pflfe.clinic.site_bundle import RESEARCH_USE
+
+_TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("pflfe.clinic", "."), autoescape=True)
+_SCRIPT = files("pflfe.clinic").joinpath("report.js").read_text(encoding="utf-8")
+_SCRIPT_HASH = base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode()
+_OPPOSITE = dict(zip("LRAPSI", "RLPAIS", strict=True))
+_LONGEST_SIDE = {"volume": 640, "picture": 1600}
+
+
+def render_report(result: Result, name: str) -> str:
+    return _TEMPLATES.get_template("report.html").render(
+        result=result,
+        findings=result.findings,
+        card=result.card,
+        name=name,
+        identity=identity(result.scan),
+        view=_view(result),
+        colours=[f"rgb{COLOURS[index % len(COLOURS)]}" for index in range(len(result.task.classes))],
+        notice=RESEARCH_USE,
+        script=_SCRIPT,
+        script_hash=_SCRIPT_HASH,
+    )
+
+
+def identity(scan: Scan) -> dict[str, str]:
+    """Whose scan it is, as far as its headers say."""
+
+    def text(keyword: str) -> str:
+        return str(scan.frames[0].get(keyword) or "") if scan.frames else ""
+
+    fields = {
+        "Patient": person(text("PatientName")),
+        "ID": text("PatientID"),
+        "Study date": re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", text("StudyDate")),
+        "Series": f"{text('SeriesNumber')} {text('SeriesDescription')}".strip(),
+    }
+    return {label: value for label, value in fields.items() if value}
+
+
+def person(name: object) -> str:
+    """A DICOM name, for reading."""
+    return ", ".join(filter(None, str(name or "").split("^")))
+
+
+def _view(result: Result) -> dict[str, Any]:
+    """Slices in the plane of acquisition, so that a scan of the wrong kind looks it."""
+    scan = result.scan
+    plane = scan.plane or result.task.series.plane or "axial"
+    slices = scan.as_viewed(scan.voxels, plane)
+    regions = [scan.as_viewed(region, plane) for region in result.task.regions(result.labels)]
+    areas = np.count_nonzero(scan.as_viewed(result.labels, plane), axis=(1, 2))
+    _, down, across = scan.viewed_spacing(plane)
+    low, high, window = _grey_scale(scan)
+    _, bottom, right = list(VIEW_AXES[plane])
+    return {
+        "slices": [
+            {
+                "image": _jpeg((np.clip((pixels - low) / (high - low), 0, 1) * 255).round(), result.task.kind),
+                "paths": [_path(region[index]) for region in regions],
+            }
+            for index, pixels in enumerate(slices)
+        ],
+        "first": int(areas.argmax()) if areas.any() else len(slices) // 2,
+        "rows": slices.shape[1],
+        "columns": slices.shape[2],
+        "aspect": slices.shape[2] * across / (slices.shape[1] * down),
+        "window": window,
+        "plane": None if scan.affine is None else plane,
+        "letters": {"top": _OPPOSITE[bottom], "bottom": bottom, "left": _OPPOSITE[right], "right": right},
+    }
+
+
+def _grey_scale(scan: Scan) -> tuple[float, float, float]:
+    """The values stored as black and white, and the share of that range which is shown at first."""
+    if scan.affine is None:
+        return 0.0, 255.0, 1.0
+    low, shown, high = np.percentile(scan.voxels[::2, ::2], (0.1, 98.5, 99.9)).tolist()
+    if shown <= low:
+        return float(scan.voxels.min()), float(scan.voxels.max()), 1.0
+    return low, high, max((shown - low) / (high - low), 0.1)
+
+
+def _jpeg(pixels: np.ndarray, kind: str) -> str:
+    picture, buffer = Image.fromarray(pixels.astype(np.uint8)), io.BytesIO()
+    picture.thumbnail((_LONGEST_SIDE[kind],) * 2)
+    picture.save(buffer, "JPEG", quality=93)
+    return base64.b64encode(buffer.getvalue()).decode()
+
+
+def _path(region: np.ndarray) -> str:
+    """SVG counts from a pixel's corner, and the polygons from its centre."""
+    return "".join("M" + " ".join(f"{x:g},{y:g}" for y, x in polygon + 0.5) + "Z" for polygon in outlines(region))

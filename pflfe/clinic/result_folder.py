@@ -1,0 +1,42 @@
+"""A scan's folder of results, written whole or not at all."""
+
+from pathlib import Path
+
+import numpy as np
+
+from data_prep.errors import InputError
+from data_prep.storage import atomic, write_json, write_text
+from data_prep.writers import write_image
+from pflfe.clinic.report import render_report
+from pflfe.clinic.result import Result
+
+RESULT, REPORT = "result.json", "report.html"
+DICOM_FILES = ("seg.dcm", "sr.dcm", "rtstruct.dcm")
+FILES = (REPORT, RESULT, "mask.nii.gz", "mask.png", *DICOM_FILES)
+
+
+def write_result(result: Result, folder: Path, *, rtstruct: bool = False) -> None:
+    scan, labels = result.scan, result.labels
+    if scan.affine is None:  # spread over the grey levels, so that a viewer shows it
+        labels = np.ceil(labels * (255 / len(result.task.classes))).astype(np.uint8)
+    if rtstruct and not (scan.frames and scan.affine is not None):
+        result.findings.notes.append("No RTSTRUCT was written: it needs a DICOM series to refer to.")
+    with atomic(folder) as scratch:
+        write_image(labels, scan.affine, scratch, "mask")
+        if scan.frames:
+            _write_dicom(result, scratch, rtstruct and scan.affine is not None)
+        write_text(scratch / REPORT, render_report(result, folder.name))
+        write_json(scratch / RESULT, result.as_json())
+
+
+def _write_dicom(result: Result, folder: Path, rtstruct: bool) -> None:
+    from pflfe.clinic.dicom import dicom_results  # highdicom is slow to import, and other formats do not need it
+
+    try:
+        datasets = dicom_results(result, rtstruct=rtstruct)
+    except InputError as error:
+        result.findings.flags.append(f"No DICOM results were written: {error}")
+        return
+    for name, dataset in zip(DICOM_FILES, datasets, strict=False):
+        with atomic(folder / name) as scratch:
+            dataset.save_as(scratch, enforce_file_format=True)

@@ -1,0 +1,114 @@
+"""Two checks on every scan: how sure the model is, and whether the scan resembles what it was trained on."""
+
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from data_prep.scan import Scan, pixel_mm
+from data_prep.schema import at_least, fraction
+from data_prep.task import Task
+from pflfe.clinic.measures import Findings
+from pflfe.clinic.segmenter import Prediction
+from pflfe.federation.site import Site
+from pflfe.networks import SegmentationNetwork
+from pflfe.networks.inferer import neighbourhoods
+
+__all__ = ["Checks"]
+
+_REFERENCE_IMAGES = 256
+_SLICES_COMPARED = 8
+_COARSER = 1.5  # times the coarsest training scan's pixel
+_AIR_IN_CT = -500
+
+
+class Checks:
+    def __init__(self, min_confidence: float = 0.8, max_distance: float = 1.7) -> None:
+        fraction(min_confidence=min_confidence)
+        at_least(0, max_distance=max_distance)
+        self.min_confidence, self.max_distance = min_confidence, max_distance
+
+    def __call__(
+        self, scan: Scan, prediction: Prediction, task: Task, network: nn.Module, reference: dict[str, Any]
+    ) -> Findings:
+        sure = confidence(prediction.probabilities, task.regions(prediction.labels))
+        distance = distance_to_training(network, prediction.sample["image"], reference)
+        flags = _wrong_kind(scan, task, reference)
+        if distance > self.max_distance:
+            flags.append(
+                f"The scan does not resemble the training data (distance {distance:.2f}, limit {self.max_distance:g})."
+            )
+        if sure is not None and sure < self.min_confidence:
+            flags.append(f"The model is unsure of this outline (confidence {sure:.2f}, limit {self.min_confidence:g}).")
+        return Findings(flags=flags, details={"confidence": sure, "distance_to_training": distance})
+
+
+def confidence(probabilities: np.ndarray, regions: np.ndarray) -> float | None:
+    """The Dice that the model expects of its own mask, over the classes that it found. None for an empty mask.
+
+    The probabilities are means over mirrored passes, so passes that disagree lower it.
+    """
+    expected = [
+        2 * chance[region].sum(dtype=float) / (chance.sum(dtype=float) + np.count_nonzero(region))
+        for chance, region in zip(probabilities, regions, strict=True)
+        if region.any()
+    ]
+    return float(np.mean(expected)) if expected else None
+
+
+def describe_training_data(site: Site, network: nn.Module) -> dict[str, Any]:
+    """Means and spreads over many augmented images, and nothing of any one."""
+    batches = islice(site.batches("reference"), -(-_REFERENCE_IMAGES // site.settings.batch_size))
+    rows = torch.cat([_describe(network, batch["image"]) for batch in batches])
+    mean, spread = rows.mean(0), rows.std(0)
+    spread = spread + 0.01 * spread.mean() + 1e-9  # a channel that never fired must not decide alone
+    return {
+        "mean": mean.tolist(),
+        "spread": spread.tolist(),
+        "usual_distance": max(_distance(rows, mean, spread), 1e-9),
+        "neighbours": site.settings.neighbours,
+        "coarsest_pixel_mm": site.training.coarsest_pixel_mm,
+    }
+
+
+def distance_to_training(network: nn.Module, image: Tensor, reference: dict[str, Any]) -> float:
+    """1 for a typical training image. `image` is (channels, slices, rows, columns); its inner slices are compared."""
+    count = image.shape[1]
+    chosen = np.unique((np.linspace(0.15, 0.85, _SLICES_COMPARED) * (count - 1)).round().astype(int))
+    batch = image.transpose(0, 1)[neighbourhoods(count, reference["neighbours"])[chosen]].flatten(1, 2)
+    mean, spread = (torch.tensor(reference[key]) for key in ("mean", "spread"))
+    return _distance(_describe(network, batch), mean, spread) / reference["usual_distance"]
+
+
+def _distance(rows: Tensor, mean: Tensor, spread: Tensor) -> float:
+    return float(((rows - mean) / spread).square().mean(1).sqrt().median())
+
+
+@torch.no_grad()
+def _describe(network: nn.Module, images: Tensor) -> Tensor:
+    """The mean of each channel of the encoder's features; for a network without an encoder, a thumbnail."""
+    images = images.to(next(network.parameters()).device, memory_format=torch.channels_last)
+    for part in network.eval().modules():
+        if isinstance(part, SegmentationNetwork):
+            return torch.cat([feature.mean((2, 3)) for feature in part.encoder(images)], 1).cpu()
+    return functional.adaptive_avg_pool2d(images, 8).flatten(1).cpu()
+
+
+def _wrong_kind(scan: Scan, task: Task, reference: dict[str, Any]) -> list[str]:
+    """The signs that survive conversion to NIfTI."""
+    if scan.affine is None:
+        return []
+    flags = []
+    if not scan.frames and task.series.plane and scan.plane not in (None, task.series.plane):
+        flags.append(f"The slices are {scan.plane}, and the model expects {task.series.plane} ones.")
+    if not scan.frames and task.series.modality == "MR" and np.mean(scan.voxels < _AIR_IN_CT) > 0.05:
+        flags.append("The values look like those of CT, and the model expects MR.")
+    if (pixel := pixel_mm(scan.affine)) > _COARSER * reference["coarsest_pixel_mm"]:
+        flags.append(
+            f"The pixels ({pixel:.2g} mm) are much coarser than any that the model was trained on "
+            f"({reference['coarsest_pixel_mm']:.2g} mm). It may be another kind of series."
+        )
+    return flags

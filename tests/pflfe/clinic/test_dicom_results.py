@@ -1,0 +1,141 @@
+import json
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+import pydicom
+import pytest
+import SimpleITK as sitk
+from pydicom.uid import SecondaryCaptureImageStorage, generate_uid
+
+from data_prep.phantoms import write_dicom_series
+from data_prep.readers.scans import read_scan
+from data_prep.scan import Scan
+from data_prep.task import TargetClass, Task
+from pflfe.clinic.measures import Fundus, Regions
+from pflfe.clinic.result_folder import write_result
+from tests.programs import call
+from tests.results import result_of
+from tests.support import FUNDUS, PROSTATE, REAL, disc, lopsided, needs_real_data, oblique_affine, photograph, volume
+
+SHAPE = (15, 13, 6)  # a frame's bits do not fill whole bytes
+GEOMETRIES = {
+    "oblique": oblique_affine(),
+    "flipped": oblique_affine((9, 175, 4)),
+    "reversed": oblique_affine(spacing=(0.8, 0.6, -3.0)),
+    "sagittal": oblique_affine((80, 0, 95)),
+}
+
+
+def written(folder, affine=GEOMETRIES["oblique"], labels=None, shape=SHAPE, **tags):
+    """The images are bright exactly where the mask is, so that they themselves say where it belongs."""
+    marked = volume(shape=shape).voxels + 1000 * lopsided(shape).astype(np.uint16)
+    write_dicom_series(Scan(marked, affine), folder / "in", "patient", **tags)
+    scan = read_scan(folder / "in", PROSTATE)
+    labels = (scan.voxels > 1000).astype(np.uint8) if labels is None else labels
+    write_result(result_of(scan, labels, psa=0.1), folder / "out", rtstruct=True)
+    return folder / "out"
+
+
+def errors(path):
+    return [line for line in call("dciodvfy", path)[1].splitlines() if line.startswith("Error")]
+
+
+def frames_and_sources(seg, folder):
+    """With pydicom alone: each frame of the SEG, the image that it refers to, and the index of its frame there."""
+    sources = {image.SOPInstanceUID: image for image in map(pydicom.dcmread, filter(Path.is_file, folder.rglob("*")))}
+    for frame, groups in zip(seg.pixel_array, seg.PerFrameFunctionalGroupsSequence, strict=True):
+        reference = groups.DerivationImageSequence[0].SourceImageSequence[0]
+        yield frame, groups, sources[reference.ReferencedSOPInstanceUID], reference.get("ReferencedFrameNumber", 1) - 1
+
+
+@pytest.mark.parametrize("geometry", GEOMETRIES)
+def test_the_seg_lies_on_its_source_images_pixel_for_pixel(tmp_path, geometry):
+    seg = pydicom.dcmread(written(tmp_path, GEOMETRIES[geometry]) / "seg.dcm")
+    assert seg.SegmentationType == "BINARY" and seg.pixel_array.sum() == lopsided().sum()
+    orientation = seg.SharedFunctionalGroupsSequence[0].PlaneOrientationSequence[0].ImageOrientationPatient
+    for frame, groups, source, _ in frames_and_sources(seg, tmp_path / "in"):
+        assert np.array_equal(frame, source.pixel_array > 1000)
+        assert groups.PlanePositionSequence[0].ImagePositionPatient == source.ImagePositionPatient
+        assert orientation == source.ImageOrientationPatient
+
+
+@pytest.mark.parametrize("geometry", GEOMETRIES)
+def test_itk_finds_the_seg_where_the_mask_is(tmp_path, geometry):
+    out = written(tmp_path, GEOMETRIES[geometry], shape=(16, 12, 6))  # ITK reads only rows of whole bytes
+    mask, seg = sitk.ReadImage(out / "mask.nii.gz"), sitk.ReadImage(out / "seg.dcm")
+    moved = sitk.Resample(seg, mask, interpolator=sitk.sitkNearestNeighbor)
+    assert np.array_equal(sitk.GetArrayFromImage(moved) > 0, sitk.GetArrayFromImage(mask) > 0)
+
+
+@pytest.mark.parametrize("spacing", [(0.8, 0.6, 3.0), (0.8, 0.6, -3.0)])
+def test_plastimatch_refills_the_rtstruct_to_the_mask(tmp_path, spacing):
+    out = written(tmp_path, oblique_affine((0, 0, 0), spacing))
+    words = ("--input", out / "rtstruct.dcm", "--fixed", out / "mask.nii.gz", "--output-prefix", tmp_path / "filled")
+    assert call("plastimatch", "convert", *words)[0] == 0
+    filled, mask = (sitk.ReadImage(path) for path in (tmp_path / "filled/prostate.mha", out / "mask.nii.gz"))
+    assert np.array_equal(sitk.GetArrayFromImage(filled), sitk.GetArrayFromImage(mask))
+
+
+@pytest.mark.parametrize("empty", [False, True])
+def test_dciodvfy_finds_no_error_and_dsrdump_reads_the_report(tmp_path, empty):
+    out = written(tmp_path, labels=np.zeros(SHAPE, np.uint8) if empty else None)
+    assert {name: errors(out / name) for name in ("seg.dcm", "sr.dcm", "rtstruct.dcm") if errors(out / name)} == {}
+    status, text = call("dsrdump", "+Pc", "+Pl", out / "sr.dcm")
+    millilitres = 0 if empty else round(60 * 0.8 * 0.6 * 3 / 1000, 4)
+    assert status == 0 and "UNVERIFIED" in text and f'(118565006,SCT,"Volume")="{millilitres}' in text
+    assert "research use" in text and "site north" in text and ("15325-4" in text) != empty
+    assert pydicom.dcmread(out / "seg.dcm").SegmentSequence[0].TrackingUID in text
+
+
+def test_results_join_the_study_as_new_series_and_repeat_their_uids(tmp_path):
+    first, again = (written(tmp_path / name) for name in "ab")
+    other = written(tmp_path / "c", labels=np.ones(SHAPE, np.uint8))
+    source = pydicom.dcmread(tmp_path / "a/in/000.dcm")
+    ours = [pydicom.dcmread(path) for path in sorted(first.glob("*.dcm"))]
+    assert {each.StudyInstanceUID for each in ours} == {source.StudyInstanceUID}
+    assert len({each.SeriesInstanceUID for each in (source, *ours)}) == 4
+    uids = [pydicom.dcmread(folder / "seg.dcm").SOPInstanceUID for folder in (first, again, other)]
+    assert uids[0] == uids[1] != uids[2]
+    flagged = pydicom.dcmread(other / "seg.dcm")
+    assert "FLAGGED" in flagged.SeriesDescription and "touches the edge" in flagged.ImageComments
+
+
+@pytest.mark.parametrize(("name", "encoding"), [("Müller^Jörg", "ISO_IR 100"), ("Иванов", "ISO_IR 144")])
+def test_a_name_keeps_its_letters_and_is_never_printed(tmp_path, capfd, recwarn, name, encoding):
+    out = written(tmp_path, PatientName=name, SpecificCharacterSet=encoding)
+    assert {str(pydicom.dcmread(path).PatientName) for path in out.glob("*.dcm")} == {name}
+    said = "".join(capfd.readouterr()) + "".join(str(each.message) for each in recwarn)
+    assert name[:4] not in said + json.dumps(json.loads((out / "result.json").read_text()), ensure_ascii=False)
+
+
+def test_images_that_cannot_be_referred_to_still_get_a_mask_and_a_flag(tmp_path):
+    out = written(tmp_path, SOPInstanceUID="1.2.3")
+    assert not list(out.glob("*.dcm")) and nib.load(out / "mask.nii.gz").get_fdata().any()
+    assert "share one SOPInstanceUID" in json.loads((out / "result.json").read_text())["flags"][-1]
+
+
+def test_a_dicom_photograph_gets_nested_segments_and_its_ratio(tmp_path):
+    dataset = pydicom.Dataset()
+    dataset.set_pixel_data(photograph() | 64, "RGB", 8)
+    uids = {f"{level}InstanceUID": generate_uid() for level in ("Study", "Series", "SOP")}
+    dataset.update({"SOPClassUID": SecondaryCaptureImageStorage, "Modality": "OP", **uids})
+    dataset.save_as(tmp_path / "eye.dcm", enforce_file_format=True)
+    labels = (1 * disc(10) + disc(5)).astype(np.uint8)
+    write_result(result_of(read_scan(tmp_path / "eye.dcm", FUNDUS), labels, FUNDUS, Fundus()), tmp_path / "out")
+    assert np.array_equal(pydicom.dcmread(tmp_path / "out/seg.dcm").pixel_array, [disc(10), disc(5)])
+    assert not errors(tmp_path / "out/seg.dcm") + errors(tmp_path / "out/sr.dcm")
+    assert f'"Vertical cup-to-disc ratio")="{9 / 19:.4f}"' in call("dsrdump", tmp_path / "out/sr.dcm")[1]
+
+
+@needs_real_data
+@pytest.mark.parametrize("folder", ["prostate-t2", "vendors/philips-enhanced", "vendors/hitachi", "vendors/jpeg-2000"])
+def test_real_headers(tmp_path, folder):
+    task, source = Task("organ", "volume", [TargetClass("organ")]), REAL / "scans" / folder / "dicom"
+    scan = read_scan(source, task)
+    level = np.percentile(scan.voxels, 90)
+    write_result(result_of(scan, (scan.voxels > level).astype(np.uint8), task, Regions()), tmp_path / "out")
+    assert not errors(tmp_path / "out/seg.dcm") + errors(tmp_path / "out/sr.dcm")
+    for frame, _, image, index in frames_and_sources(pydicom.dcmread(tmp_path / "out/seg.dcm"), source):
+        pixels = pydicom.pixels.pixel_array(image, index=index)
+        assert not frame.any() or pixels[frame > 0].min() > pixels[frame == 0].max()

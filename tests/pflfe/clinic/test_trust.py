@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+
+from data_prep.readers.scans import read_scan
+from data_prep.scan import Scan
+from pflfe.clinic.site_bundle import load_config
+from pflfe.clinic.site_model import SiteModel
+from pflfe.clinic.trust import confidence
+from tests.support import PROSTATE
+
+
+@pytest.fixture(scope="module")
+def model(run):
+    return SiteModel(load_config(run / "sites/synthetic-b"))
+
+
+@pytest.fixture(scope="module")
+def scan(phantoms):
+    return read_scan(phantoms / "new-scan", PROSTATE)
+
+
+def test_confidence_is_the_expected_dice():
+    chances = np.array([[0.9, 0.7, 0.4, 0.0]])
+    assert confidence(chances, chances > 0.5) == pytest.approx(2 * 1.6 / (2.0 + 2))
+    assert confidence(chances, chances > 1) is None
+
+
+def test_a_scan_like_the_training_data_passes(model, scan):
+    findings = model.examine(scan).findings
+    assert findings.details["distance_to_training"] < 1.3
+    assert not [flag for flag in findings.flags if "unsure" not in flag]
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda voxels, affine: (voxels, affine[[2, 1, 0, 3]]), "sagittal"),
+        (lambda voxels, affine: (voxels - 1500.0, affine), "CT"),
+        (lambda voxels, affine: (voxels[::2, ::2], affine * (2, 2, 1, 1)), "coarser"),
+        (lambda voxels, affine: (np.indices(voxels.shape)[0] // 8 % 2, affine), "does not resemble"),
+    ],
+)
+def test_a_scan_of_another_kind_is_flagged_without_its_headers(model, scan, change, words):
+    assert words in " ".join(model.examine(Scan(*change(scan.voxels, scan.affine))).findings.flags)
+
+
+def test_the_limits_are_keys_of_the_bundle(run, scan):
+    for limit, flagged in ((0, False), (1, True)):
+        model = SiteModel(load_config(run / "sites/synthetic-b", {"checks::min_confidence": limit}))
+        assert ("unsure" in " ".join(model.examine(scan).findings.flags)) == flagged

@@ -1,0 +1,24 @@
+"""Results around a mask of the test's own choosing, in place of a network's."""
+
+import numpy as np
+
+from pflfe.clinic.measures import Prostate
+from pflfe.clinic.result import Result
+from pflfe.clinic.segmenter import Prediction
+from tests.support import PROSTATE
+from transforms.grid import ToSlices, as_sample
+
+GLAND = Prostate([0, 350])
+CARD = {"site": "north", "task": "x", "algorithm": "pflfe", "test_dice": 0.875, "test_cases": 3, "weights": "0123ab"}
+
+
+def predicted(scan, labels, task=PROSTATE, probabilities=None, crop=lambda sample: sample):
+    probabilities = task.regions(labels).astype(np.float32) if probabilities is None else probabilities
+    sample = crop(ToSlices()(as_sample(scan)))
+    return Prediction(labels, probabilities, sample)
+
+
+def result_of(scan, labels, task=PROSTATE, measures=GLAND, psa=None):
+    findings = measures(scan, predicted(scan, labels, task), task, psa)
+    findings.details |= {"confidence": 0.9, "distance_to_training": 1.0}
+    return Result(scan, labels, findings, task, measures, CARD)
