@@ -5,6 +5,7 @@ import platform
 import re
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import monai
 import torch
@@ -38,7 +39,7 @@ def main() -> None:
     options = parser.parse_args()
     parts = options.only or [*ON_PHANTOMS, *(["time_to_dice"] if options.data else [])]
     earlier = read_json(RESULTS) if RESULTS.is_file() else {}
-    results = earlier if earlier.get("hardware") == hardware() else {"hardware": hardware()}
+    results: dict[str, Any] = earlier if earlier.get("hardware") == hardware() else {"hardware": hardware()}
     with short_errors(), tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         write_phantoms(scratch / "phantoms", patients=5)

@@ -18,7 +18,9 @@ _SITES = ["synthetic-a", "synthetic-b"]
 
 def measure(data: Path, scratch: Path, repeats: int) -> dict[str, Any]:
     keys: dict[str, Any] = {"sites": _SITES, "validate_every": 1000}
-    fedavg, pflfe = (Federation("prostate", "cpu", data, scratch, algorithm=name, **keys) for name in ("fedavg", "pflfe"))
+    fedavg, pflfe = (
+        Federation("prostate", "cpu", data, scratch, algorithm=name, **keys) for name in ("fedavg", "pflfe")
+    )
     work = [_arithmetic(federation) for federation in (fedavg, pflfe)]
     matrix = torch.randn(2048, 2048)
     trials = []

@@ -76,7 +76,9 @@ class Baseline:
             network = copy.deepcopy(self.network)
             optimizer = torch.optim.AdamW(network.parameters(), settings.learning_rate)
             self.schedules.append(PolynomialLR(optimizer, settings.rounds, settings.decay_power))
-            self.trainers.append(SupervisedTrainer(torch.device("cpu"), 1, loader, network, optimizer, site.recipe.loss))
+            self.trainers.append(
+                SupervisedTrainer(torch.device("cpu"), 1, loader, network, optimizer, site.recipe.loss)
+            )
 
     def round(self) -> None:
         for trainer, schedule in zip(self.trainers, self.schedules, strict=True):

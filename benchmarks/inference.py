@@ -38,11 +38,24 @@ def measure(data: Path, scratch: Path, repeats: int) -> dict[str, Any]:
         model = SiteModel(load_config(bundle, {"image_size": size, "device": "cpu"}))
         everything = partial(segment_path, model, series, scratch / f"results-{preset}")
         everything()
-        cold = ("-m", "pflfe", "segment", series, "--model", bundle, "--output_dir", scratch / "cold", "--image_size", size)
+        cold = (
+            "-m",
+            "pflfe",
+            "segment",
+            series,
+            "--model",
+            bundle,
+            "--output_dir",
+            scratch / "cold",
+            "--image_size",
+            size,
+        )
         results[preset] = {
             "mask": spread([seconds(partial(_mask_only, model, series)) for _ in range(repeats)]),
             "all_results": spread([seconds(everything) for _ in range(repeats)]),
-            "cold_beyond_import_monai": spread([python(*cold)[0] - python("-c", "import monai")[0] for _ in range(repeats)]),
+            "cold_beyond_import_monai": spread(
+                [python(*cold)[0] - python("-c", "import monai")[0] for _ in range(repeats)]
+            ),
         }
     results["forward_20_slices_384"] = _back_ends(model.network, scratch, repeats)
     return results
@@ -69,5 +82,10 @@ def _back_ends(network: nn.Module, scratch: Path, repeats: int) -> dict[str, Any
     if importlib.util.find_spec("openvino"):
         import openvino
 
-        runs["openvino"] = partial(openvino.compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"}), batch.numpy())
-    return {name: spread([sum(seconds(run) for _ in range(5)) for _ in range(repeats + 1)][1:]) for name, run in runs.items()}
+        runs["openvino"] = partial(
+            openvino.compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"}), batch.numpy()
+        )
+    return {
+        name: spread([sum(seconds(run) for _ in range(5)) for _ in range(repeats + 1)][1:])
+        for name, run in runs.items()
+    }

@@ -26,8 +26,14 @@ def _time_to_dice(part: dict[str, Any]) -> Iterator[tuple[str, ...]]:
         ratio, rounds = race["seconds"] / ours, len(race["dice_by_round"])
         text = f"{race['seconds']:.0f} s, {rounds} rounds" + ("" if name == "ours" else f": {ratio:.1f} times ours")
         text = text if race["reached"] else f"Not reached (best {max(race['dice_by_round']):.2f}) in {text}"
-        verdict = _verdict(part["ours"]["reached"] and ratio >= 10) if race["reached"] or ratio >= 10 else "**not shown**"
-        yield f"Time to validation Dice 0.80, {name.replace('_', ' at ')}", text, f"10 times, {verdict}" if "384" in name else ""
+        verdict = (
+            _verdict(part["ours"]["reached"] and ratio >= 10) if race["reached"] or ratio >= 10 else "**not shown**"
+        )
+        yield (
+            f"Time to validation Dice 0.80, {name.replace('_', ' at ')}",
+            text,
+            f"10 times, {verdict}" if "384" in name else "",
+        )
 
 
 def _anatomy(part: dict[str, Any]) -> Iterator[tuple[str, ...]]:
@@ -36,10 +42,18 @@ def _anatomy(part: dict[str, Any]) -> Iterator[tuple[str, ...]]:
     yield "Arithmetic rate of a step over a matrix product's", text, f"70%, {_verdict(share['median'] >= 0.7)}"
     for key, name in (("fedavg", "FedAvg"), ("pflfe", "pFLFE")):
         share = part[f"{key}_share_outside_steps"]
-        yield f"Share of a {name} round outside its steps", _shown(share, ".1%"), f"10%, {_verdict(share['median'] < 0.1)}"
+        yield (
+            f"Share of a {name} round outside its steps",
+            _shown(share, ".1%"),
+            f"10%, {_verdict(share['median'] < 0.1)}",
+        )
     ratio, expected = part["pflfe_over_fedavg_time"], part["pflfe_over_fedavg_arithmetic"]
     verdict = _verdict(abs(ratio["median"] / expected - 1) <= 0.1)
-    yield "Time of a pFLFE round over a FedAvg round", f"{_shown(ratio)}; arithmetic {expected:.2f}", f"within 10%, {verdict}"
+    yield (
+        "Time of a pFLFE round over a FedAvg round",
+        f"{_shown(ratio)}; arithmetic {expected:.2f}",
+        f"within 10%, {verdict}",
+    )
 
 
 def _inference(part: dict[str, Any]) -> Iterator[tuple[str, ...]]:
@@ -58,13 +72,22 @@ def _inference(part: dict[str, Any]) -> Iterator[tuple[str, ...]]:
 
 
 def _scaling(part: dict[str, Any]) -> Iterator[tuple[str, ...]]:
-    for name, keys in (("4 sites, then 40", ("4_sites", "40_sites")), ("Ten times the slices", ("slices_1x", "slices_10x"))):
-        text = ", then ".join("{round_seconds_per_site:.2f} s and {peak_megabytes} MB".format(**part[key]) for key in keys)
+    for name, keys in (
+        ("4 sites, then 40", ("4_sites", "40_sites")),
+        ("Ten times the slices", ("slices_1x", "slices_10x")),
+    ):
+        text = ", then ".join(
+            "{round_seconds_per_site:.2f} s and {peak_megabytes} MB".format(**part[key]) for key in keys
+        )
         yield f"{name}: a round per site, and peak memory", text, "level"
 
 
 def markdown(results: dict[str, Any]) -> str:
     parts = (_throughput, _time_to_dice, _anatomy, _inference, _scaling)
     rows = [row for part in parts if (name := part.__name__[1:]) in results for row in part(results[name])]
-    lines = ["| Figure | Median (least to most) | Target |", "|---|---|---|", *(f"| {' | '.join(row)} |" for row in rows)]
+    lines = [
+        "| Figure | Median (least to most) | Target |",
+        "|---|---|---|",
+        *(f"| {' | '.join(row)} |" for row in rows),
+    ]
     return "\n".join([*lines, "", f"Measured on {results['hardware']}.", ""])

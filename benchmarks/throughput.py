@@ -32,7 +32,10 @@ def _compare(data: Path, scratch: Path, repeats: int, size: int, neighbours: int
     }
     ours = Federation("prostate", None, data, scratch, algorithm="fedavg", sites=_SITES, steps_per_round=_STEPS, **keys)
     images = len(_SITES) * _STEPS * ours.settings.batch_size
-    baselines = {workers: Baseline(ours, common_augmentation(size), workers) for workers in range(min(torch.get_num_threads(), 4) + 1)}
+    baselines = {
+        workers: Baseline(ours, common_augmentation(size), workers)
+        for workers in range(min(torch.get_num_threads(), 4) + 1)
+    }
     for warmed in (ours, baselines[0]):
         warmed.round()
     tried = {workers: images / seconds(baseline.round) for workers, baseline in baselines.items()}

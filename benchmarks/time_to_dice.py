@@ -19,7 +19,9 @@ def measure(data: Path, scratch: Path, patience: float, workers: int) -> dict[st
     for size in (ours.sites[0].example().shape[-1], 384):
         same = Federation("prostate", "cpu", data, scratch, algorithm="fedavg", image_size=size)
         baseline = Baseline(same, full_augmentation(size), workers)
-        results[f"baseline_{size}"] = _race(f"baseline at {size}", baseline, same, patience * results["ours"]["seconds"])
+        results[f"baseline_{size}"] = _race(
+            f"baseline at {size}", baseline, same, patience * results["ours"]["seconds"]
+        )
     return results
 
 

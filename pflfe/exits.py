@@ -26,6 +26,11 @@ def short_errors() -> Iterator[None]:
         raise SystemExit(130) from None
 
 
+def require_extra(extra: str, *packages: str) -> None:
+    if missing := [package for package in packages if not importlib.util.find_spec(package)]:
+        raise SystemExit(f"error: this needs {missing[0]}, which is not installed. Install the extra: pflfe[{extra}].")
+
+
 def _refuse_hidden_packages() -> None:
     for package, ours in (("transforms", "closer_look.py"), ("data_prep", "limits.py")):
         spec = importlib.util.find_spec(package)

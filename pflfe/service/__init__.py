@@ -1,0 +1,1 @@
+"""`pflfe serve`: a web page and a DICOM node in front of one loaded model."""

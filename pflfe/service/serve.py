@@ -1,0 +1,93 @@
+"""Open both doors, and keep the threads behind them going until the process is told to stop."""
+
+import signal
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from cheroot import wsgi
+from cheroot.ssl.builtin import BuiltinSSLAdapter
+
+from data_prep.errors import InputError
+from data_prep.storage import exclusive, remove
+from pflfe.clinic.site_model import SiteModel
+from pflfe.service.jobs import Store
+from pflfe.service.node import Courier, start_node
+from pflfe.service.settings import ServeSettings
+from pflfe.service.web import create_app
+from pflfe.service.worker import work_once
+
+_AFTER_A_FAULT_SECONDS = 10
+
+
+def serve(model: SiteModel, settings: ServeSettings) -> None:
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    with exclusive(Path(settings.store)), ExitStack() as opened:
+        store = Store(Path(settings.store))
+        # Zips are unpacked inside the store, so that a kill leaves no scan elsewhere.
+        remove(scratch := store.root / ".scratch")
+        scratch.mkdir()
+        tempfile.tempdir = str(scratch)
+
+        web: Any = wsgi.Server(
+            (settings.address, settings.port), create_app(store, model, settings), request_queue_size=128
+        )
+        web.error_log = lambda *_, **__: None  # it would quote addresses of results, which hold names
+        if settings.key:
+            web.ssl_adapter = BuiltinSSLAdapter(str(settings.certificate), settings.key)
+            web.ssl_adapter.context = settings.tls(server=True, peers=False)
+        with _listening("port", settings):
+            web.prepare()
+        opened.callback(web.stop)
+        with _listening("dicom_port", settings):
+            node = start_node(store, settings)
+        opened.callback(node.shutdown)
+
+        def tidy() -> None:
+            store.queue_complete_studies(settings.quiet_seconds)
+            store.expire(settings.keep_days)
+            stop.wait(0.25)
+
+        threading.Thread(target=web.serve, daemon=True).start()
+        chores = [tidy, partial(work_once, store, model, to_pacs=bool(settings.pacs))]
+        for chore in chores + ([Courier(store, settings).deliver_once] if settings.pacs else []):
+            thread = threading.Thread(target=_repeat, args=(chore, stop), daemon=True)
+            thread.start()
+            opened.callback(thread.join)
+        opened.callback(stop.set)
+
+        host = f"[{settings.address}]" if ":" in settings.address else settings.address
+        print(f"Web page: {'https' if settings.key else 'http'}://{host}:{web.bind_addr[1]}/")
+        print(f"DICOM node: {settings.ae_title}@{host}:{node.server_address[1]}")
+        if not settings.on_loopback and not settings.key:
+            print("warning: without --certificate, scans and the token cross the network unencrypted.")
+        print(f"Results go to {settings.pacs or 'no PACS (see --pacs)'}. Ready; stop with Ctrl-C.", flush=True)
+        while not stop.wait(1):
+            pass
+
+
+def _repeat(chore: Callable[[], None], stop: threading.Event) -> None:
+    while not stop.is_set():
+        try:
+            chore()
+        except Exception as error:  # a full disk, say: the jobs are safe, so wait and go on
+            print(f"error: {getattr(error, 'strerror', None) or type(error).__name__}. Trying again.", file=sys.stderr)
+            stop.wait(_AFTER_A_FAULT_SECONDS)
+
+
+@contextmanager
+def _listening(flag: str, settings: ServeSettings) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"Cannot listen on {settings.host}:{getattr(settings, flag)}: the port is taken or the address is not "
+            f"this machine's. Choose another with --{flag} or --host."
+        ) from error

@@ -1,0 +1,121 @@
+"""The options of `pflfe serve`, checked before anything listens."""
+
+import ipaddress
+import os
+import re
+import socket
+import ssl
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from data_prep.errors import InputError, reading
+from data_prep.schema import at_least
+
+TOKEN_VARIABLE = "PFLFE_TOKEN"
+_SHORTEST_TOKEN = 16
+_AE_TITLE = r"[!-?A-\[\]-~][ -?A-\[\]-~]{0,15}"  # printable, without @ or a backslash
+
+
+@dataclass(frozen=True)
+class ServeSettings:
+    store: str = "pflfe-store"
+    host: str = "127.0.0.1"
+    port: int = 8000
+    dicom_port: int = 11112
+    ae_title: str = "PFLFE"
+    pacs: str | None = None
+    senders: list[str] = field(default_factory=list)
+    token_file: str | None = None
+    certificate: str | None = None
+    key: str | None = None
+    dicom_ca: str | None = None
+    max_upload_mb: float = 2048
+    keep_days: float = 30
+    quiet_seconds: float = 10
+    retry_seconds: float = 30
+
+    def __post_init__(self) -> None:
+        at_least(0, max_upload_mb=self.max_upload_mb, keep_days=self.keep_days, quiet_seconds=self.quiet_seconds)
+        at_least(0, retry_seconds=self.retry_seconds)
+        for name in ("port", "dicom_port"):
+            if not 0 <= getattr(self, name) <= 65535:
+                raise InputError(f"--{name} must lie between 0 and 65535; 0 takes any free port.")
+        if not re.fullmatch(_AE_TITLE, self.ae_title):
+            raise InputError("--ae_title must be 1 to 16 plain characters, such as PFLFE.")
+        if bool(self.certificate) != bool(self.key) or (self.dicom_ca and not self.key):
+            raise InputError("TLS needs both --certificate and --key, and --dicom_ca needs them too.")
+        _ = self.destination, self.allowed, self.token, self.key and self.tls(server=True, peers=bool(self.dicom_ca))
+        if not self.on_loopback and not (self.token and self.senders):
+            raise InputError(
+                f"--host {self.host} can be reached from other machines, so it needs a token (--token_file, or "
+                f"{TOKEN_VARIABLE}) and the allowed DICOM senders (--senders PACS@10.0.0.5)."
+            )
+
+    @property
+    def max_bytes(self) -> int:
+        return int(self.max_upload_mb * 2**20)
+
+    @cached_property
+    def address(self) -> str:
+        try:
+            return str(ipaddress.ip_address(self.host if ":" in self.host else socket.gethostbyname(self.host)))
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"--host {self.host}: is no address of this machine. Give one such as 127.0.0.1."
+            ) from error
+
+    @property
+    def on_loopback(self) -> bool:
+        return ipaddress.ip_address(self.address).is_loopback
+
+    @cached_property
+    def token(self) -> str:
+        """Never a flag: other users of a machine can read a command line."""
+        token = os.environ.get(TOKEN_VARIABLE, "")
+        if self.token_file:
+            with reading(Path(self.token_file), "a token", "Give a text file of one line."):
+                token = Path(self.token_file).read_text(encoding="utf-8-sig").strip()
+        if (token or self.token_file) and len(token) < _SHORTEST_TOKEN:
+            raise InputError(f"The token needs at least {_SHORTEST_TOKEN} characters. Try `openssl rand -hex 24`.")
+        return token
+
+    @cached_property
+    def destination(self) -> tuple[str, str, int] | None:
+        """The PACS's AE title, host and port."""
+        if not self.pacs:
+            return None
+        match = re.fullmatch(rf"({_AE_TITLE})@\[?([\w.:-]+?)\]?:(\d{{1,5}})", self.pacs)
+        if not match or not 0 < int(match[3]) <= 65535:
+            raise InputError(f"--pacs {self.pacs}: cannot be read. Write it as AE_TITLE@HOST:PORT.")
+        return match[1], match[2], int(match[3])
+
+    @cached_property
+    def allowed(self) -> list[tuple[str, ipaddress.IPv4Network | ipaddress.IPv6Network]]:
+        rules = []
+        for sender in self.senders:
+            title, _, where = sender.strip().rpartition("@")
+            try:
+                rules.append((title, ipaddress.ip_network(where, strict=False)))
+            except ValueError as error:
+                raise InputError(
+                    f"--senders {sender}: has no IP address. Write each as PACS@10.0.0.5, 10.0.0.5 or 10.0.1.0/24."
+                ) from error
+        return rules
+
+    def admits(self, title: str, address: str) -> bool:
+        """Without a list, which only loopback permits, every program on this machine may send."""
+        origin = ipaddress.ip_address(address.removeprefix("::ffff:"))
+        return not self.allowed or any(name in ("", title) and origin in network for name, network in self.allowed)
+
+    def tls(self, *, server: bool, peers: bool) -> ssl.SSLContext:
+        """With `peers`, the other side must hold a certificate from `dicom_ca`."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if server else ssl.PROTOCOL_TLS_CLIENT)
+        context.minimum_version = ssl.TLSVersion.TLSv1_2
+        with reading(Path(str(self.certificate)), "a PEM certificate that fits --key", "Check both files."):
+            context.load_cert_chain(str(self.certificate), self.key)
+        if peers:
+            with reading(Path(str(self.dicom_ca)), "PEM certificates", "Check the file."):
+                context.load_verify_locations(self.dicom_ca)
+            context.verify_mode = ssl.CERT_REQUIRED
+        return context

@@ -1,0 +1,116 @@
+import base64
+import io
+import ssl
+import zipfile
+
+import pytest
+
+from tests.programs import call, wait_for
+
+
+def test_a_zip_and_a_psa_come_back_as_results(service, zipped):
+    status, job = service.upload({"scan.zip": zipped}, psa="6")
+    assert status == 202
+    (scan,) = service.finished(job["id"])["scans"]
+    _, result = service.ask(f"/api/jobs/{job['id']}/results/scan/result.json")
+    assert result["psa_density"] == scan["values"]["psa_density"] == pytest.approx(6 / result["volume_ml"])
+    packed = zipfile.ZipFile(io.BytesIO(service.ask(f"/api/jobs/{job['id']}/results.zip")[1]))
+    assert {f"scan/{name}" for name in ("seg.dcm", "sr.dcm", "mask.nii.gz")} <= set(packed.namelist())
+    assert service.ask(f"/api/jobs/{job['id']}/results/../input/scan.zip")[0] == 404
+    assert service.ask(f"/api/jobs/{job['id']}", "DELETE")[0] == 204
+    assert not (service.store / "jobs" / job["id"]).exists()
+
+
+def test_a_bad_scan_fails_with_its_own_name_and_the_log_holds_none(service, tmp_path):
+    (tmp_path / "bad").write_bytes(b"no scan")
+    _, job = service.upload({"../../../Surname.nii": tmp_path / "bad"})
+    job = service.finished(job["id"])
+    assert job["state"] == "failed" and job["scans"][0]["error"].startswith("Surname.nii: cannot be read")
+    assert list(service.store.parent.rglob("Surname.nii")) == [service.store / f"jobs/{job['id']}/input/Surname.nii"]
+    assert "Surname" not in service.log.read_text()
+
+
+def test_a_header_cannot_name_a_file_of_the_server_as_its_voxels(service, tmp_path):
+    (tmp_path / "private").write_bytes(bytes(range(256)) * 4)
+    header = f"NDims = 3\nDimSize = 16 16 4\nElementType = MET_UCHAR\nElementDataFile = {tmp_path / 'private'}\n"
+    (tmp_path / "scan.mhd").write_text(header)
+    _, job = service.upload({"scan.mhd": tmp_path / "scan.mhd"})
+    assert "its own folder" in service.finished(job["id"])["scans"][0]["error"]
+
+
+def test_what_is_refused_leaves_nothing_behind(service, zipped, tmp_path):
+    before = sorted((service.store / "jobs").iterdir())
+    (tmp_path / "large").write_bytes(bytes(2 * 2**20))
+    assert service.upload({"large.nii": tmp_path / "large"})[0] == 413
+    assert service.upload({"scan.zip": zipped}, psa="high")[0] == 400
+    assert service.upload({})[0] == 400
+    cut = b'--b\r\nContent-Disposition: form-data; name="file"; filename="a.nii"\r\n\r\nhalf'
+    assert service.ask("/api/jobs", "POST", cut, {"Content-Type": "multipart/form-data; boundary=b"})[0] == 400
+    assert sorted((service.store / "jobs").iterdir()) == before
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [{"Origin": "http://localhost:1"}, {"Origin": "null"}, {"Sec-Fetch-Site": "same-site"}, {"Host": "rebound.test"}],
+)
+def test_another_page_can_neither_read_nor_submit(service, zipped, headers):
+    assert service.ask("/api/jobs", headers=headers)[0] == 403
+    assert service.upload({"scan.zip": zipped}, headers)[0] == 403
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"host": "0.0.0.0"}, "needs a token"),
+        ({"host": "0.0.0.0", "senders": "PACS@127.0.0.1"}, "needs a token"),
+        ({"senders": "PACS"}, "no IP address"),
+        ({"pacs": "localhost"}, "AE_TITLE@HOST:PORT"),
+        ({"certificate": "a.pem"}, "both"),
+        ({"keep_day": 3}, "keep_days"),
+    ],
+)
+def test_unsafe_or_mistyped_options_are_refused_before_it_listens(pflfe, keys, words):
+    with pytest.raises(SystemExit, match=words):
+        pflfe("serve", model="unread", **keys)
+
+
+def test_a_token_alone_does_not_open_it_to_the_network(pflfe, monkeypatch):
+    monkeypatch.setenv("PFLFE_TOKEN", "x" * 16)
+    with pytest.raises(SystemExit, match="senders"):
+        pflfe("serve", model="unread", host="0.0.0.0")
+
+
+def test_token_senders_and_tls_guard_both_doors(start, tmp_path):
+    token, key, certificate = "a-token-for-this-test", tmp_path / "key.pem", tmp_path / "certificate.pem"
+    (tmp_path / "token").write_text(token + "\n")
+    subject = ("-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1")
+    call("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", key, "-out", certificate, *subject)
+    tls = {"certificate": certificate, "key": key, "dicom_ca": certificate}
+    service = start(token_file=tmp_path / "token", senders="PACS@127.0.0.1,127.0.0.64/26", **tls)
+
+    def status(authorization):
+        context = ssl.create_default_context(cafile=certificate)
+        return service.ask("/api/jobs", headers={"Authorization": authorization}, tls=context)[0]
+
+    assert [status(""), status("Bearer wrong"), status(f"Bearer {token}")] == [401, 401, 200]
+    assert status(f"Basic {base64.b64encode(f'anyone:{token}'.encode()).decode()}") == 200
+
+    def echo(title, *security):
+        return call("echoscu", *security, "-aet", title, "127.0.0.1", service.dicom_port)[0] == 0
+
+    trusted = ("+tls", key, certificate, "+cf", certificate)
+    assert not echo("PACS") and not echo("PACS", "+tla", "+cf", certificate) and not echo("OTHER", *trusted)
+    assert echo("PACS", *trusted)
+
+
+def test_a_killed_service_takes_up_what_it_acknowledged_and_later_forgets_it(start, zipped):
+    first = start()
+    jobs = [first.upload({"scan.zip": zipped})[1]["id"] for _ in range(4)]
+    first.kill()
+    assert len(list(first.store.glob("jobs/*/results/scan/seg.dcm"))) < 4
+    second = start(first.store, keep_days=0)
+    wait_for(lambda: not second.jobs())
+    assert all(f"Job {job}: done" in first.log.read_text() + second.log.read_text() for job in jobs)
+    second.process.terminate()
+    assert second.process.wait(30) == 0
+    assert [path.name for path in second.store.rglob("*") if path.is_file()] in ([], [".lock"])
