@@ -52,10 +52,10 @@ def remove(path: Path) -> None:
 
 
 @contextmanager
-def exclusive(folder: Path) -> Iterator[None]:
+def exclusive(folder: Path, wait_seconds: float = 0) -> Iterator[None]:
     """Keep a second process out of `folder`. The system frees the lock when its holder dies."""
     folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / ".lock", timeout=0)
+    lock = FileLock(folder / ".lock", timeout=wait_seconds)
     try:
         lock.acquire()
     except Timeout as error:

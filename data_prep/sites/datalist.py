@@ -40,10 +40,11 @@ class PreparedSite:
     classes: list[str]
     folds: int
     cases: list[PreparedCase]
+    alias: str = ""  # its name in a federation across hospitals
 
     @property
     def name(self) -> str:
-        return self.folder.name
+        return self.alias or self.folder.name
 
     def section(self, name: str, fold: int = 0) -> list[PreparedCase]:
         """`unlabelled` leaves out the scans of patients that this fold keeps for validation or test."""

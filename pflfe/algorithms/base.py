@@ -18,6 +18,7 @@ class Algorithm:
     stages: ClassVar[tuple[str, ...]] = ("supervise",)  # a method each, followed by an aggregation
     splits_network: ClassVar[bool] = False  # needs the network's `encoder` and `decoder`
     pools_images: ClassVar[bool] = False  # needs `site.pooled`, and so one machine
+    reveals_personal_weights: ClassVar[bool] = False  # to other sites, so a hospital must agree to it
 
     def setup(self, site: Site) -> None:
         """Add what the site needs beside its model, with `site.add`."""

@@ -32,6 +32,8 @@ _ADAM: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class FedSM(Algorithm):
+    reveals_personal_weights = True
+
     softpull_lambda: float = 0.7
     selector_threshold: float = 0.9
     selector_learning_rate: float = 0.01

@@ -21,6 +21,7 @@ from transforms.batch import Batch
 @dataclass(frozen=True)
 class LCFed(Algorithm):
     splits_network = True
+    reveals_personal_weights = True
 
     contrast_weight: float = 0.1
 

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -11,18 +12,37 @@ from torch import nn
 
 from data_prep.errors import InputError, last_line, unknown_name
 from data_prep.progress import in_parallel
+from data_prep.scan import Scan
 from data_prep.sites.datalist import PreparedCase, PreparedSite, load_sites
-from pflfe.algorithms import Algorithm
+from pflfe.algorithms import ALGORITHMS, FINE_TUNED, Algorithm, FedAvg, find_algorithm
 from pflfe.clinic.segmenter import Segmenter
-from pflfe.config import Config
+from pflfe.config import Config, keys_of
 from pflfe.devices import find_device
-from pflfe.federation.settings import Settings
+from pflfe.federation.settings import COMPONENTS, NETWORK_KEYS, PATHS, Settings
 from pflfe.federation.shared_bundle import load_encoder
 from pflfe.federation.site import Recipe, Site
-from pflfe.federation.slices import Pooled, cache_site
+from pflfe.federation.slices import Pooled, SliceFile, Slices, cache_site
 from pflfe.networks.prelu import use_fast_prelu
 from pflfe.networks.pretrained import load_pretrained
 from transforms.grid import Sample, as_sample
+
+_FINETUNE_EPOCHS = 10
+
+
+def read_settings(config: Config) -> tuple[Settings, Algorithm]:
+    kind = find_algorithm(str(config.content.get("algorithm", Settings.algorithm)))
+    config.check({*NETWORK_KEYS, *COMPONENTS, *PATHS, *keys_of(Settings, kind, *ALGORITHMS.values())})
+    if str(config.content.get("algorithm")).endswith(FINE_TUNED):
+        config.content.setdefault("finetune_epochs", _FINETUNE_EPOCHS)
+    settings = config.section(Settings)
+    if settings.finetune_epochs and not issubclass(kind, FedAvg):
+        raise InputError(
+            f"'finetune_epochs' is for global methods such as fedavg, not {settings.algorithm}. Remove it."
+        )
+    if settings.engine == "nvflare" and kind.pools_images:
+        raise InputError(f"{settings.algorithm} pools the sites' images, so it runs in one process only.")
+    find_device(settings.device)
+    return settings, config.section(kind)
 
 
 def choose_sites(data_dir: Path, settings: Settings) -> list[PreparedSite]:
@@ -81,6 +101,20 @@ def build_sites(
         torch.manual_seed(settings.seed)  # what an algorithm adds starts alike at every site
         algorithm.setup(sites[-1])
     return sites
+
+
+def blank_site(config: Config, names: Sequence[str], scratch: Path) -> Site:
+    """A site with one made-up image and no pretraining: it shows which tensors a real one has."""
+    settings, algorithm = read_settings(config)
+    settings = replace(settings, pretrained=None, encoder_weights=None)
+    picture = settings.task.kind == "picture"
+    scan = Scan(np.arange(64 * 64 * 3).reshape(64, 64, 3) % 256, None if picture else np.eye(4))
+    sample = as_sample(scan, settings.task.regions(np.zeros(scan.shape)))
+    files = SliceFile(scratch / "images", np.float16), SliceFile(scratch / "labels", np.uint8)
+    slices = Slices(*files, settings.neighbours).fill([[config.get("preprocessing")(sample)]])
+    site = Site(names[0], build_recipe(config, settings, algorithm, names), slices, slices, torch.device("cpu"))
+    algorithm.setup(site)
+    return site
 
 
 def _views(segmenter: Segmenter, case: PreparedCase) -> list[Sample]:

@@ -28,7 +28,7 @@ class Checkpoints:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
-    def _held(self, site: Site) -> dict[int, Path]:
+    def held(self, site: Site) -> dict[int, Path]:
         return {int(path.stem.removeprefix("round-")): path for path in (self.folder / site.name).glob("round-*.pt")}
 
     def save(self, site: Site) -> None:
@@ -38,15 +38,19 @@ class Checkpoints:
 
     def prune(self, site: Site, keep: int) -> None:
         newest = min(site.round, site.settings.rounds)
-        for number, path in self._held(site).items():
+        for number, path in self.held(site).items():
             if not newest - keep < number <= newest:
                 path.unlink()
 
-    def restore(self, sites: Sequence[Site]) -> int:
-        """Load the newest round that all sites hold, and return its number; 0 if there is none."""
-        newest = max(set.intersection(*(set(self._held(site)) for site in sites)), default=0)
+    def newest(self, sites: Sequence[Site]) -> int:
+        """The newest round that all sites hold; 0 if there is none."""
+        return max(set.intersection(*(set(self.held(site)) for site in sites)), default=0)
+
+    def restore(self, sites: Sequence[Site], number: int | None = None) -> int:
+        """Load that round, by default the newest, and return its number."""
+        newest = self.newest(sites) if number is None else number
         for site in sites if newest else ():
-            path = self._held(site)[newest]
+            path = self.held(site)[newest]
             with reading(path, "a checkpoint", "Delete it, and the run goes on from the round before."):
                 state = torch.load(path, "cpu", weights_only=True)
                 check_version(path, state["format_version"])

@@ -2,10 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TypeVar
 
 import torch
 
+from pflfe.algorithms import Algorithm
+from pflfe.federation.aggregation import Reply, Tensors
+from pflfe.federation.rounds import work
 from pflfe.federation.site import Site
 
 T = TypeVar("T")
@@ -19,8 +23,8 @@ class LocalEngine:
         self.threads = torch.get_num_threads()
         gpus = {site.device for site in sites if site.device.type == "cuda"}
         self.workers = min(len(sites), len(gpus) or self.threads) if side_by_side else 1
-        share = max(1, self.threads // self.workers)
-        self.pool = ThreadPoolExecutor(self.workers, initializer=torch.set_num_threads, initargs=(share,))
+        self.share = max(1, self.threads // self.workers)
+        self.pool = ThreadPoolExecutor(self.workers, initializer=torch.set_num_threads, initargs=(self.share,))
 
     def __enter__(self) -> "LocalEngine":
         return self
@@ -33,3 +37,13 @@ class LocalEngine:
 
     def each(self, task: Callable[[Site], T]) -> list[T]:
         return list(self.pool.map(task, self.sites))
+
+    def begin_round(self) -> None:
+        for site in self.sites:
+            site.begin_round()
+
+    def work(self, algorithm: Algorithm, stage: str) -> list[Reply]:
+        return self.each(partial(work, algorithm, stage))
+
+    def deliver(self, algorithm: Algorithm, tensors: Tensors) -> None:
+        self.each(partial(algorithm.receive, tensors=tensors))

@@ -1,22 +1,48 @@
 """The one round loop: in each stage every site works and replies, and the server combines the replies."""
 
-from functools import partial
+import time
+from collections.abc import Callable, Mapping, Sequence
+from statistics import fmean
+from typing import Protocol
 
 import torch
 
 from pflfe.algorithms import Algorithm
-from pflfe.federation.aggregation import Reply
-from pflfe.federation.engine import LocalEngine
+from pflfe.console import duration
+from pflfe.federation.aggregation import Reply, Tensors
 from pflfe.federation.site import Site
 
+Row = Mapping[str, float]  # of a site's history
+SHOWN = {"supervise_loss": "loss", "spread": "spread", "validation_dice": "validation Dice"}
 
-def play_round(algorithm: Algorithm, engine: LocalEngine) -> None:
-    for site in engine.sites:
-        site.begin_round()
+
+class Engine(Protocol):
+    """How messages reach the sites."""
+
+    def begin_round(self) -> None: ...
+
+    def work(self, algorithm: Algorithm, stage: str) -> list[Reply]: ...
+
+    def deliver(self, algorithm: Algorithm, tensors: Tensors) -> None: ...
+
+
+def play_rounds(algorithm: Algorithm, engine: Engine, rounds: range, close: Callable[[float], Sequence[Row]]) -> None:
+    """`close` is given the round's seconds. It has the sites validate and save, and returns their newest rows."""
+    started = time.monotonic()
+    for done, number in enumerate(rounds, 1):
+        begun = time.monotonic()
+        play_round(algorithm, engine)
+        rows = close(time.monotonic() - begun)
+        left = (time.monotonic() - started) / done * (len(rounds) - done)
+        print(f"round {number}/{rounds[-1]}  {means(rows)}  {duration(left)} left", flush=True)
+
+
+def play_round(algorithm: Algorithm, engine: Engine) -> None:
+    engine.begin_round()
     for stage in algorithm.stages:
-        replies = engine.each(partial(work, algorithm, stage))
+        replies = engine.work(algorithm, stage)
         if any(reply.tensors for reply in replies):
-            engine.each(partial(algorithm.receive, tensors=algorithm.aggregate(replies)))
+            engine.deliver(algorithm, algorithm.aggregate(replies))
 
 
 def work(algorithm: Algorithm, stage: str, site: Site) -> Reply:
@@ -27,3 +53,8 @@ def work(algorithm: Algorithm, stage: str, site: Site) -> Reply:
         raise site.diverged("its weights are")
     site.log(bytes_sent=site.history[-1]["bytes_sent"] + sum(tensor.nbytes for tensor in tensors.values()))
     return Reply(site.name, tensors, algorithm.weight(site, stage))
+
+
+def means(rows: Sequence[Row]) -> str:
+    shown = {label: [row[key] for row in rows if key in row] for key, label in SHOWN.items()}
+    return "  ".join(f"{label} {fmean(values):.3f}" for label, values in shown.items() if values)

@@ -39,13 +39,16 @@ class RunFolder:
             if taken := [path for path in self._products if path.exists()]:
                 raise InputError(f"{taken[0]}: exists, and is no part of a pflfe run. Choose another output folder.")
         elif overwrite or not (self.metrics.exists() or any(self.checkpoints.glob("*/round-*.pt"))):
-            # The record goes last, so that a kill in between never pairs it with another run's checkpoints.
-            for path in self._products:
-                remove(path)
+            self.discard()
         else:
             self._refuse_changes(config, data)
             return
         write_json(self.record, {"pflfe_version": __version__, "config": config, "data": data})
+
+    def discard(self) -> None:
+        """The record stays until the next claim, so that a kill never pairs a new one with these checkpoints."""
+        for path in self._products if self.record.is_file() else ():
+            remove(path)
 
     def _refuse_changes(self, config: dict[str, Any], data: dict[str, str]) -> None:
         record = read_json(self.record)

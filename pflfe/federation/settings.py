@@ -28,7 +28,7 @@ class Settings:
     seed: int = 0
     validate_every: int = 10
     device: str = "auto"
-    engine: Literal["local"] = "local"
+    engine: Literal["local", "nvflare"] = "local"
     mixed_precision: bool = True
     side_by_side: bool = True
     overwrite: bool = False
