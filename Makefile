@@ -9,14 +9,14 @@ override OUT := $(value OUT)
 override DATA := $(value DATA)
 export SOURCE OUT DATA
 
-.PHONY: install demo test lint benchmark $(PREPARE)
+.PHONY: install demo test test-federation lint benchmark $(PREPARE)
 
 install: $(INSTALLED)
 
 $(INSTALLED): setup.cfg constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --disable-pip-version-check -c constraints.txt torch
-	$(BIN)/python -m pip install --disable-pip-version-check -c constraints.txt -e '.[pretrained,serve,export,dev]'
+	$(BIN)/python -m pip install --disable-pip-version-check -c constraints.txt -e '.[pretrained,serve,nvflare,export,dev]'
 	touch $@
 
 demo: install
@@ -33,6 +33,9 @@ demo: install
 
 test: install
 	$(BIN)/python -m pytest
+
+test-federation: install
+	$(BIN)/python -m pytest -m "slow or not slow" tests/pflfe/flare
 
 lint: install
 	$(BIN)/ruff check .

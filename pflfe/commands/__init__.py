@@ -1,0 +1,1 @@
+"""The commands of `pflfe`. Each imports what it needs when it runs, so that help is instant."""

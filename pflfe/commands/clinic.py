@@ -1,0 +1,45 @@
+"""Using a site's model."""
+
+from pathlib import Path
+
+from pflfe.commands.values import parsed
+
+
+def segment(scan: str, *, model: str, output_dir: str, **keys: str) -> None:
+    """Outline new scans with a site's bundle.
+
+    Args:
+        scan: a file, a DICOM series or study, a zip, or a folder of them.
+        model: the site's bundle, RUN/sites/SITE.
+        output_dir: gets a folder per scan, with its report, mask and measurements.
+        keys: --psa, --rtstruct, --series, --acquisition, --channel or --device.
+    """
+    from pflfe.clinic.batch import segment_all
+    from pflfe.clinic.site_bundle import load_config
+
+    segment_all(load_config(Path(model), parsed(keys)), Path(scan), Path(output_dir))
+
+
+def serve(*, model: str, **keys: str) -> None:
+    """Keep a site's model loaded behind a web page and a DICOM node.
+
+    Args:
+        model: the site's bundle, RUN/sites/SITE.
+        keys: --port, --dicom_port, --ae_title, --pacs AE@HOST:PORT, --store, --keep_days, --max_upload_mb,
+            --quiet_seconds, --retry_seconds, --rtstruct, --device. Beyond this machine also --host, --token_file,
+            --senders, and for TLS --certificate, --key and --dicom_ca.
+    """
+    from data_prep.schema import build
+    from pflfe.exits import require_extra
+    from pflfe.service.settings import ServeSettings
+
+    of_the_model: dict[str, str] = {name: keys.pop(name) for name in ("rtstruct", "device") if name in keys}
+    senders = [sender for sender in keys.pop("senders", "").split(",") if sender.strip()]
+    settings = build(ServeSettings, {**keys, "senders": senders})
+    require_extra("serve", "cheroot", "flask", "pynetdicom")
+
+    from pflfe.clinic.site_bundle import load_config
+    from pflfe.clinic.site_model import SiteModel
+    from pflfe.service import serve as service
+
+    service.serve(SiteModel(load_config(Path(model), parsed(of_the_model))), settings)

@@ -1,0 +1,76 @@
+"""Making sites."""
+
+from pathlib import Path
+
+from pflfe.commands.values import given, parsed
+
+
+def prep(
+    task: str,
+    source: str,
+    out: str,
+    *,
+    site: str = "",
+    folds: str = "",
+    seed: str = "0",
+    skip_bad: str = "false",
+    private_dir: str = "",
+    series: str = "",
+    acquisition: str = "",
+    channel: str = "",
+    labels: str = "",
+    structures: str = "",
+    resample_masks: str = "",
+) -> None:
+    """Turn an archive into anonymous per-site training, validation and test splits.
+
+    Args:
+        task: prostate, polyp, fundus, or the folder of your own bundle.
+        source: one folder per site, one site's folder, or a CSV of images and masks. It is never changed.
+        out: where the prepared sites go. Run again to add cases.
+        site: treat the source as one site with this name.
+        folds: how many folds to deal, 5 at first.
+        seed: changes which patients land in which fold.
+        skip_bad: exit with 0 although some cases have faults.
+        private_dir: where the table back to the source goes, by default OUT-private.
+        series: the number or UID of the DICOM series to take.
+        acquisition: which of several acquisitions in one series to take, from 1.
+        channel: which channel of a volume to take, from 0.
+        labels: the class of each value in the masks, as a YAML map.
+        structures: the class of each structure in a SEG or RTSTRUCT, as a YAML map.
+        resample_masks: resample masks that lie on another grid than their image.
+    """
+    from data_prep.errors import InputError
+    from data_prep.schema import convert
+    from data_prep.sites.prepare import prepare
+    from pflfe.catalog import read_task
+    from pflfe.console import print_problems, print_table
+
+    skip = convert(skip_bad, bool, "skip_bad")
+    choices = given(series=series, acquisition=acquisition, channel=channel, resample_masks=resample_masks)
+    outcome = prepare(
+        read_task(task),
+        Path(source),
+        Path(out),
+        options=choices | parsed(given(labels=labels, structures=structures)),
+        site=site or None,
+        folds=convert(folds, int, "folds") if folds else None,
+        seed=convert(seed, int, "seed"),
+        private_dir=Path(private_dir) if private_dir else None,
+    )
+    print_problems("warning", outcome.warnings)
+    print_problems("fault", outcome.faults)
+    if not outcome.sites:
+        raise InputError("No site could be prepared. Mend the faults above and run the command again.")
+    print_table(outcome.table())
+    print(f"\nLook at {Path(out, '<site>', 'report.html')}. The table back to the source is in {outcome.private_dir}.")
+    if outcome.faults and not skip:
+        raise InputError(f"{len(outcome.faults)} fault(s); the good cases were written. Mend them, or pass --skip_bad.")
+
+
+def phantoms(out: str) -> None:
+    """Write synthetic prostate scans of three sites, and one new scan, to try things on."""
+    from data_prep.phantoms import write_phantoms
+
+    write_phantoms(Path(out))
+    print(f"Synthetic sites are in {Path(out, 'sites')}, and a new scan in {Path(out, 'new-scan')}.")

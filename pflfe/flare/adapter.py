@@ -1,0 +1,147 @@
+"""The two classes that NVFlare loads. They carry messages between a Conductor and the Participants, and no more.
+
+NVFlare never notices a restarted site, so both also keep a heartbeat. A silence ends the attempt, and
+`pflfe federate` starts the next from the sites' checkpoints.
+"""
+
+import os
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from nvflare.apis.controller_spec import ClientTask, Task
+from nvflare.apis.event_type import EventType
+from nvflare.apis.executor import Executor
+from nvflare.apis.fl_context import FLContext
+from nvflare.apis.impl.controller import Controller
+from nvflare.apis.shareable import Shareable
+from nvflare.apis.signal import Signal
+
+from data_prep.errors import InputError
+from data_prep.storage import read_json, write_json
+from pflfe.flare.conductor import Conductor, JobPlan
+from pflfe.flare.messages import Message
+from pflfe.flare.participant import Participant, SitePlan
+from pflfe.flare.processes import ENDING, PLAN, PROGRESS, SITE_VARIABLE
+
+_BEAT, _BODY = "pflfe.beat", "pflfe"
+_BEAT_SECONDS = 2
+_START_SECONDS = 60  # for a site to load its libraries, before its first beat
+
+
+class _Interrupted(Exception):
+    pass
+
+
+def _open(folder: Path) -> dict[str, Any]:
+    """The plan in `folder`. From now on what is printed goes to the command that waits there."""
+    sys.stdout = sys.stderr = (folder / PROGRESS).open("a", buffering=1, encoding="utf-8")
+    return read_json(folder / PLAN)["plan"]
+
+
+def _watch(check: Callable[[], None]) -> None:
+    def repeat(parent: int) -> None:
+        while os.getppid() == parent:
+            check()
+            time.sleep(_BEAT_SECONDS)
+        os._exit(1)
+
+    threading.Thread(target=repeat, args=(os.getppid(),), daemon=True).start()
+
+
+class ServerAdapter(Controller):
+    def __init__(self, folder: str) -> None:
+        """`folder` is in hexadecimal, since NVFlare reads braces in a job's text as variables."""
+        super().__init__(task_check_period=0.02)
+        self.folder = Path(os.fsdecode(bytes.fromhex(folder)))
+        self.heard: dict[str, float] = {}
+
+    def start_controller(self, fl_ctx: FLContext) -> None:
+        def beat(topic: str, request: Shareable, fl_ctx: FLContext) -> Shareable:
+            self.heard[fl_ctx.get_peer_context().get_identity_name()] = time.monotonic()
+            return Shareable({_BODY: True})
+
+        fl_ctx.get_engine().register_aux_message_handler(_BEAT, beat)
+        _watch(lambda: None)
+
+    def stop_controller(self, fl_ctx: FLContext) -> None:
+        pass
+
+    def control_flow(self, abort_signal: Signal, fl_ctx: FLContext) -> None:
+        plan = JobPlan(**_open(self.folder))
+        self.heard = dict.fromkeys(plan.clients, time.monotonic() + _START_SECONDS) | self.heard
+        ending: Message = {"state": "done"}
+        try:
+            Conductor(plan, lambda message: self._ask(plan, message, abort_signal, fl_ctx)).conduct()
+        except _Interrupted as error:
+            ending = {"state": "interrupted", "reason": str(error)}
+        except (InputError, OSError) as error:
+            ending = {"state": "failed", "reason": str(error)}
+        except Exception:
+            ending = {"state": "failed", "reason": traceback.format_exc()}
+        write_json(self.folder / ENDING, ending)
+
+    def _ask(self, plan: JobPlan, message: Message, abort: Signal, fl_ctx: FLContext) -> dict[str, Message]:
+        replies: dict[str, Message] = {}
+
+        def keep(client_task: ClientTask, fl_ctx: FLContext) -> None:
+            body, client_task.result = client_task.result.get(_BODY), None
+            replies[client_task.client.name] = body if isinstance(body, dict) else {"failure": "error"}
+
+        present = {client.name for client in fl_ctx.get_engine().get_clients()}
+        if absent := plan.clients.keys() - present:
+            raise _Interrupted(f"No answer from {', '.join(sorted(plan.clients[client] for client in absent))}.")
+        task = Task(_BODY, Shareable({_BODY: message}), result_received_cb=keep)
+        self.broadcast(task, fl_ctx, list(plan.clients), min_responses=len(plan.clients))
+        while waiting := plan.clients.keys() - set(replies):
+            silent = [client for client in waiting if time.monotonic() - self.heard[client] > plan.silence_seconds]
+            if silent or abort.triggered:
+                self.cancel_all_tasks()
+                if message["step"] == "end":
+                    break
+                raise _Interrupted(f"No answer from {', '.join(sorted(plan.clients[c] for c in silent or waiting))}.")
+            time.sleep(0.005)
+        return {plan.clients[client]: reply for client, reply in replies.items()}
+
+
+class SiteAdapter(Executor):
+    """All that it knows of the site comes from `pflfe join`, and none from the job."""
+
+    def __init__(self, silence_seconds: float) -> None:
+        super().__init__()
+        self.folder, self.silence_seconds = Path(os.environ[SITE_VARIABLE]), float(silence_seconds)
+        self.participant = Participant(SitePlan(**_open(self.folder)))
+        self.heard = time.monotonic() + _START_SECONDS
+        self._ending = threading.Lock()
+
+    def handle_event(self, event_type: str, fl_ctx: FLContext) -> None:
+        if event_type == EventType.START_RUN:
+            engine = fl_ctx.get_engine()
+            _watch(lambda: self._beat(engine))
+        elif event_type == EventType.END_RUN:
+            self._end()
+
+    def execute(self, task_name: str, shareable: Shareable, fl_ctx: FLContext, abort_signal: Signal) -> Shareable:
+        message = shareable.get(_BODY)
+        return Shareable({_BODY: self.participant.answer(message if isinstance(message, dict) else {"serial": 0})})
+
+    def _beat(self, engine: Any) -> None:
+        with engine.new_context() as fl_ctx:
+            answers = engine.send_aux_request(["server"], _BEAT, Shareable(), _BEAT_SECONDS * 2, fl_ctx, optional=True)
+        if any(answer.get(_BODY) for answer in (answers or {}).values()):
+            self.heard = time.monotonic()
+        elif time.monotonic() - self.heard > self.silence_seconds:
+            print("The server is silent. Waiting for the next attempt.")
+            self._end()
+            os._exit(0)
+
+    def _end(self) -> None:
+        with self._ending:
+            site = self.participant
+            site.release()
+            if site.fault or site.finished:
+                write_json(self.folder / ENDING, {"state": "failed" if site.fault else "done", "reason": site.fault})

@@ -1,0 +1,53 @@
+"""What a job may set in a site's config, and how both sides know that they run the same thing.
+
+A config is code, so none travels. A job holds numbers and bare names for a fixed list of keys, and digests of the rest.
+"""
+
+import hashlib
+import json
+import re
+from importlib.metadata import version
+from typing import Any
+
+from pflfe import __version__
+from pflfe.algorithms import ALGORITHMS
+from pflfe.config import Config, keys_of
+from pflfe.federation.run import fixed_keys
+from pflfe.federation.settings import NETWORK_KEYS, Settings
+from pflfe.flare.messages import BadMessage
+
+_OF_THE_SITE = {"task", "pretrained", "encoder_weights", "sites", "device", "engine", "side_by_side", "overwrite"}
+JOB_KEYS = {*keys_of(Settings, *ALGORITHMS.values()), *NETWORK_KEYS, "image_size", "mirror"} - _OF_THE_SITE
+
+
+def job_keys(config: Config) -> dict[str, Any]:
+    return {key: value for key, value in config.content.items() if key in JOB_KEYS and _is_inert(value)}
+
+
+def checked_keys(keys: object) -> dict[str, Any]:
+    if not isinstance(keys, dict) or keys.keys() - JOB_KEYS or not all(map(_is_inert, keys.values())):
+        raise BadMessage("a setting that is no plain number or name")
+    return dict(keys)
+
+
+def _is_inert(value: object) -> bool:
+    """No dot, so that a name cannot point at a module, and none of the signs by which MONAI knows code."""
+    if isinstance(value, list):
+        return all(type(item) is int for item in value)
+    return value is None or isinstance(value, int | float) or (type(value) is str and bool(re.fullmatch(r"\w+", value)))
+
+
+def fingerprint(config: Config) -> dict[str, str]:
+    """By name, so that a difference can be named. A pretrained encoder may come from a file at one site."""
+    keys = fixed_keys(config) | {"pretrained": bool(config.content.get("pretrained")), "sites": None}
+    digests = {
+        f"the key '{key}'": hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+        for key, value in json.loads(json.dumps(keys)).items()
+        if value is not None
+    }
+    libraries = {name: ".".join(version(name).split(".")[:2]) for name in ("monai", "torch")}
+    return {f"the version of {name}": number for name, number in {"pflfe": __version__, **libraries}.items()} | digests
+
+
+def differences(ours: dict[str, str], theirs: dict[str, str]) -> list[str]:
+    return [name for name in ours | theirs if ours.get(name) != theirs.get(name)]

@@ -1,0 +1,163 @@
+"""See a job through, however often it is interrupted."""
+
+import io
+import json
+import logging
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, redirect_stdout, suppress
+from pathlib import Path
+from typing import Any
+
+from nvflare.fuel.flare_api.flare_api import Session, new_secure_session
+
+from data_prep.errors import InputError, last_line
+from data_prep.storage import exclusive, read_json, remove
+from pflfe.config import Config
+from pflfe.console import print_table
+from pflfe.federation.assembly import read_settings
+from pflfe.federation.run import fixed_keys
+from pflfe.federation.run_folder import RunFolder
+from pflfe.flare.conductor import ROUNDS, JobPlan
+from pflfe.flare.kits import Kit
+from pflfe.flare.processes import Mailbox
+
+_POLL_SECONDS = 0.25
+_STATUS_SECONDS = 3
+_TIME_TO_CONNECT, _TIME_TO_START = 10, 180
+
+
+def federate(kit: Kit, config: Config, out: Path, *, wait_seconds: float, silence_seconds: float) -> None:
+    config.content["engine"] = "nvflare"
+    settings, _ = read_settings(config)
+    if unknown := set(settings.sites or ()) - set(kit.federation.sites):
+        raise InputError(f"{kit.folder}: has no site {min(unknown)}. Its sites: {', '.join(kit.federation.sites)}.")
+    sites, folder = settings.sites or kit.federation.sites, RunFolder(out)
+    with exclusive(out):
+        folder.claim(fixed_keys(config), dict.fromkeys(sites, "elsewhere"), overwrite=settings.overwrite)
+        if not folder.metrics.is_file():
+            clients = {site: site for site in sites}
+            see_through(
+                kit,
+                JobPlan(config.content, str(config.root), clients, str(out.resolve()), silence_seconds),
+                wait_seconds,
+            )
+    metrics = read_json(folder.metrics)
+    print_table(
+        [["site", "test cases", "Dice"], *([n, s["test_cases"], s["dice"]] for n, s in metrics["sites"].items())]
+    )
+    print("Dice_ACli {dice_acli:.4f}  Dice_AImg {dice_aimg:.4f}  VDice_ACli {vdice_acli:.5f}".format(**metrics))
+    print(f"Scores: {folder.metrics}" + (f"  For `pflfe adapt`: {folder.shared}" if folder.shared.is_dir() else ""))
+
+
+def see_through(kit: Kit, plan: JobPlan, wait_seconds: float, check: Callable[[], None] = lambda: None) -> None:
+    """Start attempts until one ends well. `wait_seconds` of trouble without a finished round end it."""
+    logging.getLogger("nvflare").setLevel(logging.CRITICAL)
+    rounds = Path(plan.out, ROUNDS)
+    rounds.touch()
+    progress, deadline, said = rounds.stat().st_size, time.monotonic() + wait_seconds, ""
+    quiet_until = time.monotonic() + _TIME_TO_CONNECT
+    while True:
+        check()
+        ending = _attempt(kit, plan, check)
+        if ending["state"] == "done":
+            return
+        if ending["state"] == "failed":
+            raise InputError(ending["reason"])
+        if progress < (progress := rounds.stat().st_size):
+            deadline, said = time.monotonic() + wait_seconds, ""
+        if time.monotonic() > deadline:
+            raise InputError(
+                f"{ending['reason']} Gave up after {wait_seconds:g} s; the same command goes on from here."
+            )
+        if time.monotonic() > quiet_until and said != (said := ending["reason"]):
+            print(f"{said} Waiting.", flush=True)
+        time.sleep(1)
+
+
+def _attempt(kit: Kit, plan: JobPlan, check: Callable[[], None]) -> dict[str, Any]:
+    try:
+        with admin_session(kit) as session:
+            for job in session.list_jobs():
+                if not job["status"].startswith("FINISHED"):  # left by an earlier attempt
+                    with suppress(Exception):
+                        session.abort_job(job["job_id"])
+            # A dead site stays listed for minutes, so each is asked.
+            listed = plan.clients.keys() & {client.name for client in session.get_system_info().client_info}
+            states = session.get_client_job_status(sorted(listed)) if listed else []
+            answering = {state["client_name"] for state in states or () if state["status"] != "no_reply"}
+            if absent := sorted(name for client, name in plan.clients.items() if client not in answering):
+                return {"state": "interrupted", "reason": f"No answer from {', '.join(absent)}."}
+            # A folder per attempt, so that the end of an aborted one is not taken for this one's.
+            mailbox = Mailbox(kit.mailbox / str(time.time_ns()), plan)
+            identifier = session.submit_job(str(write_job(mailbox.folder / "job", plan, mailbox.folder)))
+            try:
+                return _watch(session, identifier, mailbox, check)
+            except KeyboardInterrupt:
+                session.abort_job(identifier)
+                raise
+    except InputError:
+        raise
+    except Exception as error:  # NVFlare's have no common base
+        return {"state": "interrupted", "reason": f"No answer from the server at {kit.address} ({last_line(error)})."}
+
+
+def _watch(session: Session, identifier: str, mailbox: Mailbox, check: Callable[[], None]) -> dict[str, Any]:
+    submitted = asked = time.monotonic()
+    status = "SUBMITTED"
+    while not (ending := mailbox.ending()):
+        if status.startswith("FINISHED") or (status != "RUNNING" and asked - submitted > _TIME_TO_START):
+            return {"state": "interrupted", "reason": f"NVFlare left the job as {status}."}
+        mailbox.relay()
+        check()
+        time.sleep(_POLL_SECONDS)
+        if time.monotonic() - asked > _STATUS_SECONDS:
+            status, asked = session.get_job_meta(identifier)["status"], time.monotonic()
+    mailbox.relay()
+    return ending
+
+
+@contextmanager
+def admin_session(kit: Kit) -> Iterator[Session]:
+    """Always closed: an open one hangs the process at its exit."""
+    kit.reach()
+    with redirect_stdout(io.StringIO()):
+        session = new_secure_session(kit.ADMIN, str(kit.folder / "admin"), auto_login_max_tries=1)
+    with closing(session):
+        yield session
+
+
+def write_job(folder: Path, plan: JobPlan, mailbox: Path) -> Path:
+    """Three JSON files and no code. The sites get only their own."""
+    clients, silence = sorted(plan.clients), plan.silence_seconds
+    controller = {
+        "id": "pflfe",
+        "path": "pflfe.flare.adapter.ServerAdapter",
+        "args": {"folder": os.fsencode(mailbox).hex()},
+    }
+    executor = {"path": "pflfe.flare.adapter.SiteAdapter", "args": {"silence_seconds": silence}}
+    files = {
+        "meta.json": {
+            "name": "pflfe",
+            "deploy_map": {"server": ["server"], "site": clients},
+            "min_clients": len(clients),
+            "mandatory_clients": clients,
+        },
+        "server/config/config_fed_server.json": {
+            "format_version": 2,
+            "server": {"task_request_interval": 0.1},
+            "workflows": [controller],
+        },
+        "site/config/config_fed_client.json": {
+            "format_version": 2,
+            "get_task_timeout": silence,
+            "submit_task_result_timeout": silence,
+            "executors": [{"tasks": ["pflfe"], "executor": executor}],
+        },
+    }
+    remove(folder)
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(json.dumps(content, indent=1))
+    return folder

@@ -1,0 +1,114 @@
+"""A hospital's two commands: check the set-up, and take part until its bundle is written."""
+
+import shutil
+import tempfile
+import time
+from collections.abc import Callable
+from importlib.metadata import version
+from pathlib import Path
+
+from data_prep.errors import InputError
+from data_prep.storage import exclusive, read_json
+from pflfe import __version__
+from pflfe.config import Config
+from pflfe.federation.assembly import read_settings
+from pflfe.federation.run import Run, print_scores
+from pflfe.federation.run_folder import RunFolder
+from pflfe.flare.kits import Kit
+from pflfe.flare.participant import RELEASED, SitePlan, portable
+from pflfe.flare.processes import SITE_VARIABLE, Mailbox, running
+
+_SOON_DAYS = 30
+
+
+def plan_site(kit: Kit, config: Config, pinned: list[str], data: Path, run: Path, *, personal: bool) -> SitePlan:
+    config.content["engine"] = "nvflare"
+    read_settings(config)
+    own, saved = str(run.resolve()), str(RunFolder(run.resolve()).checkpoints)
+    return SitePlan(
+        str(kit.site), portable(config), str(config.root), pinned, str(data.resolve()), own, saved, personal
+    )
+
+
+def check(kit: Kit, plan: SitePlan) -> None:
+    """Every check runs, so that all that must be mended shows at once."""
+
+    def data() -> str:
+        prepared, config = plan.prepared(), Config(plan.config, Path(plan.bundle))
+        with tempfile.TemporaryDirectory() as scratch:
+            run = Run(config, [prepared], Path(scratch), [plan.name])
+            prepared.check_task(run.settings.task)
+            (site,) = run.build_sites()
+        free = shutil.disk_usage(plan.data).free / 1e9
+        return (
+            f"{len(prepared.cases)} cases, {site.training.count()} training images, {site.device}, {free:.0f} GB free"
+        )
+
+    def versions() -> str:
+        if not version("nvflare").startswith("2.9."):
+            raise InputError(f"nvflare is {version('nvflare')}. Install 2.9.")
+        libraries = ", ".join(f"{name} {version(name)}" for name in ("monai", "torch", "nvflare"))
+        return f"pflfe {__version__}, {libraries}; they are compared with the coordinator's before round one"
+
+    def certificate() -> str:
+        days = kit.days_left()
+        return f"{days} days left" + ("; ask for a new kit soon" if days < _SOON_DAYS else "")
+
+    def reach() -> str:
+        try:
+            kit.reach()
+        except OSError as error:
+            raise InputError(
+                f"{kit.address} cannot be reached ({error.strerror or error}). Ask whether the server runs, and "
+                "allow outgoing TCP to that port."
+            ) from error
+        return f"{kit.address} answers, and is of this federation"
+
+    checks: list[Callable[[], str]] = [data, versions, certificate, reach]
+    failed = []
+    for one in checks:
+        try:
+            print(f"ok    {one.__name__}: {one()}", flush=True)
+        except InputError as error:
+            print(f"FAIL  {one.__name__}: {error}", flush=True)
+            failed.append(one.__name__)
+    if failed:
+        raise InputError(f"{kit.site} is not ready: mend {' and '.join(failed)}, and check again.")
+
+
+def join(kit: Kit, plan: SitePlan) -> None:
+    folder = RunFolder(Path(plan.run))
+    settings, _ = read_settings(Config(plan.config, Path(plan.bundle)))
+    plan.prepared().check_task(settings.task)
+    with exclusive(kit.folder):
+        if settings.overwrite:
+            with exclusive(folder.root):
+                folder.discard()
+        if folder.metrics.is_file() and (folder.root / RELEASED).exists():
+            print(f"{plan.run} is finished, and was left as it is. Join the next job with another folder.")
+            print_scores(read_json(folder.metrics), folder)
+            return
+        (folder.root / RELEASED).unlink(missing_ok=True)
+        mailbox = Mailbox(kit.mailbox, plan)
+        print(f"{kit.site} waits for a job from {kit.address}. Stop with Ctrl-C.", flush=True)
+        while not (ending := mailbox.ending()):
+            _wait_for_the_server(kit)
+            with running(kit, {SITE_VARIABLE: str(mailbox.folder)}) as process:
+                while process.poll() is None and not mailbox.ending():
+                    time.sleep(0.25)
+                    mailbox.relay()
+        mailbox.relay()
+    if ending["state"] == "failed":
+        raise InputError(ending["reason"])
+
+
+def _wait_for_the_server(kit: Kit) -> None:
+    said = False
+    while True:
+        try:
+            return kit.reach()
+        except OSError as error:
+            if not said:
+                print(f"The server cannot be reached ({error.strerror or error}). Still trying.", flush=True)
+            said = True
+            time.sleep(1)

@@ -1,0 +1,64 @@
+"""`--engine nvflare`: a provisioned server and a process per site on loopback, with mutual TLS."""
+
+import socket
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+
+from data_prep.errors import InputError
+from data_prep.storage import remove
+from pflfe.federation.checkpoints import Checkpoints
+from pflfe.federation.run import Run
+from pflfe.federation.site import Site
+from pflfe.flare.conductor import JobPlan
+from pflfe.flare.coordinator import see_through
+from pflfe.flare.kits import Federation, open_kit, provision
+from pflfe.flare.participant import SitePlan, portable
+from pflfe.flare.processes import SITE_VARIABLE, Mailbox, running
+
+_WAIT_SECONDS, _SILENCE_SECONDS = 300, 60
+
+
+def play_on_nvflare(run: Run, sites: Sequence[Site], checkpoints: Checkpoints, threads: int) -> None:
+    """Leaves the last round's checkpoints, and nothing else."""
+    clients = {f"site-{number}": site.name for number, site in enumerate(sites)}  # NVFlare takes only plain names
+    root, bundle, content = run.folder.cache.resolve() / ".nvflare", str(run.config.root), portable(run.config)
+    remove(root)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    provision(Federation("localhost", list(clients), port), root / "kits")
+    coordinator = open_kit(root / "kits/coordinator", of_a_site=False)
+    print(f"Starting NVFlare on {coordinator.address}, with a process for each of {len(sites)} site(s).", flush=True)
+    with ExitStack() as started:
+        started.callback(remove, root)
+        processes, mailboxes = {coordinator.log: started.enter_context(running(coordinator))}, []
+        for (client, name), site in zip(clients.items(), sites, strict=True):
+            kit = open_kit(root / "kits/sites" / client, of_a_site=True)
+            data, saved = str(run.data[name].folder.resolve()), str(checkpoints.folder.resolve())
+            plan = SitePlan(
+                name, content | {"device": str(site.device)}, bundle, [], data, str(root / client), saved, True
+            )
+            mailboxes.append(Mailbox(kit.mailbox, plan))
+            environment = {SITE_VARIABLE: str(mailboxes[-1].folder), "OMP_NUM_THREADS": str(threads)}
+            processes[kit.log] = started.enter_context(running(kit, environment))
+
+        def check() -> None:
+            for log, process in processes.items():
+                if process.poll() is not None:
+                    said = log.read_text(errors="replace")[-1000:]
+                    raise InputError(f"An NVFlare process stopped. Run the command again to go on. It said:\n{said}")
+
+        try:
+            job = JobPlan(content, bundle, clients, str(root), _SILENCE_SECONDS, finish=False)
+            see_through(coordinator, job, _WAIT_SECONDS, check)
+        except InputError as error:
+            raise InputError(_own_words(mailboxes) or str(error)) from error
+
+
+def _own_words(mailboxes: Sequence[Mailbox]) -> str | None:
+    """The server is told no cause, but here the sites' own account is at hand."""
+    for _ in range(40):
+        with suppress(StopIteration):
+            return next(ending["reason"] for mailbox in mailboxes if (ending := mailbox.ending()))
+        time.sleep(0.25)
+    return None

@@ -1,0 +1,201 @@
+"""A hospital's half of a federation. Whatever leaves the site is a return value of `answer`."""
+
+import errno
+import json
+import re
+import time
+import traceback
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from data_prep.errors import InputError
+from data_prep.sites.datalist import PreparedSite, load_sites
+from data_prep.storage import exclusive, read_json, remove, write_json
+from pflfe.algorithms.fedavg import fine_tune
+from pflfe.config import Config
+from pflfe.evaluation.history import write_history
+from pflfe.federation.assembly import read_settings
+from pflfe.federation.checkpoints import Checkpoints
+from pflfe.federation.rounds import SHOWN, means, work
+from pflfe.federation.run import Run, print_scores
+from pflfe.flare.agreement import checked_keys, differences, fingerprint
+from pflfe.flare.messages import BadMessage, Message, pack, unpack
+
+AUDIT, RELEASED = "audit.jsonl", ".released"
+_LOCK_SECONDS = 60  # the process of an interrupted attempt may still be ending
+
+
+@dataclass(frozen=True)
+class SitePlan:
+    """What the hospital itself decided. No job can change it."""
+
+    name: str
+    config: dict[str, Any]
+    bundle: str
+    pinned: list[str]  # keys from its own command line
+    data: str
+    run: str
+    checkpoints: str
+    allow_personal_weights: bool
+
+    def prepared(self) -> PreparedSite:
+        sites = load_sites(Path(self.data))
+        own = sites if len(sites) == 1 else [site for site in sites if site.name == self.name]
+        if not own:
+            raise InputError(f"{self.data}: holds several sites and none named {self.name}. Give this site's folder.")
+        return replace(own[0], alias=self.name)
+
+
+def portable(config: Config) -> dict[str, Any]:
+    """The config's content, for a process that works from another folder."""
+    pretrained = Path(str(config.content.get("pretrained")))
+    return config.content | ({"pretrained": str(pretrained.resolve())} if pretrained.is_file() else {})
+
+
+class _Refusal(InputError):
+    def __init__(self, message: str, **reply: Any) -> None:
+        super().__init__(message)
+        self.reply = reply
+
+
+class Participant:
+    def __init__(self, plan: SitePlan) -> None:
+        self.plan, self.checkpoints = plan, Checkpoints(Path(plan.checkpoints))
+        self.fault = ""  # in full, for the hospital's eyes only
+        self.finished = False
+        self._held = ExitStack()
+        self._last: tuple[object, Message] = (None, {})
+
+    def answer(self, message: Message) -> Message:
+        if message.get("serial") == self._last[0]:  # sent again after a cut, and must not be done again
+            return self._last[1]
+        steps = {"hello": self._hello, "stage": self._stage, "close": self._close, "finish": self._finish}
+        try:
+            self._audit("received", message)
+            if message.get("step") == "end":
+                reply = self._end(message)
+            elif self.fault or message.get("step") not in steps:
+                raise BadMessage("a step that does not fit")
+            else:
+                reply = steps[message["step"]](message)
+            self._audit("sent", reply)
+        except Exception as error:
+            reply = self._failure(error)
+            with suppress(OSError):
+                self._audit("sent", reply)
+        self._last = message.get("serial"), reply
+        return reply
+
+    def release(self) -> None:
+        self._held.close()
+
+    def _failure(self, error: Exception) -> Message:
+        """The server learns one word of it."""
+        if isinstance(error, BadMessage):
+            error = _Refusal(f"The server sent {error}, and was refused. Ask the coordinator.", failure="bad message")
+        if isinstance(error, InputError):
+            self.fault = self.fault or str(error)
+            return error.reply if isinstance(error, _Refusal) else {"failure": "error"}
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            self.fault = f"{self.plan.run}: the disk is full. Free some space, then run the command again."
+            return {"failure": "full disk"}
+        self.fault = "".join(traceback.format_exception(error))
+        return {"failure": "error"}
+
+    def _hello(self, message: Message) -> Message:
+        plan, names = self.plan, message["sites"]
+        if plan.name not in names or len(set(names)) < len(names) or not all(type(name) is str for name in names):
+            raise BadMessage("a list of sites that does not fit")
+        keys = {key: value for key, value in checked_keys(message["keys"]).items() if key not in plan.pinned}
+        config = Config(plan.config | keys | {"engine": "nvflare", "overwrite": False}, Path(plan.bundle))
+        settings, algorithm = read_settings(config)
+        if differing := differences(fingerprint(config), message["fingerprint"]):
+            raise _Refusal(
+                f"This site and the coordinator disagree on {_printable(', '.join(differing))}. "
+                "Use the same versions, bundle and preset.",
+                failure="disagreement",
+                on=[name for name in differing if name in message["fingerprint"]],
+            )
+        if algorithm.reveals_personal_weights and not plan.allow_personal_weights:
+            raise _Refusal(
+                f"{settings.algorithm} would show this site's personal weights to the others, and was refused. "
+                "Pass --allow_personal_weights true to agree to that.",
+                failure="forbidden",
+            )
+        prepared = plan.prepared()
+        prepared.check_task(settings.task)
+        self.run = Run(config, [prepared], Path(plan.run), names)
+        self._held.enter_context(exclusive(self.run.folder.root, _LOCK_SECONDS))
+        self.run.claim()
+        self._held.callback(remove, self.run.folder.cache)
+        (self.site,) = self.run.build_sites()
+        print(f"Joined {settings.algorithm}: {len(names)} sites, {settings.rounds} rounds.", flush=True)
+        return {"rounds_held": sorted(self.checkpoints.held(self.site))}
+
+    def _take(self, message: Message) -> None:
+        if "resume" in message:
+            self.checkpoints.restore([self.site], message["resume"])
+        if "tensors" in message:
+            tensors = unpack(message["tensors"], self.site.parts.state_dict(), whole=False)
+            self.run.algorithm.receive(self.site, tensors)
+
+    def _stage(self, message: Message) -> Message:
+        self._take(message)
+        if message.get("begin"):
+            self.site.begin_round()
+            self._begun = time.monotonic()
+        if message["stage"] not in self.run.algorithm.stages or self.site.round > self.run.settings.rounds:
+            raise BadMessage("a stage that the algorithm does not have")
+        started = time.monotonic()
+        reply = work(self.run.algorithm, message["stage"], self.site)
+        return {"weight": reply.weight, "seconds": time.monotonic() - started, "tensors": pack(reply.tensors)}
+
+    def _close(self, message: Message) -> Message:
+        self._take(message)
+        site, started = self.site, time.monotonic()
+        self.run.validate(site, started - self._begun)
+        self.checkpoints.save(site)
+        row = {key: value for key, value in site.history[-1].items() if key in SHOWN}
+        print(f"round {site.round}/{site.settings.rounds}  {means([row])}", flush=True)
+        return {**row, "seconds": time.monotonic() - started}
+
+    def _finish(self, message: Message) -> Message:
+        self._take(message)
+        run, site = self.run, self.site
+        if site.round != run.settings.rounds:
+            raise BadMessage("the end before the last round")
+        if not run.folder.metrics.is_file():
+            if run.settings.finetune_epochs:
+                started = time.monotonic()
+                fine_tune(site)
+                run.validate(site, time.monotonic() - started)
+            write_history([site], run.folder)
+            write_json(run.folder.metrics, run.metrics({site.name: run.finish(site)}))
+        metrics = read_json(run.folder.metrics)
+        print_scores(metrics, run.folder)
+        self.finished = True
+        return {"dice": metrics["dice_acli"], "test_cases": len(metrics["sites"][site.name]["cases"])}
+
+    def _end(self, message: Message) -> Message:
+        if message.get("reason"):
+            print(f"The coordinator stopped the job: {_printable(message['reason'])}", flush=True)
+        elif self.finished:
+            Path(self.plan.run, RELEASED).touch()
+        return {}
+
+    def _audit(self, direction: str, message: Message) -> None:
+        """Before anything is sent: what cannot be logged does not leave."""
+        entry = {"time": datetime.now(UTC).isoformat(timespec="seconds"), "direction": direction, **message}
+        if isinstance(tensors := message.get("tensors"), dict):
+            entry["tensors"] = {name: len(tensor["bytes"]) for name, tensor in tensors.items()}
+        Path(self.plan.run).mkdir(parents=True, exist_ok=True)
+        with Path(self.plan.run, AUDIT).open("a", encoding="utf-8") as log:
+            log.write(json.dumps(entry, default=lambda value: type(value).__name__) + "\n")
+
+
+def _printable(text: object) -> str:
+    """Another machine's words must not steer the terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", str(text))[:1000]

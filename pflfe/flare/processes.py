@@ -1,0 +1,66 @@
+"""NVFlare's server and client as child processes, and the files through which they speak to the waiting command."""
+
+import dataclasses
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from data_prep.storage import read_json, remove, write_json
+from pflfe.flare.kits import Kit
+
+PLAN, PROGRESS, ENDING = "plan.json", "progress.txt", "ending.json"
+SITE_VARIABLE = "PFLFE_SITE"
+
+
+@contextmanager
+def running(kit: Kit, environment: Mapping[str, str] | None = None) -> Iterator[subprocess.Popen[bytes]]:
+    """In a fresh workspace: all that must last is in the run folders, and NVFlare misreads what a kill left behind."""
+    role = "client" if kit.site else "server"
+    importable = os.pathsep.join(str(Path(path).resolve()) for path in sys.path)
+    # Not inside the kit, whose path may hold spaces: NVFlare splits its children's commands at them.
+    with tempfile.TemporaryDirectory(prefix="pflfe-") as workspace, kit.log.open("a") as log:
+        for part in ("startup", "local"):
+            shutil.copytree(kit.folder / role / part, Path(workspace, part))
+        Path(workspace, "transfer").mkdir()
+        resources = Path(workspace, "local/resources.json")
+        resources.write_text(resources.read_text().replace("{WORKSPACE}", workspace))
+        words = [f"nvflare.private.fed.app.{role}.{role}_train", "-m", workspace, "-s", f"fed_{role}.json", "--set"]
+        words += ["secure_train=true", "config_folder=config", f"org={kit.ORGANISATION}"]
+        with subprocess.Popen(
+            [sys.executable, "-um", "pflfe.flare.launch", *words, *([f"uid={kit.site}"] if kit.site else [])],
+            cwd=workspace,
+            env={**os.environ, "PYTHONPATH": importable, **(environment or {})},
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        ) as process:  # leaving closes the pipe, which ends it
+            yield process
+
+
+class Mailbox:
+    """A folder that holds the plan for an adapter, what it prints, and at last how it ended."""
+
+    def __init__(self, folder: Path, plan: Any) -> None:
+        self.folder, self._read = folder.resolve(), 0
+        remove(self.folder)
+        write_json(self.folder / PLAN, {"plan": dataclasses.asdict(plan)})
+        (self.folder / PROGRESS).touch()
+
+    def relay(self) -> bool:
+        """Print what is new, and say whether there was any."""
+        with (self.folder / PROGRESS).open("rb") as stream:
+            stream.seek(self._read)
+            lines, end, _ = stream.read().rpartition(b"\n")
+        self._read += len(lines + end)
+        print((lines + end).decode(errors="replace"), end="", flush=True)
+        return bool(end)
+
+    def ending(self) -> dict[str, Any] | None:
+        return read_json(self.folder / ENDING) if (self.folder / ENDING).is_file() else None

@@ -1,0 +1,236 @@
+"""The commands of a federation across hospitals, each in its own process on loopback."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from pflfe.flare.conductor import JobPlan
+from pflfe.flare.coordinator import admin_session, write_job
+from pflfe.flare.kits import open_kit
+from pflfe.flare.processes import running
+from tests.flare import SITES, assert_same_weights
+from tests.programs import free_port, wait_for
+from tests.support import TINY, flags, python
+
+MARKER = "Zebulon"
+
+
+class Hospitals:
+    def __init__(self, pflfe, data, folder):
+        self.folder, self.port, self.processes = folder, free_port(), {}
+        (folder / "federation.yaml").write_text(f"server: localhost\nport: {self.port}\nsites: {SITES}\n")
+        pflfe("provision", folder / "federation.yaml", folder / "kits")
+        self.kits = {"server": folder / "kits/coordinator"} | {site: folder / "kits/sites" / site for site in SITES}
+        self.data = {site: shutil.copytree(data / site, folder / f"{MARKER}-{site}") for site in SITES}
+
+    def start(self, party, *words):
+        """A party's temporary files go into its own folder, so that they can be searched."""
+        temporary = self.folder / f"tmp-{'server' if party == 'job' else party}"
+        temporary.mkdir(exist_ok=True)
+        environment = os.environ | {"OMP_NUM_THREADS": "1", "TMPDIR": str(temporary)}
+        with (self.folder / f"{party}.log").open("w") as log:
+            command = [sys.executable, "-m", "pflfe", *map(str, words)]
+            self.processes[party] = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
+
+    def serve(self):
+        self.start("server", "server", self.kits["server"])
+        wait_for(lambda: "Ready" in self.said("server"))
+
+    def join(self, site, *words):
+        self.start(site, "join", self.kits[site], "prostate", self.data[site], self.folder / site, *words)
+
+    def federate(self, **keys):
+        self.start("job", "federate", self.kits["server"], "prostate", self.folder / "out", *flags(TINY | keys))
+
+    def said(self, party):
+        return (self.folder / f"{party}.log").read_text()
+
+    def status(self, party):
+        return self.processes[party].wait(300)
+
+    def kill(self, party):
+        with suppress(psutil.NoSuchProcess):
+            top = psutil.Process(self.processes[party].pid)
+            for process in [*top.children(recursive=True), top]:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+        self.processes[party].wait()
+
+    def last_message(self, site):
+        with suppress(OSError, ValueError, IndexError):
+            return json.loads((self.folder / site / "audit.jsonl").read_text().splitlines()[-1])
+        return {}
+
+    def rounds(self):
+        path = self.folder / "out/rounds.jsonl"
+        return len(path.read_text().splitlines()) if path.exists() else 0
+
+    def assert_as_in_one_process(self, data, **keys):
+        assert [self.status(party) for party in ("job", *SITES)] == [0, 0, 0], self.said("job")
+        words = flags(TINY | keys | {"sites": SITES})
+        assert not python(
+            "-m", "pflfe", "train", "prostate", data, self.folder / "one", *words, OMP_NUM_THREADS="1"
+        ).returncode
+        for site in SITES:
+            assert_same_weights(self.folder / site, self.folder / "one", site)
+
+
+@pytest.fixture
+def hospitals(pflfe, data, tmp_path):
+    hospitals = Hospitals(pflfe, data, tmp_path)
+    yield hospitals
+    for party in hospitals.processes:
+        hospitals.kill(party)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("server: a.example\nsite: [x]", "Did you mean 'sites'"),
+        ("server: a.example\nsites: [x, X]", "once"),
+        ("server: a.example\nsites: [../x]", "cannot name a site"),
+        ("server: 'https://a.example'\nsites: [x]", "host name"),
+    ],
+)
+def test_a_faulty_federation_file_is_named(pflfe, tmp_path, text, words):
+    (tmp_path / "federation.yaml").write_text(text)
+    with pytest.raises(SystemExit, match=rf"federation.yaml: .*{words}"):
+        pflfe("provision", tmp_path / "federation.yaml", tmp_path / "kits")
+    assert not (tmp_path / "kits").exists()
+
+
+def test_strangers_and_code_are_turned_away_and_a_sites_words_stay_there(pflfe, data, hospitals, tmp_path, capsys):
+    good, failing = SITES
+    checking = ("check", hospitals.kits[good], "prostate", data / good, *flags(TINY))
+    with pytest.raises(SystemExit, match="mend reach"):
+        pflfe(*checking)
+    hospitals.serve()
+    hospitals.join(good)
+    pflfe(*checking)
+
+    # A stranger who knows the real server's authority, and brings another federation's certificate.
+    pflfe("provision", tmp_path / "federation.yaml", tmp_path / "other")
+    stranger = tmp_path / "other/sites" / failing
+    with pytest.raises(SystemExit, match="mend reach"):
+        pflfe("check", stranger, "prostate", data / failing, *flags(TINY))
+    assert "not of this kit's federation" in capsys.readouterr().out
+    shutil.copy(hospitals.kits[good] / "client/startup/rootCA.pem", stranger / "client/startup")
+    (stranger / "client/startup/signature.json").unlink(missing_ok=True)
+    with running(kit := open_kit(stranger, of_a_site=True)):
+        wait_for(lambda: "is starting" in kit.log.read_text())
+        hospitals.federate(wait_seconds=5)
+        assert hospitals.status("job") == 1 and f"No answer from {failing}." in hospitals.said("job")
+
+    code = write_job(tmp_path / "job", JobPlan({}, "", {good: good}, "", 60), tmp_path)
+    (code / "site/custom").mkdir()
+    (code / "site/custom/mine.py").write_text("print('hello')")
+    with admin_session(open_kit(hospitals.kits["server"], of_a_site=False)) as session:
+        with pytest.raises(Exception, match=r"(?i)byoc"):
+            wait_for(lambda job=session.submit_job(str(code)): _refusal(session, job))  # noqa: B008
+        with pytest.raises(Exception, match="not authorized"):
+            session.ls_target(good)
+
+    # A scan that cannot be read raises an error with its file's name.
+    listing = hospitals.data[failing] / "datalist.json"
+    content = json.loads(listing.read_text())
+    content["training"][0]["image"] = f"{MARKER}.nii.gz"
+    (listing.parent / f"{MARKER}.nii.gz").write_text(MARKER)
+    listing.write_text(json.dumps(content))
+    hospitals.join(failing)
+    hospitals.federate()
+    assert (hospitals.status("job"), hospitals.status(failing)) == (1, 1)
+    assert f"Site {failing} stopped" in hospitals.said("job") and f"{MARKER}.nii.gz" in hospitals.said(failing)
+
+    hospitals.data[failing] = data / failing
+    hospitals.join(failing)
+    hospitals.federate()
+    hospitals.assert_as_in_one_process(data)
+    folders = (hospitals.kits["server"], tmp_path / "tmp-server", tmp_path / "out")
+    files = [path for folder in folders for path in folder.rglob("*") if path.is_file()]
+    assert len(files) > 20 and not [path for path in files if MARKER.encode() in path.read_bytes()]
+
+
+def _refusal(session, job):
+    meta = session.get_job_meta(job)
+    if meta["status"].startswith("FINISHED"):
+        raise RuntimeError(meta)
+
+
+class Link:
+    """A relay on loopback between a site and the server, which can be cut."""
+
+    def __init__(self, port):
+        self.listener, self.open, self.up = socket.create_server(("127.0.0.1", 0)), [], True
+        threading.Thread(target=self._accept, args=(port,), daemon=True).start()
+
+    def _accept(self, port):
+        while True:
+            near, _ = self.listener.accept()
+            try:
+                if not self.up:
+                    raise OSError
+                far = socket.create_connection(("127.0.0.1", port))
+            except OSError:
+                near.close()
+                continue
+            self.open += [near, far]
+            for ends in ((near, far), (far, near)):
+                threading.Thread(target=self._pump, args=ends, daemon=True).start()
+
+    def _pump(self, source, sink):
+        with suppress(OSError):
+            while chunk := source.recv(1 << 16):
+                sink.sendall(chunk)
+        with suppress(OSError):
+            sink.shutdown(socket.SHUT_RDWR)
+
+    def cut(self, seconds):
+        self.up = False
+        for end in self.open:
+            with suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
+        time.sleep(seconds)
+        self.up = True
+
+
+@pytest.mark.slow
+def test_kills_in_each_stage_a_killed_server_and_a_cut_change_no_weight(data, hospitals):
+    steady, victim = SITES
+    link, startup = Link(hospitals.port), hospitals.kits[steady] / "client/startup"
+    target = (startup / "fed_client.json").read_text()
+    (startup / "fed_client.json").write_text(target.replace(f":{hospitals.port}", f":{link.listener.getsockname()[1]}"))
+    (startup / "signature.json").unlink(missing_ok=True)
+    keys = {"rounds": 12, "steps_per_round": 40, "enhance_steps": 20}
+    hospitals.serve()
+    for site in SITES:
+        hospitals.join(site)
+    hospitals.federate(**keys, silence_seconds=10)
+
+    def another_round():
+        done = hospitals.rounds()
+        wait_for(lambda: hospitals.rounds() > done, 240)
+
+    for stage in ("enhance", "supervise"):
+        another_round()
+        wait_for(lambda: hospitals.last_message(victim).get("stage") == stage)  # noqa: B023
+        hospitals.kill(victim)
+        assert hospitals.last_message(victim).get("stage") == stage
+        hospitals.join(victim)
+    another_round()
+    hospitals.kill("server")
+    hospitals.serve()
+    another_round()
+    link.cut(20)
+    another_round()
+    hospitals.processes["job"].kill()
+    hospitals.federate(**keys, silence_seconds=10)
+    hospitals.assert_as_in_one_process(data, **keys)

@@ -1,0 +1,182 @@
+"""Both halves of the protocol, joined by plain calls."""
+
+import errno
+import json
+import pickle
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from data_prep.errors import InputError
+from pflfe.algorithms import PFLFE
+from pflfe.catalog import training_configs
+from pflfe.config import Config
+from pflfe.federation.assembly import read_settings
+from pflfe.flare.conductor import Conductor, JobPlan
+from pflfe.flare.participant import Participant, SitePlan
+from tests.flare import FEDERATED, SITES, assert_same_weights
+from tests.support import TINY, snapshot
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
+def config_of(**keys):
+    config = Config.load(training_configs("prostate"), keys)
+    read_settings(config)
+    return config
+
+
+class Wired:
+    """`on_the_way(site, message, reply)` may change a reply."""
+
+    def __init__(self, data, folder, own=None, personal=True, **keys):
+        self.job, self.folder, self.wire = config_of(**TINY | keys), folder, []
+        (folder / "server").mkdir(exist_ok=True)
+        self.sites = {}
+        for name in SITES:
+            mine = (own or {}).get(name, {})
+            config, places = config_of(**mine), (data / name, folder / name, folder / name / "checkpoints")
+            plan = SitePlan(name, config.content, str(config.root), list(mine), *map(str, places), personal)
+            self.sites[name] = Participant(plan)
+
+    def conduct(self, on_the_way=lambda site, message, reply: None, twice=False):
+        def ask(message):
+            replies = {name: site.answer(message) for name, site in self.sites.items() for _ in range(1 + twice)}
+            self.wire.append(pickle.dumps(replies))
+            replies = pickle.loads(self.wire[-1])
+            for name, reply in replies.items():
+                on_the_way(name, message, reply)
+            return replies
+
+        clients = {name: name for name in SITES}
+        try:
+            Conductor(
+                JobPlan(self.job.content, str(self.job.root), clients, str(self.folder / "server"), 60), ask
+            ).conduct()
+        finally:
+            for site in self.sites.values():
+                site.release()
+
+
+@pytest.mark.parametrize("algorithm", [*FEDERATED, "fedavg_ft"])
+def test_sites_end_as_in_one_process_although_each_message_comes_twice(pflfe, data, tmp_path, algorithm):
+    keys = {"algorithm": algorithm} | ({"finetune_epochs": 1} if algorithm.endswith("_ft") else {})
+    pflfe("train", "prostate", data, tmp_path / "one", **TINY | keys, sites=SITES)
+    Wired(data, tmp_path, **keys).conduct(twice=True)
+    for site in SITES:
+        assert_same_weights(tmp_path / site, tmp_path / "one", site)
+    ours, theirs = (json.loads((tmp_path / run / "metrics.json").read_text()) for run in ("server", "one"))
+    assert ours["dice_acli"] == theirs["dice_acli"]
+    assert (tmp_path / "server/shared").is_dir() == (tmp_path / "one/shared").is_dir()
+
+
+def test_the_coordinator_ends_with_the_encoder_that_adapt_needs_and_sites_with_an_audit(pflfe, data, tmp_path):
+    wired = Wired(data, tmp_path)
+    wired.conduct()
+    pflfe("adapt", tmp_path / "server", data / "synthetic-b", tmp_path / "late")
+    late, own = (
+        torch.load(tmp_path / run / "sites" / site / "models/model.pt")
+        for run, site in (("late", "synthetic-b"), (SITES[0], SITES[0]))
+    )
+    encoder = [name for name in own if name.startswith("encoder") and own[name].is_floating_point()]
+    assert all(torch.equal(late[name], own[name]) for name in encoder)
+    log = map(json.loads, (tmp_path / SITES[0] / "audit.jsonl").read_text().splitlines())
+    sent = [entry for entry in log if entry["direction"] == "sent"]
+    assert len(sent) == len(wired.wire)
+    sizes = {f"model.{name}": own[name].nbytes for name in encoder}
+    assert [entry["tensors"] for entry in sent if "tensors" in entry] == [sizes] * 4
+
+
+def first(reply):
+    return next(iter(reply["tensors"].values()))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda reply: reply["tensors"].popitem(), "other tensors"),
+        (lambda reply: reply["tensors"].update({"model.decoder.head.bias": first(reply)}), "other tensors"),
+        (lambda reply: first(reply)["shape"].append(1), "another shape"),
+        (lambda reply: first(reply).update(bytes=first(reply)["bytes"][:-4] + np.float32("nan").tobytes()), "finite"),
+        (lambda reply: reply.update(weight=-1.0), "weight"),
+    ],
+)
+def test_a_bad_reply_is_named_and_never_averaged(data, tmp_path, spoil, words):
+    def on_the_way(site, message, reply):
+        assert "tensors" not in message
+        if site == SITES[1] and "tensors" in reply:
+            spoil(reply)
+
+    with pytest.raises(InputError, match=rf"Site {SITES[1]}, round 1: it sent .*{words}"):
+        Wired(data, tmp_path).conduct(on_the_way)
+
+
+@pytest.mark.parametrize(
+    ("own", "key"), [({"rounds": 5}, "rounds"), ({"preprocessing::transforms::1::field_mm": 99}, "preprocessing")]
+)
+def test_a_site_that_disagrees_is_told_before_round_one(data, tmp_path, own, key):
+    wired = Wired(data, tmp_path, own={SITES[0]: own})
+    with pytest.raises(InputError, match=rf"{SITES[0]} disagrees with the coordinator on the key '{key}'\."):
+        wired.conduct()
+    assert key in wired.sites[SITES[0]].fault and not list(tmp_path.glob("*/checkpoints"))
+
+
+def test_another_version_is_named(data, tmp_path):
+    site = Wired(data, tmp_path).sites[SITES[0]]
+    site.answer(
+        {"step": "hello", "serial": 1, "sites": SITES, "keys": {}, "fingerprint": {"the version of pflfe": "9"}}
+    )
+    assert "the version of pflfe" in site.fault
+
+
+@pytest.mark.parametrize(
+    "keys", [{"rounds": "$1 + 1"}, {"algorithm": "os.getcwd"}, {"loss": 1}, {"widths": ["@x"]}, {"pretrained": "x"}]
+)
+def test_a_job_sets_only_plain_values_of_listed_keys(data, tmp_path, keys):
+    hello = {"step": "hello", "serial": 1, "sites": SITES, "keys": keys, "fingerprint": {}}
+    assert Wired(data, tmp_path).sites[SITES[0]].answer(hello) == {"failure": "bad message"}
+
+
+@pytest.mark.parametrize("algorithm", ["fedsm", "lc_fed"])
+def test_personal_weights_need_the_sites_consent(data, tmp_path, algorithm):
+    with pytest.raises(InputError, match="forbids algorithms that reveal"):
+        Wired(data, tmp_path, personal=False, algorithm=algorithm).conduct()
+
+
+def test_an_exceptions_words_stay_at_the_site(data, tmp_path, monkeypatch):
+    monkeypatch.setattr(PFLFE, "enhance", lambda self, site: {}["MARKER"])
+    wired = Wired(data, tmp_path)
+    with pytest.raises(InputError, match="cause is shown there"):
+        wired.conduct()
+    assert "MARKER" in wired.sites[SITES[0]].fault and b"MARKER" not in b"".join(wired.wire)
+
+
+def test_a_full_disk_loses_no_checkpoint_and_a_lost_folder_restarts_nobody(pflfe, data, tmp_path, monkeypatch):
+    def fill(path, content, write=Path.write_bytes):
+        if path.name.endswith("round-00004.pt") and SITES[1] in path.parts:
+            write(path, content[:100])
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return write(path, content)
+
+    with monkeypatch.context() as patch, pytest.raises(InputError, match=f"{SITES[1]} has a full disk"):
+        patch.setattr(Path, "write_bytes", fill)
+        Wired(data, tmp_path, rounds=5).conduct()
+    saved = tmp_path / SITES[1] / "checkpoints"
+    assert [path.name for path in snapshot(saved)] == ["round-00002.pt", "round-00003.pt"]
+    shutil.move(saved, tmp_path / "away")
+    with pytest.raises(InputError, match=f"at 4, and {SITES[1]} is not"):
+        Wired(data, tmp_path, rounds=5).conduct()
+    shutil.move(tmp_path / "away", saved)
+    Wired(data, tmp_path, rounds=5).conduct()
+    pflfe("train", "prostate", data, tmp_path / "one", **TINY | {"rounds": 5}, sites=SITES)
+    for site in SITES:
+        assert_same_weights(tmp_path / site, tmp_path / "one", site)
