@@ -32,7 +32,7 @@ demo: install
 	@echo "  demo/results/new-scan/report.html   the new scan's outline and volume"
 
 test: install
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
 
 test-federation: install
 	$(BIN)/python -m pytest -m "slow or not slow" tests/pflfe/flare

@@ -10,7 +10,7 @@ from typing import Any
 import monai
 import torch
 
-from benchmarks import anatomy, inference, scaling, throughput, time_to_dice
+from benchmarks import anatomy, inference, preparation, scaling, throughput, time_to_dice
 from benchmarks.table import markdown
 from data_prep.phantoms import write_phantoms
 from data_prep.sites.prepare import prepare
@@ -20,7 +20,13 @@ from pflfe.exits import short_errors
 
 ROOT = Path(__file__).resolve().parents[1]
 RESULTS, PAGE = ROOT / "benchmarks/results/speed.json", ROOT / "docs/speed.md"
-ON_PHANTOMS = {"throughput": throughput, "anatomy": anatomy, "inference": inference, "scaling": scaling}
+ON_PHANTOMS = {
+    "throughput": throughput,
+    "anatomy": anatomy,
+    "inference": inference,
+    "scaling": scaling,
+    "preparation": preparation,
+}
 
 
 def hardware() -> str:

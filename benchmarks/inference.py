@@ -13,6 +13,7 @@ import torch
 from torch import nn
 
 from benchmarks.common import python, seconds, spread
+from benchmarks.service import crowd
 from data_prep.phantoms import SCANNERS, make_phantom, write_dicom_series
 from data_prep.readers.scans import read_scan
 from data_prep.writers import write_image
@@ -27,7 +28,8 @@ from pflfe.federation.training import train
 def measure(data: Path, scratch: Path, repeats: int) -> dict[str, Any]:
     scanner = dataclasses.replace(SCANNERS["synthetic-b"], size=(384, 384, 20), spacing=(0.5, 0.5, 3.6))
     series = scratch / "series"
-    write_dicom_series(make_phantom(scanner, np.random.default_rng(0))[0], series, "synthetic")
+    scan, _ = make_phantom(scanner, np.random.default_rng(0))
+    write_dicom_series(scan, series, "synthetic")
     results: dict[str, Any] = {"help": spread([python("-m", "pflfe", "--help")[0] for _ in range(repeats)])}
     for preset, size in (("cpu", 128), ("train", 384)):
         # Trained small and briefly, so that there is a gland to outline; then run at the preset's own size.
@@ -58,6 +60,7 @@ def measure(data: Path, scratch: Path, repeats: int) -> dict[str, Any]:
             ),
         }
     results["forward_20_slices_384"] = _back_ends(model.network, scratch, repeats)
+    results["crowd"] = crowd(scratch / "model-cpu/sites/synthetic-b", scan, scratch)
     return results
 
 

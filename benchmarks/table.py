@@ -69,6 +69,13 @@ def _inference(part: dict[str, Any]) -> Iterator[tuple[str, ...]]:
     yield "`pflfe --help`", _shown(part["help"], unit=" s"), f"0.5 s, {_verdict(part['help']['median'] < 0.5)}"
     for name, figure in part["forward_20_slices_384"].items():
         yield f"Forward pass over 20 slices at 384, {name}", _shown(figure, unit=" s"), ""
+    text = "{returned} back in {seconds} s; {early_mb} MB after the first five, {last_mb} MB at the end"
+    yield "50 such studies sent to `pflfe serve` at once, cpu preset", text.format(**part["crowd"]), "all, level memory"
+
+
+def _preparation(part: dict[str, Any]) -> Iterator[tuple[str, ...]]:
+    text = ", then ".join("{seconds} s and {peak_megabytes} MB".format(**figures) for figures in part.values())
+    yield "Preparing 50 volumes of 192 x 192 x 20, then 500", text, "in proportion, level memory"
 
 
 def _scaling(part: dict[str, Any]) -> Iterator[tuple[str, ...]]:
@@ -83,7 +90,7 @@ def _scaling(part: dict[str, Any]) -> Iterator[tuple[str, ...]]:
 
 
 def markdown(results: dict[str, Any]) -> str:
-    parts = (_throughput, _time_to_dice, _anatomy, _inference, _scaling)
+    parts = (_throughput, _time_to_dice, _anatomy, _inference, _scaling, _preparation)
     rows = [row for part in parts if (name := part.__name__[1:]) in results for row in part(results[name])]
     lines = [
         "| Figure | Median (least to most) | Target |",

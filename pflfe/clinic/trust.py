@@ -43,7 +43,9 @@ class Checks:
             )
         if sure is not None and sure < self.min_confidence:
             flags.append(f"The model is unsure of this outline (confidence {sure:.2f}, limit {self.min_confidence:g}).")
-        return Findings(flags=flags, details={"confidence": sure, "distance_to_training": distance})
+        return Findings(
+            flags=flags, details={"confidence": sure, "distance_to_training": distance, "doubted": bool(flags)}
+        )
 
 
 def confidence(probabilities: np.ndarray, regions: np.ndarray) -> float | None:

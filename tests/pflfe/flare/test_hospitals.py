@@ -4,11 +4,13 @@ import json
 import os
 import shutil
 import socket
+import ssl
 import subprocess
 import sys
 import threading
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
+from http.client import HTTPSConnection
 
 import psutil
 import pytest
@@ -16,7 +18,6 @@ import pytest
 from pflfe.flare.conductor import JobPlan
 from pflfe.flare.coordinator import admin_session, write_job
 from pflfe.flare.kits import open_kit
-from pflfe.flare.processes import running
 from tests.flare import SITES, assert_same_weights
 from tests.programs import free_port, wait_for
 from tests.support import TINY, flags, python
@@ -70,6 +71,16 @@ class Hospitals:
             return json.loads((self.folder / site / "audit.jsonl").read_text().splitlines()[-1])
         return {}
 
+    def answers(self, kit):
+        """Whether the server speaks to a client that trusts it, and shows this kit's certificate."""
+        context = ssl.create_default_context(cafile=self.kits[SITES[0]] / "client/startup/rootCA.pem")
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        context.load_cert_chain(kit / "client/startup/client.crt", kit / "client/startup/client.key")
+        with suppress(OSError), closing(HTTPSConnection("localhost", self.port, timeout=20, context=context)) as link:
+            link.request("GET", "/")
+            return bool(link.getresponse().status)
+        return False
+
     def rounds(self):
         path = self.folder / "out/rounds.jsonl"
         return len(path.read_text().splitlines()) if path.exists() else 0
@@ -117,18 +128,14 @@ def test_strangers_and_code_are_turned_away_and_a_sites_words_stay_there(pflfe, 
     hospitals.join(good)
     pflfe(*checking)
 
-    # A stranger who knows the real server's authority, and brings another federation's certificate.
     pflfe("provision", tmp_path / "federation.yaml", tmp_path / "other")
     stranger = tmp_path / "other/sites" / failing
     with pytest.raises(SystemExit, match="mend reach"):
         pflfe("check", stranger, "prostate", data / failing, *flags(TINY))
     assert "not of this kit's federation" in capsys.readouterr().out
-    shutil.copy(hospitals.kits[good] / "client/startup/rootCA.pem", stranger / "client/startup")
-    (stranger / "client/startup/signature.json").unlink(missing_ok=True)
-    with running(kit := open_kit(stranger, of_a_site=True)):
-        wait_for(lambda: "is starting" in kit.log.read_text())
-        hospitals.federate(wait_seconds=5)
-        assert hospitals.status("job") == 1 and f"No answer from {failing}." in hospitals.said("job")
+    assert hospitals.answers(hospitals.kits[failing]) and not hospitals.answers(stranger)
+    hospitals.federate(wait_seconds=5)
+    assert hospitals.status("job") == 1 and f"No answer from {failing}." in hospitals.said("job")
 
     code = write_job(tmp_path / "job", JobPlan({}, "", {good: good}, "", 60), tmp_path)
     (code / "site/custom").mkdir()
@@ -208,7 +215,6 @@ def test_kills_in_each_stage_a_killed_server_and_a_cut_change_no_weight(data, ho
     link, startup = Link(hospitals.port), hospitals.kits[steady] / "client/startup"
     target = (startup / "fed_client.json").read_text()
     (startup / "fed_client.json").write_text(target.replace(f":{hospitals.port}", f":{link.listener.getsockname()[1]}"))
-    (startup / "signature.json").unlink(missing_ok=True)
     keys = {"rounds": 12, "steps_per_round": 40, "enhance_steps": 20}
     hospitals.serve()
     for site in SITES:

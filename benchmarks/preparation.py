@@ -1,0 +1,28 @@
+"""Time and peak memory of `pflfe prep` on 50 volumes, and on 500."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.common import python
+from data_prep.phantoms import SCANNERS, make_phantom
+from data_prep.writers import write_image
+
+
+def measure(data: Path, scratch: Path, repeats: int) -> dict[str, Any]:
+    """One phantom, shifted and with new noise, so that no two count as the same scan."""
+    scanner = dataclasses.replace(SCANNERS["synthetic-a"], size=(192, 192, 20), spacing=(1.0, 1.0, 3.6))
+    rng, archive = np.random.default_rng(0), scratch / "archive"
+    scan, labels = make_phantom(scanner, rng)
+    results = {}
+    for start, count in ((0, 50), (50, 500)):
+        for number in range(start, count):
+            shift = rng.integers(-60, 60, 2)
+            voxels = np.roll(scan.voxels, shift, (0, 1)) + rng.integers(0, 50, scan.shape, np.uint16)
+            write_image(voxels, scan.affine, archive, f"case{number}")
+            write_image(np.roll(labels, shift, (0, 1)), scan.affine, archive, f"case{number}_segmentation")
+        elapsed, megabytes = python("-m", "pflfe", "prep", "prostate", archive, scratch / f"prepared-{count}")
+        results[str(count)] = {"seconds": round(elapsed, 1), "peak_megabytes": round(megabytes)}
+    return results
