@@ -28,10 +28,11 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--split", default="test", choices=["training", "validation", "test"])
     parser.add_argument("--others", nargs="*", type=Path, default=[], help="scans that every model should flag")
+    parser.add_argument("--model", help="use this site's model on every site's cases")
     options = parser.parse_args()
     rows = []
     for site in load_sites(options.data):
-        model = SiteModel(load_config(options.run / "sites" / site.name))
+        model = SiteModel(load_config(options.run / "sites" / (options.model or site.name)))
         for case in site.section(options.split, read_json(options.run / "metrics.json")["fold"]):
             scan, truth = case.read()
             assert truth is not None

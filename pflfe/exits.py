@@ -2,6 +2,8 @@
 
 import errno
 import importlib.util
+import io
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +15,8 @@ def short_errors() -> Iterator[None]:
     _refuse_hidden_packages()
     from data_prep.errors import InputError
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show must not stop the work
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         yield
     except InputError as error:

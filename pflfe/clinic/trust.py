@@ -21,22 +21,23 @@ __all__ = ["Checks"]
 
 _REFERENCE_IMAGES = 256
 _SLICES_COMPARED = 8
-_COARSER = 1.5  # times the coarsest training scan's pixel
+_COARSER = 1.25  # times the coarsest training scan's pixel
 _AIR_IN_CT = -500
 
 
 class Checks:
-    def __init__(self, min_confidence: float = 0.8, max_distance: float = 1.7) -> None:
+    def __init__(self, min_confidence: float = 0.8, max_distance: float = 1.7, fine_pixel_mm: float = 0.0) -> None:
+        """Pixels up to `fine_pixel_mm` are never too coarse, whatever the site trained on."""
         fraction(min_confidence=min_confidence)
-        at_least(0, max_distance=max_distance)
-        self.min_confidence, self.max_distance = min_confidence, max_distance
+        at_least(0, max_distance=max_distance, fine_pixel_mm=fine_pixel_mm)
+        self.min_confidence, self.max_distance, self.fine_pixel_mm = min_confidence, max_distance, fine_pixel_mm
 
     def __call__(
         self, scan: Scan, prediction: Prediction, task: Task, network: nn.Module, reference: dict[str, Any]
     ) -> Findings:
         sure = confidence(prediction.probabilities, task.regions(prediction.labels))
         distance = distance_to_training(network, prediction.sample["image"], reference)
-        flags = _wrong_kind(scan, task, reference)
+        flags = _wrong_kind(scan, task, reference, self.fine_pixel_mm)
         if distance > self.max_distance:
             flags.append(
                 f"The scan does not resemble the training data (distance {distance:.2f}, limit {self.max_distance:g})."
@@ -99,7 +100,7 @@ def _describe(network: nn.Module, images: Tensor) -> Tensor:
     return functional.adaptive_avg_pool2d(images, 8).flatten(1).cpu()
 
 
-def _wrong_kind(scan: Scan, task: Task, reference: dict[str, Any]) -> list[str]:
+def _wrong_kind(scan: Scan, task: Task, reference: dict[str, Any], fine_pixel_mm: float) -> list[str]:
     """The signs that survive conversion to NIfTI."""
     if scan.affine is None:
         return []
@@ -108,7 +109,7 @@ def _wrong_kind(scan: Scan, task: Task, reference: dict[str, Any]) -> list[str]:
         flags.append(f"The slices are {scan.plane}, and the model expects {task.series.plane} ones.")
     if not scan.frames and task.series.modality == "MR" and np.mean(scan.voxels < _AIR_IN_CT) > 0.05:
         flags.append("The values look like those of CT, and the model expects MR.")
-    if (pixel := pixel_mm(scan.affine)) > _COARSER * reference["coarsest_pixel_mm"]:
+    if (pixel := pixel_mm(scan.affine)) > max(fine_pixel_mm, _COARSER * reference["coarsest_pixel_mm"]):
         flags.append(
             f"The pixels ({pixel:.2g} mm) are much coarser than any that the model was trained on "
             f"({reference['coarsest_pixel_mm']:.2g} mm). It may be another kind of series."

@@ -36,6 +36,8 @@ def federate(kit: Kit, config: Config, out: Path, *, wait_seconds: float, silenc
     sites, folder = settings.sites or kit.federation.sites, RunFolder(out)
     with exclusive(out):
         folder.claim(fixed_keys(config), dict.fromkeys(sites, "elsewhere"), overwrite=settings.overwrite)
+        if settings.overwrite:
+            remove(out / ROUNDS)
         if not folder.metrics.is_file():
             clients = {site: site for site in sites}
             see_through(

@@ -97,6 +97,9 @@ def join(kit: Kit, plan: SitePlan) -> None:
                 while process.poll() is None and not mailbox.ending():
                     time.sleep(0.25)
                     mailbox.relay()
+            if not mailbox.ending():
+                print(f"NVFlare's client stopped, and is started again. Its log is {kit.log}.", flush=True)
+                time.sleep(5)
         mailbox.relay()
     if ending["state"] == "failed":
         raise InputError(ending["reason"])

@@ -79,6 +79,6 @@ postprocessing:
 
 # What a result says, and when it is flagged
 measurements: {_target_: pflfe.clinic.measures.Fundus}
-checks: {_target_: pflfe.clinic.trust.Checks, min_confidence: 0.8, max_distance: 1.7}
+checks: {_target_: pflfe.clinic.trust.Checks, min_confidence: 0.8, max_distance: 2.5}
 
 run: {_target_: pflfe.bundle.train}

@@ -72,6 +72,6 @@ postprocessing: {_target_: transforms.Threshold, level: 0.5}
 
 # What a result says, and when it is flagged
 measurements: {_target_: pflfe.clinic.measures.Polyps}
-checks: {_target_: pflfe.clinic.trust.Checks, min_confidence: 0.8, max_distance: 1.7}
+checks: {_target_: pflfe.clinic.trust.Checks, min_confidence: 0.8, max_distance: 2.5}
 
 run: {_target_: pflfe.bundle.train}

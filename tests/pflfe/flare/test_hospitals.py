@@ -240,3 +240,24 @@ def test_kills_in_each_stage_a_killed_server_and_a_cut_change_no_weight(data, ho
     hospitals.processes["job"].kill()
     hospitals.federate(**keys, silence_seconds=10)
     hospitals.assert_as_in_one_process(data, **keys)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not hasattr(psutil, "RLIMIT_FSIZE"), reason="needs a limit on another process's files")
+def test_a_site_that_cannot_write_its_checkpoint_keeps_the_earlier_ones(data, hospitals):
+    victim, keys = SITES[1], {"rounds": 6, "steps_per_round": 30}
+    hospitals.serve()
+    for site in SITES:
+        hospitals.join(site)
+    hospitals.federate(**keys)
+    wait_for(hospitals.rounds)
+    saved = hospitals.folder / victim / "checkpoints" / victim
+    room = next(saved.glob("round-*")).stat().st_size // 2
+    for process in psutil.Process(hospitals.processes[victim].pid).children(recursive=True):
+        process.rlimit(psutil.RLIMIT_FSIZE, (room, room))
+    assert (hospitals.status("job"), hospitals.status(victim)) == (1, 1)
+    assert "full disk" in hospitals.said("job") and "disk is full" in hospitals.said(victim)
+    hospitals.join(victim)
+    hospitals.federate(**keys)
+    hospitals.assert_as_in_one_process(data, **keys)
+    assert "Resuming after round" in hospitals.said("job")
