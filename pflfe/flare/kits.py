@@ -136,7 +136,7 @@ def _run_provisioner(federation: Federation, scratch: Path) -> Path:
     from nvflare.lighter.provisioner import Provisioner
 
     server = {"default_host": federation.server, "host_names": [federation.server], "fed_learn_port": federation.port}
-    parties = [
+    parties: list[dict[str, Any]] = [
         {"name": "server", "type": "server", **server},
         {"name": Kit.ADMIN, "type": "admin", "role": "lead"},
         *({"name": site, "type": "client"} for site in federation.sites),
