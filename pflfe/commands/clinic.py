@@ -1,5 +1,9 @@
 """Using a site's model."""
 
+import gc
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from pflfe.commands.values import parsed
@@ -14,8 +18,9 @@ def segment(scan: str, *, model: str, output_dir: str, **keys: str) -> None:
         output_dir: gets a folder per scan, with its report, mask and measurements.
         keys: --psa, --rtstruct, --series, --acquisition, --channel or --device.
     """
-    from pflfe.clinic.batch import segment_all
-    from pflfe.clinic.site_bundle import load_config
+    with _quick_imports():
+        from pflfe.clinic.batch import segment_all
+        from pflfe.clinic.site_bundle import load_config
 
     segment_all(load_config(Path(model), parsed(keys)), Path(scan), Path(output_dir))
 
@@ -43,3 +48,17 @@ def serve(*, model: str, **keys: str) -> None:
     from pflfe.service import serve as service
 
     service.serve(SiteModel(load_config(Path(model), parsed(of_the_model))), settings)
+
+
+@contextmanager
+def _quick_imports() -> Iterator[None]:
+    """The garbage collector would search all that PyTorch and MONAI define, many times over and again at the exit."""
+    if "monai" in sys.modules:
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
