@@ -59,7 +59,7 @@ class Slices:
                 start, count = self.images.count, view["image"].shape[1]
                 context.append(start + neighbourhoods(count, self.neighbours))
                 self.images.append(view["image"])
-                if view["affine"] is not None:
+                if view.get("affine") is not None:
                     self.coarsest_pixel_mm = max(self.coarsest_pixel_mm or 0, pixel_mm(view["affine"]))
                 if "label" in view:
                     self.labels.append((view["label"] * 255).round())

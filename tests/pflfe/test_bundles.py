@@ -86,7 +86,7 @@ def test_the_page_on_your_own_task(pflfe, tmp_path, monkeypatch):
     config = shutil.copytree(ROOT / "bundles/prostate", tmp_path / "abdomen") / "configs/train.yaml"
     text = config.read_text()
     for block in re.findall(r"```yaml\n(.*?)```", page, re.DOTALL):
-        text, count = re.subn(rf"(?m)^{block.partition(':')[0]}:\n( .*\n)+", block, text)
+        text, count = re.subn(rf"(?m)^{block.partition(':')[0]}:.*\n( .*\n)*", block, text)
         assert count == 1
     config.write_text(text)
     labels = np.zeros((40, 40, 4), np.uint8)

@@ -10,7 +10,7 @@ import torch
 from data_prep.sites.datalist import load_site
 from pflfe.algorithms import ALGORITHMS
 from pflfe.evaluation.metrics import dice
-from pflfe.federation import rounds, training
+from pflfe.federation import rounds
 from pflfe.networks import build_network
 from tests.federations import federate, make_sites, same
 from tests.support import ROOT, TINY, python
@@ -44,10 +44,17 @@ def runs(pflfe, data, tmp_path_factory):
 def segmented_elsewhere(runs, data):
     (case,) = load_site(data / "synthetic-b").section("test")
     commands = [
-        ["segment", str(case.image), "--model", f"{name}/sites/synthetic-b", "--output_dir", f"{name}/out"]
+        [
+            "segment",
+            str(case.image),
+            "--model",
+            f"{runs}/{name}/sites/synthetic-b",
+            "--output_dir",
+            f"{runs}/{name}/out",
+        ]
         for name in NAMES
     ]
-    done = python("-c", f"import pflfe.cli; list(map(pflfe.cli.main, {commands}))", cwd=runs)
+    done = python("-c", f"import pflfe.cli; list(map(pflfe.cli.main, {commands}))")
     assert done.returncode == 0, done.stderr
     return case
 
@@ -63,8 +70,8 @@ def test_it_learns_and_its_bundle_gives_the_reported_score_in_a_new_process(runs
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_resumed_run_equals_an_unbroken_one(pflfe, data, tmp_path, monkeypatch, name):
-    def play_until_round_3(algorithm, engine):
-        rounds.play_round(algorithm, engine)
+    def play_until_round_3(algorithm, engine, play=rounds.play_round):
+        play(algorithm, engine)
         if engine.sites[0].round == 3:
             raise KeyboardInterrupt
 
@@ -75,7 +82,7 @@ def test_a_resumed_run_equals_an_unbroken_one(pflfe, data, tmp_path, monkeypatch
     )
     pflfe("train", "prostate", data, tmp_path / "unbroken", **keys)
     with monkeypatch.context() as patch, pytest.raises(SystemExit, match="130"):
-        patch.setattr(training, "play_round", play_until_round_3)
+        patch.setattr(rounds, "play_round", play_until_round_3)
         pflfe("train", "prostate", data, tmp_path / "resumed", **keys)
     pflfe("train", "prostate", data, tmp_path / "resumed", **keys)
     assert same(*(torch.load(run / "sites/synthetic-b/models/model.pt") for run in tmp_path.iterdir()))
@@ -91,7 +98,7 @@ def test_a_message_holds_only_what_is_declared(name, monkeypatch):
         sent.extend(reply.tensors)
         return reply
 
-    monkeypatch.setattr(rounds, "work", watched)
+    monkeypatch.setattr("pflfe.federation.engine.work", watched)
     federate(algorithm)
     assert bool(sent) == (name != "local")
     assert [tensor for tensor in sent if not re.fullmatch(MAY_LEAVE.get(name, WHOLE), tensor)] == []

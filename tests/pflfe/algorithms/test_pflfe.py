@@ -42,7 +42,7 @@ def test_enhancement_ignores_masks_and_uses_scans_without_them():
 @pytest.mark.parametrize(("algorithm", "uploads"), [(PFLFE(), 2), (FCPFLFE(), 1)])
 def test_uploads_hold_the_encoder_and_nothing_else(algorithm, uploads, monkeypatch):
     replies, work = [], rounds.work
-    monkeypatch.setattr(rounds, "work", lambda *given: replies.append(reply := work(*given)) or reply)
+    monkeypatch.setattr("pflfe.federation.engine.work", lambda *given: replies.append(reply := work(*given)) or reply)
     sites = federate(algorithm)
     assert len(replies) == 3 * 3 * uploads
     encoder = weights(sites[0].model.encoder)
