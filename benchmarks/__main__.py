@@ -56,7 +56,10 @@ def main() -> None:
                 results[name] = ON_PHANTOMS[name].measure(scratch / "data", scratch, options.repeats)
             else:
                 workers = results.get("throughput", {}).get("grayscale_384", {}).get("baseline_workers", 0)
-                results[name] = time_to_dice.measure(Path(options.data), scratch, options.patience, workers)
+                results[name] = {}
+                for runner, race in time_to_dice.races(Path(options.data), scratch, options.patience, workers):
+                    results[name][runner] = race
+                    write_json(RESULTS, results)
             if name == "throughput":
                 results["training_speedup"] = results[name]["grayscale_384"]["speedup"]["median"]
             write_json(RESULTS, results)

@@ -1,5 +1,6 @@
 """Training time to a validation Dice_ACli of 0.80 under FedAvg. It needs real prostate data."""
 
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -12,17 +13,14 @@ from pflfe.evaluation.scoring import score_site
 TARGET = 0.80
 
 
-def measure(data: Path, scratch: Path, patience: float, workers: int) -> dict[str, Any]:
-    """A baseline is stopped after `patience` times our time."""
+def races(data: Path, scratch: Path, patience: float, workers: int) -> Iterator[tuple[str, dict[str, Any]]]:
+    """One at a time, so that each is saved as it ends. A baseline is stopped after `patience` times our time."""
     ours = Federation("prostate", "cpu", data, scratch, algorithm="fedavg")
-    results = {"ours": _race("ours", ours, ours, float("inf"))}
-    for size in (ours.sites[0].example().shape[-1], 384):
+    yield "ours", (own := _race("ours", ours, ours, float("inf")))
+    for size in (384, ours.sites[0].example().shape[-1]):
         same = Federation("prostate", "cpu", data, scratch, algorithm="fedavg", image_size=size)
         baseline = Baseline(same, full_augmentation(size), workers)
-        results[f"baseline_{size}"] = _race(
-            f"baseline at {size}", baseline, same, patience * results["ours"]["seconds"]
-        )
-    return results
+        yield f"baseline_{size}", _race(f"baseline at {size}", baseline, same, patience * own["seconds"])
 
 
 def _race(name: str, runner: Federation | Baseline, judge: Federation, limit: float) -> dict[str, Any]:
