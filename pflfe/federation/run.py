@@ -17,7 +17,7 @@ from pflfe.evaluation.separation import separation
 from pflfe.federation.assembly import build_recipe, build_sites, read_settings
 from pflfe.federation.checkpoints import Checkpoints
 from pflfe.federation.run_folder import RunFolder
-from pflfe.federation.settings import FREE_TO_CHANGE
+from pflfe.federation.settings import FREE_TO_CHANGE, Settings
 from pflfe.federation.site import Site
 from pflfe.networks import SegmentationNetwork
 
@@ -60,12 +60,20 @@ class Run:
         return scores
 
     def metrics(self, scores: dict[str, dict[str, Any]]) -> dict[str, Any]:
-        settings = self.settings
-        return {"task": settings.task.name, "algorithm": settings.algorithm, "fold": settings.fold, **summarise(scores)}
+        return heading(self.settings) | summarise(scores)
+
+
+def heading(settings: Settings) -> dict[str, Any]:
+    """What every metrics.json starts with."""
+    return {"task": settings.task.name, "algorithm": settings.algorithm, "fold": settings.fold}
 
 
 def fixed_keys(config: Config) -> dict[str, Any]:
     return {key: value for key, value in config.content.items() if key not in FREE_TO_CHANGE}
+
+
+def print_figures(metrics: dict[str, Any]) -> None:
+    print("Dice_ACli {dice_acli:.4f}  Dice_AImg {dice_aimg:.4f}  VDice_ACli {vdice_acli:.5f}".format(**metrics))
 
 
 def print_scores(metrics: dict[str, Any], folder: RunFolder) -> None:
@@ -74,5 +82,5 @@ def print_scores(metrics: dict[str, Any], folder: RunFolder) -> None:
     for name, site in metrics["sites"].items():
         rows.append([name, len(site["cases"]), site["dice"], *(site["classes"][target] for target in classes)])
     print_table(rows)
-    print("Dice_ACli {dice_acli:.4f}  Dice_AImg {dice_aimg:.4f}  VDice_ACli {vdice_acli:.5f}".format(**metrics))
+    print_figures(metrics)
     print(f"Scores: {folder.metrics}  Plot: {folder.plot}  Models: {folder.sites}")

@@ -17,6 +17,7 @@ from pflfe.evaluation.metrics import across_sites
 from pflfe.federation.aggregation import Reply, Tensors
 from pflfe.federation.assembly import blank_site, read_settings
 from pflfe.federation.rounds import SHOWN, Row, play_rounds
+from pflfe.federation.run import heading
 from pflfe.federation.run_folder import RunFolder
 from pflfe.federation.shared_bundle import export_shared
 from pflfe.flare.agreement import fingerprint, job_keys
@@ -129,8 +130,7 @@ class Conductor:
         print("The sites score their test cases and export their bundles.", flush=True)
         sites = dict(zip(self.names, self._exchange({"step": "finish"}, summary), strict=True))
         figures = across_sites({name: [site["dice"]] * site["test_cases"] for name, site in sites.items()})
-        run = {"task": self.settings.task.name, "algorithm": self.settings.algorithm, "fold": self.settings.fold}
-        write_json(self.folder.metrics, {**run, **figures, "sites": sites})
+        write_json(self.folder.metrics, {**heading(self.settings), **figures, "sites": sites})
 
     def _send(self, message: Message) -> dict[str, Message]:
         self._serial += 1

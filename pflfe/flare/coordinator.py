@@ -17,7 +17,7 @@ from data_prep.storage import exclusive, read_json, remove
 from pflfe.config import Config
 from pflfe.console import print_table
 from pflfe.federation.assembly import read_settings
-from pflfe.federation.run import fixed_keys
+from pflfe.federation.run import fixed_keys, print_figures
 from pflfe.federation.run_folder import RunFolder
 from pflfe.flare.conductor import ROUNDS, JobPlan
 from pflfe.flare.kits import Kit
@@ -49,7 +49,7 @@ def federate(kit: Kit, config: Config, out: Path, *, wait_seconds: float, silenc
     print_table(
         [["site", "test cases", "Dice"], *([n, s["test_cases"], s["dice"]] for n, s in metrics["sites"].items())]
     )
-    print("Dice_ACli {dice_acli:.4f}  Dice_AImg {dice_aimg:.4f}  VDice_ACli {vdice_acli:.5f}".format(**metrics))
+    print_figures(metrics)
     print(f"Scores: {folder.metrics}" + (f"  For `pflfe adapt`: {folder.shared}" if folder.shared.is_dir() else ""))
 
 
@@ -158,7 +158,6 @@ def write_job(folder: Path, plan: JobPlan, mailbox: Path) -> Path:
             "executors": [{"tasks": ["pflfe"], "executor": executor}],
         },
     }
-    remove(folder)
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(json.dumps(content, indent=1))
