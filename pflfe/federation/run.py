@@ -19,6 +19,7 @@ from pflfe.federation.checkpoints import Checkpoints
 from pflfe.federation.run_folder import RunFolder
 from pflfe.federation.settings import FREE_TO_CHANGE, Settings
 from pflfe.federation.site import Site
+from pflfe.memory import keep_memory
 from pflfe.networks import SegmentationNetwork
 
 
@@ -40,6 +41,7 @@ class Run:
         self.folder.claim(fixed_keys(self.config), digests, overwrite=self.settings.overwrite)
 
     def build_sites(self) -> list[Site]:
+        keep_memory()
         return build_sites(self.recipe, self.algorithm, self.segmenter, list(self.data.values()), self.folder.cache)
 
     def validate(self, site: Site, seconds: float) -> None:

@@ -1,0 +1,23 @@
+"""Keep a training process's memory, in huge pages. Fresh pages are dear, above all in a virtual machine."""
+
+import ctypes
+import functools
+import mmap
+import platform
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # of glibc's malloc.h
+_RESERVE = 2**31 - 2**24  # of addresses: only what is used takes memory
+
+
+@functools.cache
+def keep_memory() -> None:
+    """Every step frees its feature maps and asks for the same again. Call this before any worker thread starts."""
+    if platform.libc_ver()[0] != "glibc":
+        return
+    libc = ctypes.CDLL(None)
+    for option, value in (_M_TRIM_THRESHOLD, 2**31 - 1), (_M_MMAP_MAX, 0), (_M_ARENA_MAX, 1):
+        libc.mallopt(option, value)
+    libc.malloc.restype = ctypes.c_void_p
+    if block := libc.malloc(ctypes.c_size_t(_RESERVE)):
+        libc.madvise(ctypes.c_void_p(block - block % mmap.PAGESIZE), ctypes.c_size_t(_RESERVE), mmap.MADV_HUGEPAGE)
+        libc.free(ctypes.c_void_p(block))
