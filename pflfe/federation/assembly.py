@@ -22,7 +22,7 @@ from pflfe.federation.settings import COMPONENTS, NETWORK_KEYS, PATHS, Settings
 from pflfe.federation.shared_bundle import load_encoder
 from pflfe.federation.site import Recipe, Site
 from pflfe.federation.slices import Pooled, SliceFile, Slices, cache_site
-from pflfe.networks.prelu import use_fast_prelu
+from pflfe.networks.fast_layers import use_fast_layers
 from pflfe.networks.pretrained import load_pretrained
 from transforms.grid import Sample, as_sample
 
@@ -61,7 +61,7 @@ def build_recipe(config: Config, settings: Settings, algorithm: Algorithm, names
     network = config.get("network_def")
     if not isinstance(network, nn.Module):
         raise InputError("'network_def' must build a torch.nn.Module. Mend its '_target_'.")
-    use_fast_prelu(network)
+    use_fast_layers(network)
     encoder, decoder = (getattr(network, part, None) for part in ("encoder", "decoder"))
     if isinstance(encoder, nn.Module) and isinstance(decoder, nn.Module):
         if settings.encoder_weights:

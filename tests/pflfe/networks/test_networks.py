@@ -5,7 +5,7 @@ import torch
 from monai.networks.nets import UNet
 
 from pflfe.networks import DiceCrossEntropy, SliceInferer, build_network
-from pflfe.networks.prelu import use_fast_prelu
+from pflfe.networks.fast_layers import use_fast_layers
 from tests.support import TINY
 
 
@@ -33,10 +33,10 @@ def test_mirrored_passes_are_turned_back():
     torch.testing.assert_close(probabilities, slices.sigmoid())
 
 
-def test_the_fast_prelu_computes_what_the_plain_one_does():
+def test_the_fast_layers_compute_what_the_plain_ones_do():
     plain = UNet(2, 1, 1, (4, 8, 8), (2, 2), num_res_units=2, norm="batch").double()
-    fast = use_fast_prelu(copy.deepcopy(plain)).to(memory_format=torch.channels_last)
-    assert "FastPReLU" in str(fast)
+    fast = use_fast_layers(copy.deepcopy(plain)).to(memory_format=torch.channels_last)
+    assert "FastPReLU" in str(fast) and "OneChannelConv2d" in str(fast)
     image = torch.randn(2, 1, 16, 16, dtype=torch.float64)
     outputs = [network(image) for network in (plain, fast)]
     torch.testing.assert_close(*outputs)
