@@ -55,7 +55,9 @@ class RandomGamma(BatchAugmentation):
         image = batch["image"]
         low = image.amin((1, 2, 3), keepdim=True)
         span = (image.amax((1, 2, 3), keepdim=True) - low).clamp_min(1e-6)
-        return {"image": ((image - low) / span) ** (self.gamma ** self.uniform(-1, 1, image)) * span + low}
+        power = self.gamma ** self.uniform(-1, 1, image)
+        # Through the logarithm, which is several times quicker than a power of tensors.
+        return {"image": (image - low).div_(span).log_().mul_(power).exp_().mul_(span).add_(low)}
 
 
 class RandomBiasField(BatchAugmentation):
@@ -82,5 +84,5 @@ class RandomNoise(BatchAugmentation):
 
     def change(self, batch: Batch) -> Batch:
         image = batch["image"]
-        noise = np.random.default_rng(self.R.randint(2**31)).standard_normal(image.shape, np.float32)
+        noise = torch.randn(image.shape, generator=torch.Generator().manual_seed(self.R.randint(2**31)))
         return {"image": torch.addcmul(image, on_device(noise, image), self.uniform(0, self.std, image))}

@@ -27,7 +27,7 @@ class BatchAugmentation(RandomizableTransform):
         if not len(chosen):
             return data
         index = torch.from_numpy(chosen).to(data["image"].device, non_blocking=True)
-        changed = self.change({key: tensor[index] for key, tensor in data.items()})
+        changed = self.change({key: tensor.index_select(0, index) for key, tensor in data.items()})
         return {**data, **{key: data[key].index_copy(0, index, tensor) for key, tensor in changed.items()}}
 
     def change(self, batch: Batch) -> Batch:

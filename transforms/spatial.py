@@ -3,6 +3,7 @@
 from typing import Literal
 
 import numpy as np
+from torch import Tensor
 from torch.nn import functional
 
 from transforms.batch import Batch, BatchAugmentation, on_device
@@ -32,5 +33,13 @@ class RandomAffine(BatchAugmentation):
         angle, scale = np.radians(self.degrees) * turn, self.zoom**grow
         cos, sin = scale * np.cos(angle), scale * np.sin(angle)
         matrices = np.array([[cos, -sin, 2 * self.shift * right], [sin, cos, 2 * self.shift * down]])
-        grid = functional.affine_grid(on_device(matrices.transpose(2, 0, 1), image), list(image.shape), False)
+        grid = affine_grid(matrices.transpose(2, 0, 1), image)
         return {key: functional.grid_sample(tensor, grid, align_corners=False) for key, tensor in batch.items()}
+
+
+def affine_grid(matrices: np.ndarray, image: Tensor) -> Tensor:
+    """PyTorch's, as a sum of a row's and a column's term: its product of thin matrices takes longer than the warp."""
+    down, across = ((2 * np.arange(length) + 1) / length - 1 for length in image.shape[-2:])
+    by_row = on_device(matrices[..., 1:2] * down + matrices[..., 2:], image)
+    by_column = on_device(matrices[..., :1] * across, image)
+    return (by_row[..., None] + by_column[..., None, :]).permute(0, 2, 3, 1)

@@ -7,6 +7,7 @@ from skimage.color import hsv2rgb, rgb2hsv
 import transforms
 from transforms.batch import two_views
 from transforms.colour import shift_hue
+from transforms.spatial import affine_grid
 
 IMAGES = torch.rand(6, 3, 24, 24, generator=torch.Generator().manual_seed(0))
 APPEARANCE = ["RandomBiasField", "RandomBlur", "RandomColourJitter", "RandomGamma", "RandomGrey", "RandomNoise"]
@@ -30,6 +31,19 @@ def test_appearance_changes_neither_the_label_nor_its_input(name):
     batch = getattr(transforms, name)(prob=1).set_random_state(0)(given)
     assert batch["image"].isfinite().all() and not torch.equal(batch["image"], IMAGES)
     assert torch.equal(batch["label"], IMAGES[:, :1]) and torch.equal(given["image"], IMAGES)
+
+
+def test_the_affine_grid_is_pytorchs():
+    matrices, images = np.random.default_rng(0).normal(size=(6, 2, 3)), IMAGES[..., :17]
+    expected = torch.nn.functional.affine_grid(torch.tensor(matrices).float(), images.shape, align_corners=False)
+    torch.testing.assert_close(affine_grid(matrices, images), expected)
+
+
+def test_gamma_is_a_power_over_the_images_own_range():
+    step = transforms.RandomGamma(4, prob=1)
+    step.uniform = lambda *_: torch.tensor(0.5)
+    changed = step({"image": torch.tensor([-1.0, 0, 1, 3]).view(1, 1, 2, 2)})["image"]
+    torch.testing.assert_close(changed.flatten(), torch.tensor([-1.0, -0.75, 0, 3]))
 
 
 def test_blur_is_scipys():
