@@ -1,15 +1,17 @@
-"""Networks with an explicit `encoder` and `decoder`, their loss, and the inferer that runs them over slices."""
+"""Networks with an explicit `encoder` and `decoder`, their loss, an optimiser, and the inferer that runs them over slices."""
 
 from pflfe.networks.calibrated import Calibrated
 from pflfe.networks.composite import Mixture, Routed
 from pflfe.networks.inferer import SliceInferer
 from pflfe.networks.loss import DiceCrossEntropy
+from pflfe.networks.muon import Muon
 from pflfe.networks.segmentation import SegmentationNetwork, build_network
 
 __all__ = [
     "Calibrated",
     "DiceCrossEntropy",
     "Mixture",
+    "Muon",
     "Routed",
     "SegmentationNetwork",
     "SliceInferer",
