@@ -11,10 +11,11 @@ import monai
 import torch
 
 from benchmarks import anatomy, inference, preparation, scaling, throughput, time_to_dice
+from benchmarks.common import own_process, rewrite_table
 from benchmarks.table import markdown
 from data_prep.phantoms import write_phantoms
 from data_prep.sites.prepare import prepare
-from data_prep.storage import read_json, write_json, write_text
+from data_prep.storage import read_json, write_json
 from pflfe.catalog import read_task
 from pflfe.exits import short_errors
 
@@ -52,19 +53,21 @@ def main() -> None:
         prepare(read_task("prostate"), scratch / "phantoms/sites", scratch / "data")
         for name in parts:
             print(f"Measuring {name}.", flush=True)
-            if name in ON_PHANTOMS:
-                results[name] = ON_PHANTOMS[name].measure(scratch / "data", scratch, options.repeats)
+            given = (scratch / "data", scratch, options.repeats)
+            if name == "throughput":
+                results[name] = throughput.measure(*given)
+                results["training_speedup"] = results[name]["grayscale_384"]["speedup"]["median"]
+            elif name in ON_PHANTOMS:
+                with own_process() as process:
+                    results[name] = process.submit(ON_PHANTOMS[name].measure, *given).result()
             else:
                 workers = results.get("throughput", {}).get("grayscale_384", {}).get("baseline_workers", 0)
                 results[name] = {}
                 for runner, race in time_to_dice.races(Path(options.data), scratch, options.patience, workers):
                     results[name][runner] = race
                     write_json(RESULTS, results)
-            if name == "throughput":
-                results["training_speedup"] = results[name]["grayscale_384"]["speedup"]["median"]
             write_json(RESULTS, results)
-    before, marker, _, end, after = re.split(r"(<!-- .*? -->\n)", PAGE.read_text(), maxsplit=2)
-    write_text(PAGE, before + marker + markdown(results) + end + after)
+    rewrite_table(PAGE, "make benchmark writes this table", markdown(results))
     print(markdown(results))
 
 

@@ -3,7 +3,7 @@
 import copy
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -58,7 +58,13 @@ def full_augmentation(size: int) -> list[transforms.Transform]:
 class Baseline:
     """Takes the slices, loss, learning rate and schedule of `ours`, so that only the loop and the network differ."""
 
-    def __init__(self, ours: Federation, augmentation: Sequence[transforms.Transform], workers: int) -> None:
+    def __init__(
+        self,
+        ours: Federation,
+        augmentation: Sequence[transforms.Transform],
+        workers: int,
+        make_optimizer: Callable[..., torch.optim.Optimizer],
+    ) -> None:
         logging.getLogger("ignite.engine").setLevel(logging.WARNING)
         settings = ours.settings
         torch.manual_seed(settings.seed)
@@ -74,7 +80,7 @@ class Baseline:
                 dataset, workers, batch_size=settings.batch_size, sampler=sampler, persistent_workers=workers > 0
             )
             network = copy.deepcopy(self.network)
-            optimizer = torch.optim.AdamW(network.parameters(), settings.learning_rate)
+            optimizer = make_optimizer(network.parameters(), lr=settings.learning_rate)
             self.schedules.append(PolynomialLR(optimizer, settings.rounds, settings.decay_power))
             self.trainers.append(
                 SupervisedTrainer(torch.device("cpu"), 1, loader, network, optimizer, site.recipe.loss)

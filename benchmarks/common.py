@@ -1,14 +1,17 @@
 """Our own training path, opened up so that a round can be timed, and small helpers."""
 
+import multiprocessing
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import median
 from typing import Any
 
+from data_prep.storage import write_text
 from pflfe.catalog import training_configs
 from pflfe.clinic.segmenter import Segmenter
 from pflfe.config import Config
@@ -16,6 +19,7 @@ from pflfe.federation.assembly import build_recipe, build_sites, choose_sites, r
 from pflfe.federation.checkpoints import Checkpoints
 from pflfe.federation.engine import LocalEngine
 from pflfe.federation.rounds import play_round
+from pflfe.memory import keep_memory
 
 
 class Federation:
@@ -36,6 +40,11 @@ class Federation:
         with LocalEngine(self.sites) as engine:
             play_round(self.algorithm, engine)
             engine.each(self.checkpoints.save)
+
+
+def own_process() -> ProcessPoolExecutor:
+    """With the memory settings of `pflfe train`, which last as long as a process and must not reach the baseline."""
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), keep_memory)
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -63,3 +72,9 @@ def python(*words: object) -> tuple[float, float]:
         raise RuntimeError(done.stderr)
     elapsed, peak = map(float, done.stdout.split())
     return elapsed, peak / (1e6 if sys.platform == "darwin" else 1e3)
+
+
+def rewrite_table(page: Path, marker: str, table: str) -> None:
+    """Replace what stands between the comment `marker` and the next comment."""
+    before, opening, rest = page.read_text().partition(f"<!-- {marker} -->\n")
+    write_text(page, before + opening + table + rest[rest.index("<!-- ") :])

@@ -31,7 +31,8 @@ def measure(data: Path, scratch: Path, repeats: int) -> dict[str, Any]:
     scan, _ = make_phantom(scanner, np.random.default_rng(0))
     write_dicom_series(scan, series, "synthetic")
     results: dict[str, Any] = {"help": spread([python("-m", "pflfe", "--help")[0] for _ in range(repeats)])}
-    for preset, size in (("cpu", 128), ("train", 384)):
+    for preset in ("cpu", "train"):
+        size = Config.load(training_configs("prostate", preset)).content["image_size"]
         # Trained small and briefly, so that there is a gland to outline; then run at the preset's own size.
         keys = {"sites": ["synthetic-b"], "algorithm": "local", "rounds": 1, "steps_per_round": 60, "image_size": 64}
         run = scratch / f"model-{preset}"

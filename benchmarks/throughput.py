@@ -1,12 +1,13 @@
 """Images a second through whole FedAvg rounds, with the same network and augmentation on both sides."""
 
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from benchmarks.baseline import Baseline, common_augmentation, unet_arguments
-from benchmarks.common import Federation, seconds, spread
+from benchmarks.common import Federation, own_process, seconds, spread
 from pflfe.catalog import training_configs
 from pflfe.config import Config
 
@@ -23,24 +24,22 @@ def measure(data: Path, scratch: Path, repeats: int) -> dict[str, Any]:
 
 
 def _compare(data: Path, scratch: Path, repeats: int, size: int, neighbours: int) -> dict[str, Any]:
-    declared = Config.load(training_configs("prostate")).content["augmentation"]
-    keys = {
-        "network_def": {"_target_": "monai.networks.nets.UNet", **unet_arguments(2 * neighbours + 1)},
-        "augmentation::transforms": [step for step in declared["transforms"] if step["_target_"].endswith(_COMMON)],
-        "image_size": size,
-        "neighbours": neighbours,
-    }
-    ours = Federation("prostate", None, data, scratch, algorithm="fedavg", sites=_SITES, steps_per_round=_STEPS, **keys)
-    images = len(_SITES) * _STEPS * ours.settings.batch_size
+    case = (data, scratch, size, neighbours)
+    same = _federation(*case)
+    images = len(_SITES) * _STEPS * same.settings.batch_size
     baselines = {
-        workers: Baseline(ours, common_augmentation(size), workers)
+        workers: Baseline(same, common_augmentation(size), workers, torch.optim.AdamW)
         for workers in range(min(torch.get_num_threads(), 4) + 1)
     }
-    for warmed in (ours, baselines[0]):
-        warmed.round()
+    baselines[0].round()
     tried = {workers: images / seconds(baseline.round) for workers, baseline in baselines.items()}
     best = max(tried, key=tried.__getitem__)
-    pairs = [(images / seconds(ours.round), images / seconds(baselines[best].round)) for _ in range(repeats)]
+    with own_process() as ours:
+        ours.submit(_our_round, *case).result()
+        pairs = [
+            (images / ours.submit(_our_round, *case).result(), images / seconds(baselines[best].round))
+            for _ in range(repeats)
+        ]
     return {
         "speedup": spread([own / theirs for own, theirs in pairs]),
         "ours": spread([own for own, _ in pairs]),
@@ -48,3 +47,20 @@ def _compare(data: Path, scratch: Path, repeats: int, size: int, neighbours: int
         "baseline_workers": best,
         "baseline_by_workers": {workers: round(rate, 2) for workers, rate in tried.items()},
     }
+
+
+def _our_round(*case: Any) -> float:
+    return seconds(_federation(*case).round)
+
+
+@lru_cache(maxsize=1)
+def _federation(data: Path, scratch: Path, size: int, neighbours: int) -> Federation:
+    declared = Config.load(training_configs("prostate")).content["augmentation"]
+    keys = {
+        "network_def": {"_target_": "monai.networks.nets.UNet", **unet_arguments(2 * neighbours + 1)},
+        "augmentation::transforms": [step for step in declared["transforms"] if step["_target_"].endswith(_COMMON)],
+        "optimizer::_target_": "torch.optim.AdamW",
+        "image_size": size,
+        "neighbours": neighbours,
+    }
+    return Federation("prostate", None, data, scratch, algorithm="fedavg", sites=_SITES, steps_per_round=_STEPS, **keys)

@@ -7,7 +7,9 @@ from statistics import fmean
 from typing import Any
 
 from benchmarks.baseline import Baseline, full_augmentation
-from benchmarks.common import Federation, seconds
+from benchmarks.common import Federation, own_process, seconds
+from pflfe.catalog import training_configs
+from pflfe.config import Config
 from pflfe.evaluation.scoring import score_site
 
 TARGET = 0.80
@@ -15,12 +17,18 @@ TARGET = 0.80
 
 def races(data: Path, scratch: Path, patience: float, workers: int) -> Iterator[tuple[str, dict[str, Any]]]:
     """One at a time, so that each is saved as it ends. A baseline is stopped after `patience` times our time."""
-    ours = Federation("prostate", "cpu", data, scratch, algorithm="fedavg")
-    yield "ours", (own := _race("ours", ours, ours, float("inf")))
-    for size in (384, ours.sites[0].example().shape[-1]):
+    with own_process() as process:
+        own = process.submit(_our_race, data, scratch).result()
+    yield "ours", own
+    for size in (384, Config.load(training_configs("prostate", "cpu")).content["image_size"]):
         same = Federation("prostate", "cpu", data, scratch, algorithm="fedavg", image_size=size)
-        baseline = Baseline(same, full_augmentation(size), workers)
+        baseline = Baseline(same, full_augmentation(size), workers, same.sites[0].recipe.optimizer)
         yield f"baseline_{size}", _race(f"baseline at {size}", baseline, same, patience * own["seconds"])
+
+
+def _our_race(data: Path, scratch: Path) -> dict[str, Any]:
+    ours = Federation("prostate", "cpu", data, scratch, algorithm="fedavg")
+    return _race("ours", ours, ours, float("inf"))
 
 
 def _race(name: str, runner: Federation | Baseline, judge: Federation, limit: float) -> dict[str, Any]:

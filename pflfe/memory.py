@@ -17,7 +17,10 @@ def keep_memory() -> None:
     libc = ctypes.CDLL(None)
     for option, value in (_M_TRIM_THRESHOLD, 2**31 - 1), (_M_MMAP_MAX, 0), (_M_ARENA_MAX, 1):
         libc.mallopt(option, value)
+    import resource  # not on Windows
+
     libc.malloc.restype = ctypes.c_void_p
-    if block := libc.malloc(ctypes.c_size_t(_RESERVE)):
+    unlimited = all(resource.getrlimit(kind)[0] < 0 for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
+    if unlimited and (block := libc.malloc(ctypes.c_size_t(_RESERVE))):
         libc.madvise(ctypes.c_void_p(block - block % mmap.PAGESIZE), ctypes.c_size_t(_RESERVE), mmap.MADV_HUGEPAGE)
         libc.free(ctypes.c_void_p(block))
