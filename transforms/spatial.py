@@ -8,8 +8,6 @@ from torch.nn import functional
 
 from transforms.batch import Batch, BatchAugmentation, on_device
 
-_KNOTS = np.linspace(-1, 1, 7)
-
 
 class RandomFlip(BatchAugmentation):
     """A horizontal flip swaps left and right; a vertical one reverses the rows."""
@@ -23,16 +21,11 @@ class RandomFlip(BatchAugmentation):
 
 
 class RandomAffine(BatchAugmentation):
-    """Rotate by up to `degrees`, zoom in or out by up to a factor of `zoom`, shift by up to `shift` of the side.
+    """Rotate by up to `degrees`, zoom in or out by up to a factor of `zoom`, shift by up to `shift` of the side."""
 
-    `bend` also moves each knot of a coarse net over the image by up to that share of the side, in the same warp.
-    """
-
-    def __init__(
-        self, degrees: float = 0.0, zoom: float = 1.0, shift: float = 0.0, prob: float = 1.0, bend: float = 0.0
-    ) -> None:
+    def __init__(self, degrees: float = 0.0, zoom: float = 1.0, shift: float = 0.0, prob: float = 1.0) -> None:
         super().__init__(prob)
-        self.degrees, self.zoom, self.shift, self.bend = degrees, zoom, shift, bend
+        self.degrees, self.zoom, self.shift = degrees, zoom, shift
 
     def change(self, batch: Batch) -> Batch:
         image = batch["image"]
@@ -40,20 +33,13 @@ class RandomAffine(BatchAugmentation):
         angle, scale = np.radians(self.degrees) * turn, self.zoom**grow
         cos, sin = scale * np.cos(angle), scale * np.sin(angle)
         matrices = np.array([[cos, -sin, 2 * self.shift * right], [sin, cos, 2 * self.shift * down]])
-        knots = affine_knots(matrices.transpose(2, 0, 1))
-        if self.bend:
-            knots += 2 * self.bend * self.R.uniform(-1, 1, knots.shape)
-        grid = between_knots(knots, image)
+        grid = affine_grid(matrices.transpose(2, 0, 1), image)
         return {key: functional.grid_sample(tensor, grid, align_corners=False) for key, tensor in batch.items()}
 
 
-def affine_knots(matrices: np.ndarray) -> np.ndarray:
-    """Where each knot takes its value from: (images, x or y, rows, columns)."""
-    return np.tensordot(matrices, np.stack([*np.meshgrid(_KNOTS, _KNOTS), np.ones((len(_KNOTS),) * 2)]), 1)
-
-
-def between_knots(knots: np.ndarray, image: Tensor) -> Tensor:
-    """The same for each pixel, in the form that grid_sample takes. It is several times quicker than affine_grid."""
-    centres = ((2 * np.arange(length) + 1) / length - 1 for length in image.shape[-2:])
-    down, across = (1 - abs(places[:, None] - _KNOTS) / (_KNOTS[1] - _KNOTS[0]) for places in centres)
-    return (on_device(down.clip(0) @ knots, image) @ on_device(across.clip(0).T, image)).permute(0, 2, 3, 1)
+def affine_grid(matrices: np.ndarray, image: Tensor) -> Tensor:
+    """PyTorch's, as a sum of a row's and a column's term: its product of thin matrices takes longer than the warp."""
+    down, across = ((2 * np.arange(length) + 1) / length - 1 for length in image.shape[-2:])
+    by_row = on_device(matrices[..., 1:2] * down + matrices[..., 2:], image)
+    by_column = on_device(matrices[..., :1] * across, image)
+    return (by_row[..., None] + by_column[..., None, :]).permute(0, 2, 3, 1)

@@ -7,7 +7,7 @@ from skimage.color import hsv2rgb, rgb2hsv
 import transforms
 from transforms.batch import two_views
 from transforms.colour import shift_hue
-from transforms.spatial import affine_knots, between_knots
+from transforms.spatial import affine_grid
 
 IMAGES = torch.rand(6, 3, 24, 24, generator=torch.Generator().manual_seed(0))
 APPEARANCE = ["RandomBiasField", "RandomBlur", "RandomColourJitter", "RandomGamma", "RandomGrey", "RandomNoise"]
@@ -18,9 +18,7 @@ def test_vertical_means_rows():
     assert torch.equal(flipped[:, :, 0], IMAGES[:, :, -1])
 
 
-@pytest.mark.parametrize(
-    "step", [transforms.RandomAffine(30, 1.3, 0.1, 0.5, 0.03), transforms.RandomFlip("horizontal")]
-)
+@pytest.mark.parametrize("step", [transforms.RandomAffine(30, 1.3, 0.1, 0.5), transforms.RandomFlip("horizontal")])
 def test_image_and_label_move_together(step):
     batch = step.set_random_state(1)({"image": IMAGES, "label": IMAGES[:, :1]})
     assert torch.equal(batch["image"][:, :1], batch["label"])
@@ -38,14 +36,7 @@ def test_appearance_changes_neither_the_label_nor_its_input(name):
 def test_the_affine_grid_is_pytorchs():
     matrices, images = np.random.default_rng(0).normal(size=(6, 2, 3)), IMAGES[..., :17]
     expected = torch.nn.functional.affine_grid(torch.tensor(matrices).float(), images.shape, align_corners=False)
-    torch.testing.assert_close(between_knots(affine_knots(matrices), images), expected)
-
-
-def test_a_bend_moves_pixels_unevenly_and_by_no_more_than_it_says():
-    columns = torch.arange(100.0).expand(20, 1, 100, 100)
-    moved = transforms.RandomAffine(bend=0.03).set_random_state(0)({"image": columns})["image"] - columns
-    inner = moved[..., 4:-4, 4:-4]
-    assert 2.9 < inner.abs().max() <= 3 and (inner.std((1, 2, 3)) > 0.5).all()
+    torch.testing.assert_close(affine_grid(matrices, images), expected)
 
 
 def test_gamma_is_a_power_over_the_images_own_range():
