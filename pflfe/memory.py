@@ -1,4 +1,4 @@
-"""Keep a training process's memory, in huge pages. Fresh pages are dear, above all in a virtual machine."""
+"""Keep the process's memory, in huge pages. Fresh pages are dear, above all in a virtual machine."""
 
 import ctypes
 import functools
@@ -11,7 +11,7 @@ _RESERVE = 2**31 - 2**24  # of addresses: only what is used takes memory
 
 @functools.cache
 def keep_memory() -> None:
-    """Every step frees its feature maps and asks for the same again. Call this before any worker thread starts."""
+    """Every pass of a network frees its feature maps and asks for the same again. Call this before any worker thread starts."""
     if platform.libc_ver()[0] != "glibc":
         return
     libc = ctypes.CDLL(None)

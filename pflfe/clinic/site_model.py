@@ -14,6 +14,7 @@ from pflfe.clinic.site_bundle import INFERENCE_KEYS, REFERENCE, load_model
 from pflfe.clinic.trust import Checks
 from pflfe.config import Config, keys_of
 from pflfe.devices import find_device
+from pflfe.memory import keep_memory
 
 _MOST_PSA = 50_000
 
@@ -36,6 +37,7 @@ class SiteModel:
         self.options = ReadOptions(series=keys.series, acquisition=keys.acquisition, channel=keys.channel)
         self.segmenter = Segmenter.from_config(config, keys.task)
         self.measures, self.checks = read_clinical_keys(config, keys.task)
+        keep_memory()
         self.network, self.card = load_model(config, find_device(keys.device))
         self.reference = read_json(config.root / REFERENCE)
 
