@@ -1,4 +1,4 @@
-"""Networks with an explicit `encoder` and `decoder`, their loss, an optimiser, and the inferer that runs them over slices."""
+"""Networks with an explicit `encoder` and `decoder`, their loss and optimiser, and an inferer for slices."""
 
 from pflfe.networks.calibrated import Calibrated
 from pflfe.networks.composite import Mixture, Routed

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 _QUINTIC, _ITERATIONS = (3.4445, -4.775, 2.0315), 5
-_SIZE_OF_AN_ADAM_STEP = 0.2  # root mean square, per unit of learning rate
+_ADAM_STEP = 0.2  # root mean square, per unit of learning rate
 _FEWEST_FILTERS = 5  # a head's few rows have nothing to be orthogonal to
 
 
@@ -18,36 +18,52 @@ class Muon(torch.optim.AdamW):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         taken = []
         for group in self.param_groups:
-            beta = group["betas"][0]
-            for kernel in group["params"]:
-                if kernel.grad is None or kernel.ndim != 4 or len(kernel) < _FEWEST_FILTERS:
-                    continue
-                if not (state := self.state[kernel]):
-                    state.update(step=torch.zeros(()), momentum=torch.zeros_like(kernel))  # AdamW loads none without
-                ahead = kernel.grad.lerp(state["momentum"].lerp_(kernel.grad, 1 - beta), beta).movedim(1, -1)
-                direction = orthogonalised(ahead.flatten(1))
-                length = group["lr"] * _SIZE_OF_AN_ADAM_STEP * max(direction.shape) ** 0.5
-                kernel.mul_(1 - group["lr"] * group["weight_decay"])
-                kernel.movedim(1, -1).sub_(direction.reshape(ahead.shape), alpha=length)
-                taken.append((kernel, kernel.grad))
-                kernel.grad = None
+            stepped = [weight for weight in group["params"] if weight.grad is not None]
+            if kernels := [weight for weight in stepped if weight.ndim == 4 and len(weight) >= _FEWEST_FILTERS]:
+                self._step_kernels(kernels, group["lr"], group["betas"][0], group["weight_decay"])
+            taken += [(kernel, kernel.grad) for kernel in kernels]
+        for kernel, _ in taken:
+            kernel.grad = None
         result = super().step(closure)
         for kernel, gradient in taken:
             kernel.grad = gradient
         return result
 
+    def _step_kernels(self, kernels: list[Any], rate: float, beta: float, decay: float) -> None:
+        for kernel in kernels:
+            if not (state := self.state[kernel]):
+                state.update(step=torch.zeros(()), momentum=torch.zeros_like(kernel))  # AdamW's loader needs a step
+        gradients, momenta = [kernel.grad for kernel in kernels], [self.state[kernel]["momentum"] for kernel in kernels]
+        torch._foreach_lerp_(momenta, gradients, 1 - beta)
+        torch._foreach_mul_(kernels, 1 - rate * decay)
+        ahead = [kernel.movedim(1, -1).flatten(1) for kernel in torch._foreach_lerp(gradients, momenta, beta)]
+        for kernel, direction in zip(kernels, orthogonalised(ahead), strict=True):
+            target = kernel.movedim(1, -1)
+            target.sub_(direction.reshape(target.shape), alpha=rate * _ADAM_STEP * max(direction.shape) ** 0.5)
 
-def orthogonalised(matrix: Tensor) -> Tensor:
-    """The same singular vectors, with singular values near 1. Newton-Schulz, worked on the small Gram matrix."""
-    if len(matrix) > matrix.shape[1]:
-        return orthogonalised(matrix.T).T
-    matrix = matrix / matrix.norm().clamp_min(1e-12)
-    gram, (a, b, c) = matrix @ matrix.T, _QUINTIC
-    total = torch.eye(len(gram), dtype=gram.dtype, device=gram.device)
+
+def orthogonalised(matrices: list[Tensor]) -> list[Tensor]:
+    """The same singular vectors, with singular values near 1.
+
+    Newton-Schulz is worked on the small Gram matrices, and on all of one size at once.
+    """
+    wide = [matrix.T if len(matrix) > matrix.shape[1] else matrix for matrix in matrices]
+    results = {}
+    for size in {len(matrix) for matrix in wide}:
+        alike = [index for index, matrix in enumerate(wide) if len(matrix) == size]
+        factors = _inverse_roots(torch.stack([wide[index] @ wide[index].T for index in alike]))
+        results |= {index: factor @ wide[index] for index, factor in zip(alike, factors, strict=True)}
+    return [results[index] if wide[index] is matrix else results[index].T for index, matrix in enumerate(matrices)]
+
+
+def _inverse_roots(grams: Tensor) -> Tensor:
+    squared_norms = grams.diagonal(0, 1, 2).sum(1).clamp_min(1e-24)[:, None, None]
+    grams, (a, b, c) = grams / squared_norms, _QUINTIC
+    total = squared_norms.rsqrt() * torch.eye(grams.shape[1], dtype=grams.dtype, device=grams.device)
     for remaining in reversed(range(_ITERATIONS)):
-        factor = torch.addmm(gram, gram, gram, beta=b, alpha=c)
-        factor.diagonal().add_(a)
+        factor = torch.baddbmm(grams, grams, grams, beta=b, alpha=c)
+        factor.diagonal(0, 1, 2).add_(a)
         total = factor @ total
         if remaining:
-            gram = factor @ gram @ factor
-    return total @ matrix
+            grams = factor @ grams @ factor
+    return total

@@ -15,7 +15,8 @@ def test_each_singular_value_goes_through_the_quintic_five_times(rows, columns, 
     values = values / values.norm().clamp_min(1e-12)
     for _ in range(5):
         values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
-    torch.testing.assert_close(orthogonalised(matrix), (left * values @ right).float(), atol=2e-3, rtol=0)
+    _, found, _ = orthogonalised([torch.randn(rows, columns), matrix, torch.randn(5, 7)])
+    torch.testing.assert_close(found, (left * values @ right).float(), atol=2e-3, rtol=0)
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
