@@ -14,8 +14,10 @@ from monai.bundle.utils import merge_kv
 
 from data_prep.errors import InputError, last_line, unknown_name
 from data_prep.schema import build, convert, read_yaml
+from data_prep.storage import read_json
 
 T = TypeVar("T")
+RECORD = "run.json"
 _OUR_PACKAGES = ("pflfe.", "transforms.")
 _MONAI_KEYS = ("_meta_", "imports", "initialize", "run", "finalize", "bundle_root")
 
@@ -28,9 +30,13 @@ class Config:
 
     @classmethod
     def load(cls, files: Sequence[Path], overrides: Mapping[str, Any] | None = None) -> "Config":
-        """Later files replace whole keys of earlier ones, as in `python -m monai.bundle run`."""
+        """Later files replace whole keys of earlier ones, as in `python -m monai.bundle run`.
+
+        A run's record replaces them all, so that the run can go on after the bundle has changed.
+        """
         parser = ConfigParser({})
-        for layer in (*map(read_yaml, files), overrides or {}):
+        layers = [read_json(files[-1]).get("config", {})] if files[-1].name == RECORD else map(read_yaml, files)
+        for layer in (*layers, overrides or {}):
             for key, value in layer.items():
                 try:
                     merge_kv(parser, str(key), value)

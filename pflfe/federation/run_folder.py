@@ -7,12 +7,13 @@ from typing import Any
 from data_prep.errors import InputError
 from data_prep.storage import read_json, remove, write_json
 from pflfe import __version__
+from pflfe.config import RECORD
 
 
 class RunFolder:
     def __init__(self, root: Path) -> None:
         self.root = root
-        self.record = root / "run.json"
+        self.record = root / RECORD
         self.metrics = root / "metrics.json"  # written last: its presence means that the run is finished
         self.history = root / "history.csv"
         self.plot = root / "progress.png"
@@ -56,7 +57,10 @@ class RunFolder:
         if keys := _differing(record["config"], config):
             before, now = record["config"].get(keys[0]), config.get(keys[0])
             change = "differs" if isinstance(now, dict) else f"was {before}, and is now {now}"
-            raise InputError(f"{self.root}: holds a run with another config: '{keys[0]}' {change}. {remedy}")
+            raise InputError(
+                f"{self.root}: holds a run with another config: '{keys[0]}' {change}. {remedy} "
+                f"To go on as it began, pass only --preset {self.record}."
+            )
         if sites := _differing(record["data"], data):
             raise InputError(f"{self.root}: holds a run on other data: {', '.join(sites)} changed. {remedy}")
 
