@@ -1,3 +1,3 @@
 """Personalised federated segmentation on MONAI bundles."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

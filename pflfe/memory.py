@@ -11,7 +11,7 @@ _RESERVE = 2**31 - 2**24  # of addresses: only what is used takes memory
 
 @functools.cache
 def keep_memory() -> None:
-    """Every pass of a network frees its feature maps and asks for the same again. Call this before any worker thread starts."""
+    """Each pass of a network frees its feature maps and asks for the same again. Best called before threads start."""
     if platform.libc_ver()[0] != "glibc":
         return
     libc = ctypes.CDLL(None)

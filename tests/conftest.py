@@ -1,4 +1,5 @@
 import pytest
+import torch
 
 from data_prep.phantoms import write_phantoms
 from data_prep.sites.prepare import prepare
@@ -30,5 +31,20 @@ def data(phantoms, tmp_path_factory):
 def run(pflfe, data, tmp_path_factory):
     """A finished pFLFE run that has learned the phantoms."""
     folder = tmp_path_factory.mktemp("run")
-    pflfe("train", "prostate", data, folder, **TINY | {"rounds": 10, "steps_per_round": 10, "learning_rate": 0.02})
+    pflfe(
+        "train",
+        "prostate",
+        data,
+        folder,
+        algorithm="pflfe",
+        **TINY | {"rounds": 10, "steps_per_round": 10, "learning_rate": 0.02},
+    )
     return folder
+
+
+@pytest.fixture
+def one_thread():
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)

@@ -27,7 +27,7 @@ def slices(name, count, *, unlabelled=0, classes=1, invert_labels=False):
     for index, (top, left) in enumerate(torch.randint(1, 9, (count + unlabelled, 2), generator=generator)):
         label[:, index, top : top + 6, left : left + 6] = 1
     image = label[:1] + 0.2 * torch.randn(label[:1].shape, generator=generator) + ord(name) % 3
-    cases = [[{"image": image[:, :count], "label": (1 - label if invert_labels else label)[:, :count]}]]
+    cases = [[{"image": image[:, :count], "label": (1 - label if invert_labels else label)[:, :count]}]][:count]
     cases += [[{"image": image[:, count:]}]] if unlabelled else []
     folder = Path(tempfile.mkdtemp(dir=_SCRATCH.name))
     return Slices(SliceFile(folder / "images", "float16"), SliceFile(folder / "labels", "uint8"), 0).fill(cases)

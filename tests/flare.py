@@ -1,8 +1,16 @@
 """What the tests of a federation across processes share."""
 
+import pickle
+
 import torch
 
 from pflfe.algorithms import ALGORITHMS
+from pflfe.catalog import training_configs
+from pflfe.config import Config
+from pflfe.federation.assembly import read_settings
+from pflfe.flare.conductor import Conductor, JobPlan
+from pflfe.flare.participant import Participant, SitePlan
+from tests.support import TINY
 
 FEDERATED = [name for name, kind in ALGORITHMS.items() if not kind.pools_images]
 SITES = ["synthetic-a", "synthetic-c"]
@@ -14,3 +22,41 @@ def weights(run, site):
 
 def assert_same_weights(run, other, site):
     torch.testing.assert_close(weights(run, site), weights(other, site), rtol=0, atol=0)
+
+
+def config_of(**keys):
+    config = Config.load(training_configs("prostate"), keys)
+    read_settings(config)
+    return config
+
+
+class Wired:
+    """`on_the_way(site, message, reply)` may change a reply."""
+
+    def __init__(self, data, folder, own=None, personal=True, **keys):
+        self.job, self.folder, self.wire = config_of(**TINY | keys), folder, []
+        (folder / "server").mkdir(exist_ok=True)
+        self.sites = {}
+        for name in SITES:
+            mine = (own or {}).get(name, {})
+            config, places = config_of(**mine), (data / name, folder / name, folder / name / "checkpoints")
+            plan = SitePlan(name, config.content, str(config.root), list(mine), *map(str, places), personal)
+            self.sites[name] = Participant(plan)
+
+    def conduct(self, on_the_way=lambda site, message, reply: None, twice=False):
+        def ask(message):
+            replies = {name: site.answer(message) for name, site in self.sites.items() for _ in range(1 + twice)}
+            self.wire.append(pickle.dumps(replies))
+            replies = pickle.loads(self.wire[-1])
+            for name, reply in replies.items():
+                on_the_way(name, message, reply)
+            return replies
+
+        clients = {name: name for name in SITES}
+        try:
+            Conductor(
+                JobPlan(self.job.content, str(self.job.root), clients, str(self.folder / "server"), 60), ask
+            ).conduct()
+        finally:
+            for site in self.sites.values():
+                site.release()

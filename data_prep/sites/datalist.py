@@ -48,6 +48,8 @@ class PreparedSite:
 
     def section(self, name: str, fold: int = 0) -> list[PreparedCase]:
         """`unlabelled` leaves out the scans of patients that this fold keeps for validation or test."""
+        if fold >= self.folds:
+            raise InputError(f"{self.folder}: has the folds 0 to {self.folds - 1}, not {fold}. Choose one of them.")
         if name == "unlabelled":
             usable = ("training", "unlabelled")
             return [case for case in self.cases if not case.label and split_of(case.place, self.folds, fold) in usable]

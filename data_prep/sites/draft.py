@@ -92,6 +92,10 @@ class Draft:
                 f"{self.name}: most images have no mask, so the layout may not have been understood. Name masks "
                 "like their images, with _mask added or in a masks folder, or list the pairs in a cases.csv."
             )
+        # Masks that went missing, or could not be read, must not pass for a site that never had any.
+        had_masks = self.earlier is not None and any(case.label for case in self.earlier.cases)
+        if unlabelled and len(unlabelled) == len(self.entries) and not (had_masks or self.faults):
+            return site
         if empty := [split for split in SPLITS if not site.section(split)]:
             groups = len({entry.member.group for entry in self.entries if entry.case.masks})
             remedy = (

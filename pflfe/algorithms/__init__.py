@@ -19,6 +19,7 @@ from pflfe.algorithms.lc_fed import LCFed
 from pflfe.algorithms.lg_fedavg import LGFedAvg
 from pflfe.algorithms.local import Local
 from pflfe.algorithms.pflfe import PFLFE
+from pflfe.algorithms.pflfe_plus import PFLFEPlus
 from pflfe.algorithms.scaffold import Scaffold
 
 __all__ = ["ALGORITHMS", "Algorithm", "fit_masks"]
@@ -39,6 +40,7 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
     "fedsm": FedSM,
     "fc_pflfe": FCPFLFE,
     "pflfe": PFLFE,
+    "pflfe_plus": PFLFEPlus,
 }
 FINE_TUNED = "_ft"  # after a global method's name
 _NAMED = ALGORITHMS | {name + FINE_TUNED: kind for name, kind in ALGORITHMS.items() if issubclass(kind, FedAvg)}

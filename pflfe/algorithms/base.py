@@ -31,7 +31,11 @@ class Algorithm:
         fit_masks(site, site.model)
 
     def weight(self, site: Site, stage: str) -> float:
-        return 1.0 if site.settings.site_weights == "equal" else float(site.training.count())
+        return float(site.has_masks if site.settings.site_weights == "equal" else site.training.count())
+
+    def works_without_masks(self, site: Site) -> bool:
+        """True if a site that has none still ends with a trained model."""
+        return site.names("model") <= self.shared(site)
 
     def aggregate(self, replies: Sequence[Reply]) -> Tensors:
         """A pure function, on the server."""

@@ -79,11 +79,14 @@ class FedSM(Algorithm):
             adam(parameters, means, first, second, [], steps, lr=self.selector_learning_rate, **_ADAM)
 
     def aggregate(self, replies: Sequence[Reply]) -> Tensors:
-        tensors = average(replies)
+        """A site without masks pulls on no other, and gets the mean as its personal model."""
+        tensors, weighty = average(replies), [reply for reply in replies if reply.weight]
+        trained = sorted(reply.site for reply in weighty)
         for name in [name for name in tensors if name.startswith("personal.")]:
-            del tensors[name]
-            for index, pulled in enumerate(soft_pull(by_site(replies, name), self.softpull_lambda)):
-                tensors[name.replace("personal", f"routed.experts.{index}", 1)] = pulled
+            mean = tensors.pop(name)
+            pulled = dict(zip(trained, soft_pull(by_site(weighty, name), self.softpull_lambda), strict=True))
+            for index, site in enumerate(sorted(reply.site for reply in replies)):
+                tensors[name.replace("personal", f"routed.experts.{index}", 1)] = pulled.get(site, mean)
         return tensors
 
     def deployed(self, site: Site) -> nn.Module:

@@ -34,6 +34,9 @@ class LCFed(Algorithm):
     def shared(self, site: Site) -> set[str]:
         return site.names("model", "calibrated.gate", "calibrated.coarse")
 
+    def works_without_masks(self, site: Site) -> bool:
+        return False
+
     def supervise(self, site: Site) -> None:
         network: Any = site.parts["calibrated"]
 

@@ -17,5 +17,11 @@ class LGFedAvg(Algorithm):
         at_least(0, warmup_rounds=self.warmup_rounds or 0)
 
     def shared(self, site: Site) -> set[str]:
-        warmup = site.settings.rounds // 2 if self.warmup_rounds is None else self.warmup_rounds
-        return site.names("model" if site.round <= warmup else "model.decoder")
+        return site.names("model" if site.round <= self._warmup(site) else "model.decoder")
+
+    def works_without_masks(self, site: Site) -> bool:
+        """Such a site keeps the encoder of the warm-up."""
+        return self._warmup(site) > 0
+
+    def _warmup(self, site: Site) -> int:
+        return site.settings.rounds // 2 if self.warmup_rounds is None else self.warmup_rounds

@@ -41,9 +41,13 @@ class PFLFE(FedPer):
             raise InputError("pFLFE's projector normalises over the batch. Set 'batch_size' to at least 2.")
         site.add("projector", Projector(deepest_channels(site), self.projector_width))
 
-    def enhance(self, site: Site) -> None:
+    def networks(self, site: Site) -> tuple[nn.Sequential, nn.Module]:
+        """The online network, and the target as a round begins."""
         online = nn.Sequential(site.model.encoder, site.parts["projector"])
-        target = copy.deepcopy(online).train().requires_grad_(False)
+        return online, copy.deepcopy(online).train().requires_grad_(False)
+
+    def enhance(self, site: Site) -> None:
+        online, target = self.networks(site)
         spreads = []
 
         def objective(batch: Batch) -> Tensor:
@@ -61,7 +65,7 @@ class PFLFE(FedPer):
             labelled=False,
             steps=-(-site.settings.steps_per_round // 5) if self.enhance_steps is None else self.enhance_steps,
             learning_rate=self.enhance_learning_rate,
-            after_step=lambda: follow(target, online, self.tau),
+            after_step=lambda: follow(target, online[:2], self.tau),
         )
         if spreads:
             site.log(spread=float(torch.stack(spreads).mean()))

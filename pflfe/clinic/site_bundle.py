@@ -38,7 +38,7 @@ REFERENCE = "models/reference.json"
 _SCHEMA = "https://github.com/Project-MONAI/MONAI-extra-test-data/releases/download/0.8.1/meta_schema_20240725.json"
 _README = """# {task} model of one site
 
-Trained with {algorithm}; mean Dice {test_dice:.3f} on the site's own {test_cases} test case(s).
+Trained with {algorithm}; {score}.
 It needs the pflfe package.
 
     pflfe segment SCAN --model THIS_FOLDER --output_dir OUT
@@ -68,13 +68,16 @@ def export_bundle(folder: Path, config: Config, site: Site, network: nn.Module, 
         "test_cases": len(scores["cases"]),
         "pflfe_version": __version__,
     }
+    score = "never scored, as the site had no test case with a mask"
+    if scores["cases"]:
+        score = "mean Dice {test_dice:.3f} on the site's own {test_cases} test case(s)".format(**card)
     with atomic(folder) as scratch:
         save_weights(scratch / _WEIGHTS, network)
         write_json(scratch / _CARD, card)
         write_json(scratch / REFERENCE, describe_training_data(site, network))
         write_text(scratch / _CONFIG, yaml.safe_dump(inference, sort_keys=False))
         write_json(scratch / "configs/metadata.json", _metadata(config, site))
-        write_text(scratch / "docs/README.md", _README.format(**card, notice=RESEARCH_USE))
+        write_text(scratch / "docs/README.md", _README.format(**card, score=score, notice=RESEARCH_USE))
         for name in ("LICENSE", "configs/logging.conf"):
             if (config.root / name).is_file():
                 shutil.copyfile(config.root / name, scratch / name)
@@ -83,15 +86,14 @@ def export_bundle(folder: Path, config: Config, site: Site, network: nn.Module, 
 def _metadata(config: Config, site: Site) -> dict[str, Any]:
     source = config.root / "configs/metadata.json"
     metadata = read_json(source) if source.is_file() else {}
-    batch = site.training.take(np.array([0]), torch.device("cpu"))
     task = site.settings.task
 
-    def tensor(key: str, form: str, channels: list[str]) -> dict[str, Any]:
+    def tensor(form: str, channels: list[str]) -> dict[str, Any]:
         return {
             "type": "image",
             "format": form,
             "num_channels": len(channels),
-            "spatial_shape": list(batch[key].shape[2:]),
+            "spatial_shape": list(site.example().shape[2:]),
             "dtype": "float32",
             "value_range": [],
             "is_patch_data": False,
@@ -110,8 +112,8 @@ def _metadata(config: Config, site: Site) -> dict[str, Any]:
         "intended_use": RESEARCH_USE,
         "label_classes": ", ".join(f"{label}: {name}" for label, name in enumerate([BACKGROUND, *task.class_names])),
         "network_data_format": {
-            "inputs": {"image": tensor("image", "magnitude", inputs)},
-            "outputs": {"pred": tensor("label", "segmentation", task.class_names)},
+            "inputs": {"image": tensor("magnitude", inputs)},
+            "outputs": {"pred": tensor("segmentation", task.class_names)},
         },
     }
 

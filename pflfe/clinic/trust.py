@@ -64,7 +64,8 @@ def confidence(probabilities: np.ndarray, regions: np.ndarray) -> float | None:
 
 def describe_training_data(site: Site, network: nn.Module) -> dict[str, Any]:
     """Means and spreads over many augmented images, and nothing of any one."""
-    batches = islice(site.batches("reference"), -(-_REFERENCE_IMAGES // site.settings.batch_size))
+    everything = map(site.augment, site.batches("reference", labelled=False))
+    batches = islice(everything, -(-_REFERENCE_IMAGES // site.settings.batch_size))
     rows = torch.cat([_describe(network, batch["image"]) for batch in batches])
     mean, spread = rows.mean(0), rows.std(0)
     spread = spread + 0.01 * spread.mean() + 1e-9  # a channel that never fired must not decide alone

@@ -23,7 +23,7 @@ def write_history(sites: Sequence[Site], run: RunFolder) -> None:
     columns = list(dict.fromkeys(key for site in sites for row in site.history for key in row))
     rows = [[site.name, *(row.get(key, "") for key in columns)] for site in sites for row in site.history]
     write_csv(run.history, ["site", *columns], rows)
-    panels = {key: title for key, title in _PANELS.items() if key in columns}
+    panels = {key: title for key, title in _PANELS.items() if key in (*columns, "supervise_loss")}
     figure = Figure(figsize=(4 * len(panels), 3.6), layout="constrained")
     for axes, (key, title) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True):
         for site in sites:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from statistics import fmean, pvariance
+from typing import Any
 
 import numpy as np
 from scipy import ndimage, spatial
@@ -25,8 +26,10 @@ def hausdorff95(predicted: np.ndarray, truth: np.ndarray, spacing: Sequence[floa
     return float(max(np.percentile(spatial.KDTree(b).query(a)[0], 95) for a, b in ((first, second), (second, first))))
 
 
-def across_sites(scores: Mapping[str, Sequence[float]]) -> dict[str, float]:
-    """The paper's three figures, from each site's Dice per case."""
+def across_sites(scores: Mapping[str, Sequence[float]]) -> dict[str, Any]:
+    """The paper's three figures, from each site's Dice per case. They are None where there is no site."""
+    if not scores:
+        return dict.fromkeys(("dice_acli", "dice_aimg", "vdice_acli"))
     means = [fmean(site) for site in scores.values()]
     pooled = fmean(score for site in scores.values() for score in site)
     return {"dice_acli": fmean(means), "dice_aimg": pooled, "vdice_acli": pvariance(means)}

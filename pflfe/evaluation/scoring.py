@@ -35,6 +35,8 @@ def validation_dice(network: nn.Module, site: Site) -> float:
 def score_site(
     segment: Callable[[Scan], np.ndarray], cases: Sequence[PreparedCase], task: Task, name: str
 ) -> dict[str, Any]:
+    if not cases:
+        return {"dice": None, "cases": []}
     scored = []
     for case in progress(cases, f"Scoring {name}", len(cases)):
         scan, labels = case.read()
@@ -70,11 +72,13 @@ def _means(rows: list[dict[str, Any]]) -> dict[str, Any]:
     return {key: None if None in values else fmean(values) for key, values in columns.items()}
 
 
-def summarise(sites: dict[str, dict[str, Any]]) -> dict[str, Any]:
+def summarise(scores: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    sites, unscored = split_unscored(scores)
+
     def figures(pick: Callable[[dict[str, Any]], float]) -> dict[str, float]:
         return across_sites({name: [pick(case) for case in site["cases"]] for name, site in sites.items()})
 
-    first = next(iter(sites.values()))
+    first = next(iter(sites.values()), {"classes": {}})
     summary: dict[str, Any] = {**figures(lambda case: case["dice"])}
     if "dice_on_labelled_slices" in first:
         summary["on_labelled_slices"] = figures(lambda case: case["dice_on_labelled_slices"])
@@ -82,4 +86,10 @@ def summarise(sites: dict[str, dict[str, Any]]) -> dict[str, Any]:
         target: figures(lambda case, target=target: case["classes"][target]["dice"])  # type: ignore[misc]
         for target in first["classes"]
     }
-    return {**summary, "sites": sites}
+    return {**summary, "sites": sites, "unscored_sites": unscored}
+
+
+def split_unscored(scores: dict[str, dict[str, Any]]) -> tuple[dict[str, dict[str, Any]], list[str]]:
+    """The sites that had test cases, and the names of the others."""
+    sites = {name: site for name, site in scores.items() if site["dice"] is not None}
+    return sites, [name for name in scores if name not in sites]

@@ -53,6 +53,12 @@ def choose_sites(data_dir: Path, settings: Settings) -> list[PreparedSite]:
     chosen = [site for name, site in found.items() if name in (settings.sites or found)]
     for site in chosen:
         site.check_task(settings.task)
+    for split in ("training", "test"):
+        if not any(site.section(split, settings.fold) for site in chosen):
+            raise InputError(
+                f"{data_dir}: has no {split} case with a mask in fold {settings.fold}. "
+                "Add masks, or choose another --fold."
+            )
     return chosen
 
 
@@ -88,9 +94,7 @@ def build_sites(
         else [device]
     )
     views = partial(_views, segmenter)
-    caches = in_parallel(
-        lambda site: cache_site(site, settings.fold, views, settings.neighbours, cache / site.name), data, "Sites"
-    )
+    caches = in_parallel(lambda site: cache_site(site, settings, views, cache / site.name), data, "Sites")
     sites = []
     for number, (prepared, slices) in enumerate(zip(data, caches, strict=True)):
         sites.append(Site(prepared.name, recipe, *slices, devices[number % len(devices)]))
@@ -100,6 +104,8 @@ def build_sites(
             sites[-1].pooled = Pooled([training for training, _ in caches])
         torch.manual_seed(settings.seed)  # what an algorithm adds starts alike at every site
         algorithm.setup(sites[-1])
+        if not sites[-1].has_masks:
+            _admit_without_masks(sites[-1], algorithm, prepared.folder)
     return sites
 
 
@@ -126,12 +132,22 @@ def _views(segmenter: Segmenter, case: PreparedCase) -> list[Sample]:
     return [segmenter.preprocessing(view) for view in (sample, closer) if view]
 
 
+def _admit_without_masks(site: Site, algorithm: Algorithm, folder: Path) -> None:
+    lack = f"has no masks to train on in fold {site.settings.fold}"
+    if not algorithm.works_without_masks(site):
+        raise InputError(
+            f"{folder}: {lack}, and {site.settings.algorithm} fits a part of each site's model to that site's masks. "
+            "Choose an algorithm that shares a whole model, such as pflfe_plus or fedavg, or leave out the site."
+        )
+    print(f"Site {site.name} {lack}. It gets its model from the others' masks.", flush=True)
+
+
 def _check_network(site: Site) -> None:
-    batch = site.training.take(np.array([0]), site.device)
-    image, label = (tuple(batch[key].shape[1:]) for key in ("image", "label"))
+    example = site.example()
+    image, label = tuple(example.shape[1:]), (len(site.settings.task.classes), *example.shape[2:])
     try:
         with torch.no_grad():
-            output = tuple(site.model.eval()(batch["image"]).shape[1:])
+            output = tuple(site.model.eval()(example).shape[1:])
     except (RuntimeError, ValueError) as error:
         raise InputError(
             f"'network_def' cannot take images of shape {image} ({last_line(error)}). Mend it, or 'image_size'."
@@ -144,5 +160,5 @@ def draws_random_numbers(site: Site) -> bool:
     """True for dropout and the like: they share PyTorch's one generator, so such sites must take turns."""
     before = torch.get_rng_state()
     with torch.no_grad():
-        copy.deepcopy(site.model).cpu().train()(site.training.take(np.array([0, 0]), torch.device("cpu"))["image"])
+        copy.deepcopy(site.model).cpu().train()(site.example().cpu().repeat(2, 1, 1, 1))
     return not torch.equal(before, torch.get_rng_state())

@@ -75,7 +75,10 @@ def fixed_keys(config: Config) -> dict[str, Any]:
 
 
 def print_figures(metrics: dict[str, Any]) -> None:
-    print("Dice_ACli {dice_acli:.4f}  Dice_AImg {dice_aimg:.4f}  VDice_ACli {vdice_acli:.5f}".format(**metrics))
+    for name in metrics.get("unscored_sites", ()):
+        print(f"{name} has a model and no score: it has no test case with a mask.")
+    if metrics["sites"]:
+        print("Dice_ACli {dice_acli:.4f}  Dice_AImg {dice_aimg:.4f}  VDice_ACli {vdice_acli:.5f}".format(**metrics))
 
 
 def print_scores(metrics: dict[str, Any], folder: RunFolder) -> None:

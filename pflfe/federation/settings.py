@@ -24,6 +24,7 @@ class Settings:
     finetune_epochs: int = 0
     finetune_learning_rate: float | None = None
     sites: list[str] | None = None
+    labelled_patients: int | None = None
     fold: int = 0
     seed: int = 0
     validate_every: int = 10
@@ -36,6 +37,7 @@ class Settings:
     def __post_init__(self) -> None:
         at_least(1, rounds=self.rounds, steps_per_round=self.steps_per_round, batch_size=self.batch_size)
         at_least(1, validate_every=self.validate_every)
+        at_least(1, labelled_patients=1 if self.labelled_patients is None else self.labelled_patients)
         at_least(0, learning_rate=self.learning_rate, decay_power=self.decay_power, neighbours=self.neighbours)
         at_least(0, fold=self.fold, seed=self.seed, finetune_epochs=self.finetune_epochs)
         at_least(

@@ -18,7 +18,7 @@ from pflfe.federation.settings import FREE_TO_CHANGE, PATHS
 from pflfe.federation.site import Site
 
 _CONFIG, _WEIGHTS = "configs/adapt.yaml", "models/encoder.pt"
-_OF_THE_FEDERATION = (*FREE_TO_CHANGE, "sites", "fold", "pretrained", "finetune_epochs")
+_OF_THE_FEDERATION = (*FREE_TO_CHANGE, "sites", "fold", "labelled_patients", "pretrained", "finetune_epochs")
 
 
 def export_shared(folder: Path, config: Config, algorithm: Algorithm, site: Site) -> None:

@@ -19,7 +19,7 @@ from torch.optim import Optimizer
 from data_prep.errors import InputError
 from pflfe.federation.aggregation import Tensors
 from pflfe.federation.settings import Settings
-from pflfe.federation.slices import Pooled, Slices, shuffled
+from pflfe.federation.slices import Pooled, Slices, Source, shuffled
 from transforms.batch import Batch
 
 
@@ -57,11 +57,17 @@ class Site:
     @property
     def validating(self) -> bool:
         """True in the rounds that are scored on validation data."""
-        return self.round % self.settings.validate_every == 0 or self.round == 1 or self.round >= self.settings.rounds
+        due = self.round % self.settings.validate_every == 0 or self.round == 1 or self.round >= self.settings.rounds
+        return due and self.validation.count() > 0
+
+    @property
+    def has_masks(self) -> bool:
+        """Among its training cases."""
+        return self.training.count() > 0
 
     def example(self) -> Tensor:
         """A batch of one training image."""
-        return self.training.take(np.array([0]), self.device)["image"]
+        return self.training.take(np.array([0]), self.device, labelled=False)["image"]
 
     def begin_round(self) -> None:
         self.history.append({"round": self.round + 1, "steps": 0, "bytes_sent": 0})
@@ -96,7 +102,7 @@ class Site:
         key = repr((self.settings.seed, self.name, self.round, stream)).encode()
         return int.from_bytes(hashlib.sha256(key).digest()[:4], "big")
 
-    def batches(self, stream: str, *, labelled: bool = True, source: Pooled | None = None) -> Iterator[Batch]:
+    def batches(self, stream: str, *, labelled: bool = True, source: Source | None = None) -> Iterator[Batch]:
         """The stream from its start. Labelled batches come augmented; the others hold every scan, as it is."""
         rng = np.random.default_rng(self.seed(stream))
         self.augmentation.set_random_state(int(rng.integers(2**31)))
@@ -118,7 +124,7 @@ class Site:
         *,
         stream: str = "supervise",
         labelled: bool = True,
-        source: Pooled | None = None,
+        source: Source | None = None,
         steps: int | None = None,
         learning_rate: float | None = None,
         frozen: Sequence[nn.Module] = (),
@@ -127,6 +133,8 @@ class Site:
     ) -> None:
         """Step `trained` on `objective` with the optimiser called `name`, and log the mean as `name`_loss."""
         steps = self.settings.steps_per_round if steps is None else steps
+        if labelled and not (source or self.has_masks):
+            return
         rate = self.settings.learning_rate if learning_rate is None else learning_rate
         optimizer = self.optimizer(name, trained)
         total = torch.zeros((), device=self.device)

@@ -1,8 +1,9 @@
 """A site's scans, preprocessed once into files that are mapped into memory a batch at a time."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -11,11 +12,20 @@ from data_prep.errors import InputError
 from data_prep.progress import progress
 from data_prep.scan import pixel_mm
 from data_prep.sites.datalist import PreparedCase, PreparedSite
+from pflfe.federation.settings import Settings
 from pflfe.networks.inferer import neighbourhoods
 from transforms.batch import Batch
 from transforms.grid import Sample
 
 Views = Callable[[PreparedCase], list[Sample]]
+
+
+class Source(Protocol):
+    """What batches are drawn from."""
+
+    def count(self, *, labelled: bool = True) -> int: ...
+
+    def take(self, index: np.ndarray, device: torch.device, *, labelled: bool = True) -> Batch: ...
 
 
 class SliceFile:
@@ -90,27 +100,36 @@ class Pooled:
         batches = []
         for part in self.parts:
             count = part.count(labelled=labelled)
-            batches.append(part.take(index[(index >= 0) & (index < count)], device, labelled=labelled))
+            if count:
+                batches.append(part.take(index[(index >= 0) & (index < count)], device, labelled=labelled))
             index = index - count
         return {key: torch.cat([batch[key] for batch in batches]) for key in batches[0]}
 
 
-def cache_site(site: PreparedSite, fold: int, views: Views, neighbours: int, folder: Path) -> tuple[Slices, Slices]:
+def cache_site(site: PreparedSite, settings: Settings, views: Views, folder: Path) -> tuple[Slices, Slices]:
     """The training slices, unlabelled ones included, and the validation slices."""
-    if fold >= site.folds:
-        raise InputError(f"{site.folder}: has the folds 0 to {site.folds - 1}, not {fold}. Choose one of them.")
-    for split in ("training", "validation", "test"):
-        if not site.section(split, fold):
-            raise InputError(
-                f"{site.folder}: has no {split} case in fold {fold}. Prepare it with fewer --folds, or add cases."
-            )
 
     def cache(name: str, cases: Sequence[PreparedCase]) -> Slices:
         files = SliceFile(folder / f"{name}-images", np.float16), SliceFile(folder / f"{name}-labels", np.uint8)
-        return Slices(*files, neighbours).fill(progress(map(views, cases), f"Preprocessing {site.name}", len(cases)))
+        shown = progress(map(views, cases), f"Preprocessing {site.name}", len(cases))
+        return Slices(*files, settings.neighbours).fill(shown)
 
-    training = [*site.section("training", fold), *site.section("unlabelled", fold)]
-    return cache("training", training), cache("validation", site.section("validation", fold))
+    validation = site.section("validation", settings.fold)
+    return cache("training", training_cases(site, settings)), cache("validation", validation)
+
+
+def training_cases(site: PreparedSite, settings: Settings) -> list[PreparedCase]:
+    """Those with a mask first. The seed draws the `labelled_patients` who keep theirs."""
+    fold = settings.fold
+    labelled, unlabelled = site.section("training", fold), site.section("unlabelled", fold)
+    if not labelled + unlabelled:
+        raise InputError(
+            f"{site.folder}: has no training case in fold {fold}. Prepare it with fewer --folds, or add cases."
+        )
+    patients = sorted({case.group for case in labelled})
+    kept = set(np.random.default_rng(settings.seed).permutation(patients)[: settings.labelled_patients])
+    hidden = [replace(case, label=None) for case in labelled if case.group not in kept]
+    return [*(case for case in labelled if case.group in kept), *hidden, *unlabelled]
 
 
 def shuffled(count: int, batch_size: int, rng: np.random.Generator) -> Iterator[np.ndarray]:

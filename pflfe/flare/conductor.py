@@ -14,6 +14,7 @@ from data_prep.storage import write_json
 from pflfe.algorithms import Algorithm
 from pflfe.config import Config
 from pflfe.evaluation.metrics import across_sites
+from pflfe.evaluation.scoring import split_unscored
 from pflfe.federation.aggregation import Reply, Tensors
 from pflfe.federation.assembly import blank_site, read_settings
 from pflfe.federation.rounds import SHOWN, Row, play_rounds
@@ -101,10 +102,13 @@ class Conductor:
         expected = self.blank.tensors(algorithm.shared(self.blank))
 
         def checked(name: str, reply: Message) -> Reply:
-            return Reply(name, unpack(reply.get("tensors"), expected, whole=True), number(reply, "weight", 1e-9, 1e12))
+            return Reply(name, unpack(reply.get("tensors"), expected, whole=True), number(reply, "weight", 0, 1e12))
 
         self._traffic["bytes_up"] += sum(tensor.nbytes for tensor in expected.values())
-        return self._exchange({"step": "stage", "stage": stage}, checked)
+        replies = self._exchange({"step": "stage", "stage": stage}, checked)
+        if not any(reply.weight for reply in replies):
+            raise InputError("No site has masks to train on. At least one must prepare its data with masks.")
+        return replies
 
     def deliver(self, algorithm: Algorithm, tensors: Tensors) -> None:
         algorithm.receive(self.blank, tensors)
@@ -125,12 +129,18 @@ class Conductor:
 
     def _collect(self) -> None:
         def summary(_: str, reply: Message) -> dict[str, Any]:
+            if not number(reply, "test_cases", 0, 1e6):
+                return {"dice": None}
             return {"dice": number(reply, "dice", 0, 1), "test_cases": int(number(reply, "test_cases", 1, 1e6))}
 
         print("The sites score their test cases and export their bundles.", flush=True)
-        sites = dict(zip(self.names, self._exchange({"step": "finish"}, summary), strict=True))
+        sites, unscored = split_unscored(
+            dict(zip(self.names, self._exchange({"step": "finish"}, summary), strict=True))
+        )
         figures = across_sites({name: [site["dice"]] * site["test_cases"] for name, site in sites.items()})
-        write_json(self.folder.metrics, {**heading(self.settings), **figures, "sites": sites})
+        write_json(
+            self.folder.metrics, {**heading(self.settings), **figures, "sites": sites, "unscored_sites": unscored}
+        )
 
     def _send(self, message: Message) -> dict[str, Message]:
         self._serial += 1

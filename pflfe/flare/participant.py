@@ -177,7 +177,7 @@ class Participant:
         metrics = read_json(run.folder.metrics)
         print_scores(metrics, run.folder)
         self.finished = True
-        return {"dice": metrics["dice_acli"], "test_cases": len(metrics["sites"][site.name]["cases"])}
+        return {"dice": metrics["dice_acli"], "test_cases": sum(len(own["cases"]) for own in metrics["sites"].values())}
 
     def _end(self, message: Message) -> Message:
         if message.get("reason"):

@@ -147,3 +147,15 @@ def test_a_later_format_is_refused_by_name(data, tmp_path):
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99}))
     with pytest.raises(InputError, match=r"format 99.*Upgrade"):
         load_site(path.parent)
+
+
+def test_a_site_may_have_no_masks_but_may_not_lose_them_all(tmp_path):
+    source = write_site(tmp_path / "site", range(3), mask="")
+    outcome = prepare(PROSTATE, source, tmp_path / "bare")
+    assert len(outcome.sites[0].section("unlabelled")) == 3 and "layout" in outcome.warnings[-1]
+    assert prepare(PROSTATE, write_site(source, range(3)), tmp_path / "out").sites
+    before = snapshot(tmp_path / "out")
+    for mask in source.glob("*segmentation*"):
+        mask.unlink()
+    assert "it has 0" in prepare(PROSTATE, source, tmp_path / "out").faults[0]
+    assert snapshot(tmp_path / "out") == before

@@ -1,5 +1,5 @@
-# For a laptop: the same recipe at 1.25 mm a pixel, with a smaller network.
-image_size: 128
-widths: [16, 32, 64, 128]
-rounds: 140
+# For a laptop: the same recipe at 1.7 mm a pixel, with a smaller network.
+image_size: 96
+widths: [16, 32, 48, 64, 96]
+rounds: 80
 steps_per_round: 10

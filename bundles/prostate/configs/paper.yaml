@@ -1,11 +1,13 @@
 # The grayscale pipeline of the pFLFE paper and nothing else: resize to 384, flip, blur, flip.
 # The paper gives no intensity scale, probabilities or widths; those are ours (docs/method.md).
+algorithm: pflfe
 image_size: 384
 widths: [32, 64, 128, 256, 512]
 first_stride: 1
 neighbours: 0
 site_weights: images
 learning_rate: 0.001
+optimizer: {_target_: torch.optim.AdamW, _mode_: callable, weight_decay: 0.01, fused: true}
 mirror: none
 preprocessing:
   _target_: monai.transforms.Compose

@@ -15,11 +15,11 @@ task:
   series: {modality: MR, plane: axial, weighting: T2}
 
 # The federation
-algorithm: pflfe
+algorithm: pflfe_plus
 rounds: 200
 steps_per_round: 20
 batch_size: 8
-learning_rate: 0.002
+learning_rate: 0.01
 site_weights: equal
 enhance_learning_rate: 0.0001
 tau: 0.99
@@ -27,13 +27,13 @@ validate_every: 10
 fold: 0
 seed: 0
 device: auto
-optimizer: {_target_: torch.optim.AdamW, _mode_: callable, weight_decay: 0.01, fused: true}
+optimizer: {_target_: pflfe.networks.Muon, _mode_: callable, weight_decay: 0.01, fused: true}
 loss: {_target_: pflfe.networks.DiceCrossEntropy}
 
 # The network
 architecture: unet
 encoder: plain
-widths: [16, 32, 64, 96, 160, 256]
+widths: [16, 32, 48, 64, 96, 160]
 first_stride: 2
 norm: batch
 neighbours: 1

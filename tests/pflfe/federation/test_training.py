@@ -42,7 +42,7 @@ def test_a_run_learns_and_leaves_history_plot_and_scores(run):
 
 def test_monais_command_gives_the_same_weights_in_a_folder_named_like_a_number(data, unbroken, tmp_path):
     keys = flags({"config_file": CONFIGS / "train.yaml", "dataset_dir": data, "output_dir": "2024_01"} | LONGER)
-    done = python("-m", "monai.bundle", "run", *keys, "--learning_rate", "2e-3", "--overwrite", "false", cwd=tmp_path)
+    done = python("-m", "monai.bundle", "run", *keys, "--learning_rate", "1e-2", "--overwrite", "false", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert same(models(tmp_path / "2024_01"), models(unbroken))
 
@@ -87,6 +87,17 @@ def test_a_finished_run_is_left_alone_unless_asked(pflfe, data, unbroken, tmp_pa
     assert snapshot(folder) == snapshot(unbroken)
     pflfe("train", "prostate", data, folder, "--overwrite", **TINY)
     assert not same(models(folder), models(unbroken))
+
+
+def test_a_run_goes_on_from_its_record_after_the_bundle_has_changed(pflfe, data, unbroken, tmp_path, capsys):
+    folder = shutil.copytree(unbroken, tmp_path / "run", ignore=shutil.ignore_patterns("metrics.json", "sites"))
+    bundle = shutil.copytree(CONFIGS.parent, tmp_path / "bundle")
+    changed = (CONFIGS / "train.yaml").read_text().replace("neighbours: 1", "neighbours: 2\ndecay_power: 2")
+    (bundle / "configs/train.yaml").write_text(changed)
+    with pytest.raises(SystemExit, match=r"pass only --preset .*run\.json"):
+        pflfe("train", bundle, data, folder, **LONGER)
+    pflfe("train", bundle, data, folder, preset=folder / "run.json")
+    assert "round 1/" not in capsys.readouterr().out and same(models(folder), models(unbroken))
 
 
 def test_changed_data_is_refused(pflfe, data, unbroken, tmp_path):

@@ -4,7 +4,7 @@ import pytest
 from tests.flare import FEDERATED, SITES, assert_same_weights
 from tests.support import TINY
 
-IN_CI = ("pflfe", "scaffold", "fedsm")
+IN_CI = ("pflfe", "pflfe_plus", "fedsm")
 
 
 @pytest.mark.parametrize(

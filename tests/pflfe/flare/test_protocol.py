@@ -2,7 +2,6 @@
 
 import errno
 import json
-import pickle
 import shutil
 from pathlib import Path
 
@@ -12,59 +11,10 @@ import torch
 
 from data_prep.errors import InputError
 from pflfe.algorithms import PFLFE
-from pflfe.catalog import training_configs
-from pflfe.config import Config
-from pflfe.federation.assembly import read_settings
-from pflfe.flare.conductor import Conductor, JobPlan
-from pflfe.flare.participant import Participant, SitePlan
-from tests.flare import FEDERATED, SITES, assert_same_weights
+from tests.flare import FEDERATED, SITES, Wired, assert_same_weights
 from tests.support import TINY, snapshot
 
-
-@pytest.fixture(autouse=True)
-def one_thread():
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(before)
-
-
-def config_of(**keys):
-    config = Config.load(training_configs("prostate"), keys)
-    read_settings(config)
-    return config
-
-
-class Wired:
-    """`on_the_way(site, message, reply)` may change a reply."""
-
-    def __init__(self, data, folder, own=None, personal=True, **keys):
-        self.job, self.folder, self.wire = config_of(**TINY | keys), folder, []
-        (folder / "server").mkdir(exist_ok=True)
-        self.sites = {}
-        for name in SITES:
-            mine = (own or {}).get(name, {})
-            config, places = config_of(**mine), (data / name, folder / name, folder / name / "checkpoints")
-            plan = SitePlan(name, config.content, str(config.root), list(mine), *map(str, places), personal)
-            self.sites[name] = Participant(plan)
-
-    def conduct(self, on_the_way=lambda site, message, reply: None, twice=False):
-        def ask(message):
-            replies = {name: site.answer(message) for name, site in self.sites.items() for _ in range(1 + twice)}
-            self.wire.append(pickle.dumps(replies))
-            replies = pickle.loads(self.wire[-1])
-            for name, reply in replies.items():
-                on_the_way(name, message, reply)
-            return replies
-
-        clients = {name: name for name in SITES}
-        try:
-            Conductor(
-                JobPlan(self.job.content, str(self.job.root), clients, str(self.folder / "server"), 60), ask
-            ).conduct()
-        finally:
-            for site in self.sites.values():
-                site.release()
+pytestmark = pytest.mark.usefixtures("one_thread")
 
 
 @pytest.mark.parametrize("algorithm", [*FEDERATED, "fedavg_ft"])
@@ -80,7 +30,7 @@ def test_sites_end_as_in_one_process_although_each_message_comes_twice(pflfe, da
 
 
 def test_the_coordinator_ends_with_the_encoder_that_adapt_needs_and_sites_with_an_audit(pflfe, data, tmp_path):
-    wired = Wired(data, tmp_path)
+    wired = Wired(data, tmp_path, algorithm="pflfe")
     wired.conduct()
     pflfe("adapt", tmp_path / "server", data / "synthetic-b", tmp_path / "late")
     late, own = (
@@ -117,7 +67,7 @@ def test_a_bad_reply_is_named_and_never_averaged(data, tmp_path, spoil, words):
             spoil(reply)
 
     with pytest.raises(InputError, match=rf"Site {SITES[1]}, round 1: it sent .*{words}"):
-        Wired(data, tmp_path).conduct(on_the_way)
+        Wired(data, tmp_path, algorithm="pflfe").conduct(on_the_way)
 
 
 @pytest.mark.parametrize(
@@ -154,7 +104,7 @@ def test_personal_weights_need_the_sites_consent(data, tmp_path, algorithm):
 
 def test_an_exceptions_words_stay_at_the_site(data, tmp_path, monkeypatch):
     monkeypatch.setattr(PFLFE, "enhance", lambda self, site: {}["MARKER"])
-    wired = Wired(data, tmp_path)
+    wired = Wired(data, tmp_path, algorithm="pflfe")
     with pytest.raises(InputError, match="cause is shown there"):
         wired.conduct()
     assert "MARKER" in wired.sites[SITES[0]].fault and b"MARKER" not in b"".join(wired.wire)

@@ -49,4 +49,4 @@ def test_a_network_in_one_piece_serves_algorithms_that_do_not_split_it(pflfe, da
     pflfe("train", "prostate", data, tmp_path / "whole", algorithm="fedavg", network_def=unet, **TINY)
     assert (tmp_path / "whole/metrics.json").is_file()
     with pytest.raises(SystemExit, match="an `encoder` and a `decoder`"):
-        pflfe("train", "prostate", data, tmp_path / "split", network_def=unet, **TINY)
+        pflfe("train", "prostate", data, tmp_path / "split", algorithm="pflfe", network_def=unet, **TINY)

@@ -1,0 +1,86 @@
+"""Our own method, described in docs/method.md.
+
+The sites train one common model, with momentum across rounds. Each keeps a running mean of what its own training made
+of that model. The mean is the site's personal model, and the teacher that outlines its scans without masks.
+"""
+
+import copy
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from data_prep.schema import fraction
+from pflfe.algorithms.base import Algorithm, PerParameter, fit_masks
+from pflfe.federation.site import Site
+from pflfe.federation.slices import Slices
+from transforms.batch import Batch
+
+
+@dataclass(frozen=True)
+class PFLFEPlus(Algorithm):
+    round_momentum: float = 0.5
+    personal_memory: float = 0.7
+    teach_after: float = 0.25  # of the rounds; 1 ignores scans without masks
+
+    def __post_init__(self) -> None:
+        fraction(round_momentum=self.round_momentum, personal_memory=self.personal_memory, teach_after=self.teach_after)
+
+    def setup(self, site: Site) -> None:
+        site.add("personal", copy.deepcopy(site.model))
+        site.add("previous", PerParameter(site.model))
+
+    def supervise(self, site: Site) -> None:
+        personal, slices = site.parts["personal"], site.training
+        self._look_ahead(site)
+        if site.round > self.teach_after * site.settings.rounds and slices.count(labelled=False) > slices.count():
+            fit_masks(site, site.model, source=Taught(slices, personal), frozen=[personal])
+        else:
+            fit_masks(site, site.model)
+        # A plain mean at first, so that the untrained start leaves no trace.
+        torch._foreach_lerp_(_state(personal), _state(site.model), max(1 - self.personal_memory, 1 / site.round))
+
+    @torch.no_grad()
+    def _look_ahead(self, site: Site) -> None:
+        """Nesterov's momentum, taken at the sites as in FedACG (Kim et al., CVPR 2024): the server needs no state."""
+        for parameter, previous in zip(site.model.parameters(), site.parts["previous"].buffers(), strict=True):
+            move = parameter - previous
+            previous.copy_(parameter)
+            if site.round > 1:
+                parameter.add_(move, alpha=self.round_momentum)
+
+    def deployed(self, site: Site) -> nn.Module:
+        return site.parts["personal"]
+
+
+class Taught:
+    """All of a site's slices. Those without a mask get the teacher's, drawn before augmentation.
+
+    Those with one are repeated until they make up at least half.
+    """
+
+    def __init__(self, slices: Slices, teacher: nn.Module) -> None:
+        self.slices, self.teacher = slices, teacher
+        self.known = slices.count()
+        self.unknown = slices.count(labelled=False) - self.known
+
+    def count(self, *, labelled: bool = True) -> int:
+        return self.unknown + (self.known and self.known * math.ceil(self.unknown / self.known))
+
+    @torch.no_grad()
+    def take(self, index: np.ndarray, device: torch.device, *, labelled: bool = True) -> Batch:
+        batches = []
+        if len(repeated := index[index >= self.unknown]):
+            batches.append(self.slices.take(repeated % self.known, device))
+        if len(unseen := index[index < self.unknown]):
+            image = self.slices.take(self.known + unseen, device, labelled=False)["image"]
+            outline = self.teacher(image.contiguous(memory_format=torch.channels_last)) > 0
+            batches.append({"image": image, "label": outline.float()})
+        return {key: torch.cat([batch[key] for batch in batches]) for key in ("image", "label")}
+
+
+def _state(network: nn.Module) -> list[Tensor]:
+    """Weights and normalisation statistics."""
+    return [tensor for tensor in network.state_dict().values() if tensor.is_floating_point()]
