@@ -21,9 +21,15 @@ def races(data: Path, scratch: Path, patience: float, workers: int) -> Iterator[
         own = process.submit(_our_race, data, scratch).result()
     yield "ours", own
     for size in (384, Config.load(training_configs("prostate", "cpu")).content["image_size"]):
-        same = Federation("prostate", "cpu", data, scratch, algorithm="fedavg", image_size=size)
-        baseline = Baseline(same, full_augmentation(size), workers, same.sites[0].recipe.optimizer)
-        yield f"baseline_{size}", _race(f"baseline at {size}", baseline, same, patience * own["seconds"])
+        with own_process() as process:
+            race = process.submit(_their_race, data, scratch, size, workers, patience * own["seconds"]).result()
+        yield f"baseline_{size}", race
+
+
+def _their_race(data: Path, scratch: Path, size: int, workers: int, limit: float) -> dict[str, Any]:
+    same = Federation("prostate", "cpu", data, scratch, algorithm="fedavg", image_size=size)
+    baseline = Baseline(same, full_augmentation(size), workers, same.sites[0].recipe.optimizer)
+    return _race(f"baseline at {size}", baseline, same, limit)
 
 
 def _our_race(data: Path, scratch: Path) -> dict[str, Any]:
