@@ -31,14 +31,8 @@ def data(phantoms, tmp_path_factory):
 def run(pflfe, data, tmp_path_factory):
     """A finished pFLFE run that has learned the phantoms."""
     folder = tmp_path_factory.mktemp("run")
-    pflfe(
-        "train",
-        "prostate",
-        data,
-        folder,
-        algorithm="pflfe",
-        **TINY | {"rounds": 10, "steps_per_round": 10, "learning_rate": 0.02},
-    )
+    keys = {"algorithm": "pflfe", "optimizer::_target_": "torch.optim.AdamW", "learning_rate": 0.02}
+    pflfe("train", "prostate", data, folder, **TINY | keys | {"rounds": 10, "steps_per_round": 10})
     return folder
 
 

@@ -42,6 +42,8 @@ def read_settings(config: Config) -> tuple[Settings, Algorithm]:
     if settings.engine == "nvflare" and kind.pools_images:
         raise InputError(f"{settings.algorithm} pools the sites' images, so it runs in one process only.")
     find_device(settings.device)
+    for other in ALGORITHMS.values():
+        config.section(other)  # a wrong value is a slip, whichever algorithm reads it
     return settings, config.section(kind)
 
 

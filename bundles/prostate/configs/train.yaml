@@ -80,6 +80,6 @@ postprocessing:
 
 # What a result says, and when it is flagged
 measurements: {_target_: pflfe.clinic.measures.Prostate, plausible_ml: [10, 350]}
-checks: {_target_: pflfe.clinic.trust.Checks, min_confidence: 0.8, max_distance: 1.7, fine_pixel_mm: 1.6}
+checks: {_target_: pflfe.clinic.trust.Checks, min_confidence: 0.8, max_distance: 1.6, fine_pixel_mm: 1.6}
 
 run: {_target_: pflfe.bundle.train}

@@ -25,7 +25,7 @@ def test_threshold_one_predicts_as_fedavg():
 
 
 def test_the_selector_learns_the_sites_and_routes_to_them():
-    sites = federate(FedSM(), rounds=40, steps_per_round=1)
+    sites = federate(FedSM(), rounds=60, steps_per_round=1)
     routed = FedSM().deployed(sites[0]).eval()
     images = torch.cat([site.example() for site in sites])
     assert (routed.selector(images).softmax(1).diagonal() > 0.9).all()

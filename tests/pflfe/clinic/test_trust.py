@@ -37,7 +37,7 @@ def test_a_scan_like_the_training_data_passes(model, scan):
         (lambda voxels, affine: (voxels, affine[[2, 1, 0, 3]]), "sagittal"),
         (lambda voxels, affine: (voxels - 1500.0, affine), "CT"),
         (lambda voxels, affine: (voxels[::2, ::2], affine * (2, 2, 1, 1)), "coarser"),
-        (lambda voxels, affine: (np.indices(voxels.shape)[0] // 8 % 2, affine), "does not resemble"),
+        (lambda voxels, affine: (np.indices(voxels.shape)[1] // 8 % 2, affine), "does not resemble"),
     ],
 )
 def test_a_scan_of_another_kind_is_flagged_without_its_headers(model, scan, change, words):
