@@ -9,7 +9,7 @@ override OUT := $(value OUT)
 override DATA := $(value DATA)
 export SOURCE OUT DATA
 
-.PHONY: install demo test test-federation lint benchmark $(PREPARE)
+.PHONY: install demo test test-federation lint benchmark results $(PREPARE)
 
 install: $(INSTALLED)
 
@@ -45,6 +45,9 @@ lint: install
 
 benchmark: install
 	$(BIN)/python -m benchmarks --data="$$DATA"
+
+results: install
+	$(BIN)/python -m benchmarks.study --data="$$DATA"
 
 $(PREPARE): prep-%: install
 	@test -n "$$SOURCE" || { echo "error: say where the archive is: make $@ SOURCE=folder" >&2; exit 2; }

@@ -78,7 +78,7 @@ def summarise(scores: dict[str, dict[str, Any]]) -> dict[str, Any]:
     def figures(pick: Callable[[dict[str, Any]], float]) -> dict[str, float]:
         return across_sites({name: [pick(case) for case in site["cases"]] for name, site in sites.items()})
 
-    first = next(iter(sites.values()), {"classes": {}})
+    first: dict[str, Any] = next(iter(sites.values()), {"classes": {}})
     summary: dict[str, Any] = {**figures(lambda case: case["dice"])}
     if "dice_on_labelled_slices" in first:
         summary["on_labelled_slices"] = figures(lambda case: case["dice_on_labelled_slices"])

@@ -48,7 +48,7 @@ def orthogonalised(matrices: list[Tensor]) -> list[Tensor]:
     Newton-Schulz is worked on the small Gram matrices, and on all of one size at once.
     """
     wide = [matrix.T if len(matrix) > matrix.shape[1] else matrix for matrix in matrices]
-    results = {}
+    results: dict[int, Tensor] = {}
     for size in {len(matrix) for matrix in wide}:
         alike = [index for index, matrix in enumerate(wide) if len(matrix) == size]
         factors = _inverse_roots(torch.stack([wide[index] @ wide[index].T for index in alike]))

@@ -1,5 +1,6 @@
 # The RGB pipeline of the pFLFE paper and nothing else, on a U-Net without pretraining: resize to 256,
 # colour changes in random order, grey, flip, blur. The strengths and widths are ours (docs/method.md).
+algorithm: pflfe
 image_size: 256
 encoder: plain
 pretrained: null

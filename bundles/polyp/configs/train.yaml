@@ -14,7 +14,7 @@ task:
   ignored_prefix: cp
 
 # The federation
-algorithm: pflfe
+algorithm: pflfe_plus
 rounds: 150
 steps_per_round: 20
 batch_size: 8

@@ -1,0 +1,49 @@
+"""Train the runs of docs/results.md that have no scores yet, and write its tables."""
+
+import argparse
+import fnmatch
+from pathlib import Path
+
+import torch
+
+from benchmarks.common import rewrite_table
+from benchmarks.study.experiments import TABLES, setting_of
+from benchmarks.study.runner import StudyRunner, write_tuning_data
+from benchmarks.study.scores import stored
+from benchmarks.study.tables import markdown
+from data_prep.errors import InputError
+from pflfe.console import print_problems
+from pflfe.exits import short_errors
+
+PAGE = Path(__file__).resolve().parents[2] / "docs/results.md"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", default="", help="holds prepared prostate and polyp; without it nothing is trained")
+    parser.add_argument("--runs", type=Path, default=Path("runs/results"), help="where the runs go, and resume")
+    parser.add_argument("--only", nargs="+", default=["*"], help="patterns of runs, such as 'short/*-fold0'")
+    parser.add_argument("--workers", type=int, default=torch.get_num_threads())
+    options = parser.parse_args()
+    rows = [row for table, _ in TABLES.values() for row in table]
+    missing = [job for job in dict.fromkeys(job for row in rows for job in row.jobs) if not stored(job)]
+    print(f"{len(missing)} run(s) have no scores.")
+    chosen = [job for pattern in options.only for job in missing if fnmatch.fnmatch(job.name, pattern)]
+    failed = {}
+    with short_errors():
+        if options.data and chosen:
+            for task in {setting_of(job).task for job in chosen if setting_of(job).tuning}:
+                write_tuning_data(Path(options.data, task), options.runs / "tuning-data" / task)
+            jobs = list(dict.fromkeys(needed for job in chosen for needed in (job.after, job) if needed))
+            failed = StudyRunner([], {}, Path(options.data), options.runs).run_all(
+                jobs, min(options.workers, len(jobs))
+            )
+        for name, table in TABLES.items():
+            rewrite_table(PAGE, f"make results: {name}", markdown(*table))
+        print_problems("error", [f"{job.name}: {reason}" for job, reason in failed.items()])
+        if failed:
+            raise InputError(f"{len(failed)} run(s) failed.")
+
+
+if __name__ == "__main__":
+    main()

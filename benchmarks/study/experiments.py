@@ -1,0 +1,108 @@
+"""Which runs make up each table of docs/results.md."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pflfe.comparison.plan import Job, Plan, Row
+
+FOLDS = (0, 1, 2)
+SITES = {
+    "prostate": ("BIDMC", "HK", "RUNMC", "UCL"),
+    "polyp": ("CVC-ClinicDB", "CVC-ColonDB", "ETIS", "Kvasir-SEG"),
+}
+TOO_SMALL = ("ETIS",)  # shown, and left out of the mean
+OURS = "pflfe_plus"
+_SIX = ("local", "centralized", "fedavg_ft", "fedper", "pflfe", OURS)
+_UNSEEN = ("fedavg", "scaffold", "fedprox", "ditto", "fedrep", "pflfe", OURS)
+_SHORT = {"image_size": 64, "rounds": 30}
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Keys laid over a task's cpu preset. With `tuning`, the patients scored are those that no reported fold tests."""
+
+    task: str
+    keys: dict[str, Any] = field(default_factory=dict)
+    tuning: bool = False
+
+
+SETTINGS = {
+    "prostate": Setting("prostate"),
+    "polyp": Setting("polyp"),
+    "short": Setting("prostate", _SHORT),
+    "one-mask": Setting("prostate", _SHORT | {"labelled_patients": 1}),
+    "three-masks": Setting("prostate", _SHORT | {"labelled_patients": 3}),
+    "tuning": Setting("prostate", _SHORT, tuning=True),
+    "tuning-in-full": Setting("prostate", tuning=True),
+}
+
+
+def setting_of(job: Job) -> Setting:
+    return SETTINGS[job.name.partition("/")[0]]
+
+
+def _within(setting: str, rows: Sequence[Row]) -> list[Row]:
+    def moved(job: Job) -> Job:
+        return replace(job, name=f"{setting}/{job.name}", after=job.after and moved(job.after))
+
+    return [replace(row, jobs=list(map(moved, row.jobs))) for row in rows]
+
+
+def _methods(setting: str, algorithms: Sequence[str], folds: Sequence[int] = FOLDS) -> list[Row]:
+    return _within(setting, Plan(["unet"], [0], folds).federations(algorithms))
+
+
+def _changed(label: str, algorithm: str, **keys: Any) -> Row:
+    name = "-".join([algorithm.rpartition(".")[2], *(f"{key}-{value}" for key, value in keys.items())])
+    return Row(label, "unet", [Job(f"tuning/{name.replace(':', '')}", {"algorithm": algorithm, "fold": 0, **keys})])
+
+
+def _readings_of_pflfe() -> list[Row]:
+    variants = "benchmarks.study.variants"
+    return [
+        *_methods("tuning", ["pflfe", "fedper"], [0]),
+        _changed("another seed", "pflfe", seed=1),
+        _changed("rate 0.00001", "pflfe", enhance_learning_rate=1e-5),
+        _changed("rate 0.001", "pflfe", enhance_learning_rate=1e-3),
+        _changed("5 steps, not 2", "pflfe", enhance_steps=5),
+        _changed("tau 0.5", "pflfe", tau=0.5),
+        _changed("group normalisation", "pflfe", norm="group"),
+        _changed("a predictor", f"{variants}.Predictor"),
+        _changed("no last ReLU", f"{variants}.NoLastReLU"),
+        _changed("a shared projector", f"{variants}.SharedProjector"),
+        _changed("all levels projected", f"{variants}.AllLevels"),
+        _changed("enhancement last", f"{variants}.EnhanceLast"),
+    ]
+
+
+def _ablation() -> list[Row]:
+    return [
+        *_methods("tuning", [OURS, "fedavg", "fedavg_ft", "pflfe"], [0]),
+        _changed("no momentum", OURS, round_momentum=0),
+        _changed("no personal memory", OURS, personal_memory=0),
+        _changed("one mask a site", OURS, labelled_patients=1),
+        _changed("one mask a site, no teacher", OURS, labelled_patients=1, teach_after=1),
+    ]
+
+
+def _unseen(setting: str) -> list[Row]:
+    return _within(setting, Plan(["unet"], [0], [0]).unseen(_UNSEEN, SITES[SETTINGS[setting].task]))
+
+
+_NETWORKS = Plan(["unet", "fcn", "res_unet", "unetpp"], [0], FOLDS).federations(["pflfe"])
+_WITH_FEW_MASKS = ("local", "fedavg", "fedavg_ft", "pflfe", OURS)
+# The rows of each table, and the one that differences are taken to.
+TABLES: dict[str, tuple[list[Row], str]] = {
+    "pflfe-readings": (_readings_of_pflfe(), "pflfe"),
+    "ablation": (_ablation(), OURS),
+    "default": (_methods("tuning-in-full", ["pflfe", OURS], [0]), OURS),
+    "prostate": (_methods("prostate", _SIX), OURS),
+    "polyp": (_methods("polyp", _SIX[:-1], [0]) + _methods("polyp", [OURS]), OURS),
+    "all-methods": (_methods("short", []), OURS),
+    "one-mask": (_methods("one-mask", _WITH_FEW_MASKS), OURS),
+    "three-masks": (_methods("three-masks", _WITH_FEW_MASKS), OURS),
+    "networks": (_within("short", [replace(row, method=row.architecture) for row in _NETWORKS]), "unet"),
+    "unseen-prostate": (_unseen("short"), "fedrep"),
+    "unseen-polyp": (_unseen("polyp"), "fedrep"),
+}

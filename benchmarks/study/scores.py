@@ -1,0 +1,48 @@
+"""A finished run's Dice by patient, in a small file that is committed. It counts while its recipe is unchanged."""
+
+import hashlib
+import json
+from dataclasses import asdict
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from benchmarks.study.experiments import setting_of
+from data_prep.storage import FORMAT_VERSION, read_json, write_text
+from pflfe.algorithms import ALGORITHMS, find_algorithm
+from pflfe.catalog import training_configs
+from pflfe.comparison.plan import Job, Row
+from pflfe.comparison.results import collect
+from pflfe.config import Config, keys_of
+from pflfe.federation.run import fixed_keys
+
+FOLDER = Path(__file__).resolve().parents[1] / "results/scores"
+_NOT_IN_A_SCORE = {"checks", "measurements", "validate_every", *keys_of(*ALGORITHMS.values())}
+
+
+@cache
+def recipe_of(job: Job) -> str:
+    """Of the algorithms' own keys, only this one's count."""
+    setting, own = setting_of(job), {"algorithm": "adapt"} if job.adapts else {}
+    config = Config.load(training_configs(setting.task, "cpu"), setting.keys | job.keys | own)
+    keys, algorithm = fixed_keys(config), config.section(find_algorithm(config.content["algorithm"]))
+    common = {key: value for key, value in keys.items() if key not in _NOT_IN_A_SCORE}
+    content = [common, asdict(algorithm), job.after and recipe_of(job.after)]
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def store(job: Job, runs: Path) -> None:
+    result = collect(Row("", "", [job]), runs)
+    dice = {
+        site: {group: [round(value, 4) for value in values] for group, values in groups.items()}
+        for site, groups in result.scores.items()
+    }
+    cost = {column: round(result.total(column)) for column in ("steps", "seconds", "bytes_sent")}
+    record = {"format_version": FORMAT_VERSION, "recipe": recipe_of(job), **cost, "dice": dice}
+    write_text(FOLDER / f"{job.name}.json", json.dumps(record) + "\n")
+
+
+def stored(job: Job) -> dict[str, Any] | None:
+    path = FOLDER / f"{job.name}.json"
+    record = read_json(path) if path.is_file() else None
+    return record if record and record["recipe"] == recipe_of(job) else None
