@@ -82,6 +82,7 @@ def _ablation() -> list[Row]:
         _changed("no momentum", OURS, round_momentum=0),
         _changed("no personal memory", OURS, personal_memory=0),
         _changed("one mask a site", OURS, labelled_patients=1),
+        _changed("one mask a site, an early teacher", OURS, labelled_patients=1, teach_after=0.25),
         _changed("one mask a site, no teacher", OURS, labelled_patients=1, teach_after=1),
     ]
 

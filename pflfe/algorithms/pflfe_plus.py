@@ -23,7 +23,7 @@ from transforms.batch import Batch
 class PFLFEPlus(Algorithm):
     round_momentum: float = 0.5
     personal_memory: float = 0.7
-    teach_after: float = 0.25  # of the rounds; 1 ignores scans without masks
+    teach_after: float = 0.6  # of the rounds; 1 ignores scans without masks
 
     def __post_init__(self) -> None:
         fraction(round_momentum=self.round_momentum, personal_memory=self.personal_memory, teach_after=self.teach_after)
