@@ -27,7 +27,7 @@ demo: install
 	$(BIN)/pflfe segment demo/phantoms/new-scan --model demo/run/sites/synthetic-b --output_dir demo/results --psa 6.5
 	@echo
 	@echo "All of this is synthetic: it shows that the parts work, not how accurate they are."
-	@echo "A model trained so briefly is unsure of itself, and its report says so. Look at"
+	@echo "Look at"
 	@echo "  demo/data/synthetic-b/report.html   what preparation found"
 	@echo "  demo/run/progress.png               how training went"
 	@echo "  demo/results/new-scan/report.html   the new scan's outline and volume"

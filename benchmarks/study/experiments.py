@@ -65,7 +65,7 @@ def _readings_of_pflfe() -> list[Row]:
         _changed("another seed", "pflfe", seed=1),
         _changed("rate 0.00001", "pflfe", enhance_learning_rate=1e-5),
         _changed("rate 0.001", "pflfe", enhance_learning_rate=1e-3),
-        _changed("5 steps, not 2", "pflfe", enhance_steps=5),
+        _changed("5 steps", "pflfe", enhance_steps=5),
         _changed("tau 0.5", "pflfe", tau=0.5),
         _changed("group normalisation", "pflfe", norm="group"),
         _changed("a predictor", f"{variants}.Predictor"),
