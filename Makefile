@@ -26,8 +26,7 @@ demo: install
 	$(BIN)/pflfe train prostate demo/data demo/run --preset cpu --image_size 64 --rounds 20 --validate_every 2 --overwrite true
 	$(BIN)/pflfe segment demo/phantoms/new-scan --model demo/run/sites/synthetic-b --output_dir demo/results --psa 6.5
 	@echo
-	@echo "All of this is synthetic: it shows that the parts work, not how accurate they are."
-	@echo "Look at"
+	@echo "All of this is synthetic: it shows that the parts work, not how accurate they are. Look at"
 	@echo "  demo/data/synthetic-b/report.html   what preparation found"
 	@echo "  demo/run/progress.png               how training went"
 	@echo "  demo/results/new-scan/report.html   the new scan's outline and volume"

@@ -43,7 +43,7 @@ class Federation:
 
 
 def own_process() -> ProcessPoolExecutor:
-    """With the memory settings of `pflfe train`, which last as long as a process and must not reach the baseline."""
+    """With the memory settings of `pflfe train`, which last as long as a process does. The main one stays stock."""
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), keep_memory)
 
 

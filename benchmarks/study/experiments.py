@@ -55,7 +55,7 @@ def _methods(setting: str, algorithms: Sequence[str], folds: Sequence[int] = FOL
 
 def _changed(label: str, algorithm: str, **keys: Any) -> Row:
     name = "-".join([algorithm.rpartition(".")[2], *(f"{key}-{value}" for key, value in keys.items())])
-    return Row(label, "unet", [Job(f"tuning/{name.replace(':', '')}", {"algorithm": algorithm, "fold": 0, **keys})])
+    return Row(label, "unet", [Job(f"tuning/{name}", {"algorithm": algorithm, "fold": 0, **keys})])
 
 
 def _readings_of_pflfe() -> list[Row]:

@@ -9,6 +9,7 @@ from benchmarks.study.experiments import TOO_SMALL
 from benchmarks.study.scores import stored
 from pflfe.comparison.bootstrap import Scores, interval, resampled_acli
 from pflfe.comparison.plan import Row
+from pflfe.evaluation.metrics import across_sites
 
 Records = list[dict[str, Any]]
 
@@ -20,7 +21,7 @@ def markdown(rows: Sequence[Row], reference: str) -> str:
         if not folds:
             continue
         records = list(chain(*folds.values()))
-        scores = _pooled(records)
+        scores, counted = _pooled(records), _counted(records)
         if not lines:
             lines += [
                 ["", *scores, "Dice_ACli", f"Less {reference}", "Folds", "Steps"],
@@ -34,7 +35,7 @@ def markdown(rows: Sequence[Row], reference: str) -> str:
         lines.append([
             method,
             *(f"{_acli({site: groups}):.3f}" for site, groups in scores.items()),
-            "{:.3f} ({:.3f} to {:.3f})".format(_acli(_counted(records)), *interval(resampled_acli(_counted(records)))),
+            "{:.3f} ({:.3f} to {:.3f})".format(_acli(counted), *interval(resampled_acli(counted))),
             difference,
             str(len(folds)),
             f"{fmean(record['steps'] for record in records):.0f}",
@@ -68,4 +69,4 @@ def _counted(records: Iterable[dict[str, Any]]) -> Scores:
 
 
 def _acli(scores: Scores) -> float:
-    return fmean(fmean(chain(*groups.values())) for groups in scores.values())
+    return across_sites({site: list(chain(*groups.values())) for site, groups in scores.items()})["dice_acli"]
