@@ -21,6 +21,7 @@ needs_real_data = pytest.mark.skipif(not REAL.is_dir(), reason="the real scans a
 
 PROSTATE, POLYP, FUNDUS = map(read_task, ("prostate", "polyp", "fundus"))
 TINY = {"image_size": 32, "widths": [4, 8, 16], "rounds": 2, "steps_per_round": 2, "batch_size": 4}
+TINY["cpu_bfloat16"] = False  # so that every processor computes alike
 
 
 def oblique_affine(degrees=(9, -5, 4), spacing=(0.8, 0.6, 3.0)):

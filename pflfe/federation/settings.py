@@ -33,6 +33,7 @@ class Settings:
     mixed_precision: bool = True
     side_by_side: bool = True
     overwrite: bool = False
+    cpu_bfloat16: bool = False
 
     def __post_init__(self) -> None:
         at_least(1, rounds=self.rounds, steps_per_round=self.steps_per_round, batch_size=self.batch_size)
@@ -61,4 +62,4 @@ COMPONENTS = (
 NETWORK_KEYS = ("architecture", "encoder", "widths", "first_stride", "norm")
 PATHS = ("dataset_dir", "output_dir")
 # These say where and how a run is carried out, so they may change when it resumes.
-FREE_TO_CHANGE = (*PATHS, "bundle_root", "device", "engine", "side_by_side", "overwrite", "run")
+FREE_TO_CHANGE = (*PATHS, "bundle_root", "device", "engine", "side_by_side", "cpu_bfloat16", "overwrite", "run")

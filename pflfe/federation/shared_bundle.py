@@ -26,7 +26,7 @@ def export_shared(folder: Path, config: Config, algorithm: Algorithm, site: Site
     encoder = site.names("model.encoder")
     if not encoder or not encoder <= algorithm.shared(site):
         return
-    left_out = {*_OF_THE_FEDERATION, *keys_of(type(algorithm))}
+    left_out = {*_OF_THE_FEDERATION, *keys_of(type(algorithm))} - {"cpu_bfloat16"}  # which suits the network
     adapt = {
         **dict.fromkeys(("bundle_root", *PATHS)),
         **{key: value for key, value in config.content.items() if key not in left_out},

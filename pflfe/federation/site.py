@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from data_prep.errors import InputError
+from pflfe.devices import has_bfloat16
 from pflfe.federation.aggregation import Tensors
 from pflfe.federation.settings import Settings
 from pflfe.federation.slices import Pooled, Slices, Source, shuffled
@@ -176,9 +177,10 @@ class Site:
         )
 
     def autocast(self) -> torch.autocast:
-        """bfloat16 needs no loss scaling, which would make each step wait; GPUs before Ampere stay in float32."""
-        capable = self.device.type == "cuda" and torch.cuda.get_device_capability(self.device)[0] >= 8
-        return torch.autocast("cuda" if capable else "cpu", torch.bfloat16, capable and self.settings.mixed_precision)
+        """bfloat16 needs no loss scaling, which would make each step wait."""
+        wanted = self.settings.mixed_precision and (self.device.type == "cuda" or self.settings.cpu_bfloat16)
+        enabled = wanted and has_bfloat16(self.device)
+        return torch.autocast(self.device.type if enabled else "cpu", torch.bfloat16, enabled)
 
     def optimizer(self, name: str, trained: nn.Module) -> Optimizer:
         if name not in self.optimizers:

@@ -27,6 +27,7 @@ validate_every: 10
 fold: 0
 seed: 0
 device: auto
+cpu_bfloat16: true
 optimizer: {_target_: pflfe.networks.Muon, _mode_: callable, weight_decay: 0.01, fused: true}
 loss: {_target_: pflfe.networks.DiceCrossEntropy}
 

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 import torch
 
-from pflfe.algorithms import PFLFE, FedAvg
+from pflfe.algorithms import ALGORITHMS, PFLFE, FedAvg
 from pflfe.federation.site import Site
 from pflfe.federation.slices import shuffled
 from pflfe.networks.inferer import neighbourhoods
-from tests.federations import federate, make_sites, play, same_models
+from tests.federations import federate, make_sites, play, same, same_models
 
 
 def test_sites_side_by_side_compute_what_they_do_in_turn():
@@ -36,6 +36,46 @@ def test_every_slice_is_drawn_before_any_returns(count):
 
 def test_neighbouring_slices_stop_at_the_ends_of_a_scan():
     assert neighbourhoods(3, 1).tolist() == [[0, 0, 1], [0, 1, 2], [1, 2, 2]]
+
+
+def flat(network):
+    return torch.cat([parameter.detach().flatten() for parameter in network.parameters()])
+
+
+def first_step(algorithm, **settings):
+    """The types that the convolutions computed in, and how plain descent moved the weights."""
+    (site,) = make_sites(algorithm, "a", recipe={"optimizer": torch.optim.SGD}, steps_per_round=1, **settings)
+    kinds, before = set(), flat(site.model)
+    convolution = next(layer for layer in site.model.modules() if isinstance(layer, torch.nn.Conv2d))
+    convolution.register_forward_hook(lambda _, inputs, output: kinds.add(output.dtype))
+    site.begin_round()
+    algorithm.supervise(site)
+    return kinds, flat(site.model) - before
+
+
+@pytest.mark.parametrize(
+    ("capable", "settings", "kind"),
+    [
+        (True, {"cpu_bfloat16": True}, torch.bfloat16),
+        (False, {"cpu_bfloat16": True}, torch.float32),
+        (True, {"cpu_bfloat16": True, "mixed_precision": False}, torch.float32),
+        (True, {}, torch.float32),
+    ],
+)
+def test_bfloat16_is_used_where_asked_and_able_and_takes_the_plain_step(monkeypatch, capable, settings, kind):
+    monkeypatch.setattr("pflfe.federation.site.has_bfloat16", lambda _: capable)
+    (kinds, step), (_, plain) = first_step(FedAvg(), **settings), first_step(FedAvg())
+    assert kinds == {kind}
+    assert 0.95 < step.norm() / plain.norm() < 1.05
+    assert torch.cosine_similarity(step, plain, 0) > 0.98  # rounding tips a few ReLUs over
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_every_algorithm_trains_in_bfloat16(monkeypatch, name):
+    monkeypatch.setattr("pflfe.federation.site.has_bfloat16", lambda _: True)
+    mixed, plain = (federate(ALGORITHMS[name](), "ab", rounds=1, cpu_bfloat16=on)[0] for on in (True, False))
+    assert mixed.history[0]["supervise_loss"] == pytest.approx(plain.history[0]["supervise_loss"], rel=0.02)
+    assert not same(mixed.parts, plain.parts)
 
 
 def test_no_step_reads_a_value_back_from_the_device(monkeypatch):
