@@ -14,17 +14,19 @@ SITES = {
 TOO_SMALL = ("ETIS",)  # shown, and left out of the mean
 OURS = "pflfe_plus"
 _SIX = ("local", "centralized", "fedavg_ft", "fedper", "pflfe", OURS)
-_UNSEEN = ("fedavg", "scaffold", "fedprox", "ditto", "fedrep", "pflfe", OURS)
+_UNSEEN = ("fedavg", "scaffold", "fedprox", "fedrep", "pflfe", OURS)  # Ditto's common encoder is FedAvg's
 _SHORT = {"image_size": 64, "rounds": 30}
+_LONG_AND_SMALL = {"image_size": 64, "widths": [16, 32, 64, 128], "rounds": 100, "steps_per_round": 10}
 
 
 @dataclass(frozen=True)
 class Setting:
-    """Keys laid over a task's cpu preset. With `tuning`, the patients scored are those that no reported fold tests."""
+    """Keys laid over a task's preset. With `tuning`, the patients scored are those that no reported fold tests."""
 
     task: str
     keys: dict[str, Any] = field(default_factory=dict)
     tuning: bool = False
+    preset: str = "cpu"
 
 
 SETTINGS = {
@@ -35,6 +37,8 @@ SETTINGS = {
     "three-masks": Setting("prostate", _SHORT | {"labelled_patients": 3}),
     "tuning": Setting("prostate", _SHORT, tuning=True),
     "tuning-in-full": Setting("prostate", tuning=True),
+    "paper-preset": Setting("prostate", _LONG_AND_SMALL, tuning=True, preset="paper"),
+    "short-polyp": Setting("polyp", {"image_size": 64, "rounds": 10, "steps_per_round": 10, "validate_every": 10}),
 }
 
 
@@ -53,9 +57,9 @@ def _methods(setting: str, algorithms: Sequence[str], folds: Sequence[int] = FOL
     return _within(setting, Plan(["unet"], [0], folds).federations(algorithms))
 
 
-def _changed(label: str, algorithm: str, **keys: Any) -> Row:
+def _changed(label: str, algorithm: str, setting: str = "tuning", **keys: Any) -> Row:
     name = "-".join([algorithm.rpartition(".")[2], *(f"{key}-{value}" for key, value in keys.items())])
-    return Row(label, "unet", [Job(f"tuning/{name}", {"algorithm": algorithm, "fold": 0, **keys})])
+    return Row(label, "unet", [Job(f"{setting}/{name}", {"algorithm": algorithm, "fold": 0, **keys})])
 
 
 def _readings_of_pflfe() -> list[Row]:
@@ -87,8 +91,20 @@ def _ablation() -> list[Row]:
     ]
 
 
+def _at_the_full_budget() -> list[Row]:
+    return [
+        *_methods("tuning-in-full", ["pflfe", OURS], [0]),
+        _changed("no momentum", OURS, "tuning-in-full", round_momentum=0),
+        _changed("twice the rounds", OURS, "tuning-in-full", rounds=160),
+    ]
+
+
 def _unseen(setting: str) -> list[Row]:
-    return _within(setting, Plan(["unet"], [0], [0]).unseen(_UNSEEN, SITES[SETTINGS[setting].task]))
+    rows = Plan(["unet"], [0], [0]).unseen(_UNSEEN, SITES[SETTINGS[setting].task])
+    skipped = tuple(f"-adapted-to-{site}" for site in TOO_SMALL)
+    return _within(
+        setting, [replace(row, jobs=[job for job in row.jobs if not job.name.endswith(skipped)]) for row in rows]
+    )
 
 
 _NETWORKS = Plan(["unet", "fcn", "res_unet", "unetpp"], [0], FOLDS).federations(["pflfe"])
@@ -97,7 +113,8 @@ _WITH_FEW_MASKS = ("local", "fedavg", "fedavg_ft", "pflfe", OURS)
 TABLES: dict[str, tuple[list[Row], str]] = {
     "pflfe-readings": (_readings_of_pflfe(), "pflfe"),
     "ablation": (_ablation(), OURS),
-    "default": (_methods("tuning-in-full", ["pflfe", OURS], [0]), OURS),
+    "paper-preset": (_methods("paper-preset", ["pflfe", "fedper"], [0]), "pflfe"),
+    "default": (_at_the_full_budget(), OURS),
     "prostate": (_methods("prostate", _SIX), OURS),
     "polyp": (_methods("polyp", _SIX[:-1], [0]) + _methods("polyp", [OURS]), OURS),
     "all-methods": (_methods("short", []), OURS),
@@ -105,5 +122,5 @@ TABLES: dict[str, tuple[list[Row], str]] = {
     "three-masks": (_methods("three-masks", _WITH_FEW_MASKS), OURS),
     "networks": (_within("short", [replace(row, method=row.architecture) for row in _NETWORKS]), "unet"),
     "unseen-prostate": (_unseen("short"), "fedrep"),
-    "unseen-polyp": (_unseen("polyp"), "fedrep"),
+    "unseen-polyp": (_unseen("short-polyp"), "fedrep"),
 }

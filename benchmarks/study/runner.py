@@ -18,7 +18,7 @@ class StudyRunner(Runner):
     def run(self, job: Job) -> float:
         setting = setting_of(job)
         data = (self.runs / "tuning-data" if setting.tuning else self.data) / setting.task
-        dice = Runner(training_configs(setting.task, "cpu"), setting.keys, data, self.runs).run(job)
+        dice = Runner(training_configs(setting.task, setting.preset), setting.keys, data, self.runs).run(job)
         store(job, self.runs)
         return dice
 

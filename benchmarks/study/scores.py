@@ -24,7 +24,7 @@ _NOT_IN_A_SCORE = {"checks", "measurements", "validate_every", *keys_of(*ALGORIT
 def recipe_of(job: Job) -> str:
     """Of the algorithms' own keys, only this one's count."""
     setting, own = setting_of(job), {"algorithm": "adapt"} if job.adapts else {}
-    config = Config.load(training_configs(setting.task, "cpu"), setting.keys | job.keys | own)
+    config = Config.load(training_configs(setting.task, setting.preset), setting.keys | job.keys | own)
     keys, algorithm = fixed_keys(config), config.section(find_algorithm(config.content["algorithm"]))
     common = {key: value for key, value in keys.items() if key not in _NOT_IN_A_SCORE}
     content = [common, asdict(algorithm), job.after and recipe_of(job.after)]
