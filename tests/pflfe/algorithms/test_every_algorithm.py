@@ -15,7 +15,8 @@ from pflfe.networks import build_network
 from tests.federations import federate, make_sites, same
 from tests.support import ROOT, TINY, python
 
-KEYS = TINY | {"rounds": 6, "steps_per_round": 12, "learning_rate": 0.02, "sites": "[synthetic-a, synthetic-b]"}
+KEYS = TINY | {"rounds": 6, "steps_per_round": 12, "sites": "[synthetic-a, synthetic-b]"}
+KEYS |= {"widths": [8, 16, 16], "learning_rate": 0.05}  # to converge, or the score hangs on the processor's rounding
 NAMES = [*ALGORITHMS, "fedavg_ft"]
 ENCODER, WHOLE = r"model\.encoder\..*", r"model\..*"
 # Written out apart from the algorithms' own declarations, as the manual's table states it.
