@@ -14,6 +14,7 @@ SITES = {
 TOO_SMALL = ("ETIS",)  # shown, and left out of the mean
 OURS = "pflfe_plus"
 _SIX = ("local", "centralized", "fedavg_ft", "fedper", "pflfe", OURS)
+_RIVALS = ("fedavg_ft", OURS)  # too close on polyps for one fold to part them
 _UNSEEN = ("fedavg", "scaffold", "fedprox", "fedrep", "pflfe", OURS)  # Ditto's common encoder is FedAvg's
 _SHORT = {"image_size": 64, "rounds": 30}
 _LONG_AND_SMALL = {"image_size": 64, "widths": [16, 32, 64, 128], "rounds": 100, "steps_per_round": 10}
@@ -93,7 +94,7 @@ def _ablation() -> list[Row]:
 
 def _at_the_full_budget() -> list[Row]:
     return [
-        *_methods("tuning-in-full", ["pflfe", OURS], [0]),
+        *_methods("tuning-in-full", ["fedavg", "fedavg_ft", "scaffold_ft", "pflfe", OURS], [0]),
         _changed("no momentum", OURS, "tuning-in-full", round_momentum=0),
         _changed("twice the rounds", OURS, "tuning-in-full", rounds=160),
     ]
@@ -116,7 +117,7 @@ TABLES: dict[str, tuple[list[Row], str]] = {
     "paper-preset": (_methods("paper-preset", ["pflfe", "fedper"], [0]), "pflfe"),
     "default": (_at_the_full_budget(), OURS),
     "prostate": (_methods("prostate", _SIX), OURS),
-    "polyp": (_methods("polyp", _SIX[:-1], [0]) + _methods("polyp", [OURS]), OURS),
+    "polyp": ([row for name in _SIX for row in _methods("polyp", [name], FOLDS if name in _RIVALS else [0])], OURS),
     "all-methods": (_methods("short", []), OURS),
     "one-mask": (_methods("one-mask", _WITH_FEW_MASKS), OURS),
     "three-masks": (_methods("three-masks", _WITH_FEW_MASKS), OURS),
