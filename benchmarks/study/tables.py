@@ -23,9 +23,10 @@ def markdown(rows: Sequence[Row], reference: str) -> str:
         records = list(chain(*folds.values()))
         scores, counted = _pooled(records), _counted(records)
         if not lines:
+            sites = list(scores)  # of the first row: a later one may have scored more
             lines += [
-                ["", *scores, "Dice_ACli", f"Less {reference}", "Folds", "Steps"],
-                ["---"] + ["--:"] * (len(scores) + 4),
+                ["", *sites, "Dice_ACli", f"Less {reference}", "Folds", "Steps"],
+                ["---"] + ["--:"] * (len(sites) + 4),
             ]
         difference = ""
         if method != reference and (common := sorted(folds.keys() & found[reference].keys())):
@@ -34,7 +35,7 @@ def markdown(rows: Sequence[Row], reference: str) -> str:
             difference = "{:+.3f} ({:+.3f} to {:+.3f})".format(_acli(own) - _acli(base), *bounds)
         lines.append([
             method,
-            *(f"{_acli({site: groups}):.3f}" for site, groups in scores.items()),
+            *(f"{_acli({site: scores[site]}):.3f}" for site in sites),
             "{:.3f} ({:.3f} to {:.3f})".format(_acli(counted), *interval(resampled_acli(counted))),
             difference,
             str(len(folds)),
