@@ -44,4 +44,6 @@ def test_a_table_compares_on_common_folds_and_ignores_scores_of_another_recipe(t
 
 @pytest.mark.parametrize("name", TABLES)
 def test_the_page_shows_the_committed_scores_of_todays_recipes(name):
-    assert f"<!-- make results: {name} -->\n{markdown(*TABLES[name])}<!--" in PAGE.read_text()
+    table = markdown(*TABLES[name])
+    assert f"<!-- make results: {name} -->\n{table}<!--" in PAGE.read_text()
+    assert len({line.count("|") for line in table.splitlines() if line.startswith("|")}) == 1
