@@ -14,7 +14,6 @@ SITES = {
 TOO_SMALL = ("ETIS",)  # shown, and left out of the mean
 OURS = "pflfe_plus"
 _SIX = ("local", "centralized", "fedavg_ft", "fedper", "pflfe", OURS)
-_RIVALS = ("fedavg_ft", OURS)  # too close on polyps for one fold to part them
 _UNSEEN = ("fedavg", "scaffold", "fedprox", "fedrep", "pflfe", OURS)  # Ditto's common encoder is FedAvg's
 _SHORT = {"image_size": 64, "rounds": 30}
 _LONG_AND_SMALL = {"image_size": 64, "widths": [16, 32, 64, 128], "rounds": 100, "steps_per_round": 10}
@@ -117,7 +116,7 @@ TABLES: dict[str, tuple[list[Row], str]] = {
     "paper-preset": (_methods("paper-preset", ["pflfe", "fedper"], [0]), "pflfe"),
     "default": (_at_the_full_budget(), OURS),
     "prostate": (_methods("prostate", _SIX), OURS),
-    "polyp": ([row for name in _SIX for row in _methods("polyp", [name], FOLDS if name in _RIVALS else [0])], OURS),
+    "polyp": ([row for name in _SIX for row in _methods("polyp", [name], FOLDS if name == OURS else [0])], OURS),
     "all-methods": (_methods("short", []), OURS),
     "one-mask": (_methods("one-mask", _WITH_FEW_MASKS), OURS),
     "three-masks": (_methods("three-masks", _WITH_FEW_MASKS), OURS),
