@@ -210,12 +210,13 @@ class Link:
 
 
 @pytest.mark.slow
-def test_kills_in_each_stage_a_killed_server_and_a_cut_change_no_weight(data, hospitals):
+@pytest.mark.parametrize(("algorithm", "stages"), [("pflfe", ["enhance", "supervise"]), ("pflfe_plus", ["supervise"])])
+def test_kills_in_each_stage_a_killed_server_and_a_cut_change_no_weight(data, hospitals, algorithm, stages):
     steady, victim = SITES
     link, startup = Link(hospitals.port), hospitals.kits[steady] / "client/startup"
     target = (startup / "fed_client.json").read_text()
     (startup / "fed_client.json").write_text(target.replace(f":{hospitals.port}", f":{link.listener.getsockname()[1]}"))
-    keys = {"rounds": 12, "steps_per_round": 40, "enhance_steps": 20}
+    keys = {"algorithm": algorithm, "rounds": 12, "steps_per_round": 40, "enhance_steps": 20}
     hospitals.serve()
     for site in SITES:
         hospitals.join(site)
@@ -225,7 +226,7 @@ def test_kills_in_each_stage_a_killed_server_and_a_cut_change_no_weight(data, ho
         done = hospitals.rounds()
         wait_for(lambda: hospitals.rounds() > done, 240)
 
-    for stage in ("enhance", "supervise"):
+    for stage in stages:
         another_round()
         wait_for(lambda: hospitals.last_message(victim).get("stage") == stage)  # noqa: B023
         hospitals.kill(victim)
