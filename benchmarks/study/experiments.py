@@ -117,7 +117,7 @@ TABLES: dict[str, tuple[list[Row], str]] = {
     "paper-preset": (_methods("paper-preset", ["pflfe", "fedper"], [0]), "pflfe"),
     "default": (_at_the_full_budget(), OURS),
     "prostate": (_methods("prostate", _SIX), OURS),
-    "polyp": ([row for name in _SIX for row in _methods("polyp", [name], FOLDS if name == OURS else [0])], OURS),
+    "polyp": ([*_methods("polyp", _SIX[:-1], [0]), *_methods("polyp", ["fedavg", OURS])], OURS),
     "all-methods": (_methods("short", []), OURS),
     "one-mask-in-full": (_methods("one-mask-in-full", _WITH_FEW_MASKS), OURS),
     "one-mask": (_methods("one-mask", _WITH_FEW_MASKS), OURS),
