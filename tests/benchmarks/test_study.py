@@ -39,7 +39,7 @@ def test_a_table_compares_on_common_folds_and_ignores_scores_of_another_recipe(t
     table = markdown(*TABLES["polyp"])
     assert "| local | 0.700 | 0.000 | 0.700 (0.700 to 0.700) | -0.100 (-0.100 to -0.100) | 1 | 5 |" in table
     assert "| pflfe_plus | 0.600 | 0.000 | 0.600 (0.500 to 0.800) |  | 2 | 5 |" in table
-    assert "**Not run yet:** centralized, fedavg_ft, fedper, pflfe." in table
+    assert "**Not run yet:** centralized, fedavg_ft, fedper, pflfe, fedavg." in table
 
 
 @pytest.mark.parametrize("name", TABLES)
