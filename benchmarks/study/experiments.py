@@ -13,7 +13,7 @@ SITES = {
 }
 TOO_SMALL = ("ETIS",)  # shown, and left out of the mean
 OURS = "pflfe_plus"
-_SIX = ("local", "centralized", "fedavg_ft", "fedper", "pflfe", OURS)
+_BASELINES = ("local", "centralized", "fedavg_ft", "fedper", "pflfe")
 _UNSEEN = ("fedavg", "scaffold", "fedprox", "fedrep", "pflfe", OURS)  # Ditto's common encoder is FedAvg's
 _SHORT = {"image_size": 64, "rounds": 30}
 _LONG_AND_SMALL = {"image_size": 64, "widths": [16, 32, 64, 128], "rounds": 100, "steps_per_round": 10}
@@ -116,8 +116,8 @@ TABLES: dict[str, tuple[list[Row], str]] = {
     "ablation": (_ablation(), OURS),
     "paper-preset": (_methods("paper-preset", ["pflfe", "fedper"], [0]), "pflfe"),
     "default": (_at_the_full_budget(), OURS),
-    "prostate": (_methods("prostate", _SIX), OURS),
-    "polyp": ([*_methods("polyp", _SIX[:-1], [0]), *_methods("polyp", ["fedavg", OURS])], OURS),
+    "prostate": (_methods("prostate", [*_BASELINES, OURS]), OURS),
+    "polyp": ([*_methods("polyp", _BASELINES, [0]), *_methods("polyp", ["fedavg", OURS])], OURS),
     "all-methods": (_methods("short", []), OURS),
     "one-mask-in-full": (_methods("one-mask-in-full", _WITH_FEW_MASKS), OURS),
     "one-mask": (_methods("one-mask", _WITH_FEW_MASKS), OURS),
