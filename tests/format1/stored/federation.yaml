@@ -1,0 +1,2 @@
+server: localhost
+sites: [north, south]
