@@ -10,8 +10,8 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.common import Federation, seconds, spread
-from pflfe.federation.site import Site
-from pflfe.federation.slices import Slices
+from pflfe.site.site import Site
+from pflfe.site.slices import Slices
 
 _SITES = ["synthetic-a", "synthetic-b"]
 

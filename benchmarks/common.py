@@ -15,11 +15,11 @@ from data_prep.storage import write_text
 from pflfe.catalog import training_configs
 from pflfe.clinic.segmenter import Segmenter
 from pflfe.config import Config
-from pflfe.federation.assembly import build_recipe, build_sites, choose_sites, read_settings
 from pflfe.federation.checkpoints import Checkpoints
 from pflfe.federation.engine import LocalEngine
 from pflfe.federation.rounds import play_round
 from pflfe.memory import keep_memory
+from pflfe.runs.assembly import build_recipe, build_sites, choose_sites, read_settings
 
 
 class Federation:

@@ -22,7 +22,7 @@ from pflfe.clinic.batch import segment_path
 from pflfe.clinic.site_bundle import load_config
 from pflfe.clinic.site_model import SiteModel
 from pflfe.config import Config
-from pflfe.federation.training import train
+from pflfe.workflow import train
 
 
 def measure(data: Path, scratch: Path, repeats: int) -> dict[str, Any]:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def train() -> None:
     """Run the federation that the calling config declares."""
     with short_errors():
-        from pflfe.federation.training import train
+        from pflfe.workflow import train
 
         config = _calling_config()
         train(config, _path(config, "dataset_dir"), _path(config, "output_dir"))

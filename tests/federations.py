@@ -9,10 +9,10 @@ from monai.transforms import Compose
 
 from pflfe.federation.engine import LocalEngine
 from pflfe.federation.rounds import play_round
-from pflfe.federation.settings import Settings
-from pflfe.federation.site import Recipe, Site
-from pflfe.federation.slices import Pooled, SliceFile, Slices
 from pflfe.networks import DiceCrossEntropy, build_network
+from pflfe.site.settings import Settings
+from pflfe.site.site import Recipe, Site
+from pflfe.site.slices import Pooled, SliceFile, Slices
 from tests.support import PROSTATE
 from transforms import RandomFlip, RandomNoise
 

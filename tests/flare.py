@@ -7,9 +7,9 @@ import torch
 from pflfe.algorithms import ALGORITHMS
 from pflfe.catalog import training_configs
 from pflfe.config import Config
-from pflfe.federation.assembly import read_settings
-from pflfe.flare.conductor import Conductor, JobPlan
-from pflfe.flare.participant import Participant, SitePlan
+from pflfe.flare.server_protocol import JobPlan, ServerProtocol
+from pflfe.flare.site_protocol import SitePlan, SiteProtocol
+from pflfe.runs.assembly import read_settings
 from tests.support import TINY
 
 FEDERATED = [name for name, kind in ALGORITHMS.items() if not kind.pools_images]
@@ -41,7 +41,7 @@ class Wired:
             mine = (own or {}).get(name, {})
             config, places = config_of(**mine), (data / name, folder / name, folder / name / "checkpoints")
             plan = SitePlan(name, config.content, str(config.root), list(mine), *map(str, places), personal)
-            self.sites[name] = Participant(plan)
+            self.sites[name] = SiteProtocol(plan)
 
     def conduct(self, on_the_way=lambda site, message, reply: None, twice=False):
         def ask(message):
@@ -54,7 +54,7 @@ class Wired:
 
         clients = {name: name for name in SITES}
         try:
-            Conductor(
+            ServerProtocol(
                 JobPlan(self.job.content, str(self.job.root), clients, str(self.folder / "server"), 60), ask
             ).conduct()
         finally:

@@ -14,7 +14,7 @@ from pflfe.catalog import training_configs
 from pflfe.comparison.plan import Job, Row
 from pflfe.comparison.results import collect
 from pflfe.config import Config, keys_of
-from pflfe.federation.run import fixed_keys
+from pflfe.runs.run import fixed_keys
 
 FOLDER = Path(__file__).resolve().parents[1] / "results/scores"
 _NOT_IN_A_SCORE = {"checks", "measurements", "validate_every", *keys_of(*ALGORITHMS.values())}

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from pflfe.algorithms import PFLFE
-from pflfe.federation.site import Site
 from pflfe.networks.projector import OUTPUT_WIDTH, Projector
+from pflfe.site.site import Site
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from torch.optim.swa_utils import update_bn
 
 from pflfe.algorithms.base import fit_masks
 from pflfe.algorithms.local import Local
-from pflfe.federation.site import Site
+from pflfe.site.site import Site
 
 
 class Adapt(Local):

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from data_prep.schema import fraction
 from pflfe.algorithms.base import Algorithm
-from pflfe.federation.site import Site
 from pflfe.networks import Mixture
+from pflfe.site.site import Site
 from transforms.batch import Batch
 
 

@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 import torch
 from torch import nn
 
-from pflfe.federation.aggregation import Reply, Tensors, average
-from pflfe.federation.site import Site
+from pflfe.site.aggregation import Reply, Tensors, average
+from pflfe.site.site import Site
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from pflfe.algorithms.base import fit_masks
 from pflfe.algorithms.fedavg import FedAvg
-from pflfe.federation.site import Site
+from pflfe.site.site import Site
 
 
 class Centralized(FedAvg):

@@ -8,7 +8,7 @@ from torch import nn
 from data_prep.schema import at_least
 from pflfe.algorithms.base import Algorithm, fit_masks
 from pflfe.algorithms.fedprox import pull
-from pflfe.federation.site import Site
+from pflfe.site.site import Site
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """FC-pFLFE (Xie et al., MICCAI 2024): pFLFE without the aggregation after enhancement, so half the traffic."""
 
 from pflfe.algorithms.pflfe import PFLFE
-from pflfe.federation.site import Site
+from pflfe.site.site import Site
 
 
 class FCPFLFE(PFLFE):

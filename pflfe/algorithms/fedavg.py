@@ -1,7 +1,7 @@
 """FedAvg (McMahan et al., AISTATS 2017): every site trains the whole model, and the server averages it."""
 
 from pflfe.algorithms.base import Algorithm, fit_masks
-from pflfe.federation.site import Site
+from pflfe.site.site import Site
 
 
 class FedAvg(Algorithm):

@@ -5,7 +5,7 @@ from torch.nn.modules.batchnorm import _NormBase
 
 from data_prep.errors import InputError
 from pflfe.algorithms.base import Algorithm
-from pflfe.federation.site import Site
+from pflfe.site.site import Site
 
 _NORMS = (_NormBase, nn.GroupNorm, nn.LayerNorm, nn.RMSNorm)  # the first is that of batch and instance norm
 

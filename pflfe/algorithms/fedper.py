@@ -1,7 +1,7 @@
 """FedPer (Arivazhagan et al., 2019): a shared encoder and a private decoder. It is pFLFE without enhancement."""
 
 from pflfe.algorithms.base import Algorithm
-from pflfe.federation.site import Site
+from pflfe.site.site import Site
 
 
 class FedPer(Algorithm):

@@ -9,7 +9,7 @@ from torch import nn
 from data_prep.schema import at_least
 from pflfe.algorithms.base import fit_masks
 from pflfe.algorithms.fedavg import FedAvg
-from pflfe.federation.site import Site
+from pflfe.site.site import Site
 
 
 @dataclass(frozen=True)

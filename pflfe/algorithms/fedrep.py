@@ -6,8 +6,8 @@ from typing import Literal
 from torch import nn
 
 from pflfe.algorithms.base import Algorithm, fit_masks
-from pflfe.federation.site import Site
 from pflfe.networks.decoders import last_convolution
+from pflfe.site.site import Site
 
 
 @dataclass(frozen=True)

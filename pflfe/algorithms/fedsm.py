@@ -14,9 +14,9 @@ from torch.optim.adam import adam
 
 from data_prep.schema import at_least, fraction
 from pflfe.algorithms.base import Algorithm, PerParameter, fit_masks
-from pflfe.federation.aggregation import Reply, Tensors, average, by_site
-from pflfe.federation.site import Site
 from pflfe.networks import Routed
+from pflfe.site.aggregation import Reply, Tensors, average, by_site
+from pflfe.site.site import Site
 from transforms.batch import Batch
 
 _MOMENTS = ("first_moment", "second_moment")

@@ -12,9 +12,9 @@ from torch import Tensor, nn
 
 from data_prep.schema import at_least
 from pflfe.algorithms.base import Algorithm, deepest_channels
-from pflfe.federation.aggregation import Reply, Tensors, average, by_site
-from pflfe.federation.site import Site
 from pflfe.networks import Calibrated
+from pflfe.site.aggregation import Reply, Tensors, average, by_site
+from pflfe.site.site import Site
 from transforms.batch import Batch
 
 

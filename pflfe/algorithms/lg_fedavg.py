@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from data_prep.schema import at_least
 from pflfe.algorithms.base import Algorithm
-from pflfe.federation.site import Site
+from pflfe.site.site import Site
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Each site trains alone: what a hospital has without a federation."""
 
 from pflfe.algorithms.base import Algorithm
-from pflfe.federation.site import Site
+from pflfe.site.site import Site
 
 
 class Local(Algorithm):

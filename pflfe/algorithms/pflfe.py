@@ -16,9 +16,9 @@ from data_prep.errors import InputError
 from data_prep.schema import at_least, fraction
 from pflfe.algorithms.base import deepest_channels
 from pflfe.algorithms.fedper import FedPer
-from pflfe.evaluation.separation import separation
-from pflfe.federation.site import Site
 from pflfe.networks.projector import Projector
+from pflfe.site.site import Site
+from pflfe.site.validation import separation
 from transforms.batch import Batch, two_views
 
 

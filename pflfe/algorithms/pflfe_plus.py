@@ -14,8 +14,8 @@ from torch import Tensor, nn
 
 from data_prep.schema import fraction
 from pflfe.algorithms.base import Algorithm, PerParameter, fit_masks
-from pflfe.federation.site import Site
-from pflfe.federation.slices import Slices
+from pflfe.site.site import Site
+from pflfe.site.slices import Slices
 from transforms.batch import Batch
 
 

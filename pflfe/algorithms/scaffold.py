@@ -7,7 +7,7 @@ import torch
 
 from pflfe.algorithms.base import PerParameter, fit_masks
 from pflfe.algorithms.fedavg import FedAvg
-from pflfe.federation.site import Site
+from pflfe.site.site import Site
 
 
 class Scaffold(FedAvg):

@@ -1,6 +1,6 @@
 """Two checks on every scan: how sure the model is, and whether the scan resembles what it was trained on."""
 
-from itertools import islice
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,11 @@ from data_prep.schema import at_least, fraction
 from data_prep.task import Task
 from pflfe.clinic.measures import Findings
 from pflfe.clinic.segmenter import Prediction
-from pflfe.federation.site import Site
 from pflfe.networks import SegmentationNetwork
 from pflfe.networks.inferer import neighbourhoods
 
 __all__ = ["Checks"]
 
-_REFERENCE_IMAGES = 256
 _SLICES_COMPARED = 8
 _COARSER = 1.25  # times the coarsest training scan's pixel
 _AIR_IN_CT = -500
@@ -62,19 +60,19 @@ def confidence(probabilities: np.ndarray, regions: np.ndarray) -> float | None:
     return float(np.mean(expected)) if expected else None
 
 
-def describe_training_data(site: Site, network: nn.Module) -> dict[str, Any]:
+def describe_training_data(
+    network: nn.Module, batches: Iterable[Tensor], neighbours: int, coarsest_pixel_mm: float | None
+) -> dict[str, Any]:
     """Means and spreads over many augmented images, and nothing of any one."""
-    everything = map(site.augment, site.batches("reference", labelled=False))
-    batches = islice(everything, -(-_REFERENCE_IMAGES // site.settings.batch_size))
-    rows = torch.cat([_describe(network, batch["image"]) for batch in batches])
+    rows = torch.cat([_describe(network, images) for images in batches])
     mean, spread = rows.mean(0), rows.std(0)
     spread = spread + 0.01 * spread.mean() + 1e-9  # a channel that never fired must not decide alone
     return {
         "mean": mean.tolist(),
         "spread": spread.tolist(),
         "usual_distance": max(_distance(rows, mean, spread), 1e-9),
-        "neighbours": site.settings.neighbours,
-        "coarsest_pixel_mm": site.training.coarsest_pixel_mm,
+        "neighbours": neighbours,
+        "coarsest_pixel_mm": coarsest_pixel_mm,
     }
 
 

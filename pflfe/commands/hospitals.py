@@ -63,9 +63,9 @@ def federate(
     wait, silence = convert(wait_seconds, float, "wait_seconds"), convert(silence_seconds, float, "silence_seconds")
     at_least(5, silence_seconds=silence)
     opened, config = _kit(kit, of_a_site=False), _config(task, preset, keys)
-    from pflfe.flare import coordinator
+    from pflfe.flare import federate as job
 
-    coordinator.federate(opened, config, Path(out), wait_seconds=wait, silence_seconds=silence)
+    job.federate(opened, config, Path(out), wait_seconds=wait, silence_seconds=silence)
 
 
 def check(kit: str, task: str, data: str, *, preset: str = "", **keys: str) -> None:
@@ -79,7 +79,7 @@ def check(kit: str, task: str, data: str, *, preset: str = "", **keys: str) -> N
         keys: any key of the config.
     """
     opened, config = _kit(kit, of_a_site=True), _config(task, preset, keys)
-    from pflfe.flare import hospital
+    from pflfe.flare import join as hospital
 
     hospital.check(opened, hospital.plan_site(opened, config, list(keys), Path(data), Path(), personal=False))
 
@@ -102,7 +102,7 @@ def join(
 
     personal = convert(allow_personal_weights, bool, "allow_personal_weights")
     opened, config = _kit(kit, of_a_site=True), _config(task, preset, keys)
-    from pflfe.flare import hospital
+    from pflfe.flare import join as hospital
 
     hospital.join(opened, hospital.plan_site(opened, config, list(keys), Path(data), Path(run), personal=personal))
 

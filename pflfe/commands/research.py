@@ -20,10 +20,10 @@ def train(task: str, data: str, run: str, *, preset: str = "", **keys: str) -> N
 
     files = training_configs(task, preset or None)
 
+    from pflfe import workflow
     from pflfe.config import Config
-    from pflfe.federation import training
 
-    training.train(Config.load(files, parsed(keys)), Path(data), Path(run))
+    workflow.train(Config.load(files, parsed(keys)), Path(data), Path(run))
 
 
 def adapt(run: str, data: str, out: str, **keys: str) -> None:
@@ -35,10 +35,10 @@ def adapt(run: str, data: str, out: str, **keys: str) -> None:
         out: where its scores and its bundle go.
         keys: any key of the config, such as --rounds 50.
     """
-    from pflfe.federation import training
-    from pflfe.federation.shared_bundle import load_adapt_config
+    from pflfe import workflow
+    from pflfe.runs.shared_bundle import load_adapt_config
 
-    training.train(load_adapt_config(Path(run), parsed(keys)), Path(data), Path(out))
+    workflow.train(load_adapt_config(Path(run), parsed(keys)), Path(data), Path(out))
 
 
 def compare(

@@ -17,7 +17,7 @@ from pflfe.comparison.tables import build_table, write_tables
 from pflfe.config import Config
 from pflfe.console import print_problems, print_table
 from pflfe.devices import find_device
-from pflfe.federation.assembly import choose_sites, read_settings
+from pflfe.runs.assembly import choose_sites, read_settings
 
 
 @dataclass(frozen=True)

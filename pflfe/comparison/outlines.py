@@ -8,7 +8,7 @@ from data_prep.storage import atomic
 from data_prep.thumbnails import COLOURS, thumbnail
 from pflfe.clinic.site_bundle import load_config
 from pflfe.clinic.site_model import SiteModel
-from pflfe.federation.run_folder import RunFolder
+from pflfe.runs.folder import RunFolder
 
 _SIDE = 192
 

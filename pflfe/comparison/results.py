@@ -11,7 +11,7 @@ from pflfe.algorithms import find_algorithm
 from pflfe.comparison.bootstrap import Scores
 from pflfe.comparison.plan import Row
 from pflfe.evaluation.metrics import across_sites
-from pflfe.federation.run_folder import RunFolder
+from pflfe.runs.folder import RunFolder
 
 
 @dataclass(frozen=True)

@@ -19,8 +19,8 @@ from pflfe.comparison.outlines import draw_outlines
 from pflfe.comparison.plan import Job
 from pflfe.config import Config
 from pflfe.console import duration
-from pflfe.federation.shared_bundle import load_adapt_config
-from pflfe.federation.training import train
+from pflfe.runs.shared_bundle import load_adapt_config
+from pflfe.workflow import train
 
 _PLACEMENT = ("device", "overwrite", "side_by_side")
 

@@ -1,1 +1,1 @@
-"""Metrics, scores and plots."""
+"""Metrics and scores. They know nothing of training."""

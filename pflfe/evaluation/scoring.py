@@ -1,35 +1,17 @@
-"""Score a site's model: quickly on the network's grid during training, and in full on the scans' own grids."""
+"""Score a model on labelled cases, each on the scan's own grid."""
 
 from collections.abc import Callable, Sequence
 from statistics import fmean
 from typing import Any
 
 import numpy as np
-import torch
-from torch import nn
 
 from data_prep.progress import progress
 from data_prep.scan import Scan
 from data_prep.sites.datalist import PreparedCase
 from data_prep.task import Task
+from pflfe.console import print_table
 from pflfe.evaluation.metrics import across_sites, dice, hausdorff95
-from pflfe.federation.site import Site
-
-
-@torch.no_grad()
-def validation_dice(network: nn.Module, site: Site) -> float:
-    """The mean over scans and classes, from one plain pass: no mirroring and no post-processing."""
-    network.eval()
-    index = np.concatenate(site.validation.scans)
-    counts = []
-    for start in range(0, len(index), site.settings.batch_size):
-        batch = site.validation.take(index[start : start + site.settings.batch_size], site.device)
-        predicted = network(batch["image"].contiguous(memory_format=torch.channels_last)) > 0
-        truth = batch["label"] > 0.5
-        counts.append(torch.stack([2 * (predicted & truth).sum((2, 3)), predicted.sum((2, 3)) + truth.sum((2, 3))], 1))
-    scans = torch.cat(counts).cpu().split([len(scan) for scan in site.validation.scans])
-    overlap, total = torch.stack([scan.sum(0) for scan in scans]).unbind(1)
-    return float(torch.where(total > 0, overlap / total, 1.0).mean())
 
 
 def score_site(
@@ -93,3 +75,19 @@ def split_unscored(scores: dict[str, dict[str, Any]]) -> tuple[dict[str, dict[st
     """The sites that had test cases, and the names of the others."""
     sites = {name: site for name, site in scores.items() if site["dice"] is not None}
     return sites, [name for name in scores if name not in sites]
+
+
+def print_figures(metrics: dict[str, Any]) -> None:
+    for name in metrics.get("unscored_sites", ()):
+        print(f"{name} has a model and no score: it has no test case with a mask.")
+    if metrics["sites"]:
+        print("Dice_ACli {dice_acli:.4f}  Dice_AImg {dice_aimg:.4f}  VDice_ACli {vdice_acli:.5f}".format(**metrics))
+
+
+def print_sites(metrics: dict[str, Any]) -> None:
+    classes = list(metrics["classes"]) if len(metrics["classes"]) > 1 else []
+    rows: list[list[object]] = [["site", "test cases", "Dice", *classes]]
+    for name, site in metrics["sites"].items():
+        rows.append([name, len(site["cases"]), site["dice"], *(site["classes"][target] for target in classes)])
+    print_table(rows)
+    print_figures(metrics)

@@ -1,1 +1,1 @@
-"""The site, the round loop, aggregation, checkpoints and the run's folder."""
+"""The round loop, the engine for one process, and checkpoints."""

@@ -1,15 +1,15 @@
 """Each site keeps its last two rounds, so there is always one that all sites hold."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from data_prep.errors import reading
+from data_prep.errors import InputError, reading
 from data_prep.storage import FORMAT_VERSION, atomic, check_version
-from pflfe.federation.site import Site
+from pflfe.site.site import Site
 
 
 def save_tensors(path: Path, content: dict[str, Any]) -> None:
@@ -28,8 +28,8 @@ class Checkpoints:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
-    def held(self, site: Site) -> dict[int, Path]:
-        return {int(path.stem.removeprefix("round-")): path for path in (self.folder / site.name).glob("round-*.pt")}
+    def held(self, site: str) -> dict[int, Path]:
+        return {int(path.stem.removeprefix("round-")): path for path in (self.folder / site).glob("round-*.pt")}
 
     def save(self, site: Site) -> None:
         path = self.folder / site.name / f"round-{site.round:05d}.pt"
@@ -38,21 +38,26 @@ class Checkpoints:
 
     def prune(self, site: Site, keep: int) -> None:
         newest = min(site.round, site.settings.rounds)
-        for number, path in self.held(site).items():
+        for number, path in self.held(site.name).items():
             if not newest - keep < number <= newest:
                 path.unlink()
 
-    def newest(self, sites: Sequence[Site]) -> int:
-        """The newest round that all sites hold; 0 if there is none."""
-        return max(set.intersection(*(set(self.held(site)) for site in sites)), default=0)
+    def restore(self, site: Site, number: int) -> None:
+        path = self.held(site.name)[number]
+        with reading(path, "a checkpoint", "Delete it, and the run goes on from the round before."):
+            state = torch.load(path, "cpu", weights_only=True)
+            check_version(path, state["format_version"])
+            site.load_state_dict(state)
 
-    def restore(self, sites: Sequence[Site], number: int | None = None) -> int:
-        """Load that round, by default the newest, and return its number."""
-        newest = self.newest(sites) if number is None else number
-        for site in sites if newest else ():
-            path = self.held(site)[newest]
-            with reading(path, "a checkpoint", "Delete it, and the run goes on from the round before."):
-                state = torch.load(path, "cpu", weights_only=True)
-                check_version(path, state["format_version"])
-                site.load_state_dict(state)
-        return newest
+
+def common_round(held: Mapping[str, Collection[int]]) -> int:
+    """The newest round that all sites hold. 0 only at the start: one site's loss must not restart the others."""
+    done = max(set.intersection(*map(set, held.values())), default=0)
+    furthest = max(max(rounds, default=0) for rounds in held.values())
+    if not done and furthest > 1:
+        behind = ", ".join(name for name, rounds in held.items() if max(rounds, default=0) < furthest - 1)
+        raise InputError(
+            f"No round is held by all: the furthest site is at {furthest}, and {behind or 'another'} is not. "
+            "Restore that site's checkpoints, or start again with new run folders."
+        )
+    return done

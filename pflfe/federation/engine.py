@@ -8,9 +8,9 @@ from typing import TypeVar
 import torch
 
 from pflfe.algorithms import Algorithm
-from pflfe.federation.aggregation import Reply, Tensors
 from pflfe.federation.rounds import work
-from pflfe.federation.site import Site
+from pflfe.site.aggregation import Reply, Tensors
+from pflfe.site.site import Site
 
 T = TypeVar("T")
 

@@ -9,8 +9,8 @@ import torch
 
 from pflfe.algorithms import Algorithm
 from pflfe.console import duration
-from pflfe.federation.aggregation import Reply, Tensors
-from pflfe.federation.site import Site
+from pflfe.site.aggregation import Reply, Tensors
+from pflfe.site.site import Site
 
 Row = Mapping[str, float]  # of a site's history
 SHOWN = {"supervise_loss": "loss", "spread": "spread", "validation_dice": "validation Dice"}

@@ -1,4 +1,4 @@
-"""The two classes that NVFlare loads. They carry messages between a Conductor and the Participants, and no more.
+"""The two classes that NVFlare loads. They carry messages between a ServerProtocol and the SiteProtocols, and no more.
 
 NVFlare never notices a restarted site, so both also keep a heartbeat. A silence ends the attempt, and
 `pflfe federate` starts the next from the sites' checkpoints.
@@ -23,10 +23,10 @@ from nvflare.apis.signal import Signal
 
 from data_prep.errors import InputError
 from data_prep.storage import read_json, write_json
-from pflfe.flare.conductor import Conductor, JobPlan
 from pflfe.flare.messages import Message
-from pflfe.flare.participant import Participant, SitePlan
 from pflfe.flare.processes import ENDING, PLAN, PROGRESS, SITE_VARIABLE
+from pflfe.flare.server_protocol import JobPlan, ServerProtocol
+from pflfe.flare.site_protocol import SitePlan, SiteProtocol
 
 _BEAT, _BODY = "pflfe.beat", "pflfe"
 _BEAT_SECONDS = 2
@@ -76,7 +76,7 @@ class ServerAdapter(Controller):
         self.heard = dict.fromkeys(plan.clients, time.monotonic() + _START_SECONDS) | self.heard
         ending: Message = {"state": "done"}
         try:
-            Conductor(plan, lambda message: self._ask(plan, message, abort_signal, fl_ctx)).conduct()
+            ServerProtocol(plan, lambda message: self._ask(plan, message, abort_signal, fl_ctx)).conduct()
         except _Interrupted as error:
             ending = {"state": "interrupted", "reason": str(error)}
         except (InputError, OSError) as error:
@@ -114,7 +114,7 @@ class SiteAdapter(Executor):
     def __init__(self, silence_seconds: float) -> None:
         super().__init__()
         self.folder, self.silence_seconds = Path(os.environ[SITE_VARIABLE]), float(silence_seconds)
-        self.participant = Participant(SitePlan(**_open(self.folder)))
+        self.protocol = SiteProtocol(SitePlan(**_open(self.folder)))
         self.heard = time.monotonic() + _START_SECONDS
         self._ending = threading.Lock()
 
@@ -127,7 +127,7 @@ class SiteAdapter(Executor):
 
     def execute(self, task_name: str, shareable: Shareable, fl_ctx: FLContext, abort_signal: Signal) -> Shareable:
         message = shareable.get(_BODY)
-        return Shareable({_BODY: self.participant.answer(message if isinstance(message, dict) else {"serial": 0})})
+        return Shareable({_BODY: self.protocol.answer(message if isinstance(message, dict) else {"serial": 0})})
 
     def _beat(self, engine: Any) -> None:
         with engine.new_context() as fl_ctx:
@@ -141,7 +141,7 @@ class SiteAdapter(Executor):
 
     def _end(self) -> None:
         with self._ending:
-            site = self.participant
+            site = self.protocol
             site.release()
             if site.fault or site.finished:
                 write_json(self.folder / ENDING, {"state": "failed" if site.fault else "done", "reason": site.fault})

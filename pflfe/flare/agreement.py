@@ -12,9 +12,9 @@ from typing import Any
 from pflfe import __version__
 from pflfe.algorithms import ALGORITHMS
 from pflfe.config import Config, keys_of
-from pflfe.federation.run import fixed_keys
-from pflfe.federation.settings import NETWORK_KEYS, Settings
 from pflfe.flare.messages import BadMessage
+from pflfe.runs.run import fixed_keys
+from pflfe.site.settings import NETWORK_KEYS, Settings
 
 _OF_THE_SITE = {"task", "pretrained", "encoder_weights", "sites", "device", "engine", "side_by_side", "overwrite"}
 JOB_KEYS = {*keys_of(Settings, *ALGORITHMS.values()), *NETWORK_KEYS, "image_size", "mirror"} - _OF_THE_SITE

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from pflfe.federation.aggregation import Tensors
+from pflfe.site.aggregation import Tensors
 
 Message = dict[str, Any]
 

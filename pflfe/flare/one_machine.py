@@ -7,19 +7,18 @@ from contextlib import ExitStack, suppress
 
 from data_prep.errors import InputError
 from data_prep.storage import remove
-from pflfe.federation.checkpoints import Checkpoints
-from pflfe.federation.run import Run
-from pflfe.federation.site import Site
-from pflfe.flare.conductor import JobPlan
 from pflfe.flare.coordinator import see_through
 from pflfe.flare.kits import Federation, open_kit, provision
-from pflfe.flare.participant import SitePlan, portable
 from pflfe.flare.processes import SITE_VARIABLE, Mailbox, running
+from pflfe.flare.server_protocol import JobPlan
+from pflfe.flare.site_protocol import SitePlan, portable
+from pflfe.runs.run import Run
+from pflfe.site.site import Site
 
 _WAIT_SECONDS, _SILENCE_SECONDS = 300, 60
 
 
-def play_on_nvflare(run: Run, sites: Sequence[Site], checkpoints: Checkpoints, threads: int) -> None:
+def play_on_nvflare(run: Run, sites: Sequence[Site], threads: int) -> None:
     """Leaves the last round's checkpoints, and nothing else."""
     clients = {f"site-{number}": site.name for number, site in enumerate(sites)}  # NVFlare takes only plain names
     root, bundle, content = run.folder.cache.resolve() / ".nvflare", str(run.config.root), portable(run.config)
@@ -34,7 +33,7 @@ def play_on_nvflare(run: Run, sites: Sequence[Site], checkpoints: Checkpoints, t
         processes, mailboxes = {coordinator.log: started.enter_context(running(coordinator))}, []
         for (client, name), site in zip(clients.items(), sites, strict=True):
             kit = open_kit(root / "kits/sites" / client, of_a_site=True)
-            data, saved = str(run.data[name].folder.resolve()), str(checkpoints.folder.resolve())
+            data, saved = str(run.data[name].folder.resolve()), str(run.checkpoints.folder.resolve())
             plan = SitePlan(
                 name, content | {"device": str(site.device)}, bundle, [], data, str(root / client), saved, True
             )

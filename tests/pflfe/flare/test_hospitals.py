@@ -14,10 +14,10 @@ from http.client import HTTPSConnection
 
 import psutil
 import pytest
-
-from pflfe.flare.conductor import JobPlan
 from pflfe.flare.coordinator import admin_session, write_job
+
 from pflfe.flare.kits import open_kit
+from pflfe.flare.server_protocol import JobPlan
 from tests.flare import SITES, assert_same_weights
 from tests.programs import free_port, wait_for
 from tests.support import TINY, flags, python

@@ -13,16 +13,14 @@ from typing import Any
 
 from data_prep.errors import InputError
 from data_prep.sites.datalist import PreparedSite, load_sites
-from data_prep.storage import exclusive, read_json, remove, write_json
-from pflfe.algorithms.fedavg import fine_tune
+from data_prep.storage import exclusive, read_json, remove
 from pflfe.config import Config
-from pflfe.evaluation.history import write_history
-from pflfe.federation.assembly import read_settings
-from pflfe.federation.checkpoints import Checkpoints
 from pflfe.federation.rounds import SHOWN, means, work
-from pflfe.federation.run import Run, print_scores
 from pflfe.flare.agreement import checked_keys, differences, fingerprint
 from pflfe.flare.messages import BadMessage, Message, pack, unpack
+from pflfe.runs import life
+from pflfe.runs.assembly import read_settings
+from pflfe.runs.run import Run, print_scores
 
 AUDIT, RELEASED = "audit.jsonl", ".released"
 _LOCK_SECONDS = 60  # the process of an interrupted attempt may still be ending
@@ -61,9 +59,9 @@ class _Refusal(InputError):
         self.reply = reply
 
 
-class Participant:
+class SiteProtocol:
     def __init__(self, plan: SitePlan) -> None:
-        self.plan, self.checkpoints = plan, Checkpoints(Path(plan.checkpoints))
+        self.plan = plan
         self.fault = ""  # in full, for the hospital's eyes only
         self.finished = False
         self._held = ExitStack()
@@ -127,17 +125,17 @@ class Participant:
             )
         prepared = plan.prepared()
         prepared.check_task(settings.task)
-        self.run = Run(config, [prepared], Path(plan.run), names)
+        self.run = Run(config, [prepared], Path(plan.run), names, Path(plan.checkpoints))
         self._held.enter_context(exclusive(self.run.folder.root, _LOCK_SECONDS))
         self.run.claim()
         self._held.callback(remove, self.run.folder.cache)
         (self.site,) = self.run.build_sites()
         print(f"Joined {settings.algorithm}: {len(names)} sites, {settings.rounds} rounds.", flush=True)
-        return {"rounds_held": sorted(self.checkpoints.held(self.site))}
+        return {"rounds_held": sorted(self.run.checkpoints.held(plan.name))}
 
     def _take(self, message: Message) -> None:
         if "resume" in message:
-            self.checkpoints.restore([self.site], message["resume"])
+            life.resume(self.run, self.site, message["resume"])
         if "tensors" in message:
             tensors = unpack(message["tensors"], self.site.parts.state_dict(), whole=False)
             self.run.algorithm.receive(self.site, tensors)
@@ -156,9 +154,8 @@ class Participant:
     def _close(self, message: Message) -> Message:
         self._take(message)
         site, started = self.site, time.monotonic()
-        self.run.validate(site, started - self._begun)
-        self.checkpoints.save(site)
-        row = {key: value for key, value in site.history[-1].items() if key in SHOWN}
+        closed = life.close_round(self.run, site, started - self._begun)
+        row = {key: value for key, value in closed.items() if key in SHOWN}
         print(f"round {site.round}/{site.settings.rounds}  {means([row])}", flush=True)
         return {**row, "seconds": time.monotonic() - started}
 
@@ -168,12 +165,7 @@ class Participant:
         if site.round != run.settings.rounds:
             raise BadMessage("the end before the last round")
         if not run.folder.metrics.is_file():
-            if run.settings.finetune_epochs:
-                started = time.monotonic()
-                fine_tune(site)
-                run.validate(site, time.monotonic() - started)
-            write_history([site], run.folder)
-            write_json(run.folder.metrics, run.metrics({site.name: run.finish(site)}))
+            life.conclude(run, [site], [life.finish(run, site)])
         metrics = read_json(run.folder.metrics)
         print_scores(metrics, run.folder)
         self.finished = True

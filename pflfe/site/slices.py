@@ -12,8 +12,8 @@ from data_prep.errors import InputError
 from data_prep.progress import progress
 from data_prep.scan import pixel_mm
 from data_prep.sites.datalist import PreparedCase, PreparedSite
-from pflfe.federation.settings import Settings
 from pflfe.networks.inferer import neighbourhoods
+from pflfe.site.settings import Settings
 from transforms.batch import Batch
 from transforms.grid import Sample
 

@@ -14,8 +14,8 @@ from data_prep.storage import atomic, write_text
 from pflfe.algorithms import Algorithm
 from pflfe.config import Config, keys_of
 from pflfe.federation.checkpoints import save_weights
-from pflfe.federation.settings import FREE_TO_CHANGE, PATHS
-from pflfe.federation.site import Site
+from pflfe.site.settings import FREE_TO_CHANGE, PATHS
+from pflfe.site.site import Site
 
 _CONFIG, _WEIGHTS = "configs/adapt.yaml", "models/encoder.pt"
 _OF_THE_FEDERATION = (*FREE_TO_CHANGE, "sites", "fold", "labelled_patients", "pretrained", "finetune_epochs")

@@ -1,13 +1,29 @@
-"""How far an encoder holds foreground and background apart. The measure is ours, not the paper's."""
+"""Quick figures on a site's validation slices, on the network's grid."""
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
-from pflfe.federation.site import Site
+from pflfe.site.site import Site
 
 _MOST_SLICES = 48
+
+
+@torch.no_grad()
+def validation_dice(network: nn.Module, site: Site) -> float:
+    """The mean over scans and classes, from one plain pass: no mirroring and no post-processing."""
+    network.eval()
+    index = np.concatenate(site.validation.scans)
+    counts = []
+    for start in range(0, len(index), site.settings.batch_size):
+        batch = site.validation.take(index[start : start + site.settings.batch_size], site.device)
+        predicted = network(batch["image"].contiguous(memory_format=torch.channels_last)) > 0
+        truth = batch["label"] > 0.5
+        counts.append(torch.stack([2 * (predicted & truth).sum((2, 3)), predicted.sum((2, 3)) + truth.sum((2, 3))], 1))
+    scans = torch.cat(counts).cpu().split([len(scan) for scan in site.validation.scans])
+    overlap, total = torch.stack([scan.sum(0) for scan in scans]).unbind(1)
+    return float(torch.where(total > 0, overlap / total, 1.0).mean())
 
 
 def fisher_ratio(features: Tensor, foreground: Tensor) -> float:
@@ -25,7 +41,7 @@ def fisher_ratio(features: Tensor, foreground: Tensor) -> float:
 
 @torch.no_grad()
 def separation(site: Site) -> float:
-    """The Fisher ratio of the encoder's deepest feature, on validation slices."""
+    """How far the encoder's deepest feature holds foreground and background apart. The measure is ours."""
     count = site.validation.count()
     index = np.linspace(0, count - 1, min(count, _MOST_SLICES)).astype(int)
     features, shares = [], []

@@ -16,12 +16,13 @@ from data_prep.errors import InputError, last_line
 from data_prep.storage import exclusive, read_json, remove
 from pflfe.config import Config
 from pflfe.console import print_table
-from pflfe.federation.assembly import read_settings
-from pflfe.federation.run import fixed_keys, print_figures
-from pflfe.federation.run_folder import RunFolder
-from pflfe.flare.conductor import ROUNDS, JobPlan
+from pflfe.evaluation.scoring import print_figures
 from pflfe.flare.kits import Kit
 from pflfe.flare.processes import Mailbox
+from pflfe.flare.server_protocol import ROUNDS, JobPlan
+from pflfe.runs.assembly import read_settings
+from pflfe.runs.folder import RunFolder
+from pflfe.runs.run import fixed_keys
 
 _POLL_SECONDS = 0.25
 _STATUS_SECONDS = 3

@@ -3,9 +3,9 @@ import pytest
 import torch
 
 from pflfe.algorithms import ALGORITHMS, PFLFE, FedAvg
-from pflfe.federation.site import Site
-from pflfe.federation.slices import shuffled
 from pflfe.networks.inferer import neighbourhoods
+from pflfe.site.site import Site
+from pflfe.site.slices import shuffled
 from tests.federations import federate, make_sites, play, same, same_models
 
 
@@ -63,7 +63,7 @@ def first_step(algorithm, **settings):
     ],
 )
 def test_bfloat16_is_used_where_asked_and_able_and_takes_the_plain_step(monkeypatch, capable, settings, kind):
-    monkeypatch.setattr("pflfe.federation.site.has_bfloat16", lambda _: capable)
+    monkeypatch.setattr("pflfe.site.site.has_bfloat16", lambda _: capable)
     (kinds, step), (_, plain) = first_step(FedAvg(), **settings), first_step(FedAvg())
     assert kinds == {kind}
     assert 0.95 < step.norm() / plain.norm() < 1.05
@@ -72,7 +72,7 @@ def test_bfloat16_is_used_where_asked_and_able_and_takes_the_plain_step(monkeypa
 
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_every_algorithm_trains_in_bfloat16(monkeypatch, name):
-    monkeypatch.setattr("pflfe.federation.site.has_bfloat16", lambda _: True)
+    monkeypatch.setattr("pflfe.site.site.has_bfloat16", lambda _: True)
     mixed, plain = (federate(ALGORITHMS[name](), "ab", rounds=1, cpu_bfloat16=on)[0] for on in (True, False))
     assert mixed.history[0]["supervise_loss"] == pytest.approx(plain.history[0]["supervise_loss"], rel=0.02)
     assert not same(mixed.parts, plain.parts)

@@ -11,12 +11,12 @@ from data_prep.errors import InputError
 from data_prep.storage import exclusive, read_json
 from pflfe import __version__
 from pflfe.config import Config
-from pflfe.federation.assembly import read_settings
-from pflfe.federation.run import Run, print_scores
-from pflfe.federation.run_folder import RunFolder
 from pflfe.flare.kits import Kit
-from pflfe.flare.participant import RELEASED, SitePlan, portable
 from pflfe.flare.processes import SITE_VARIABLE, Mailbox, running
+from pflfe.flare.site_protocol import RELEASED, SitePlan, portable
+from pflfe.runs.assembly import read_settings
+from pflfe.runs.folder import RunFolder
+from pflfe.runs.run import Run, print_scores
 
 _SOON_DAYS = 30
 

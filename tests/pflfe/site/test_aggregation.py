@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from pflfe.federation.aggregation import Reply, average
+from pflfe.site.aggregation import Reply, average
 
 
 def replies(rng, values):

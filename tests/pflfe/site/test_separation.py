@@ -3,7 +3,7 @@ import csv
 import pytest
 import torch
 
-from pflfe.evaluation.separation import fisher_ratio
+from pflfe.site.validation import fisher_ratio
 
 
 def test_the_ratio_by_hand():

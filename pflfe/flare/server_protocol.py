@@ -15,14 +15,15 @@ from pflfe.algorithms import Algorithm
 from pflfe.config import Config
 from pflfe.evaluation.metrics import across_sites
 from pflfe.evaluation.scoring import split_unscored
-from pflfe.federation.aggregation import Reply, Tensors
-from pflfe.federation.assembly import blank_site, read_settings
+from pflfe.federation.checkpoints import common_round
 from pflfe.federation.rounds import SHOWN, Row, play_rounds
-from pflfe.federation.run import heading
-from pflfe.federation.run_folder import RunFolder
-from pflfe.federation.shared_bundle import export_shared
 from pflfe.flare.agreement import fingerprint, job_keys
 from pflfe.flare.messages import BadMessage, Message, number, pack, unpack
+from pflfe.runs.assembly import blank_site, read_settings
+from pflfe.runs.folder import RunFolder
+from pflfe.runs.run import heading
+from pflfe.runs.shared_bundle import export_shared
+from pflfe.site.aggregation import Reply, Tensors
 
 T = TypeVar("T")
 Ask = Callable[[Message], dict[str, Message]]  # sends one message to every site, and returns the replies by name
@@ -47,7 +48,7 @@ class JobPlan:
     finish: bool = True  # the sites score and export
 
 
-class Conductor:
+class ServerProtocol:
     """An engine for the round loop. What it delivers travels with the next message, which saves an exchange."""
 
     def __init__(self, plan: JobPlan, ask: Ask) -> None:
@@ -84,15 +85,7 @@ class Conductor:
             return {item for item in held if 0 < item <= self.settings.rounds}
 
         hello = {"sites": self.names, "keys": job_keys(self.config), "fingerprint": fingerprint(self.config)}
-        held = dict(zip(self.names, self._exchange({"step": "hello", **hello}, rounds_held), strict=True))
-        done, furthest = max(set.intersection(*held.values()), default=0), max(set().union(*held.values()), default=0)
-        if not done and furthest > 1:
-            behind = ", ".join(name for name, rounds in held.items() if max(rounds, default=0) < furthest - 1)
-            raise InputError(
-                f"No round is held by all: the furthest site is at {furthest}, and {behind or 'another'} is not. "
-                "Restore that site's run folder, or have every site join with a new one."
-            )
-        return done
+        return common_round(dict(zip(self.names, self._exchange({"step": "hello", **hello}, rounds_held), strict=True)))
 
     def begin_round(self) -> None:
         self.blank.begin_round()

@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from data_prep.storage import atomic, write_csv
-from pflfe.federation.run_folder import RunFolder
-from pflfe.federation.site import Site
+from pflfe.runs.folder import RunFolder
+from pflfe.site.site import Site
 
 _PANELS = {
     "supervise_loss": "Training loss",

@@ -18,12 +18,12 @@ from pflfe.algorithms import ALGORITHMS, FINE_TUNED, Algorithm, FedAvg, find_alg
 from pflfe.clinic.segmenter import Segmenter
 from pflfe.config import Config, keys_of
 from pflfe.devices import find_device
-from pflfe.federation.settings import COMPONENTS, NETWORK_KEYS, PATHS, Settings
-from pflfe.federation.shared_bundle import load_encoder
-from pflfe.federation.site import Recipe, Site
-from pflfe.federation.slices import Pooled, SliceFile, Slices, cache_site
 from pflfe.networks.fast_layers import use_fast_layers
 from pflfe.networks.pretrained import load_pretrained
+from pflfe.runs.shared_bundle import load_encoder
+from pflfe.site.settings import COMPONENTS, NETWORK_KEYS, PATHS, Settings
+from pflfe.site.site import Recipe, Site
+from pflfe.site.slices import Pooled, SliceFile, Slices, cache_site
 from transforms.grid import Sample, as_sample
 
 _FINETUNE_EPOCHS = 10

@@ -18,9 +18,9 @@ from torch.optim import Optimizer
 
 from data_prep.errors import InputError
 from pflfe.devices import has_bfloat16
-from pflfe.federation.aggregation import Tensors
-from pflfe.federation.settings import Settings
-from pflfe.federation.slices import Pooled, Slices, Source, shuffled
+from pflfe.site.aggregation import Tensors
+from pflfe.site.settings import Settings
+from pflfe.site.slices import Pooled, Slices, Source, shuffled
 from transforms.batch import Batch
 
 

@@ -1,0 +1,72 @@
+"""A whole run on one machine: check, resume, train, score and export."""
+
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from data_prep.storage import exclusive, read_json, remove
+from pflfe.federation.checkpoints import common_round
+from pflfe.federation.engine import LocalEngine
+from pflfe.federation.rounds import Row, play_rounds
+from pflfe.runs import life
+from pflfe.runs.assembly import draws_random_numbers
+from pflfe.runs.history import write_history
+from pflfe.runs.run import Run, print_scores
+from pflfe.runs.shared_bundle import export_shared
+from pflfe.site.site import Site
+
+_PLOT_EVERY_SECONDS = 60
+
+
+PlayElsewhere = Callable[[Run, Sequence[Site], int], None]  # leaves the last round's checkpoints; takes threads a site
+
+
+def train(run: Run, elsewhere: PlayElsewhere | None = None) -> dict[str, Any]:
+    """Returns the content of metrics.json. `elsewhere` plays the rounds on another engine."""
+    with exclusive(run.folder.root):
+        run.claim()
+        if run.folder.metrics.is_file():
+            print(f"{run.folder.root} is finished, and was left as it is. Pass --overwrite true to train it again.")
+        else:
+            try:
+                _train(run, elsewhere)
+            finally:
+                remove(run.folder.cache)
+    metrics = read_json(run.folder.metrics)
+    print_scores(metrics, run.folder)
+    return metrics
+
+
+def _train(run: Run, elsewhere: PlayElsewhere | None) -> None:
+    settings, sites = run.settings, run.build_sites()
+    with LocalEngine(sites, side_by_side=settings.side_by_side and not draws_random_numbers(sites[0])) as engine:
+        if elsewhere and _rounds_done(run) < settings.rounds:
+            elsewhere(run, sites, engine.share)
+        _play(run, engine)
+        export_shared(run.folder.shared, run.config, run.algorithm, sites[0])
+        print("Scoring the test cases and exporting the sites' bundles.", flush=True)
+        life.conclude(run, sites, engine.each(partial(life.finish, run)))
+
+
+def _rounds_done(run: Run) -> int:
+    return common_round({name: run.checkpoints.held(name) for name in run.data})
+
+
+def _play(run: Run, engine: LocalEngine) -> None:
+    sites, settings, plotted = engine.sites, run.settings, time.monotonic()
+
+    def close(seconds: float) -> list[Row]:
+        nonlocal plotted
+        rows = engine.each(partial(life.close_round, run, seconds=seconds))
+        if time.monotonic() - plotted > _PLOT_EVERY_SECONDS:
+            write_history(sites, run.folder)
+            plotted = time.monotonic()
+        return rows
+
+    done = _rounds_done(run)
+    engine.each(partial(life.resume, run, done=done))
+    if done < settings.rounds:
+        action = f"Resuming {settings.algorithm} after round {done}" if done else f"Training {settings.algorithm}"
+        print(f"{action}: {len(sites)} site(s) on {sites[0].device.type}, {engine.workers} at a time.", flush=True)
+    play_rounds(run.algorithm, engine, range(done + 1, settings.rounds + 1), close)

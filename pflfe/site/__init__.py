@@ -1,0 +1,1 @@
+"""One site: its settings, its batches, its validation, and what it sends."""
