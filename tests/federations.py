@@ -20,13 +20,14 @@ _SCRATCH = tempfile.TemporaryDirectory()
 COUNTS = {"a": 6, "b": 10, "c": 4}
 
 
-def slices(name, count, *, unlabelled=0, classes=1, invert_labels=False):
+def slices(name, count, *, unlabelled=0, classes=1, channels=1, invert_labels=False):
     """Bright squares on noise, at a brightness of the site's own."""
     generator = torch.Generator().manual_seed(ord(name))
     label = torch.zeros(classes, count + unlabelled, 16, 16)
     for index, (top, left) in enumerate(torch.randint(1, 9, (count + unlabelled, 2), generator=generator)):
         label[:, index, top : top + 6, left : left + 6] = 1
     image = label[:1] + 0.2 * torch.randn(label[:1].shape, generator=generator) + ord(name) % 3
+    image = image.expand(channels, -1, -1, -1)
     cases = [[{"image": image[:, :count], "label": (1 - label if invert_labels else label)[:, :count]}]][:count]
     cases += [[{"image": image[:, count:]}]] if unlabelled else []
     folder = Path(tempfile.mkdtemp(dir=_SCRATCH.name))
@@ -55,13 +56,15 @@ def make_sites(algorithm, names="abc", *, network=None, data=None, recipe=None, 
     return sites
 
 
-def play(algorithm, sites, rounds=None, *, side_by_side=True):
-    threads = torch.get_num_threads()
-    torch.set_num_threads(threads if side_by_side and len(sites) >= threads else 1)  # one thread a site, always
-    with LocalEngine(sites) as engine:
-        for _ in range(rounds or sites[0].settings.rounds):
-            play_round(algorithm, engine)
+def play(algorithm, sites, rounds=None, *, threads=1):
+    before = torch.get_num_threads()
     torch.set_num_threads(threads)
+    try:
+        with LocalEngine(sites) as engine:
+            for _ in range(rounds or sites[0].settings.rounds):
+                play_round(algorithm, engine)
+    finally:
+        torch.set_num_threads(before)
     return sites
 
 

@@ -114,7 +114,9 @@ class Site:
             yield self.augment(batch) if labelled else batch
 
     def augment(self, batch: Batch) -> Batch:
-        batch = self.augmentation(batch)
+        """Never in mixed precision, though an objective calls it: steps would return images of differing types."""
+        with self.autocast(wanted=False):
+            batch = self.augmentation(batch)
         return {**batch, "image": batch["image"].contiguous(memory_format=torch.channels_last)}
 
     def fit(
@@ -176,22 +178,33 @@ class Site:
             f"Site {self.name}, round {self.round}: {subject} not finite. Lower the learning rate and start a new run."
         )
 
-    def autocast(self) -> torch.autocast:
+    def autocast(self, *, wanted: bool = True) -> torch.autocast:
         """bfloat16 needs no loss scaling, which would make each step wait."""
-        wanted = self.settings.mixed_precision and (self.device.type == "cuda" or self.settings.cpu_bfloat16)
-        enabled = wanted and has_bfloat16(self.device)
-        return torch.autocast(self.device.type if enabled else "cpu", torch.bfloat16, enabled)
+        allowed = self.settings.mixed_precision and (self.device.type == "cuda" or self.settings.cpu_bfloat16)
+        able = allowed and has_bfloat16(self.device)
+        return torch.autocast(self.device.type if able else "cpu", torch.bfloat16, able and wanted)
 
     def optimizer(self, name: str, trained: nn.Module) -> Optimizer:
         if name not in self.optimizers:
-            groups: dict[float, list[Tensor]] = defaultdict(list)
-            for path, parameter in trained.named_parameters():
-                groups[self.settings.encoder_rate_factor if "encoder" in path.split(".") else 1.0].append(parameter)
+            saved = self._saved_optimizers.pop(name, None)
+            groups = self._rate_groups(trained)
+            if saved and len(saved["param_groups"]) == 1:  # a stored run keeps its own groups
+                groups = {1.0: list(trained.parameters())}
             listed = [{"params": parameters, "rate_factor": factor} for factor, parameters in groups.items()]
             self.optimizers[name] = self.recipe.optimizer(listed, lr=self.settings.learning_rate)
-            if name in self._saved_optimizers:
-                self.optimizers[name].load_state_dict(self._saved_optimizers.pop(name))
+            if saved:
+                self.optimizers[name].load_state_dict(saved)
         return self.optimizers[name]
+
+    def _rate_groups(self, trained: nn.Module) -> dict[float, list[Tensor]]:
+        """The encoder's parameters are known by identity too, since `trained` may hold them under any name."""
+        of_encoders = {
+            id(parameter) for path, parameter in self.parts.named_parameters() if "encoder" in path.split(".")
+        }
+        groups: dict[float, list[Tensor]] = defaultdict(list)
+        for parameter in trained.parameters():
+            groups[self.settings.encoder_rate_factor if id(parameter) in of_encoders else 1.0].append(parameter)
+        return groups
 
     def state_dict(self) -> dict[str, Any]:
         optimizers = self._saved_optimizers | {name: item.state_dict() for name, item in self.optimizers.items()}

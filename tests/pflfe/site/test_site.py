@@ -1,16 +1,30 @@
+import threading
+
 import numpy as np
 import pytest
 import torch
+from torch.overrides import TorchFunctionMode
 
 from pflfe.algorithms import ALGORITHMS, PFLFE, FedAvg
+from pflfe.catalog import training_configs
+from pflfe.config import Config
+from pflfe.networks import build_network
 from pflfe.networks.inferer import neighbourhoods
 from pflfe.site.site import Site
 from pflfe.site.slices import shuffled
 from tests.federations import federate, make_sites, play, same, same_models
 
 
-def test_sites_side_by_side_compute_what_they_do_in_turn():
-    assert same_models(federate(PFLFE()), play(PFLFE(), make_sites(PFLFE()), side_by_side=False))
+def test_sites_side_by_side_compute_what_they_do_in_turn(monkeypatch):
+    """Each site waits for the others before every step, which only sites that run at once get past."""
+    in_turn, meeting, augment = federate(PFLFE()), threading.Barrier(3, timeout=60), Site.augment
+
+    def together(site, batch):
+        meeting.wait()
+        return augment(site, batch)
+
+    monkeypatch.setattr(Site, "augment", together)
+    assert same_models(play(PFLFE(), make_sites(PFLFE()), threads=3), in_turn)
 
 
 def test_the_encoder_learns_at_its_own_share_of_the_rate():
@@ -86,3 +100,38 @@ def test_no_step_reads_a_value_back_from_the_device(monkeypatch):
     site.begin_round()
     FedAvg().supervise(site)
     assert recorded == ["meta"]
+
+
+def test_enhancement_heeds_the_encoders_share_of_the_rate():
+    algorithm = PFLFE(enhance_steps=2)
+    (start,), (site,) = (make_sites(algorithm, "a", encoder_rate_factor=0) for _ in range(2))
+    site.begin_round()
+    algorithm.enhance(site)
+    assert torch.equal(flat(start.model.encoder), flat(site.model.encoder))
+    assert not torch.equal(flat(start.parts["projector"]), flat(site.parts["projector"]))
+
+
+class AsOnCuda(TorchFunctionMode):
+    """Autocast promotes the arguments of index_copy on a CPU, and not on CUDA."""
+
+    copies = 0
+
+    def __torch_function__(self, function, types, arguments=(), options=None):
+        if function.__name__.startswith("index_copy"):
+            assert arguments[0].dtype == arguments[3].dtype
+            self.copies += 1
+        return function(*arguments, **options or {})
+
+
+@pytest.mark.parametrize("preset", ["train", "paper"])
+@pytest.mark.parametrize("task", ["prostate", "polyp", "fundus"])
+def test_enhancement_with_each_bundles_augmentation_keeps_cudas_rule_for_types(monkeypatch, task, preset):
+    monkeypatch.setattr("pflfe.site.site.has_bfloat16", lambda _: True)
+    augmentation = Config.load(training_configs(task, preset), {"image_size": 128}).get("augmentation")
+    options = {"network": build_network(in_channels=3, classes=1, widths=[4, 8]), "data": {"channels": 3}}
+    algorithm = PFLFE(enhance_steps=10)
+    (site,) = make_sites(algorithm, "a", recipe={"augmentation": augmentation}, cpu_bfloat16=True, **options)
+    site.begin_round()
+    with AsOnCuda() as rule:
+        algorithm.enhance(site)
+    assert rule.copies > 10
