@@ -16,7 +16,7 @@ install: $(INSTALLED)
 $(INSTALLED): setup.cfg constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --disable-pip-version-check -c constraints.txt torch
-	$(BIN)/python -m pip install --disable-pip-version-check -c constraints.txt -e '.[pretrained,serve,nvflare,export,dev]'
+	$(BIN)/python -m pip install --disable-pip-version-check -c constraints.txt -e '.[pretrained,serve,nvflare,tracking,export,dev]'
 	touch $@
 
 demo: install
@@ -41,6 +41,7 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 benchmark: install
 	$(BIN)/python -m benchmarks --data="$$DATA"

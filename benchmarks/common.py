@@ -13,13 +13,13 @@ from typing import Any
 
 from data_prep.storage import write_text
 from pflfe.catalog import training_configs
-from pflfe.clinic.segmenter import Segmenter
 from pflfe.config import Config
 from pflfe.federation.checkpoints import Checkpoints
 from pflfe.federation.engine import LocalEngine
 from pflfe.federation.rounds import play_round
 from pflfe.memory import keep_memory
-from pflfe.runs.assembly import build_recipe, build_sites, choose_sites, read_settings
+from pflfe.runs.assembly import build_recipe, build_sites, choose_sites
+from pflfe.runs.declaration import build_federation
 
 
 class Federation:
@@ -27,10 +27,10 @@ class Federation:
 
     def __init__(self, task: str, preset: str | None, data: Path, scratch: Path, **keys: Any) -> None:
         config = Config.load(training_configs(task, preset), {"device": "cpu", **keys})
-        self.settings, self.algorithm = read_settings(config)
+        declared = build_federation(config)
+        self.settings, self.algorithm, self.segmenter = declared.settings, declared.algorithm, declared.segmenter
         self.data = choose_sites(data, self.settings)
-        self.segmenter = Segmenter.from_config(config, self.settings.task)
-        recipe = build_recipe(config, self.settings, self.algorithm, [site.name for site in self.data])
+        recipe = build_recipe(declared, [site.name for site in self.data])
         folder = Path(tempfile.mkdtemp(dir=scratch))
         self.sites = build_sites(recipe, self.algorithm, self.segmenter, self.data, folder / "cache")
         self.checkpoints = Checkpoints(folder / "checkpoints")

@@ -17,12 +17,11 @@ from benchmarks.service import crowd
 from data_prep.phantoms import SCANNERS, make_phantom, write_dicom_series
 from data_prep.readers.scans import read_scan
 from data_prep.writers import write_image
+from pflfe.api import train
 from pflfe.catalog import training_configs
 from pflfe.clinic.batch import segment_path
-from pflfe.clinic.site_bundle import load_config
-from pflfe.clinic.site_model import SiteModel
+from pflfe.clinic.site_model import SiteModel, open_model
 from pflfe.config import Config
-from pflfe.workflow import train
 
 
 def measure(data: Path, scratch: Path, repeats: int) -> dict[str, Any]:
@@ -34,11 +33,17 @@ def measure(data: Path, scratch: Path, repeats: int) -> dict[str, Any]:
     for preset in ("cpu", "train"):
         size = Config.load(training_configs("prostate", preset)).content["image_size"]
         # Trained small and briefly, so that there is a gland to outline; then run at the preset's own size.
-        keys = {"sites": ["synthetic-b"], "algorithm": "local", "rounds": 1, "steps_per_round": 60, "image_size": 64}
+        keys: dict[str, Any] = {
+            "sites": ["synthetic-b"],
+            "algorithm": "local",
+            "rounds": 1,
+            "steps_per_round": 60,
+            "image_size": 64,
+        }
         run = scratch / f"model-{preset}"
-        train(Config.load(training_configs("prostate", preset), keys | {"learning_rate": 0.01}), data, run)
+        train("prostate", data, run, preset=preset, learning_rate=0.01, **keys)
         bundle = run / "sites/synthetic-b"
-        model = SiteModel(load_config(bundle, {"image_size": size, "device": "cpu"}))
+        model = open_model(bundle, {"image_size": size, "device": "cpu"})
         everything = partial(segment_path, model, series, scratch / f"results-{preset}")
         everything()
         cold = (

@@ -13,8 +13,7 @@ from scipy.stats import spearmanr
 from data_prep.readers.scans import read_scan
 from data_prep.sites.datalist import load_sites
 from data_prep.storage import read_json
-from pflfe.clinic.site_bundle import load_config
-from pflfe.clinic.site_model import SiteModel
+from pflfe.clinic.site_model import open_model
 from pflfe.evaluation.metrics import dice
 from pflfe.exits import short_errors
 
@@ -32,7 +31,7 @@ def main() -> None:
     options = parser.parse_args()
     rows = []
     for site in load_sites(options.data):
-        model = SiteModel(load_config(options.run / "sites" / (options.model or site.name)))
+        model = open_model(options.run / "sites" / (options.model or site.name))
         for case in site.section(options.split, read_json(options.run / "metrics.json")["fold"]):
             scan, truth = case.read()
             assert truth is not None

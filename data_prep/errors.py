@@ -44,3 +44,19 @@ def about(path: Path | str) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
+
+
+@contextmanager
+def explained(failure: str, remedy: str) -> Iterator[None]:
+    """For code that a config names: its first cause, in one line."""
+    try:
+        yield
+    except (InputError, OSError):
+        raise
+    except Exception as error:
+        cause: BaseException = error
+        while cause.__cause__ and not isinstance(cause, InputError):
+            cause = cause.__cause__
+        if isinstance(cause, InputError):
+            raise cause from None
+        raise InputError(f"{failure} ({last_line(cause)}). {remedy}") from error

@@ -26,7 +26,9 @@ def training_configs(task: str, preset: str | None = None) -> list[Path]:
     base = find_bundle(task) / "configs" / "train.yaml"
     if preset in (None, "train"):
         return [base]
-    presets = {path.stem: path for path in base.parent.glob("*.yaml") if path != base}
+    presets = {
+        path.stem: path for path in base.parent.glob("*.yaml") if path.stem not in ("train", "evaluate", "inference")
+    }
     if preset in presets:
         return [base, presets[preset]]
     if Path(preset).is_file():

@@ -11,12 +11,13 @@ from pflfe import __version__
 from pflfe.commands.clinic import segment, serve
 from pflfe.commands.data import phantoms, prep
 from pflfe.commands.hospitals import check, federate, join, provision, server
-from pflfe.commands.research import adapt, compare, train
+from pflfe.commands.research import adapt, compare, evaluate, train
 from pflfe.exits import short_errors
 
 COMMANDS: list[Callable[..., None]] = [
     prep,
     train,
+    evaluate,
     adapt,
     compare,
     segment,

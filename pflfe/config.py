@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import inspect
+import os
 import pydoc
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -12,7 +13,7 @@ from typing import Any, TypeVar, get_type_hints
 from monai.bundle import ConfigParser
 from monai.bundle.utils import merge_kv
 
-from data_prep.errors import InputError, last_line, unknown_name
+from data_prep.errors import InputError, explained, unknown_name
 from data_prep.schema import build, convert, read_yaml
 from data_prep.storage import read_json
 
@@ -23,10 +24,9 @@ _MONAI_KEYS = ("_meta_", "imports", "initialize", "run", "finalize", "bundle_roo
 
 
 class Config:
-    def __init__(self, content: Mapping[str, Any], root: Path) -> None:
+    def __init__(self, content: Mapping[str, Any], root: Path = Path()) -> None:
         self.content: dict[str, Any] = copy.deepcopy({key: value for key, value in content.items() if key != "_meta_"})
         self.root = root
-        self._parser = ConfigParser()
 
     @classmethod
     def load(cls, files: Sequence[Path], overrides: Mapping[str, Any] | None = None) -> "Config":
@@ -34,15 +34,27 @@ class Config:
 
         A run's record replaces them all, so that the run can go on after the bundle has changed.
         """
-        parser = ConfigParser({})
+        config = cls({}, files[0].resolve().parents[1])
         layers = [read_json(files[-1]).get("config", {})] if files[-1].name == RECORD else map(read_yaml, files)
         for layer in (*layers, overrides or {}):
-            for key, value in layer.items():
-                try:
-                    merge_kv(parser, str(key), value)
-                except (KeyError, IndexError, ValueError) as error:
-                    raise unknown_name("key", key, _ids(parser.get())) from error
-        return cls(parser.get(), files[0].resolve().parents[1])
+            config.override(layer)
+        return config
+
+    def override(self, keys: Mapping[str, Any]) -> None:
+        parser = ConfigParser({})
+        parser.set(self.content)
+        for key, value in keys.items():
+            try:
+                merge_kv(parser, str(key), os.fspath(value) if isinstance(value, Path) else copy.deepcopy(value))
+            except (KeyError, IndexError, ValueError) as error:
+                raise unknown_name("key", key, _ids(parser.get())) from error
+
+    def set_paths(self, **paths: Path) -> None:
+        """As text that MONAI does not take for a reference, an expression, a macro or null."""
+        self.content |= {key: str(path) if path.is_absolute() else f"./{path}" for key, path in paths.items()}
+
+    def unreferenced(self) -> set[str]:
+        return self.content.keys() - set(_references(self.content))
 
     def check(self, known: Iterable[str]) -> None:
         """Refuse a key that nothing reads, and give plain values the types that their readers declare."""
@@ -65,11 +77,12 @@ class Config:
             others = getattr(pydoc.locate(package), "__all__", ())
             raise unknown_name(f"component in '{key}':", name, (f"{package}.{other}" for other in others))
         parameters = inspect.signature(target).parameters
-        hints = get_type_hints(target.__init__ if inspect.isclass(target) else target)
+        takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+        hints = get_type_hints(target.__init__ if inspect.isclass(target) else target, localns={"Config": Config})
         for argument in component:
             if argument.startswith("_"):
                 continue
-            if argument not in parameters:
+            if argument not in parameters and not takes_any:
                 raise unknown_name(f"{name} argument", argument, parameters)
             holder, slot = component, argument
             if isinstance(holder[slot], str) and holder[slot].startswith("@") and holder[slot][1:] in self.content:
@@ -79,7 +92,7 @@ class Config:
 
     def section(self, schema: type[T]) -> T:
         """The dataclass whose fields are keys of this config."""
-        names = [field.name for field in dataclasses.fields(schema)]  # type: ignore[arg-type]
+        names = sorted(keys_of(schema))
         section = build(schema, {name: self.get(name) for name in names if name in self.content})
         scalars = {name: getattr(section, name) for name in names if name in self.content}
         self.content |= {
@@ -95,16 +108,18 @@ class Config:
             raise InputError(f"{self.root}: the config lacks the key '{key}'. Add it.")
         if _is_plain(self.content[key]):
             return self.content[key]
-        try:
-            self._parser.set(copy.deepcopy(self.content) | {"bundle_root": str(self.root)})
-            return self._parser.get_parsed_content(key)
-        except Exception as error:
-            cause: BaseException = error
-            while cause.__cause__ and not isinstance(cause, InputError):
-                cause = cause.__cause__
-            if isinstance(cause, InputError):
-                raise cause from None
-            raise InputError(f"{self.root}: cannot build '{key}' ({last_line(cause)}). Mend the config.") from error
+        return self.build(key, ConfigParser())
+
+    def build(self, key: str, parser: ConfigParser) -> Any:
+        """With this parser, which keeps what it built."""
+        with explained(f"{self.root}: cannot build '{key}'", "Mend the config."):
+            meta = {"_meta_": parser.get("_meta_", {})}
+            parser.set(copy.deepcopy(self.content) | meta | {"bundle_root": str(self.root)})
+            if isinstance(component := self.content[key], dict):  # so that an error names the id that it is in
+                for name in _references(component):
+                    with explained(f"{self.root}: cannot build '{name}'", "Mend the config."):
+                        parser.get_parsed_content(name)
+            return parser.get_parsed_content(key)
 
     def extract(self, keys: Iterable[str]) -> dict[str, Any]:
         """These keys and all that they refer to, in the config's own order."""
@@ -116,7 +131,8 @@ class Config:
 
 
 def keys_of(*schemas: type) -> set[str]:
-    return {field.name for schema in schemas for field in dataclasses.fields(schema)}
+    """Their plain fields, without those that hold a component."""
+    return {each.name for schema in schemas for each in dataclasses.fields(schema) if "component" not in each.metadata}
 
 
 def _walk(value: Any) -> Iterator[Any]:

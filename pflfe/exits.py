@@ -32,7 +32,9 @@ def short_errors() -> Iterator[None]:
 
 def require_extra(extra: str, *packages: str) -> None:
     if missing := [package for package in packages if not importlib.util.find_spec(package)]:
-        raise SystemExit(f"error: this needs {missing[0]}, which is not installed. Install the extra: pflfe[{extra}].")
+        from data_prep.errors import InputError
+
+        raise InputError(f"this needs {missing[0]}, which is not installed. Install the extra: pflfe[{extra}].")
 
 
 def _refuse_hidden_packages() -> None:

@@ -9,7 +9,7 @@ from monai.transforms import Compose
 
 from pflfe.federation.engine import LocalEngine
 from pflfe.federation.rounds import play_round
-from pflfe.networks import DiceCrossEntropy, build_network
+from pflfe.networks import DiceCrossEntropy, PolynomialDecay, build_network
 from pflfe.site.settings import Settings
 from pflfe.site.site import Recipe, Site
 from pflfe.site.slices import Pooled, SliceFile, Slices
@@ -44,6 +44,7 @@ def make_sites(algorithm, names="abc", *, network=None, data=None, recipe=None, 
         "augmentation": Compose([RandomFlip("horizontal"), RandomNoise(0.1, prob=1)]),
         "loss": DiceCrossEntropy(),
         "optimizer": partial(torch.optim.AdamW, fused=device == "cpu"),
+        "schedule": PolynomialDecay(settings.get("decay_power", 0.9)),
         "sites": list(names),
     }
     common = Recipe(**defaults | (recipe or {}))

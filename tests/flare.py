@@ -9,7 +9,7 @@ from pflfe.catalog import training_configs
 from pflfe.config import Config
 from pflfe.flare.server_protocol import JobPlan, ServerProtocol
 from pflfe.flare.site_protocol import SitePlan, SiteProtocol
-from pflfe.runs.assembly import read_settings
+from pflfe.runs.keys import check_training
 from tests.support import TINY
 
 FEDERATED = [name for name, kind in ALGORITHMS.items() if not kind.pools_images]
@@ -26,7 +26,7 @@ def assert_same_weights(run, other, site):
 
 def config_of(**keys):
     config = Config.load(training_configs("prostate"), keys)
-    read_settings(config)
+    check_training(config)
     return config
 
 

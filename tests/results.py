@@ -6,16 +6,19 @@ from pflfe.clinic.measures import Prostate
 from pflfe.clinic.result import Result
 from pflfe.clinic.segmenter import Prediction
 from tests.support import PROSTATE
-from transforms.grid import ToSlices, as_sample
+from transforms.grid import ToSlices
+from transforms.preprocessing import Preprocessing
+from transforms.samples import as_sample
 
 GLAND = Prostate([0, 350])
 CARD = {"site": "north", "task": "x", "algorithm": "pflfe", "test_dice": 0.875, "test_cases": 3, "weights": "0123ab"}
 
 
-def predicted(scan, labels, task=PROSTATE, probabilities=None, crop=lambda sample: sample):
+def predicted(scan, labels, task=PROSTATE, probabilities=None, crop=None):
     probabilities = task.regions(labels).astype(np.float32) if probabilities is None else probabilities
-    sample = crop(ToSlices()(as_sample(scan)))
-    return Prediction(labels, probabilities, sample)
+    steps = Preprocessing([ToSlices(), crop])
+    sample = steps(as_sample(scan))
+    return Prediction(labels, probabilities, sample, lambda values: steps.inverse(values, sample["image"]).numpy())
 
 
 def result_of(scan, labels, task=PROSTATE, measures=GLAND, psa=None):

@@ -1,7 +1,8 @@
 """MONAI transforms for the bundles.
 
-Preprocessing works on one scan: a dict whose `image` and optional `label` are (channels, slices, rows, columns).
+All are dictionary transforms. Preprocessing works on one scan, whose `image` and optional `label` are MetaTensors.
 Augmentation works on a whole batch of plain tensors, (batch, channels, rows, columns), on their own device.
+Postprocessing works on `pred`.
 """
 
 from transforms.appearance import RandomBiasField, RandomBlur, RandomGamma, RandomIntensity, RandomNoise

@@ -5,22 +5,27 @@ from typing import Any
 
 import numpy as np
 import torch
-from monai.transforms import RandomizableTransform
+from monai.transforms import MapTransform, RandomizableTransform
 from torch import Tensor
 
 from data_prep.schema import fraction
+from transforms.samples import KEYS, in_place_of, plain
 
 Batch = dict[str, Tensor]
 
 
-class BatchAugmentation(RandomizableTransform):
+class BatchAugmentation(RandomizableTransform, MapTransform):
     """Draws are made on the host, so a step never waits for the device."""
 
     def __init__(self, prob: float) -> None:
         fraction(prob=prob)
-        super().__init__(prob)
+        RandomizableTransform.__init__(self, prob)
+        MapTransform.__init__(self, KEYS, allow_missing_keys=True)
 
     def __call__(self, data: Batch) -> Batch:
+        if data["image"].ndim == 3:  # one image, as among MONAI's own transforms
+            alone = self({key: plain(data[key])[None] for key in KEYS if key in data})
+            return {**data, **{key: in_place_of(data[key], tensor[0]) for key, tensor in alone.items()}}
         chosen = np.flatnonzero(self.R.random_sample(len(data["image"])) < self.prob)
         if len(chosen) == len(data["image"]):
             return {**data, **self.change(data)}

@@ -1,116 +1,166 @@
-"""From the scan's grid to the network's, and back. Each step leaves its own inverse in the sample."""
+"""From the scan's grid to the network's, and back: MONAI's invertible dictionary transforms, on the last two axes."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 import torch
-from monai.transforms import Transform
+from monai.data import MetaTensor
+from monai.transforms import InvertibleTransform, MapTransform
+from monai.utils import TraceKeys
 from torch import Tensor
 from torch.nn import functional
 
-from data_prep.errors import InputError
-from data_prep.scan import VIEW_AXES, Scan, reorientation
+from data_prep.scan import VIEW_AXES, reorientation
 from data_prep.schema import at_least
+from transforms.samples import KEYS, Keys, Sample, in_place_of, placed, plain
 
-Sample = dict[str, Any]
-Step = Callable[[Tensor], Tensor]
-
-
-def as_sample(scan: Scan, regions: np.ndarray | None = None) -> Sample:
-    """Channels first; a picture's values run from 0 to 1."""
-    image = torch.from_numpy(scan.voxels.astype(np.float32))
-    image = image.permute(2, 0, 1) / 255 if scan.affine is None else image[None]
-    sample = {"image": image, "affine": scan.affine, "undo": ()}
-    return sample if regions is None else {**sample, "label": torch.from_numpy(regions).float()}
+Plan = dict[str, Any]  # what a step does to one image; it stays in the image's history, for the way back
 
 
-def to_scan_grid(probabilities: Tensor, sample: Sample) -> Tensor:
-    for shape, undo in reversed(sample["undo"]):
-        if probabilities.shape[1:] != shape:
-            raise InputError("'preprocessing' changes the grid in a step that cannot be undone. Use pflfe's own.")
-        probabilities = undo(probabilities)
-    return probabilities
+class GridTransform(MapTransform, InvertibleTransform):
+    """Keeps the affine true, so that MONAI's own transforms can follow."""
 
-
-def _moved(sample: Sample, forward: Step, undo: Step) -> Sample:
-    moved: Sample = {key: forward(sample[key]) for key in ("image", "label") if key in sample}
-    return {**sample, **moved, "undo": (*sample["undo"], (moved["image"].shape[1:], undo))}
-
-
-def windowed(sample: Sample, corner: tuple[int, int], size: tuple[int, int]) -> Sample:
-    """Cut a window from every slice. What lies outside the slice is zero."""
-    rows, columns = sample["image"].shape[-2:]
-    margins = [-corner[1], corner[1] + size[1] - columns, -corner[0], corner[0] + size[0] - rows]
-    forward = partial(functional.pad, pad=margins)
-    return _moved(sample, forward, partial(functional.pad, pad=[-margin for margin in margins]))
-
-
-def _centred(sample: Sample, size: list[int]) -> Sample:
-    rows, columns = sample["image"].shape[-2:]
-    return windowed(sample, ((rows - size[0]) // 2, (columns - size[1]) // 2), (size[0], size[1]))
-
-
-class ToSlices(Transform):
-    """Swap and flip axes so that slices lie nearest to `plane`, as a radiologist views them. A picture is one slice."""
-
-    def __init__(self, plane: Literal["axial", "coronal", "sagittal"] = "axial") -> None:
-        self.axes = VIEW_AXES[plane]
+    def __init__(self, keys: Keys = KEYS) -> None:
+        MapTransform.__init__(self, keys, allow_missing_keys=True)
 
     def __call__(self, data: Sample) -> Sample:
-        if data["affine"] is None:
-            return {**_moved(data, lambda x: x[:, None], lambda x: x[:, 0]), "spacing": (1.0, 1.0)}
-        turn = reorientation(data["affine"], self.axes)
+        return self.apply(data)
+
+    def apply(self, data: Sample, plan: Plan | None = None) -> Sample:
+        moved = dict(data)
+        for key in self.key_iterator(data):  # type: ignore[arg-type]
+            image = data[str(key)]
+            image = image if isinstance(image, MetaTensor) else placed(image, data.get("affine"))
+            own = (plan or self.plan(image)) | {"size": tuple(image.shape[-2:]), "affine": image.affine}
+            values, to_before = self.forward(plain(image), own)
+            moved[str(key)] = result = in_place_of(image, values)
+            result.affine = image.affine @ torch.from_numpy(to_before)
+            self.push_transform(result, orig_size=image.shape[1:], extra_info=own)
+        return moved
+
+    def inverse(self, data: Sample) -> Sample:
+        restored = dict(data)
+        for key in self.key_iterator(data):  # type: ignore[arg-type]
+            image = data[str(key)]
+            plan = self.pop_transform(image)[TraceKeys.EXTRA_INFO]
+            restored[str(key)] = result = in_place_of(image, self.backward(plain(image), plan))
+            result.affine = plan["affine"]
+        return restored
+
+    def plan(self, image: MetaTensor) -> Plan:
+        return {}
+
+    def forward(self, values: Tensor, plan: Plan) -> tuple[Tensor, np.ndarray]:
+        """The new values, and the matrix from their indices to the old ones."""
+        raise NotImplementedError
+
+    def backward(self, values: Tensor, plan: Plan) -> Tensor:
+        raise NotImplementedError
+
+
+class ToSlices(GridTransform):
+    """Swap and flip axes so that slices lie nearest to `plane`, as a radiologist views them. A picture is one slice."""
+
+    def __init__(self, plane: Literal["axial", "coronal", "sagittal"] = "axial", keys: Keys = KEYS) -> None:
+        super().__init__(keys)
+        self.axes = VIEW_AXES[plane]
+
+    def plan(self, image: MetaTensor) -> Plan:
+        if image.ndim == 3:
+            return {"picture": True}
+        turn = reorientation(image.affine.numpy(), self.axes)
         flips = [axis + 1 for axis in range(3) if turn[axis, 1] < 0]
-        back = turn[:, 0].astype(int)
-        order = np.argsort(back)
-        sample = _moved(
-            data,
-            lambda x: x.flip(flips).permute(0, *(order + 1)).contiguous(),
-            lambda x: x.permute(0, *(back + 1)).flip(flips),
-        )
-        # Rounded, so that a header in single precision leads to the same crop as one in double.
-        spacing = np.linalg.norm(data["affine"][:3, :3], axis=0).astype(np.float32).round(4)[order]
-        return {**sample, "spacing": tuple(spacing[1:].tolist())}
+        return {"picture": False, "flips": flips, "order": np.argsort(turn[:, 0]).tolist()}
+
+    def forward(self, values: Tensor, plan: Plan) -> tuple[Tensor, np.ndarray]:
+        matrix = np.eye(4)
+        if plan["picture"]:
+            return values[:, None], matrix[:, [2, 0, 1, 3]]
+        for axis in plan["flips"]:
+            matrix[axis - 1, [axis - 1, 3]] = -1, values.shape[axis] - 1
+        turned = values.flip(plan["flips"]).permute(0, *(int(axis) + 1 for axis in plan["order"]))
+        return turned.contiguous(), matrix[:, [*plan["order"], 3]]
+
+    def backward(self, values: Tensor, plan: Plan) -> Tensor:
+        if plan["picture"]:
+            return values[:, 0]
+        return values.permute(0, *(np.argsort(plan["order"]) + 1)).flip([int(axis) for axis in plan["flips"]])
 
 
-class CentreCrop(Transform):
+class Window(GridTransform):
+    """Cut the plan's `window`, a number of rows and columns, from its `corner`. What lies outside a slice is zero."""
+
+    def forward(self, values: Tensor, plan: Plan) -> tuple[Tensor, np.ndarray]:
+        return functional.pad(values, _margins(plan)), _in_plane(values, 1, plan["corner"])
+
+    def backward(self, values: Tensor, plan: Plan) -> Tensor:
+        return functional.pad(values, [-margin for margin in _margins(plan)])
+
+
+class CentreCrop(Window):
     """Keep at most `field_mm` of each slice, around its centre."""
 
-    def __init__(self, field_mm: float) -> None:
+    def __init__(self, field_mm: float, keys: Keys = KEYS) -> None:
+        super().__init__(keys)
         at_least(1, field_mm=field_mm)
         self.field_mm = field_mm
 
-    def __call__(self, data: Sample) -> Sample:
-        lengths = zip(data["image"].shape[-2:], data["spacing"], strict=True)
-        return _centred(data, [min(length, max(1, round(self.field_mm / step))) for length, step in lengths])
+    def plan(self, image: MetaTensor) -> Plan:
+        lengths = zip(image.shape[-2:], _spacing(image), strict=True)
+        return _centred(image, [min(length, max(1, round(self.field_mm / step))) for length, step in lengths])
 
 
-class PadToSquare(Transform):
+class PadToSquare(Window):
     """Pad each slice with zeros to a square of at least `field_mm`."""
 
-    def __init__(self, field_mm: float = 0.0) -> None:
+    def __init__(self, field_mm: float = 0.0, keys: Keys = KEYS) -> None:
+        super().__init__(keys)
         self.field_mm = field_mm
 
-    def __call__(self, data: Sample) -> Sample:
-        side = max(self.field_mm, *np.multiply(data["image"].shape[-2:], data["spacing"]))
-        return _centred(data, [round(side / step) for step in data["spacing"]])
+    def plan(self, image: MetaTensor) -> Plan:
+        side = max(self.field_mm, *np.multiply(image.shape[-2:], _spacing(image)))
+        return _centred(image, [round(side / step) for step in _spacing(image)])
 
 
-class Resize(Transform):
+class Resize(GridTransform):
     """Resize each slice to a square. Labels become the share of each new pixel that they cover."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, keys: Keys = KEYS) -> None:
+        super().__init__(keys)
         at_least(32, image_size=size)
         self.size = size
 
-    def __call__(self, data: Sample) -> Sample:
-        before = data["image"].shape[-2:]
-        sample = _moved(data, partial(_resized, size=(self.size, self.size)), partial(_resized, size=before))
-        return {**sample, "spacing": tuple(np.multiply(before, data["spacing"]) / self.size)}
+    def forward(self, values: Tensor, plan: Plan) -> tuple[Tensor, np.ndarray]:
+        scale = np.divide(plan["size"], self.size)
+        return _resized(values, [self.size] * 2), _in_plane(values, scale, (scale - 1) / 2)
+
+    def backward(self, values: Tensor, plan: Plan) -> Tensor:
+        return _resized(values, [int(length) for length in plan["size"]])
 
 
-def _resized(slices: Tensor, size: tuple[int, ...]) -> Tensor:
-    shrinks = any(new < old for new, old in zip(size, slices.shape[-2:], strict=True))
-    return functional.interpolate(slices, size=size, mode="bilinear", antialias=shrinks)
+def _spacing(image: MetaTensor) -> list[float]:
+    """Between rows and columns. Rounded, so that a header in single precision gives the crop of one in double."""
+    steps = np.linalg.norm(image.affine.numpy()[:3, :3], axis=0).astype(np.float32).round(4)
+    return steps[image.ndim - 3 : image.ndim - 1].tolist()
+
+
+def _in_plane(values: Tensor, scale: Any, shift: Any) -> np.ndarray:
+    matrix, axes = np.eye(4), [values.ndim - 3, values.ndim - 2]
+    matrix[axes, axes], matrix[axes, 3] = scale, shift
+    return matrix
+
+
+def _centred(image: MetaTensor, window: list[int]) -> Plan:
+    corner = [(length - wanted) // 2 for length, wanted in zip(image.shape[-2:], window, strict=True)]
+    return {"corner": corner, "window": window}
+
+
+def _margins(plan: Plan) -> list[int]:
+    (top, left), (height, width), (rows, columns) = plan["corner"], plan["window"], plan["size"]
+    return [int(margin) for margin in (-left, left + width - columns, -top, top + height - rows)]
+
+
+def _resized(values: Tensor, size: list[int]) -> Tensor:
+    shrinks = any(new < old for new, old in zip(size, values.shape[-2:], strict=True))
+    slices = values if values.ndim == 4 else values[:, None]
+    return functional.interpolate(slices, size, mode="bilinear", antialias=shrinks).reshape(*values.shape[:-2], *size)

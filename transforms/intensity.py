@@ -1,20 +1,26 @@
 """Bring scanners' arbitrary units to one scale."""
 
 import numpy as np
-from monai.transforms import Transform
+import torch
+from monai.transforms import MapTransform
 
-from transforms.grid import Sample
+from transforms.samples import Keys, Sample, in_place_of, plain
 
 
-class Standardise(Transform):
+class Standardise(MapTransform):
     """Clip a scan at a high percentile, then give it mean 0 and variance 1."""
 
-    def __init__(self, percentile: float = 99.0) -> None:
+    def __init__(self, percentile: float = 99.0, keys: Keys = "image") -> None:
+        super().__init__(keys)
         self.percentile = percentile
 
     def __call__(self, data: Sample) -> Sample:
-        values = data["image"].numpy()
+        keys = map(str, self.key_iterator(data))  # type: ignore[arg-type]
+        return {**data, **{key: in_place_of(data[key], self._standardised(plain(data[key]))) for key in keys}}
+
+    def _standardised(self, image: torch.Tensor) -> torch.Tensor:
+        values = image.numpy()
         ceiling = np.percentile(values, self.percentile)
         if ceiling > values.min():
             values = np.minimum(values, ceiling)
-        return {**data, "image": data["image"].new_tensor((values - values.mean()) / (values.std() or 1))}
+        return image.new_tensor((values - values.mean()) / (values.std() or 1))

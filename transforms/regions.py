@@ -1,32 +1,63 @@
 """From probabilities on the scan's grid to labels."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
-from monai.transforms import Transform
+import torch
+from monai.transforms import MapTransform, get_largest_connected_component_mask
 from scipy import ndimage
+from torch import Tensor
 
 from data_prep.task import Task
+from transforms.samples import Keys, in_place_of, plain
 
 
-class Threshold(Transform):
+class OnScores(MapTransform):
+    """Takes a dictionary, or one array. What it keeps holds its probability, so that classes can still compete."""
+
+    def __init__(self, keys: Keys = "pred") -> None:
+        super().__init__(keys)
+
+    def __call__(self, data: Any) -> Any:
+        if isinstance(data, Mapping):
+            return {**data, **{key: self(data[key]) for key in self.key_iterator(data)}}
+        if isinstance(data, Tensor):
+            return in_place_of(data, torch.from_numpy(self(plain(data).cpu().numpy())).to(data.device))
+        return np.where(self.kept(data), data, 0)
+
+    def kept(self, scores: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+
+class Threshold(OnScores):
     """Set probabilities of `level` or less to zero."""
 
-    def __init__(self, level: float = 0.5) -> None:
+    def __init__(self, level: float = 0.5, keys: Keys = "pred") -> None:
+        super().__init__(keys)
         self.level = level
 
-    def __call__(self, data: np.ndarray) -> np.ndarray:
-        return np.where(data > self.level, data, 0)
+    def kept(self, scores: np.ndarray) -> np.ndarray:
+        return scores > self.level
 
 
-class KeepLargest(Transform):
+class KeepLargest(OnScores):
     """Keep each class's largest connected part."""
 
-    def __call__(self, data: np.ndarray) -> np.ndarray:
-        kept = data.copy()
+    def kept(self, scores: np.ndarray) -> np.ndarray:
+        kept = scores > 0
         for channel in kept:
-            parts, count = ndimage.label(channel > 0)
-            if count > 1:
-                channel[parts != np.bincount(parts[parts > 0]).argmax()] = 0
+            for box in ndimage.find_objects(channel.view(np.uint8)):  # most of a scan is empty
+                channel[box] = get_largest_connected_component_mask(channel[box], connectivity=1)
         return kept
+
+
+def with_background(regions: Tensor, task: Task) -> Tensor:
+    """From (batch, classes, ...) to the channels of a softmax: the background, then each class less those inside it."""
+    shares = torch.cat([torch.ones_like(regions[:, :1]), regions], 1)
+    for index, target in enumerate(task.classes):
+        shares[:, task.label_of(target.inside) if target.inside else 0] -= regions[:, index]
+    return shares.clamp_min_(0)
 
 
 def to_labels(scores: np.ndarray, task: Task) -> np.ndarray:

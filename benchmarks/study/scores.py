@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from pflfe.catalog import training_configs
 from pflfe.comparison.plan import Job, Row
 from pflfe.comparison.results import collect
 from pflfe.config import Config, keys_of
-from pflfe.runs.run import fixed_keys
+from pflfe.runs.keys import recorded_keys
 
 FOLDER = Path(__file__).resolve().parents[1] / "results/scores"
 _NOT_IN_A_SCORE = {"checks", "measurements", "validate_every", *keys_of(*ALGORITHMS.values())}
@@ -25,9 +24,13 @@ def recipe_of(job: Job) -> str:
     """Of the algorithms' own keys, only this one's count."""
     setting, own = setting_of(job), {"algorithm": "adapt"} if job.adapts else {}
     config = Config.load(training_configs(setting.task, setting.preset), setting.keys | job.keys | own)
-    keys, algorithm = fixed_keys(config), config.section(find_algorithm(config.content["algorithm"]))
+    keys, algorithm = recorded_keys(config.content), config.section(find_algorithm(config.content["algorithm"]))
     common = {key: value for key, value in keys.items() if key not in _NOT_IN_A_SCORE}
-    content = [common, asdict(algorithm), job.after and recipe_of(job.after)]
+    content = [
+        common,
+        {key: getattr(algorithm, key) for key in keys_of(type(algorithm))},
+        job.after and recipe_of(job.after),
+    ]
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12]
 
 

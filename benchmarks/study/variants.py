@@ -16,7 +16,9 @@ class Predictor(PFLFE):
 
     def setup(self, site: Site) -> None:
         super().setup(site)
-        site.add("predictor", Projector(OUTPUT_WIDTH, self.projector_width).layers[:-1])
+        predictor = Projector(self.projector_width).layers[:-1]
+        predictor.eval()(torch.zeros(1, OUTPUT_WIDTH))
+        site.add("predictor", predictor)
 
     def networks(self, site: Site) -> tuple[nn.Sequential, nn.Module]:
         online, target = super().networks(site)
@@ -41,12 +43,12 @@ class EnhanceLast(PFLFE):
     stages = ("supervise", "enhance")
 
 
-class _OfAllLevels(Projector):
+class _MeanOfEach(nn.Module):
     def forward(self, features: list[Tensor]) -> Tensor:
-        return self.layers(torch.cat([feature.mean((2, 3)) for feature in features], 1))
+        return torch.cat([feature.mean((2, 3)) for feature in features], 1)
 
 
 @dataclass(frozen=True)
 class AllLevels(PFLFE):
-    def setup(self, site: Site) -> None:
-        site.add("projector", _OfAllLevels(sum(site.model.encoder.channels), self.projector_width))
+    def pooling(self) -> nn.Module:
+        return _MeanOfEach()

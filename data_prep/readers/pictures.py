@@ -22,7 +22,10 @@ for _library in ("tifffile", "PIL"):
 
 def read_picture(path: Path) -> np.ndarray:
     """Upright 8-bit RGB, as (rows, columns, 3)."""
-    picture = _open(path)
+    return rgb_of(_open(path))
+
+
+def rgb_of(picture: Image.Image) -> np.ndarray:
     return as_rgb(np.asarray(picture if _is_deep(picture) else picture.convert("RGB")))
 
 

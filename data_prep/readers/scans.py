@@ -50,7 +50,7 @@ def read_scan(
         scan = Scan(read_picture(path))
     else:
         scan = read_dicom_picture(path)
-    _check_values(path, scan)
+    check_values(path, scan)
     return scan
 
 
@@ -59,7 +59,7 @@ def refuse_nested_zip(source: Source) -> None:
         raise InputError(f"{source.path}: is a zip inside a zip. Unpack the outer one and give its folder.")
 
 
-def _check_values(path: Path, scan: Scan) -> None:
+def check_values(path: Path, scan: Scan) -> None:
     voxels = scan.voxels
     if min(scan.shape) < 2:
         size = " x ".join(map(str, scan.shape))

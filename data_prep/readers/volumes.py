@@ -25,6 +25,10 @@ def read_volume(path: Path, channel: int | None = None) -> Scan:
     nifti = path.name.lower().endswith(NIFTI_SUFFIXES)
     with reading(path, "NIfTI" if nifti else "MetaImage or NRRD"):
         scan = _read_nifti(path) if nifti else _read_with_itk(path)
+    return one_channel(path, scan, channel)
+
+
+def one_channel(path: Path, scan: Scan, channel: int | None) -> Scan:
     assert scan.affine is not None
     if not np.isfinite(scan.affine).all() or abs(np.linalg.det(scan.affine)) < 1e-12:
         raise InputError(f"{path}: its header gives no usable spacing or orientation. Export it again.")
@@ -50,10 +54,14 @@ def _read_nifti(path: Path) -> Scan:
         stream.seek(0)
         image: Any = form.from_file_map(form.make_file_map({"image": stream}), mmap=False)
         check_size(path, image.shape)
-        voxels = np.asarray(image.dataobj)
+        scan = from_nibabel(image)
         stream.read(1 << 16)  # gzip checks its checksum only on reaching the end
+    return scan
+
+
+def from_nibabel(image: Any) -> Scan:
     unit = _MILLIMETRES.get(image.header.get_xyzt_units()[0], 1.0)
-    scan = Scan(voxels, np.diag([unit, unit, unit, 1.0]) @ image.affine)
+    scan = Scan(np.asarray(image.dataobj), np.diag([unit, unit, unit, 1.0]) @ image.affine)
     if not image.header["sform_code"] and not image.header["qform_code"]:
         scan.flags.append("The header gives no orientation, so left, right, front and back are assumed.")
     return scan
@@ -80,7 +88,12 @@ def _read_with_itk(path: Path) -> Scan:
     reader.SetFileName(str(path))
     reader.ReadImageInformation()
     check_size(path, (*reader.GetSize(), reader.GetNumberOfComponents()))
-    image = reader.Execute()
+    return from_itk(reader.Execute())
+
+
+def from_itk(image: Any) -> Scan:
+    import SimpleITK as sitk
+
     rank = image.GetDimension()
     spatial = min(rank, 3)
     affine = np.eye(4)

@@ -17,9 +17,7 @@ class Adapt(Local):
     def setup(self, site: Site) -> None:
         if not (site.settings.encoder_weights or site.settings.pretrained):
             # Blank statistics would shrink the features layer by layer, and make the control needlessly weak.
-            update_bn(
-                (batch["image"] for batch in itertools.islice(site.batches("statistics"), 20)), site.model.encoder
-            )
+            update_bn((batch["image"] for batch in itertools.islice(site.batches("statistics"), 20)), site.encoder)
 
     def supervise(self, site: Site) -> None:
-        fit_masks(site, site.model, frozen=[site.model.encoder])
+        fit_masks(site, site.model, frozen=[site.encoder])

@@ -1,14 +1,21 @@
 """What an algorithm is. The defaults are FedAvg's."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from pflfe.site.aggregation import Reply, Tensors, average
+from pflfe.site.aggregation import Aggregator, Reply, Tensors, WeightedMean
 from pflfe.site.site import Site
+
+_MEAN = WeightedMean()
+
+
+def component(default: Any = None) -> Any:
+    """A field that the config builds, where the others are plain values."""
+    return field(default=default, kw_only=True, compare=False, repr=False, metadata={"component": True})
 
 
 @dataclass(frozen=True)
@@ -16,9 +23,11 @@ class Algorithm:
     """Its fields are keys of the config. It has no state: all that changes lives in `site.parts`."""
 
     stages: ClassVar[tuple[str, ...]] = ("supervise",)  # a method each, followed by an aggregation
-    splits_network: ClassVar[bool] = False  # needs the network's `encoder` and `decoder`
+    splits_network: ClassVar[bool] = False  # needs to know the network's encoder and decoder
     pools_images: ClassVar[bool] = False  # needs `site.pooled`, and so one machine
     reveals_personal_weights: ClassVar[bool] = False  # to other sites, so a hospital must agree to it
+
+    aggregator: Aggregator = component(_MEAN)
 
     def setup(self, site: Site) -> None:
         """Add what the site needs beside its model, with `site.add`."""
@@ -39,7 +48,7 @@ class Algorithm:
 
     def aggregate(self, replies: Sequence[Reply]) -> Tensors:
         """A pure function, on the server."""
-        return average(replies)
+        return dict(self.aggregator(sorted(replies, key=lambda reply: reply.site)))
 
     def receive(self, site: Site, tensors: Tensors) -> None:
         site.load(tensors)
@@ -55,8 +64,9 @@ def fit_masks(site: Site, network: nn.Module, name: str = "supervise", **options
 
 
 @torch.no_grad()
-def deepest_channels(site: Site) -> int:
-    return int(site.model.eval().encoder(site.example())[-1].shape[1])
+def example_features(site: Site) -> list[Tensor]:
+    site.model.eval()
+    return site.encoder(site.example())
 
 
 class PerParameter(nn.Module):

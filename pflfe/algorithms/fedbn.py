@@ -19,5 +19,4 @@ class FedBN(Algorithm):
             )
 
     def shared(self, site: Site) -> set[str]:
-        norms = [name for name, layer in site.model.named_modules(prefix="model") if isinstance(layer, _NORMS)]
-        return site.names("model") - site.names(*norms)
+        return site.names("model") - site.names_in([each for each in site.model.modules() if isinstance(each, _NORMS)])

@@ -8,4 +8,4 @@ class FedPer(Algorithm):
     splits_network = True
 
     def shared(self, site: Site) -> set[str]:
-        return site.names("model.encoder")
+        return site.encoder_names()

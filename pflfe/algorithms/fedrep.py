@@ -7,6 +7,7 @@ from torch import nn
 
 from pflfe.algorithms.base import Algorithm, fit_masks
 from pflfe.networks.decoders import last_convolution
+from pflfe.networks.split import SharedLayers, find_head
 from pflfe.site.site import Site
 
 
@@ -17,23 +18,21 @@ class FedRep(Algorithm):
     head: Literal["decoder", "last_layer"] = "decoder"
 
     def shared(self, site: Site) -> set[str]:
-        return site.names("model") - site.names(f"model.{self._head_name(site)}")
+        return site.names("model") - site.names_in(self._head(site))
 
     def supervise(self, site: Site) -> None:
         self.fit_head(site)
         self.fit_body(site)
 
     def fit_head(self, site: Site) -> None:
-        fit_masks(site, site.model, "head", frozen=_all_but(site.model, self._head_name(site)))
+        fit_masks(site, site.model, "head", frozen=[SharedLayers(site.model, self._head(site))])
 
     def fit_body(self, site: Site) -> None:
-        fit_masks(site, site.model, frozen=[site.model.get_submodule(self._head_name(site))])
+        fit_masks(site, site.model, frozen=self._head(site))
 
-    def _head_name(self, site: Site) -> str:
-        return "decoder" if self.head == "decoder" else f"decoder.{last_convolution(site.model.decoder)}"
-
-
-def _all_but(module: nn.Module, name: str) -> list[nn.Module]:
-    child, _, rest = name.partition(".")
-    siblings = [other for other_name, other in module.named_children() if other_name != child]
-    return siblings + (_all_but(module.get_submodule(child), rest) if rest else [])
+    def _head(self, site: Site) -> list[nn.Module]:
+        if self.head == "decoder":
+            return site.decoder
+        if site.split.halves:
+            return [site.model.decoder.get_submodule(last_convolution(site.model.decoder))]
+        return [site.model.get_submodule(find_head(site.model, site.example()))]

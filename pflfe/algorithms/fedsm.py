@@ -15,7 +15,7 @@ from torch.optim.adam import adam
 from data_prep.schema import at_least, fraction
 from pflfe.algorithms.base import Algorithm, PerParameter, fit_masks
 from pflfe.networks import Routed
-from pflfe.site.aggregation import Reply, Tensors, average, by_site
+from pflfe.site.aggregation import Reply, Tensors, by_site
 from pflfe.site.site import Site
 from transforms.batch import Batch
 
@@ -80,7 +80,7 @@ class FedSM(Algorithm):
 
     def aggregate(self, replies: Sequence[Reply]) -> Tensors:
         """A site without masks pulls on no other, and gets the mean as its personal model."""
-        tensors, weighty = average(replies), [reply for reply in replies if reply.weight]
+        tensors, weighty = super().aggregate(replies), [reply for reply in replies if reply.weight]
         trained = sorted(reply.site for reply in weighty)
         for name in [name for name in tensors if name.startswith("personal.")]:
             mean = tensors.pop(name)

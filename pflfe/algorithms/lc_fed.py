@@ -11,9 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from data_prep.schema import at_least
-from pflfe.algorithms.base import Algorithm, deepest_channels
-from pflfe.networks import Calibrated
-from pflfe.site.aggregation import Reply, Tensors, average, by_site
+from pflfe.algorithms.base import Algorithm, example_features
+from pflfe.networks import Calibrated, CalibratedWhole
+from pflfe.networks.split import find_head
+from pflfe.site.aggregation import Reply, Tensors, by_site
 from pflfe.site.site import Site
 from transforms.batch import Batch
 
@@ -29,7 +30,12 @@ class LCFed(Algorithm):
         at_least(0, contrast_weight=self.contrast_weight)
 
     def setup(self, site: Site) -> None:
-        site.add("calibrated", Calibrated(site.model, deepest_channels(site), len(site.recipe.sites), site.index))
+        common = site.model, example_features(site)[-1].shape[1], len(site.recipe.sites), site.index
+        if site.split.halves:
+            site.add("calibrated", Calibrated(*common))
+        else:
+            deepest, head = str(site.encoder.deepest), find_head(site.model, site.example())
+            site.add("calibrated", CalibratedWhole(*common, deepest, head))
 
     def shared(self, site: Site) -> set[str]:
         return site.names("model", "calibrated.gate", "calibrated.coarse")
@@ -48,7 +54,7 @@ class LCFed(Algorithm):
         site.fit("supervise", network, objective)
 
     def aggregate(self, replies: Sequence[Reply]) -> Tensors:
-        tensors = average(replies)
+        tensors = super().aggregate(replies)
         for part, all_sites in (("weight", "head_weights"), ("bias", "head_biases")):
             del tensors[name := f"calibrated.coarse.{part}"]
             heads = torch.stack(by_site(replies, name))

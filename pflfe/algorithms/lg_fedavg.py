@@ -17,7 +17,7 @@ class LGFedAvg(Algorithm):
         at_least(0, warmup_rounds=self.warmup_rounds or 0)
 
     def shared(self, site: Site) -> set[str]:
-        return site.names("model" if site.round <= self._warmup(site) else "model.decoder")
+        return site.names("model") if site.round <= self._warmup(site) else site.names_in(site.decoder)
 
     def works_without_masks(self, site: Site) -> bool:
         """Such a site keeps the encoder of the warm-up."""

@@ -10,16 +10,19 @@ from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from data_prep.errors import InputError
 from data_prep.schema import at_least, fraction
-from pflfe.algorithms.base import deepest_channels
+from pflfe.algorithms.base import component, example_features
 from pflfe.algorithms.fedper import FedPer
-from pflfe.networks.projector import Projector
+from pflfe.networks.enhancement_loss import CosineDistance, spread
+from pflfe.networks.outputs import Loss
+from pflfe.networks.projector import DeepestMean, Projector
 from pflfe.site.site import Site
 from pflfe.site.validation import separation
 from transforms.batch import Batch, two_views
+
+_COSINE = CosineDistance()
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,8 @@ class PFLFE(FedPer):
     enhance_learning_rate: float = 1e-4
     tau: float = 0.99
     projector_width: int = 512
+    projector: nn.Module | None = component()  # by default the paper's, of that width
+    enhancement_loss: Loss = component(_COSINE)
 
     def __post_init__(self) -> None:
         at_least(0, enhance_steps=self.enhance_steps or 0, enhance_learning_rate=self.enhance_learning_rate)
@@ -39,11 +44,17 @@ class PFLFE(FedPer):
     def setup(self, site: Site) -> None:
         if site.settings.batch_size < 2:
             raise InputError("pFLFE's projector normalises over the batch. Set 'batch_size' to at least 2.")
-        site.add("projector", Projector(deepest_channels(site), self.projector_width))
+        projector = copy.deepcopy(Projector(self.projector_width) if self.projector is None else self.projector)
+        with torch.no_grad():  # lazy layers take their size, and draw their weights on the processor
+            projector.eval()(self.pooling()(example_features(site)).cpu())
+        site.add("projector", projector)
+
+    def pooling(self) -> nn.Module:
+        return DeepestMean()
 
     def networks(self, site: Site) -> tuple[nn.Sequential, nn.Module]:
         """The online network, and the target as a round begins."""
-        online = nn.Sequential(site.model.encoder, site.parts["projector"])
+        online = nn.Sequential(site.encoder, self.pooling(), site.parts["projector"])
         return online, copy.deepcopy(online).train().requires_grad_(False)
 
     def enhance(self, site: Site) -> None:
@@ -54,7 +65,8 @@ class PFLFE(FedPer):
             first, second = two_views(site.augment, batch["image"])
             projections = online(first), online(second)
             spreads.append(spread(projections[0].detach()))
-            return (distance(projections[0], target(second)) + distance(projections[1], target(first))).mean()
+            loss = self.enhancement_loss
+            return (loss(projections[0], target(second)) + loss(projections[1], target(first))).mean()
 
         before = separation(site) if site.validating else None
         site.fit(
@@ -65,7 +77,8 @@ class PFLFE(FedPer):
             labelled=False,
             steps=-(-site.settings.steps_per_round // 5) if self.enhance_steps is None else self.enhance_steps,
             learning_rate=self.enhance_learning_rate,
-            after_step=lambda: follow(target, online[:2], self.tau),
+            frozen=site.decoder,  # some networks run personal layers on the way to their deepest
+            after_step=lambda: follow(target, online[:3], self.tau),
         )
         if spreads:
             site.log(spread=float(torch.stack(spreads).mean()))
@@ -76,20 +89,6 @@ class PFLFE(FedPer):
         if stage == "enhance" and site.settings.site_weights == "images":
             return float(site.training.count(labelled=False))
         return super().weight(site, stage)
-
-
-def distance(first: Tensor, second: Tensor) -> Tensor:
-    """2 - 2 cos for each row. A zero vector, which the last ReLU can give, counts as orthogonal."""
-    return 2 - 2 * (_unit(first) * _unit(second)).sum(1)
-
-
-def spread(projections: Tensor) -> Tensor:
-    """The variance of the unit-length projections, summed over dimensions: 0 when they have collapsed."""
-    return _unit(projections).var(0, correction=0).sum()
-
-
-def _unit(vectors: Tensor) -> Tensor:
-    return functional.normalize(vectors.float(), dim=1, eps=1e-6)
 
 
 @torch.no_grad()

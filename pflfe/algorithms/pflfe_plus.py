@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from data_prep.schema import fraction
 from pflfe.algorithms.base import Algorithm, PerParameter, fit_masks
+from pflfe.networks.outputs import ClassLogits
 from pflfe.site.site import Site
 from pflfe.site.slices import Slices
 from transforms.batch import Batch
@@ -36,7 +37,9 @@ class PFLFEPlus(Algorithm):
         personal, slices = site.parts["personal"], site.training
         self._look_ahead(site)
         if site.round > self.teach_after * site.settings.rounds and slices.count(labelled=False) > slices.count():
-            fit_masks(site, site.model, source=Taught(slices, personal), frozen=[personal])
+            fit_masks(
+                site, site.model, source=Taught(slices, ClassLogits(personal, site.settings.task)), frozen=[personal]
+            )
         else:
             fit_masks(site, site.model)
         # A plain mean at first, so that the untrained start leaves no trace.

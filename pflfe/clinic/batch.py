@@ -1,7 +1,7 @@
 """Segment every scan under a path. A bad one is reported and the rest go on."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,6 @@ from data_prep.storage import read_json, write_csv
 from pflfe.clinic.result_folder import FILES, RESULT, write_result
 from pflfe.clinic.site_bundle import RESEARCH_USE
 from pflfe.clinic.site_model import SiteModel
-from pflfe.config import Config
 from pflfe.console import print_problems
 
 
@@ -33,15 +32,16 @@ class Outcome:
 Progress = Callable[[Outcome, int, int], None]  # the latest outcome, scans done, scans found so far
 
 
-def segment_all(config: Config, path: Path, output_dir: Path) -> None:
+def segment_all(model: SiteModel, paths: Sequence[Path], output_dir: Path, psa: object = None) -> None:
     def show(outcome: Outcome, done: int, total: int) -> None:
         if not outcome.error:
             print(f"[{done}/{total}] {output_dir / outcome.name / 'report.html'}: {outcome.headline}")
             for remark in (*outcome.notes, *(f"FLAG: {flag}" for flag in outcome.flags)):
                 print(f"  {remark}", flush=True)
 
-    model = SiteModel(config)
-    outcomes = segment_path(model, path, output_dir, psa=model.read_psa(config.content.get("psa")), progress=show)
+    if (level := model.read_psa(psa)) is not None and len(paths) > 1:
+        raise InputError(f"'dataset' lists {len(paths)} scans, and a PSA belongs to one. Give that scan alone.")
+    outcomes = [each for path in paths for each in segment_path(model, path, output_dir, psa=level, progress=show)]
     faults = [outcome.error for outcome in outcomes if outcome.error]
     if len(faults) == len(outcomes) == 1:
         raise InputError(faults[0])

@@ -2,17 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
+from monai.inferers import PatchInferer, SimpleInferer, SlidingWindowInferer
 from torch import Tensor, nn
 
+from data_prep.errors import InputError, explained
 from data_prep.scan import Scan
+from data_prep.schema import convert
 from data_prep.task import Task
-from pflfe.config import Config
+from pflfe.networks.inferer import Mirror, NeighbourInferer
+from pflfe.networks.outputs import ClassLogits
 from transforms.closer_look import CloserLook
-from transforms.grid import Sample, as_sample, to_scan_grid
-from transforms.regions import to_labels
+from transforms.postprocessing import Postprocessing
+from transforms.preprocessing import Preprocessing
+from transforms.samples import Sample, as_sample, plain
 
 
 @dataclass(frozen=True)
@@ -20,39 +26,61 @@ class Prediction:
     labels: np.ndarray
     probabilities: np.ndarray  # a channel per class on the scan's grid, before post-processing
     sample: Sample  # what the network saw
+    to_scan_grid: Callable[[Tensor], np.ndarray]
 
     def field_of_view(self) -> np.ndarray:
         """True where the network looked."""
-        return to_scan_grid(torch.ones_like(self.sample["image"][:1]), self.sample)[0].numpy() > 0.5
+        return self.to_scan_grid(torch.ones(1, *self.sample["image"].shape[1:]))[0] > 0.5
 
 
-@dataclass(frozen=True)
 class Segmenter:
-    task: Task
-    preprocessing: Callable[[Sample], Sample]
-    inferer: Callable[[Tensor, nn.Module], Tensor]
-    postprocessing: Callable[[np.ndarray], np.ndarray]
-    closer_look: CloserLook | None
-
-    @classmethod
-    def from_config(cls, config: Config, task: Task) -> "Segmenter":
-        steps = (config.get(key) for key in ("preprocessing", "inferer", "postprocessing"))
-        preprocessing, inferer, postprocessing = steps
-        return cls(task, preprocessing, inferer, postprocessing, config.get("closer_look", required=False))
+    def __init__(
+        self,
+        task: Task,
+        preprocessing: Any,
+        inferer: Any,
+        postprocessing: Any,
+        closer_look: CloserLook | None = None,
+        neighbours: int | None = None,
+        mirror: str | None = None,
+    ) -> None:
+        """An inferer of MONAI's takes batches of slices, so ours feeds it, with `neighbours` and `mirror`."""
+        self.task, self.closer_look = task, closer_look
+        self.preprocessing = Preprocessing(preprocessing, pictures=task.kind == "picture")
+        self.postprocessing = Postprocessing(postprocessing, task)
+        self.inferer, self.window = inferer, None
+        if isinstance(inferer, SimpleInferer | SlidingWindowInferer | PatchInferer):
+            self.inferer = NeighbourInferer(neighbours or 0, convert(mirror or "none", Mirror, "mirror"))
+            self.window = inferer
+        self._checked = False
 
     def segment(self, network: nn.Module, scan: Scan) -> np.ndarray:
         return self.predict(network, scan).labels
 
     def predict(self, network: nn.Module, scan: Scan) -> Prediction:
-        whole = as_sample(scan)
-        first = self._one_pass(network, whole)
-        if self.closer_look and (closer := self.closer_look(whole, torch.from_numpy(first.labels > 0))):
-            return self._one_pass(network, closer)
-        return first
+        whole, logits = as_sample(scan), ClassLogits(network, self.task, self.window).eval()
+        prediction = self._one_pass(logits, scan, whole)
+        if not self._checked:
+            self.preprocessing.check_round_trip(scan, with_label=False)
+            self.postprocessing.check(scan.shape, scan.affine, background=logits.background)
+            self._checked = True
+        if self.closer_look and (closer := self.closer_look(whole, torch.from_numpy(prediction.labels > 0))):
+            return self._one_pass(logits, scan, closer, self.closer_look)
+        return prediction
 
-    def _one_pass(self, network: nn.Module, sample: Sample) -> Prediction:
+    def _one_pass(self, network: ClassLogits, scan: Scan, sample: Sample, crop: CloserLook | None = None) -> Prediction:
         sample = self.preprocessing(sample)
-        coarse = self.inferer(sample["image"].to(next(network.parameters()).device), network.eval())
+
+        def to_scan_grid(values: Tensor) -> np.ndarray:
+            back = self.preprocessing.inverse(values, sample["image"])
+            back = crop.inverse({"image": back})["image"] if crop else back
+            if back.shape[1:] != scan.shape:
+                raise InputError("'preprocessing' changes the grid in a step that cannot be undone. Remove that step.")
+            return plain(back).float().cpu().numpy()
+
+        with explained("'inferer' failed", "It must fit the network, and an inferer of MONAI's must be 2D."):
+            coarse = self.inferer(plain(sample["image"]).to(next(network.parameters()).device).float(), network)
         # Back to the scan's grid first, and only then a threshold: the outline keeps the scan's resolution.
-        probabilities = to_scan_grid(coarse, sample).cpu().numpy()
-        return Prediction(to_labels(self.postprocessing(probabilities), self.task), probabilities, sample)
+        probabilities = to_scan_grid(coarse)
+        labels = self.postprocessing(probabilities, scan.affine, background=network.background)
+        return Prediction(labels, probabilities, sample, to_scan_grid)

@@ -1,4 +1,4 @@
-"""The files of a site's bundle, and opening it."""
+"""The files of a site's bundle, and its configs."""
 
 import hashlib
 from collections.abc import Mapping
@@ -10,36 +10,77 @@ from torch import nn
 
 from data_prep.errors import InputError, reading
 from data_prep.storage import read_json
+from pflfe.catalog import BUNDLES
 from pflfe.config import Config
 
-INFERENCE_KEYS = (
-    "task",
-    "network_def",
-    "preprocessing",
-    "closer_look",
-    "inferer",
-    "postprocessing",
-    "measurements",
-    "checks",
-)
 RESEARCH_USE = "For research use only. Not a medical device, and no diagnosis."
 CONFIG, WEIGHTS, CARD = "configs/inference.yaml", "models/model.pt", "models/model.json"
 REFERENCE = "models/reference.json"
+TRAINED = "pflfe.bundle.trained"
+_LEFT_UNREAD = ("image_size", "input")  # where a user replaces the transforms or the dataset
 
 
-def load_config(folder: Path, overrides: Mapping[str, Any] | None = None) -> Config:
-    if not (folder / CONFIG).is_file():
-        sites = sorted(path.parents[1] for pattern in ("*", "sites/*") for path in folder.glob(f"{pattern}/{CONFIG}"))
+def config_file(bundle: Path, name: str) -> Path:
+    """The bundle's inference.yaml or evaluate.yaml. One of release 0.2 may lack it, and the tasks' are all alike."""
+    return next(path for root in (bundle, BUNDLES / "prostate") if (path := root / "configs" / name).is_file())
+
+
+def trained_config(bundle: Path) -> Config:
+    """What declares the model: in a site's bundle its inference config, and in a task's the training config."""
+    if (bundle / "configs/train.yaml").is_file() and not (bundle / WEIGHTS).is_file():
+        return Config.load([bundle / "configs/train.yaml"])
+    _require_site(bundle)
+    return Config.load([bundle / CONFIG])
+
+
+def filled(config: Config, source: Config) -> Config:
+    """`config` with each id that it takes from the trained model written out, and with all that those refer to."""
+    content: dict[str, Any] = {}
+    taken: dict[str, Any] = {}
+    for key, value in config.content.items():
+        if isinstance(value, dict) and value.get("_target_") == TRAINED:
+            taken |= (found := source.extract(["imports", value["key"]]))
+            changes = {name: item for name, item in value.items() if name not in ("_target_", "key")}
+            content |= {name: None for name in found if name not in content and name != key}  # holds their place
+            value = found[value["key"]] | changes if changes else found.get(value["key"])
+        content[key] = value
+    return Config(content | {key: value for key, value in taken.items() if key not in config.content}, config.root)
+
+
+def check_inference(config: Config) -> Config:
+    """An inference or evaluation config, complete, and checked for names and types."""
+    config = _completed(config)
+    config.check({"evaluator", *_LEFT_UNREAD})
+    return config
+
+
+def load_config(folder: Path, overrides: Mapping[str, Any] | None = None, name: str = "inference.yaml") -> Config:
+    _require_site(folder)
+    config = _completed(Config(Config.load([config_file(folder, name)]).content, folder.resolve()))
+    config.override(overrides or {})
+    return check_inference(config)
+
+
+def _completed(config: Config) -> Config:
+    if "evaluator" not in config.content:  # of release 0.2
+        today = Config.load([config_file(BUNDLES / "prostate", "inference.yaml")]).content
+        return Config(filled(Config(today), config).content | config.content, config.root)
+    if any(isinstance(value, dict) and value.get("_target_") == TRAINED for value in config.content.values()):
+        return filled(config, trained_config(config.root))
+    return config
+
+
+def _require_site(folder: Path) -> None:
+    if not (folder / CONFIG).is_file() or not (folder / "models").is_dir():
+        sites = sorted(path.parents[1] for pattern in ("*", "sites/*") for path in folder.glob(f"{pattern}/{CARD}"))
         raise InputError(f"{folder}: is no site's bundle. Give one such as {sites[0] if sites else 'RUN/sites/SITE'}.")
-    return Config.load([folder / CONFIG], overrides)
 
 
-def load_model(config: Config, device: torch.device) -> tuple[nn.Module, dict[str, Any]]:
-    """The trained network, and the card that says whose it is."""
-    card = read_json(config.root / CARD)
-    network = config.get("network_def")
-    with reading(config.root / WEIGHTS, "this bundle's weights", "Copy the whole bundle again."):
-        network.load_state_dict(torch.load(config.root / WEIGHTS, "cpu", weights_only=True))
+def load_weights(folder: Path, network: nn.Module) -> dict[str, Any]:
+    """Returns the card that says whose they are."""
+    _require_site(folder)
+    card = read_json(folder / CARD)
+    with reading(folder / WEIGHTS, "this bundle's weights", "Copy the whole bundle again."):
+        network.load_state_dict(torch.load(folder / WEIGHTS, "cpu", weights_only=True))
     del card["format_version"]
-    card["weights"] = hashlib.sha256((config.root / WEIGHTS).read_bytes()).hexdigest()[:12]
-    return network.to(device, memory_format=torch.channels_last).eval(), card
+    return card | {"weights": hashlib.sha256((folder / WEIGHTS).read_bytes()).hexdigest()[:12]}

@@ -1,45 +1,55 @@
 """A site's bundle, loaded once and applied to scans."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
 
-from data_prep.errors import InputError
+import torch
+from torch import nn
+
+from data_prep.errors import InputError, explained
 from data_prep.scan import Scan
-from data_prep.schema import convert
+from data_prep.schema import build, convert
 from data_prep.storage import read_json
 from data_prep.task import ReadOptions, Task
 from pflfe.clinic.measures import Findings, Regions
 from pflfe.clinic.result import EMPTY, Result
 from pflfe.clinic.segmenter import Segmenter
-from pflfe.clinic.site_bundle import INFERENCE_KEYS, REFERENCE, load_model
+from pflfe.clinic.site_bundle import REFERENCE, load_config, load_weights
 from pflfe.clinic.trust import Checks
-from pflfe.config import Config, keys_of
 from pflfe.devices import find_device
 from pflfe.memory import keep_memory
 
 _MOST_PSA = 50_000
 
 
-@dataclass(frozen=True)
-class _Keys:
-    task: Task
-    device: str = "auto"
-    series: str | None = None
-    acquisition: int | None = None
-    channel: int | None = None
-    rtstruct: bool = False
-
-
 class SiteModel:
-    def __init__(self, config: Config) -> None:
-        config.check({*INFERENCE_KEYS, *keys_of(_Keys), "input", "output_dir", "psa"})
-        keys = config.section(_Keys)
-        self.task, self.rtstruct = keys.task, keys.rtstruct
-        self.options = ReadOptions(series=keys.series, acquisition=keys.acquisition, channel=keys.channel)
-        self.segmenter = Segmenter.from_config(config, keys.task)
-        self.measures, self.checks = read_clinical_keys(config, keys.task)
+    def __init__(
+        self,
+        *,
+        bundle_root: str,
+        task: Mapping[str, Any],
+        network: nn.Module,
+        device: str = "auto",
+        measurements: Regions | None = None,
+        checks: Checks | None = None,
+        series: str | None = None,
+        acquisition: int | None = None,
+        channel: int | None = None,
+        rtstruct: bool = False,
+        **segmenter: Any,
+    ) -> None:
+        """`network` gets the bundle's weights. `segmenter` holds Segmenter's arguments."""
+        self.root, self.task = Path(bundle_root), build(Task, task, "task")
+        self.rtstruct = convert(rtstruct, bool, "rtstruct")
+        self.options = build(ReadOptions, {"series": series, "acquisition": acquisition, "channel": channel})
+        with explained("'evaluator' has a wrong argument", "Mend the config."):
+            self.segmenter = Segmenter(self.task, **segmenter)
+        self.measures, self.checks = clinical_parts(self.task, measurements, checks)
         keep_memory()
-        self.network, self.card = load_model(config, find_device(keys.device))
-        self.reference = read_json(config.root / REFERENCE)
+        self.card = load_weights(self.root, network)
+        self.network = network.to(find_device(str(device)), memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+        self.reference = read_json(self.root / REFERENCE)
 
     def read_psa(self, given: object) -> float | None:
         """In ng/mL, with a decimal point or comma."""
@@ -66,9 +76,13 @@ class SiteModel:
         return Result(scan, prediction.labels, findings, self.task, self.measures, self.card)
 
 
-def read_clinical_keys(config: Config, task: Task) -> tuple[Regions, Checks]:
-    measures = config.get("measurements", required=False) or Regions()
-    checks = config.get("checks", required=False) or Checks()
+def open_model(folder: Path, keys: Mapping[str, Any] | None = None) -> SiteModel:
+    """As the bundle's inference.yaml builds it."""
+    return load_config(folder, keys).get("evaluator").load()
+
+
+def clinical_parts(task: Task, measurements: object, checks: object) -> tuple[Regions, Checks]:
+    measures, checks = measurements or Regions(), checks or Checks()
     if not (isinstance(measures, Regions) and isinstance(checks, Checks)):
         raise InputError("'measurements' and 'checks' each need a _target_ from pflfe.clinic. See the prostate bundle.")
     measures.check(task)

@@ -15,6 +15,7 @@ from pflfe.clinic.measures import Findings
 from pflfe.clinic.segmenter import Prediction
 from pflfe.networks import SegmentationNetwork
 from pflfe.networks.inferer import neighbourhoods
+from transforms.samples import plain
 
 __all__ = ["Checks"]
 
@@ -34,7 +35,7 @@ class Checks:
         self, scan: Scan, prediction: Prediction, task: Task, network: nn.Module, reference: dict[str, Any]
     ) -> Findings:
         sure = confidence(prediction.probabilities, task.regions(prediction.labels))
-        distance = distance_to_training(network, prediction.sample["image"], reference)
+        distance = distance_to_training(network, plain(prediction.sample["image"]).float(), reference)
         flags = _wrong_kind(scan, task, reference, self.fine_pixel_mm)
         if distance > self.max_distance:
             flags.append(

@@ -19,10 +19,11 @@ def segment(scan: str, *, model: str, output_dir: str, **keys: str) -> None:
         keys: --psa, --rtstruct, --series, --acquisition, --channel or --device.
     """
     with _quick_imports():
-        from pflfe.clinic.batch import segment_all
         from pflfe.clinic.site_bundle import load_config
 
-    segment_all(load_config(Path(model), parsed(keys)), Path(scan), Path(output_dir))
+    config = load_config(Path(model), parsed(keys))
+    config.set_paths(input=Path(scan), output_dir=Path(output_dir))
+    config.get("evaluator").run()
 
 
 def serve(*, model: str, **keys: str) -> None:
@@ -43,11 +44,10 @@ def serve(*, model: str, **keys: str) -> None:
     settings = build(ServeSettings, {**keys, "senders": senders})
     require_extra("serve", "cheroot", "flask", "pynetdicom")
 
-    from pflfe.clinic.site_bundle import load_config
-    from pflfe.clinic.site_model import SiteModel
+    from pflfe.clinic.site_model import open_model
     from pflfe.service import serve as service
 
-    service.serve(SiteModel(load_config(Path(model), parsed(of_the_model))), settings)
+    service.serve(open_model(Path(model), parsed(of_the_model)), settings)
 
 
 @contextmanager

@@ -18,12 +18,26 @@ def train(task: str, data: str, run: str, *, preset: str = "", **keys: str) -> N
     """
     from pflfe.catalog import training_configs
 
-    files = training_configs(task, preset or None)
+    training_configs(task, preset or None)  # a slip is named before MONAI is imported
 
-    from pflfe import workflow
-    from pflfe.config import Config
+    from pflfe import api
 
-    workflow.train(Config.load(files, parsed(keys)), Path(data), Path(run))
+    api.train(task, data, run, preset=preset or None, **parsed(keys))
+
+
+def evaluate(data: str, out: str, *, model: str, split: str = "test", **keys: str) -> None:
+    """Score a saved model on labelled data.
+
+    Args:
+        data: the folder that prep wrote. Every site in it is scored.
+        out: where metrics.json goes.
+        model: a site's bundle, or a run, of which every site's model is scored.
+        split: test, or all for every case that has a mask.
+        keys: --fold, --device, or a key of the bundle such as --mirror none.
+    """
+    from pflfe import api
+
+    api.evaluate(model, data, out, split=split, **parsed(keys))  # type: ignore[arg-type]
 
 
 def adapt(run: str, data: str, out: str, **keys: str) -> None:
@@ -35,10 +49,12 @@ def adapt(run: str, data: str, out: str, **keys: str) -> None:
         out: where its scores and its bundle go.
         keys: any key of the config, such as --rounds 50.
     """
-    from pflfe import workflow
+    from pflfe.runs.declaration import build_federation
     from pflfe.runs.shared_bundle import load_adapt_config
 
-    workflow.train(load_adapt_config(Path(run), parsed(keys)), Path(data), Path(out))
+    config = load_adapt_config(Path(run), parsed(keys))
+    config.set_paths(dataset_dir=Path(data), output_dir=Path(out))
+    build_federation(config).run()
 
 
 def compare(

@@ -17,7 +17,9 @@ from pflfe.comparison.tables import build_table, write_tables
 from pflfe.config import Config
 from pflfe.console import print_problems, print_table
 from pflfe.devices import find_device
-from pflfe.runs.assembly import choose_sites, read_settings
+from pflfe.runs.assembly import choose_sites
+from pflfe.runs.declaration import without_handlers
+from pflfe.runs.keys import check_training
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ def compare(files: Sequence[Path], keys: dict[str, Any], data: Path, out: Path, 
     if "algorithm" in keys:
         raise unknown_name("option", "algorithm", ["algorithms"])
     base = Config.load(files, keys | {"finetune_epochs": 0})
-    settings, _ = read_settings(base)
+    settings = check_training(base)
     sites = [site.name for site in choose_sites(data, settings)]
     architectures = [_architecture(files, keys, name) for name in request.architectures]
     plan = Plan(
@@ -52,7 +54,7 @@ def compare(files: Sequence[Path], keys: dict[str, Any], data: Path, out: Path, 
     runner, jobs = Runner(files, keys, data, out / "runs"), all_jobs(rows)
     for job in jobs:
         if not job.adapts:
-            read_settings(runner.config(job))  # a slip stops it now, and not hours later
+            without_handlers(runner.config(job))  # a slip stops it now, and not hours later
     # On GPUs a run spreads its sites over all of them by itself.
     workers = 1 if find_device(settings.device).type == "cuda" else torch.get_num_threads()
     workers = workers if request.workers is None else request.workers
@@ -77,5 +79,5 @@ def compare(files: Sequence[Path], keys: dict[str, Any], data: Path, out: Path, 
 def _architecture(files: Sequence[Path], keys: dict[str, Any], name: str) -> str:
     """In the config's own spelling."""
     config = Config.load(files, keys | {"architecture": name, "finetune_epochs": 0})
-    read_settings(config)
+    check_training(config)
     return str(config.content["architecture"])

@@ -6,8 +6,7 @@ from typing import Any
 from data_prep.sites.datalist import load_sites
 from data_prep.storage import atomic
 from data_prep.thumbnails import COLOURS, thumbnail
-from pflfe.clinic.site_bundle import load_config
-from pflfe.clinic.site_model import SiteModel
+from pflfe.clinic.site_model import open_model
 from pflfe.runs.folder import RunFolder
 
 _SIDE = 192
@@ -22,7 +21,7 @@ def draw_outlines(run: Path, metrics: dict[str, Any], data: Path) -> None:
         path = outline_path(run, site.name)
         if site.name not in metrics["sites"] or path.is_file():
             continue
-        model = SiteModel(load_config(run / "sites" / site.name, {"device": "cpu"}))
+        model = open_model(run / "sites" / site.name, {"device": "cpu"})
         scan, labels = site.section("test", metrics["fold"])[0].read()
         assert labels is not None
         truth, predicted = model.task.regions(labels), model.task.regions(model.segmenter.segment(model.network, scan))

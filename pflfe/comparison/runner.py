@@ -19,8 +19,8 @@ from pflfe.comparison.outlines import draw_outlines
 from pflfe.comparison.plan import Job
 from pflfe.config import Config
 from pflfe.console import duration
+from pflfe.runs.declaration import build_federation
 from pflfe.runs.shared_bundle import load_adapt_config
-from pflfe.workflow import train
 
 _PLACEMENT = ("device", "overwrite", "side_by_side")
 
@@ -43,7 +43,9 @@ class Runner:
         folder.mkdir(parents=True, exist_ok=True)
         federated_in = self.runs / job.after.name if job.after and not job.adapts else None
         with (folder / "log.txt").open("a", encoding="utf-8") as log, redirect_stdout(log), redirect_stderr(log):
-            metrics = train(self.config(job), self.data, folder, federated_in=federated_in)
+            config = self.config(job)
+            config.set_paths(dataset_dir=self.data, output_dir=folder)
+            metrics = build_federation(config).run(federated_in)
             draw_outlines(folder, metrics, self.data)
         return float(metrics["dice_acli"])
 

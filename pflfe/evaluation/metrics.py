@@ -1,15 +1,19 @@
 """Scores of one predicted region against the true one, and their summary over sites."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from statistics import fmean, pvariance
 from typing import Any
 
 import numpy as np
-from scipy import ndimage, spatial
+import torch
+from monai.metrics import compute_hausdorff_distance
+
+warnings.filterwarnings("ignore", ".*always_return_as_numpy", FutureWarning)  # MONAI warns of its own call
 
 
 def dice(predicted: np.ndarray, truth: np.ndarray) -> float:
-    """Two empty masks score 1."""
+    """Two empty masks score 1. Counted in whole numbers, where MONAI's sums in single precision."""
     total = np.count_nonzero(predicted) + np.count_nonzero(truth)
     return float(2 * np.count_nonzero(predicted & truth) / total) if total else 1.0
 
@@ -18,12 +22,8 @@ def hausdorff95(predicted: np.ndarray, truth: np.ndarray, spacing: Sequence[floa
     """The larger of the two directed 95th percentiles between the surfaces. None if just one mask is empty."""
     if not (predicted.any() and truth.any()):
         return None if predicted.any() or truth.any() else 0.0
-    (box,) = ndimage.find_objects((predicted | truth).astype(np.uint8))
-    first, second = (
-        np.argwhere(region[box] & ~ndimage.binary_erosion(region[box])) * (spacing or 1)
-        for region in (predicted, truth)
-    )
-    return float(max(np.percentile(spatial.KDTree(b).query(a)[0], 95) for a, b in ((first, second), (second, first))))
+    first, second = (torch.from_numpy(region)[None, None] for region in (predicted, truth))
+    return float(compute_hausdorff_distance(first, second, True, percentile=95, spacing=spacing))
 
 
 def across_sites(scores: Mapping[str, Sequence[float]]) -> dict[str, Any]:

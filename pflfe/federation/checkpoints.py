@@ -11,6 +11,8 @@ from data_prep.errors import InputError, reading
 from data_prep.storage import FORMAT_VERSION, atomic, check_version
 from pflfe.site.site import Site
 
+_FINE_TUNED = "fine-tuned.pt"
+
 
 def save_tensors(path: Path, content: dict[str, Any]) -> None:
     # Through memory: torch's own file writer hides a full disk behind an assertion.
@@ -20,8 +22,8 @@ def save_tensors(path: Path, content: dict[str, Any]) -> None:
         scratch.write_bytes(buffer.getbuffer())
 
 
-def save_weights(path: Path, module: torch.nn.Module) -> None:
-    save_tensors(path, {name: tensor.cpu().contiguous() for name, tensor in module.state_dict().items()})
+def save_weights(path: Path, state: Mapping[str, torch.Tensor]) -> None:
+    save_tensors(path, {name: tensor.cpu().contiguous() for name, tensor in state.items()})
 
 
 class Checkpoints:
@@ -32,7 +34,8 @@ class Checkpoints:
         return {int(path.stem.removeprefix("round-")): path for path in (self.folder / site).glob("round-*.pt")}
 
     def save(self, site: Site) -> None:
-        path = self.folder / site.name / f"round-{site.round:05d}.pt"
+        name = f"round-{site.round:05d}.pt" if site.round <= site.settings.rounds else _FINE_TUNED
+        path = self.folder / site.name / name
         save_tensors(path, {"format_version": FORMAT_VERSION, **site.state_dict()})
         self.prune(site, keep=2)
 
@@ -43,7 +46,14 @@ class Checkpoints:
                 path.unlink()
 
     def restore(self, site: Site, number: int) -> None:
-        path = self.held(site.name)[number]
+        self._load(site, self.held(site.name)[number])
+
+    def restore_fine_tuned(self, site: Site) -> bool:
+        if found := (path := self.folder / site.name / _FINE_TUNED).is_file():
+            self._load(site, path)
+        return found
+
+    def _load(self, site: Site, path: Path) -> None:
         with reading(path, "a checkpoint", "Delete it, and the run goes on from the round before."):
             state = torch.load(path, "cpu", weights_only=True)
             check_version(path, state["format_version"])

@@ -7,6 +7,7 @@ from typing import Protocol
 
 import torch
 
+from data_prep.errors import explained
 from pflfe.algorithms import Algorithm
 from pflfe.console import duration
 from pflfe.site.aggregation import Reply, Tensors
@@ -42,7 +43,9 @@ def play_round(algorithm: Algorithm, engine: Engine) -> None:
     for stage in algorithm.stages:
         replies = engine.work(algorithm, stage)
         if any(reply.tensors for reply in replies):
-            engine.deliver(algorithm, algorithm.aggregate(replies))
+            with explained("'aggregator' failed", "It takes the sites' replies, and returns tensors by name."):
+                tensors = algorithm.aggregate(replies)
+            engine.deliver(algorithm, tensors)
 
 
 def work(algorithm: Algorithm, stage: str, site: Site) -> Reply:

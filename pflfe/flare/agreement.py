@@ -13,11 +13,11 @@ from pflfe import __version__
 from pflfe.algorithms import ALGORITHMS
 from pflfe.config import Config, keys_of
 from pflfe.flare.messages import BadMessage
-from pflfe.runs.run import fixed_keys
-from pflfe.site.settings import NETWORK_KEYS, Settings
+from pflfe.runs.keys import SIZES, recorded_keys
+from pflfe.site.settings import Settings
 
 _OF_THE_SITE = {"task", "pretrained", "encoder_weights", "sites", "device", "engine", "side_by_side", "overwrite"}
-JOB_KEYS = {*keys_of(Settings, *ALGORITHMS.values()), *NETWORK_KEYS, "image_size", "mirror"} - _OF_THE_SITE
+JOB_KEYS = {*keys_of(Settings, *ALGORITHMS.values()), *SIZES, "mirror"} - _OF_THE_SITE
 
 
 def job_keys(config: Config) -> dict[str, Any]:
@@ -39,10 +39,10 @@ def _is_inert(value: object) -> bool:
 
 def fingerprint(config: Config) -> dict[str, str]:
     """By name, so that a difference can be named. A pretrained encoder may come from a file at one site."""
-    keys = fixed_keys(config) | {"pretrained": bool(config.content.get("pretrained")), "sites": None}
+    keys = recorded_keys(config.content) | {"pretrained": bool(config.content.get("pretrained")), "sites": None}
     digests = {
         f"the key '{key}'": hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
-        for key, value in json.loads(json.dumps(keys)).items()
+        for key, value in keys.items()
         if value is not None
     }
     libraries = {name: ".".join(version(name).split(".")[:2]) for name in ("monai", "torch")}

@@ -20,9 +20,9 @@ from pflfe.evaluation.scoring import print_figures
 from pflfe.flare.kits import Kit
 from pflfe.flare.processes import Mailbox
 from pflfe.flare.server_protocol import ROUNDS, JobPlan
-from pflfe.runs.assembly import read_settings
-from pflfe.runs.folder import RunFolder
-from pflfe.runs.run import fixed_keys
+from pflfe.runs.declaration import build_federation
+from pflfe.runs.folder import Record, RunFolder
+from pflfe.runs.handlers import Handlers
 
 _POLL_SECONDS = 0.25
 _STATUS_SECONDS = 3
@@ -31,21 +31,21 @@ _TIME_TO_CONNECT, _TIME_TO_START = 10, 180
 
 def federate(kit: Kit, config: Config, out: Path, *, wait_seconds: float, silence_seconds: float) -> None:
     config.content["engine"] = "nvflare"
-    settings, _ = read_settings(config)
+    federation = build_federation(config)
+    settings = federation.settings
     if unknown := set(settings.sites or ()) - set(kit.federation.sites):
         raise InputError(f"{kit.folder}: has no site {min(unknown)}. Its sites: {', '.join(kit.federation.sites)}.")
     sites, folder = settings.sites or kit.federation.sites, RunFolder(out)
     with exclusive(out):
-        folder.claim(fixed_keys(config), dict.fromkeys(sites, "elsewhere"), overwrite=settings.overwrite)
-        if settings.overwrite:
-            remove(out / ROUNDS)
-        if not folder.metrics.is_file():
+        record = Record(config.content, dict.fromkeys(sites, "elsewhere"))
+        if not folder.is_finished(record, overwrite=settings.overwrite):
+            folder.claim(record, overwrite=settings.overwrite)
+            if settings.overwrite:
+                remove(out / ROUNDS)
             clients = {site: site for site in sites}
-            see_through(
-                kit,
-                JobPlan(config.content, str(config.root), clients, str(out.resolve()), silence_seconds),
-                wait_seconds,
-            )
+            plan = JobPlan(config.content, str(config.root), clients, str(out.resolve()), silence_seconds)
+            with federation.handlers as handlers:
+                see_through(kit, plan, wait_seconds, handlers)
     metrics = read_json(folder.metrics)
     print_table(
         [["site", "test cases", "Dice"], *([n, s["test_cases"], s["dice"]] for n, s in metrics["sites"].items())]
@@ -54,17 +54,33 @@ def federate(kit: Kit, config: Config, out: Path, *, wait_seconds: float, silenc
     print(f"Scores: {folder.metrics}" + (f"  For `pflfe adapt`: {folder.shared}" if folder.shared.is_dir() else ""))
 
 
-def see_through(kit: Kit, plan: JobPlan, wait_seconds: float, check: Callable[[], None] = lambda: None) -> None:
+def see_through(
+    kit: Kit, plan: JobPlan, wait_seconds: float, handlers: Handlers, check: Callable[[], None] = lambda: None
+) -> None:
     """Start attempts until one ends well. `wait_seconds` of trouble without a finished round end it."""
     logging.getLogger("nvflare").setLevel(logging.CRITICAL)
     rounds = Path(plan.out, ROUNDS)
     rounds.touch()
     progress, deadline, said = rounds.stat().st_size, time.monotonic() + wait_seconds, ""
     quiet_until = time.monotonic() + _TIME_TO_CONNECT
-    while True:
+    announced = progress
+
+    def look() -> None:
+        """The rounds are played in NVFlare's process, and the handlers live in this one."""
+        nonlocal announced
         check()
-        ending = _attempt(kit, plan, check)
+        with rounds.open("rb") as log:
+            log.seek(announced)
+            lines, end, _ = log.read().rpartition(b"\n")
+        announced += len(lines + end)
+        for entry in map(json.loads, lines.splitlines()):
+            handlers.round_closed(entry["round"], entry["sites"])
+
+    while True:
+        look()
+        ending = _attempt(kit, plan, look)
         if ending["state"] == "done":
+            look()
             return
         if ending["state"] == "failed":
             raise InputError(ending["reason"])

@@ -11,11 +11,13 @@ from data_prep.errors import InputError
 from data_prep.storage import exclusive, read_json
 from pflfe import __version__
 from pflfe.config import Config
+from pflfe.console import print_problems
 from pflfe.flare.kits import Kit
 from pflfe.flare.processes import SITE_VARIABLE, Mailbox, running
 from pflfe.flare.site_protocol import RELEASED, SitePlan, portable
-from pflfe.runs.assembly import read_settings
+from pflfe.runs.declaration import without_handlers
 from pflfe.runs.folder import RunFolder
+from pflfe.runs.keys import check_training
 from pflfe.runs.run import Run, print_scores
 
 _SOON_DAYS = 30
@@ -23,7 +25,9 @@ _SOON_DAYS = 30
 
 def plan_site(kit: Kit, config: Config, pinned: list[str], data: Path, run: Path, *, personal: bool) -> SitePlan:
     config.content["engine"] = "nvflare"
-    read_settings(config)
+    without_handlers(config)
+    if config.content.get("handlers"):
+        print_problems("warning", ["'handlers' run at the coordinator only. This site's figures go to history.csv."])
     own, saved = str(run.resolve()), str(RunFolder(run.resolve()).checkpoints)
     return SitePlan(
         str(kit.site), portable(config), str(config.root), pinned, str(data.resolve()), own, saved, personal
@@ -36,8 +40,9 @@ def check(kit: Kit, plan: SitePlan) -> None:
     def data() -> str:
         prepared, config = plan.prepared(), Config(plan.config, Path(plan.bundle))
         with tempfile.TemporaryDirectory() as scratch:
-            run = Run(config, [prepared], Path(scratch), [plan.name])
+            run = Run(without_handlers(config), [prepared], Path(scratch), [plan.name])
             prepared.check_task(run.settings.task)
+            run.try_one_case()
             (site,) = run.build_sites()
         free = shutil.disk_usage(plan.data).free / 1e9
         return (
@@ -78,7 +83,7 @@ def check(kit: Kit, plan: SitePlan) -> None:
 
 def join(kit: Kit, plan: SitePlan) -> None:
     folder = RunFolder(Path(plan.run))
-    settings, _ = read_settings(Config(plan.config, Path(plan.bundle)))
+    settings = check_training(Config(plan.config, Path(plan.bundle)))
     plan.prepared().check_task(settings.task)
     with exclusive(kit.folder):
         if settings.overwrite:

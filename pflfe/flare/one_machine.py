@@ -49,7 +49,7 @@ def play_on_nvflare(run: Run, sites: Sequence[Site], threads: int) -> None:
 
         try:
             job = JobPlan(content, bundle, clients, str(root), _SILENCE_SECONDS, finish=False)
-            see_through(coordinator, job, _WAIT_SECONDS, check)
+            see_through(coordinator, job, _WAIT_SECONDS, run.handlers, check)
         except InputError as error:
             raise InputError(_own_words(mailboxes) or str(error)) from error
 

@@ -19,7 +19,8 @@ from pflfe.federation.checkpoints import common_round
 from pflfe.federation.rounds import SHOWN, Row, play_rounds
 from pflfe.flare.agreement import fingerprint, job_keys
 from pflfe.flare.messages import BadMessage, Message, number, pack, unpack
-from pflfe.runs.assembly import blank_site, read_settings
+from pflfe.runs.assembly import blank_site
+from pflfe.runs.declaration import without_handlers
 from pflfe.runs.folder import RunFolder
 from pflfe.runs.run import heading
 from pflfe.runs.shared_bundle import export_shared
@@ -55,10 +56,11 @@ class ServerProtocol:
         self.plan, self._ask, self.folder = plan, ask, RunFolder(Path(plan.out))
         self.names = sorted(plan.clients.values())
         self.config = Config(plan.config, Path(plan.bundle))
-        self.settings, self.algorithm = read_settings(self.config)
+        federation = without_handlers(self.config)
+        self.settings, self.algorithm = federation.settings, federation.algorithm
         with tempfile.TemporaryDirectory() as scratch:
             # The server's own copy says which tensors a reply must hold, and ends as the shared weights.
-            self.blank = blank_site(self.config, self.names, Path(scratch))
+            self.blank = blank_site(federation, self.names, Path(scratch))
         self._pending: Message = {}
         self._serial = 0
         self._traffic = dict.fromkeys(("bytes_up", "bytes_down", "overhead_seconds"), 0.0)

@@ -19,7 +19,8 @@ from pflfe.federation.rounds import SHOWN, means, work
 from pflfe.flare.agreement import checked_keys, differences, fingerprint
 from pflfe.flare.messages import BadMessage, Message, pack, unpack
 from pflfe.runs import life
-from pflfe.runs.assembly import read_settings
+from pflfe.runs.declaration import without_handlers
+from pflfe.runs.keys import check_training
 from pflfe.runs.run import Run, print_scores
 
 AUDIT, RELEASED = "audit.jsonl", ".released"
@@ -109,7 +110,7 @@ class SiteProtocol:
             raise BadMessage("a list of sites that does not fit")
         keys = {key: value for key, value in checked_keys(message["keys"]).items() if key not in plan.pinned}
         config = Config(plan.config | keys | {"engine": "nvflare", "overwrite": False}, Path(plan.bundle))
-        settings, algorithm = read_settings(config)
+        check_training(config)
         if differing := differences(fingerprint(config), message["fingerprint"]):
             raise _Refusal(
                 f"This site and the coordinator disagree on {_printable(', '.join(differing))}. "
@@ -117,7 +118,9 @@ class SiteProtocol:
                 failure="disagreement",
                 on=[name for name in differing if name in message["fingerprint"]],
             )
-        if algorithm.reveals_personal_weights and not plan.allow_personal_weights:
+        federation = without_handlers(config)
+        settings = federation.settings
+        if federation.algorithm.reveals_personal_weights and not plan.allow_personal_weights:
             raise _Refusal(
                 f"{settings.algorithm} would show this site's personal weights to the others, and was refused. "
                 "Pass --allow_personal_weights true to agree to that.",
@@ -125,7 +128,7 @@ class SiteProtocol:
             )
         prepared = plan.prepared()
         prepared.check_task(settings.task)
-        self.run = Run(config, [prepared], Path(plan.run), names, Path(plan.checkpoints))
+        self.run = Run(federation, [prepared], Path(plan.run), names, Path(plan.checkpoints))
         self._held.enter_context(exclusive(self.run.folder.root, _LOCK_SECONDS))
         self.run.claim()
         self._held.callback(remove, self.run.folder.cache)

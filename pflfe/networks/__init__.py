@@ -1,17 +1,27 @@
-"""Networks with an explicit `encoder` and `decoder`, their loss and optimiser, and an inferer for slices."""
+"""What a config can name: networks, the projector, losses, the optimiser and its schedule, and an inferer."""
 
-from pflfe.networks.calibrated import Calibrated
+from pflfe.networks.calibrated import Calibrated, CalibratedWhole
 from pflfe.networks.composite import Mixture, Routed
-from pflfe.networks.inferer import SliceInferer
+from pflfe.networks.enhancement_loss import CosineDistance
+from pflfe.networks.inferer import NeighbourInferer
 from pflfe.networks.loss import DiceCrossEntropy
 from pflfe.networks.muon import Muon
+from pflfe.networks.projector import Projector
+from pflfe.networks.schedule import PolynomialDecay
 from pflfe.networks.segmentation import SegmentationNetwork, build_network
+
+SliceInferer = NeighbourInferer  # its name in bundles of release 0.2; MONAI's class of that name does another job
 
 __all__ = [
     "Calibrated",
+    "CalibratedWhole",
+    "CosineDistance",
     "DiceCrossEntropy",
     "Mixture",
     "Muon",
+    "NeighbourInferer",
+    "PolynomialDecay",
+    "Projector",
     "Routed",
     "SegmentationNetwork",
     "SliceInferer",

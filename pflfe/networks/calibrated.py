@@ -9,6 +9,7 @@ from torch.nn import functional
 from pflfe.networks.blocks import enlarged
 from pflfe.networks.composite import Composite
 from pflfe.networks.decoders import last_convolution, scoring_layer
+from pflfe.networks.split import run_until
 
 
 class Gate(nn.Module):
@@ -36,10 +37,7 @@ class Calibrated(Composite):
         super().__init__(deepest_channels=deepest_channels, sites=sites, site=site)
         self.body: Any = network
         self.site = site
-        decoder = network.get_submodule("decoder")
-        name = last_convolution(decoder)
-        last: Any = decoder.get_submodule(name)
-        decoder.set_submodule(name, nn.Identity())
+        last = self._take_last_layer()
         self.gate = Gate(sites, deepest_channels)
         self.coarse = scoring_layer(last.in_channels, last.out_channels)
         self.calibration = scoring_layer(2 * last.in_channels, last.out_channels)
@@ -48,15 +46,25 @@ class Calibrated(Composite):
         self.register_buffer("head_weights", torch.stack([self.coarse.weight.detach().flatten(1)] * sites))
         self.register_buffer("head_biases", torch.stack([self.coarse.get_parameter("bias").detach()] * sites))
 
+    def _take_last_layer(self) -> Any:
+        name = last_convolution(self.body.decoder)
+        last = self.body.decoder.get_submodule(name)
+        self.body.decoder.set_submodule(name, nn.Identity())
+        return last
+
+    def gated_feature(self, image: Tensor) -> tuple[Tensor, Tensor]:
+        """What the heads score, and all sites' gates."""
+        features = self.body.encoder(image)
+        gates = self.gate(features[-1], self.codes)
+        features[-1] = features[-1] * (1 + gates[self.site, :, :, None, None])
+        return self.body.decoder(features), gates
+
     def forward(self, image: Tensor) -> Tensor:
         return self.outputs(image)[0]
 
     def outputs(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The calibrated logits, the coarse ones, and all sites' gates."""
-        features = self.body.encoder(image)
-        gates = self.gate(features[-1], self.codes)
-        features[-1] = features[-1] * (1 + gates[self.site, :, :, None, None])
-        feature = self.body.decoder(features)
+        feature, gates = self.gated_feature(image)
         coarse = self.coarse(feature)
         own = coarse.detach().sigmoid()
         others = functional.conv2d(
@@ -66,6 +74,30 @@ class Calibrated(Composite):
         doubt = disagreement(own, torch.cat([others[:, : self.site], others[:, self.site + 1 :]], 1))
         joined = torch.cat([feature * (1 + glow(peaks(doubt))), feature * (1 + glow(own))], 1)
         return enlarged(self.calibration(joined), image, "bilinear"), enlarged(coarse, image, "bilinear"), gates
+
+
+class CalibratedWhole(Calibrated):
+    """For a network that is all of a piece: the gate follows its layer `deepest`, and it stops before `head`."""
+
+    def __init__(
+        self, network: nn.Module, deepest_channels: int, sites: int, site: int, deepest: str, head: str
+    ) -> None:
+        self.deepest, self.head = deepest, head
+        super().__init__(network, deepest_channels, sites, site)
+        self.arguments |= {"deepest": deepest, "head": head}
+
+    def _take_last_layer(self) -> Any:
+        return self.body.get_submodule(self.head)
+
+    def gated_feature(self, image: Tensor) -> tuple[Tensor, Tensor]:
+        gates = []
+
+        def gated(layer: nn.Module, inputs: object, feature: Tensor) -> Tensor:
+            gates.append(self.gate(feature, self.codes))
+            return feature * (1 + gates[0][self.site, :, :, None, None])
+
+        with self.body.get_submodule(self.deepest).register_forward_hook(gated):
+            return run_until(self.body, self.body.get_submodule(self.head), image, before=True), gates[0]
 
 
 def disagreement(own: Tensor, others: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from data_prep.schema import at_least
 
+Mirror = Literal["none", "horizontal", "both"]
 _MIRRORS: dict[str, list[list[int]]] = {"none": [[]], "horizontal": [[], [-1]], "both": [[], [-1], [-2], [-1, -2]]}
 
 
@@ -18,12 +19,10 @@ def neighbourhoods(count: int, neighbours: int) -> np.ndarray:
     return (np.arange(count)[:, None] + np.arange(-neighbours, neighbours + 1)).clip(0, count - 1)
 
 
-class SliceInferer(Inferer):
-    """Probabilities for (channels, slices, rows, columns), averaged over mirrored passes."""
+class NeighbourInferer(Inferer):
+    """Probabilities for (channels, slices, rows, columns): each slice with its neighbours, over mirrored passes."""
 
-    def __init__(
-        self, neighbours: int = 0, mirror: Literal["none", "horizontal", "both"] = "none", batch_size: int = 2
-    ) -> None:
+    def __init__(self, neighbours: int = 0, mirror: Mirror = "none", batch_size: int = 2) -> None:
         at_least(0, neighbours=neighbours)
         at_least(1, batch_size=batch_size)
         self.neighbours, self.mirrors, self.batch_size = neighbours, _MIRRORS[mirror], batch_size

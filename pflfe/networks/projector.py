@@ -2,17 +2,27 @@
 
 from torch import Tensor, nn
 
+from data_prep.schema import at_least
+
 OUTPUT_WIDTH = 256
 
 
 class Projector(nn.Module):
-    """The paper's layers, on the global average of the encoder's deepest feature."""
+    """The paper's layers, on one vector an image. Its first batch sets the input's width and draws the weights."""
 
-    def __init__(self, inputs: int, hidden: int) -> None:
+    def __init__(self, hidden: int = 512, outputs: int = OUTPUT_WIDTH) -> None:
         super().__init__()
+        at_least(1, projector_width=hidden, outputs=outputs)
         self.layers = nn.Sequential(
-            nn.Linear(inputs, hidden), nn.BatchNorm1d(hidden), nn.ReLU(), nn.Linear(hidden, OUTPUT_WIDTH), nn.ReLU()
+            nn.LazyLinear(hidden), nn.BatchNorm1d(hidden), nn.ReLU(), nn.LazyLinear(outputs), nn.ReLU()
         )
 
+    def forward(self, vectors: Tensor) -> Tensor:
+        return self.layers(vectors)
+
+
+class DeepestMean(nn.Module):
+    """From an encoder's features to the projector's input."""
+
     def forward(self, features: list[Tensor]) -> Tensor:
-        return self.layers(features[-1].mean((2, 3)))
+        return features[-1].mean((2, 3))

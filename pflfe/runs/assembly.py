@@ -2,49 +2,28 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch import nn
 
 from data_prep.errors import InputError, last_line, unknown_name
 from data_prep.progress import in_parallel
-from data_prep.scan import Scan
+from data_prep.scan import Scan, pixel_mm
 from data_prep.sites.datalist import PreparedCase, PreparedSite, load_sites
-from pflfe.algorithms import ALGORITHMS, FINE_TUNED, Algorithm, FedAvg, find_algorithm
+from pflfe.algorithms import Algorithm
 from pflfe.clinic.segmenter import Segmenter
-from pflfe.config import Config, keys_of
 from pflfe.devices import find_device
 from pflfe.networks.fast_layers import use_fast_layers
+from pflfe.networks.outputs import loss_on_regions, use_main_output
 from pflfe.networks.pretrained import load_pretrained
+from pflfe.runs.declaration import Federation
 from pflfe.runs.shared_bundle import load_encoder
-from pflfe.site.settings import COMPONENTS, NETWORK_KEYS, PATHS, Settings
+from pflfe.site.settings import Settings
 from pflfe.site.site import Recipe, Site
-from pflfe.site.slices import Pooled, SliceFile, Slices, cache_site
-from transforms.grid import Sample, as_sample
-
-_FINETUNE_EPOCHS = 10
-
-
-def read_settings(config: Config) -> tuple[Settings, Algorithm]:
-    kind = find_algorithm(str(config.content.get("algorithm", Settings.algorithm)))
-    config.check({*NETWORK_KEYS, *COMPONENTS, *PATHS, *keys_of(Settings, kind, *ALGORITHMS.values())})
-    if str(config.content.get("algorithm")).endswith(FINE_TUNED):
-        config.content.setdefault("finetune_epochs", _FINETUNE_EPOCHS)
-    settings = config.section(Settings)
-    if settings.finetune_epochs and not issubclass(kind, FedAvg):
-        raise InputError(
-            f"'finetune_epochs' is for global methods such as fedavg, not {settings.algorithm}. Remove it."
-        )
-    if settings.engine == "nvflare" and kind.pools_images:
-        raise InputError(f"{settings.algorithm} pools the sites' images, so it runs in one process only.")
-    find_device(settings.device)
-    for other in ALGORITHMS.values():
-        config.section(other)  # a wrong value is a slip, whichever algorithm reads it
-    return settings, config.section(kind)
+from pflfe.site.slices import Pooled, cache_site, cached
+from transforms.samples import Sample, as_sample
 
 
 def choose_sites(data_dir: Path, settings: Settings) -> list[PreparedSite]:
@@ -64,24 +43,17 @@ def choose_sites(data_dir: Path, settings: Settings) -> list[PreparedSite]:
     return chosen
 
 
-def build_recipe(config: Config, settings: Settings, algorithm: Algorithm, names: Sequence[str]) -> Recipe:
-    torch.manual_seed(settings.seed)
-    network = config.get("network_def")
-    if not isinstance(network, nn.Module):
-        raise InputError("'network_def' must build a torch.nn.Module. Mend its '_target_'.")
-    use_fast_layers(network)
-    encoder, decoder = (getattr(network, part, None) for part in ("encoder", "decoder"))
-    if isinstance(encoder, nn.Module) and isinstance(decoder, nn.Module):
-        if settings.encoder_weights:
-            load_encoder(encoder, config.root / settings.encoder_weights)
-        elif settings.pretrained:
-            load_pretrained(encoder, settings.pretrained)
-    elif algorithm.splits_network or settings.pretrained or settings.encoder_weights:
-        raise InputError(
-            "This run needs a 'network_def' with an `encoder` and a `decoder`. "
-            "Wrap your two halves in pflfe.networks.SegmentationNetwork."
-        )
-    return Recipe(settings, network, config.get("augmentation"), config.get("loss"), config.get("optimizer"), names)
+def build_recipe(federation: Federation, names: Sequence[str], *, pretrained: bool = True) -> Recipe:
+    settings, network = federation.settings, use_main_output(use_fast_layers(copy.deepcopy(federation.network)))
+    loss = loss_on_regions(federation.loss, settings.task)
+    recipe = Recipe(settings, network, federation.augmentation, loss, federation.optimizer, federation.schedule, names)
+    if federation.algorithm.splits_network or settings.pretrained or settings.encoder_weights:
+        split = recipe.required_split()
+        if pretrained and settings.encoder_weights:
+            load_encoder(split.encoder_state(network), federation.config.root / settings.encoder_weights)
+        elif pretrained and settings.pretrained:
+            load_pretrained(getattr(network, "encoder", network), settings.pretrained)
+    return recipe
 
 
 def build_sites(
@@ -95,13 +67,11 @@ def build_sites(
         if str(device) == "cuda"
         else [device]
     )
-    views = partial(_views, segmenter)
+    views = partial(views_of, segmenter)
     caches = in_parallel(lambda site: cache_site(site, settings, views, cache / site.name), data, "Sites")
     sites = []
     for number, (prepared, slices) in enumerate(zip(data, caches, strict=True)):
         sites.append(Site(prepared.name, recipe, *slices, devices[number % len(devices)]))
-        if not number:
-            _check_network(sites[0])
         if algorithm.pools_images:
             sites[-1].pooled = Pooled([training for training, _ in caches])
         torch.manual_seed(settings.seed)  # what an algorithm adds starts alike at every site
@@ -111,27 +81,25 @@ def build_sites(
     return sites
 
 
-def blank_site(config: Config, names: Sequence[str], scratch: Path) -> Site:
+def blank_site(federation: Federation, names: Sequence[str], scratch: Path) -> Site:
     """A site with one made-up image and no pretraining: it shows which tensors a real one has."""
-    settings, algorithm = read_settings(config)
-    settings = replace(settings, pretrained=None, encoder_weights=None)
-    picture = settings.task.kind == "picture"
-    scan = Scan(np.arange(64 * 64 * 3).reshape(64, 64, 3) % 256, None if picture else np.eye(4))
-    sample = as_sample(scan, settings.task.regions(np.zeros(scan.shape)))
-    files = SliceFile(scratch / "images", np.float16), SliceFile(scratch / "labels", np.uint8)
-    slices = Slices(*files, settings.neighbours).fill([[config.get("preprocessing")(sample)]])
-    site = Site(names[0], build_recipe(config, settings, algorithm, names), slices, slices, torch.device("cpu"))
-    algorithm.setup(site)
+    task, values = federation.settings.task, np.arange(64 * 64 * 3).reshape(64, 64, 3) % 256
+    scan = Scan(values, None if task.kind == "picture" else np.eye(4))
+    sample = federation.segmenter.preprocessing(as_sample(scan, task.regions(np.zeros(scan.shape))))
+    slices = cached([[sample]], scratch, federation.settings.neighbours)
+    site = Site(names[0], build_recipe(federation, names, pretrained=False), slices, slices, torch.device("cpu"))
+    federation.algorithm.setup(site)
     return site
 
 
-def _views(segmenter: Segmenter, case: PreparedCase) -> list[Sample]:
+def views_of(segmenter: Segmenter, case: PreparedCase) -> list[Sample]:
     scan, labels = case.read()
     sample = as_sample(scan, None if labels is None else segmenter.task.regions(labels))
     closer = (
         segmenter.closer_look and labels is not None and segmenter.closer_look(sample, torch.from_numpy(labels > 0))
     )
-    return [segmenter.preprocessing(view) for view in (sample, closer) if view]
+    acquired = {} if scan.affine is None else {"pixel_mm": pixel_mm(scan.affine)}
+    return [segmenter.preprocessing(view) | acquired for view in (sample, closer) if view]
 
 
 def _admit_without_masks(site: Site, algorithm: Algorithm, folder: Path) -> None:
@@ -144,7 +112,7 @@ def _admit_without_masks(site: Site, algorithm: Algorithm, folder: Path) -> None
     print(f"Site {site.name} {lack}. It gets its model from the others' masks.", flush=True)
 
 
-def _check_network(site: Site) -> None:
+def check_network(site: Site) -> None:
     example = site.example()
     image, label = tuple(example.shape[1:]), (len(site.settings.task.classes), *example.shape[2:])
     try:
@@ -154,8 +122,11 @@ def _check_network(site: Site) -> None:
         raise InputError(
             f"'network_def' cannot take images of shape {image} ({last_line(error)}). Mend it, or 'image_size'."
         ) from error
-    if output != label:
-        raise InputError(f"'network_def' turns {image} into {output}, and the task needs {label}: a channel per class.")
+    if output not in (label, (label[0] + 1, *label[1:])):
+        raise InputError(
+            f"'network_def' turns {image} into {output}, and the task needs {label}: a channel per class, "
+            "and optionally one before them for the background."
+        )
 
 
 def draws_random_numbers(site: Site) -> bool:

@@ -1,28 +1,42 @@
 """Write a site's model as a complete MONAI bundle."""
 
+import json
+import re
 import shutil
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import monai
-import numpy as np
-import torch
 import yaml
 from torch import nn
 
-from data_prep.storage import atomic, read_json, write_json, write_text
-from data_prep.task import BACKGROUND
+from data_prep.storage import atomic, write_json, write_text
 from pflfe import __version__
-from pflfe.clinic.site_bundle import CARD, CONFIG, INFERENCE_KEYS, REFERENCE, RESEARCH_USE, WEIGHTS
+from pflfe.algorithms import Algorithm
+from pflfe.clinic.site_bundle import CARD, CONFIG, REFERENCE, RESEARCH_USE, TRAINED, WEIGHTS, config_file, filled
 from pflfe.clinic.trust import describe_training_data
 from pflfe.config import Config
 from pflfe.federation.checkpoints import save_weights
 from pflfe.networks.composite import Composite
+from pflfe.runs.keys import OF_INFERENCE
+from pflfe.runs.metadata import site_metadata
 from pflfe.site.site import Site
 
 _REFERENCE_IMAGES = 256
-_SCHEMA = "https://github.com/Project-MONAI/MONAI-extra-test-data/releases/download/0.8.1/meta_schema_20240725.json"
+# Each id of the inference config that must be as in training, and the federation's argument that it was.
+_OF_THE_MODEL = {"network_def": "network"} | {
+    key: key for key in ("task", "preprocessing", "closer_look", "neighbours", *OF_INFERENCE)
+}
+# MONAI Label and monai.bundle.load read only JSON. This one points at inference.yaml, and repeats nothing of it.
+_FOR_OTHER_TOOLS = {
+    **dict.fromkeys(("bundle_root", "input", "output_dir")),
+    "dataset_dir": "@input",
+    "device": "auto",
+    **{key: {"_target_": TRAINED, "key": key} for key in ("network_def", "dataset", "evaluator")},
+    "preprocessing": [{"_target_": "pflfe.clinic.monai_label.LoadScan", "evaluator": "@evaluator"}],
+    "inferer": {"_target_": "pflfe.clinic.monai_label.WholeScanInferer", "evaluator": "@evaluator"},
+    "run": {"_target_": "pflfe.bundle.segment"},
+}
 _README = """# {task} model of one site
 
 Trained with {algorithm}; {score}.
@@ -30,19 +44,19 @@ It needs the pflfe package.
 
     pflfe segment SCAN --model THIS_FOLDER --output_dir OUT
     python -m monai.bundle run --config_file THIS_FOLDER/configs/inference.yaml --input SCAN --output_dir OUT
+    python -m monai.bundle run --config_file THIS_FOLDER/configs/evaluate.yaml --dataset_dir DATA --output_dir OUT
 
 {notice}
 """
 
 
-def export_bundle(folder: Path, config: Config, site: Site, network: nn.Module, scores: dict[str, Any]) -> None:
+def export_bundle(
+    folder: Path, config: Config, algorithm: Algorithm, site: Site, network: nn.Module, scores: dict[str, Any]
+) -> None:
     """The inference config is cut from the training config, so the two cannot drift apart."""
-    inference = {
-        **dict.fromkeys(("bundle_root", "input", "output_dir")),
-        "device": "auto",
-        **config.extract(["imports", *INFERENCE_KEYS]),
-        "run": {"_target_": "pflfe.bundle.segment"},
-    }
+    template = Config.load([config_file(config.root, "inference.yaml")])
+    template.content |= {key: {"_target_": TRAINED, "key": key} for key in _OF_THE_MODEL}
+    inference = filled(template, _as_trained(config)).content
     if isinstance(network, Composite):
         target = f"pflfe.networks.{type(network).__name__}"
         inference["network_def"] = {"_target_": target, "network": inference["network_def"], **network.arguments}
@@ -51,6 +65,7 @@ def export_bundle(folder: Path, config: Config, site: Site, network: nn.Module, 
         "site": site.name,
         "task": site.settings.task.name,
         "algorithm": site.settings.algorithm,
+        "fold": site.settings.fold,
         "test_dice": scores["dice"],
         "test_cases": len(scores["cases"]),
         "pflfe_version": __version__,
@@ -59,53 +74,30 @@ def export_bundle(folder: Path, config: Config, site: Site, network: nn.Module, 
     if scores["cases"]:
         score = "mean Dice {test_dice:.3f} on the site's own {test_cases} test case(s)".format(**card)
     with atomic(folder) as scratch:
-        save_weights(scratch / WEIGHTS, network)
+        save_weights(scratch / WEIGHTS, network.state_dict())
         write_json(scratch / CARD, card)
         write_json(scratch / REFERENCE, _reference(site, network))
         write_text(scratch / CONFIG, yaml.safe_dump(inference, sort_keys=False))
-        write_json(scratch / "configs/metadata.json", _metadata(config, site))
+        write_json(scratch / "configs/metadata.json", site_metadata(config.root, algorithm, site))
+        write_text(scratch / "configs/inference.json", json.dumps(_FOR_OTHER_TOOLS, indent=1) + "\n")
+        shutil.copyfile(config_file(config.root, "evaluate.yaml"), scratch / "configs/evaluate.yaml")
         write_text(scratch / "docs/README.md", _README.format(**card, score=score, notice=RESEARCH_USE))
         for name in ("LICENSE", "configs/logging.conf"):
             if (config.root / name).is_file():
                 shutil.copyfile(config.root / name, scratch / name)
 
 
+def _as_trained(config: Config) -> Config:
+    """Each id as the federation was given it, also where that was not the top-level key of its name."""
+    content = dict(config.content)
+    for key, argument in _OF_THE_MODEL.items():
+        if content["federation"].get(argument, f"@{key}") != f"@{key}":
+            content = json.loads(re.sub(rf"@{key}\b", f"@declared_{key}", json.dumps(content, default=str)))
+            content |= {f"declared_{key}": content.get(key), key: content["federation"][argument]}
+    return Config(content, config.root)
+
+
 def _reference(site: Site, network: nn.Module) -> dict[str, Any]:
     everything = map(site.augment, site.batches("reference", labelled=False))
     batches = (batch["image"] for batch in islice(everything, -(-_REFERENCE_IMAGES // site.settings.batch_size)))
     return describe_training_data(network, batches, site.settings.neighbours, site.training.coarsest_pixel_mm)
-
-
-def _metadata(config: Config, site: Site) -> dict[str, Any]:
-    source = config.root / "configs/metadata.json"
-    metadata = read_json(source) if source.is_file() else {}
-    task = site.settings.task
-
-    def tensor(form: str, channels: list[str]) -> dict[str, Any]:
-        return {
-            "type": "image",
-            "format": form,
-            "num_channels": len(channels),
-            "spatial_shape": list(site.example().shape[2:]),
-            "dtype": "float32",
-            "value_range": [],
-            "is_patch_data": False,
-            "channel_def": dict(enumerate(channels)),
-        }
-
-    offsets = range(-site.settings.neighbours, site.settings.neighbours + 1)
-    inputs = ["red", "green", "blue"] if task.kind == "picture" else [f"slice {offset:+d}" for offset in offsets]
-    return {
-        **metadata,
-        "schema": _SCHEMA,
-        "monai_version": monai.__version__,
-        "pytorch_version": str(torch.__version__),
-        "numpy_version": np.__version__,
-        "required_packages_version": {"pflfe": __version__},
-        "intended_use": RESEARCH_USE,
-        "label_classes": ", ".join(f"{label}: {name}" for label, name in enumerate([BACKGROUND, *task.class_names])),
-        "network_data_format": {
-            "inputs": {"image": tensor("magnitude", inputs)},
-            "outputs": {"pred": tensor("segmentation", task.class_names)},
-        },
-    }

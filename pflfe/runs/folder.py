@@ -1,6 +1,6 @@
 """The folder of a run, and the record that keeps a changed config or data set from resuming it."""
 
-import json
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +8,15 @@ from data_prep.errors import InputError
 from data_prep.storage import read_json, remove, write_json
 from pflfe import __version__
 from pflfe.config import RECORD
+from pflfe.runs.keys import recorded_keys, training_keys
+
+_REMEDY = "Use another output folder, or pass --overwrite true to discard that run."
+
+
+@dataclass(frozen=True)
+class Record:
+    config: dict[str, Any]
+    data: dict[str, str]  # each site's digest
 
 
 class RunFolder:
@@ -33,36 +42,52 @@ class RunFolder:
             self.cache,
         )
 
-    def claim(self, config: dict[str, Any], data: dict[str, str], *, overwrite: bool) -> None:
-        """Make the folder this run's, or raise. `data` holds each site's digest."""
-        config = json.loads(json.dumps(config))
+    def is_finished(self, record: Record, *, overwrite: bool, exported: bool = True, can_export: bool = False) -> bool:
+        """True if nothing is left to do. Raises if the folder holds another run.
+
+        A finished run that lacks a bundle, or whose keys of inference change, is scored and exported again.
+        """
         if not self.record.is_file():
             if taken := [path for path in self._products if path.exists()]:
                 raise InputError(f"{taken[0]}: exists, and is no part of a pflfe run. Choose another output folder.")
-        elif overwrite or not (self.metrics.exists() or any(self.checkpoints.glob("*/round-*.pt"))):
+            return False
+        if overwrite or not self._has_progress():
+            return False
+        stored = read_json(self.record)
+        # Without the last round's checkpoints, a finished run would have to train again.
+        fixed = recorded_keys if self.metrics.exists() and not can_export else training_keys
+        self._refuse_changes(Record(fixed(stored["config"]), stored["data"]), Record(fixed(record.config), record.data))
+        if self.metrics.exists() and not (exported or can_export):
+            raise InputError(f"{self.sites}: lacks a bundle, and the checkpoints are gone. Restore either. {_REMEDY}")
+        return self.metrics.exists() and exported and recorded_keys(stored["config"]) == recorded_keys(record.config)
+
+    def claim(self, record: Record, *, overwrite: bool) -> None:
+        """For a run that `is_finished` has let pass, and that has work left."""
+        if overwrite or not self._has_progress():
             self.discard()
-        else:
-            self._refuse_changes(config, data)
-            return
-        write_json(self.record, {"pflfe_version": __version__, "config": config, "data": data})
+        for stale in (self.metrics, self.outlines):
+            remove(stale)
+        content = {"pflfe_version": __version__, "config": recorded_keys(record.config), "data": record.data}
+        write_json(self.record, content)
+
+    def _has_progress(self) -> bool:
+        return self.metrics.exists() or any(self.checkpoints.glob("*/*.pt"))
 
     def discard(self) -> None:
         """The record stays until the next claim, so that a kill never pairs a new one with these checkpoints."""
         for path in self._products if self.record.is_file() else ():
             remove(path)
 
-    def _refuse_changes(self, config: dict[str, Any], data: dict[str, str]) -> None:
-        record = read_json(self.record)
-        remedy = "Use another output folder, or pass --overwrite true to discard that run."
-        if keys := _differing(record["config"], config):
-            before, now = record["config"].get(keys[0]), config.get(keys[0])
+    def _refuse_changes(self, stored: Record, asked: Record) -> None:
+        if keys := _differing(stored.config, asked.config):
+            before, now = stored.config.get(keys[0]), asked.config.get(keys[0])
             change = "differs" if isinstance(now, dict) else f"was {before}, and is now {now}"
             raise InputError(
-                f"{self.root}: holds a run with another config: '{keys[0]}' {change}. {remedy} "
+                f"{self.root}: holds a run with another config: '{keys[0]}' {change}. {_REMEDY} "
                 f"To go on as it began, pass only --preset {self.record}."
             )
-        if sites := _differing(record["data"], data):
-            raise InputError(f"{self.root}: holds a run on other data: {', '.join(sites)} changed. {remedy}")
+        if sites := _differing(stored.data, asked.data):
+            raise InputError(f"{self.root}: holds a run on other data: {', '.join(sites)} changed. {_REMEDY}")
 
 
 def _differing(first: dict[str, Any], second: dict[str, Any]) -> list[str]:

@@ -35,16 +35,18 @@ def close_round(run: Run, site: Site, seconds: float) -> Row:
 
 def finish(run: Run, site: Site) -> dict[str, Any]:
     """After the last round: fine-tune where asked, score the test cases, and export the site's bundle."""
-    if run.settings.finetune_epochs:
+    own = Checkpoints(run.folder.checkpoints)  # the rounds' may be another run's
+    if run.settings.finetune_epochs and not own.restore_fine_tuned(site):
         print(f"Fine-tuning at {site.name} for {run.settings.finetune_epochs} epochs.", flush=True)
         started = time.monotonic()
         fine_tune(site)
         _validate(run, site, time.monotonic() - started)
+        own.save(site)
     network = run.algorithm.deployed(site)
     cases = run.data[site.name].section("test", run.settings.fold)
     scores = score_site(partial(run.segmenter.segment, network), cases, run.settings.task, site.name)
-    export_bundle(run.folder.sites / site.name, run.config, site, network, scores)
-    Checkpoints(run.folder.checkpoints).prune(site, keep=1)
+    export_bundle(run.folder.sites / site.name, run.config, run.algorithm, site, network, scores)
+    own.prune(site, keep=1)
     return scores
 
 

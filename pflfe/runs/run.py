@@ -1,47 +1,57 @@
 """A run as its sites see it, alike for all sites in one process and for one site at its hospital."""
 
 import hashlib
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from data_prep.sites.datalist import PreparedSite
-from pflfe.clinic.segmenter import Segmenter
-from pflfe.clinic.site_model import read_clinical_keys
-from pflfe.config import Config
 from pflfe.evaluation.scoring import print_sites
 from pflfe.federation.checkpoints import Checkpoints
 from pflfe.memory import keep_memory
-from pflfe.runs.assembly import build_recipe, build_sites, read_settings
-from pflfe.runs.folder import RunFolder
-from pflfe.site.settings import FREE_TO_CHANGE, Settings
+from pflfe.runs.assembly import build_recipe, build_sites
+from pflfe.runs.declaration import Federation
+from pflfe.runs.folder import Record, RunFolder
+from pflfe.runs.trial import try_one_case
+from pflfe.site.settings import Settings
 from pflfe.site.site import Site
 
 
 class Run:
     def __init__(
         self,
-        config: Config,
+        federation: Federation,
         data: Sequence[PreparedSite],
         folder: Path,
         names: Sequence[str],
         checkpoints: Path | None = None,
     ) -> None:
         """`data` are the sites in this process, and `names` all sites. `checkpoints` are by default the folder's."""
-        self.config, self.folder = config, RunFolder(folder)
+        self.config, self.settings, self.algorithm = federation.config, federation.settings, federation.algorithm
+        self.segmenter, self.handlers = federation.segmenter, federation.handlers
+        self.folder = RunFolder(folder)
         self.checkpoints = Checkpoints(checkpoints or self.folder.checkpoints)
-        self.settings, self.algorithm = read_settings(config)
         self.data = {site.name: site for site in data}
-        self.segmenter = Segmenter.from_config(config, self.settings.task)
-        read_clinical_keys(config, self.settings.task)  # a fault in them should show now, not at the first patient
-        self.recipe = build_recipe(config, self.settings, self.algorithm, names)
+        self.recipe = build_recipe(federation, names)
 
     def claim(self) -> None:
-        """Make the folder this run's, unless it holds another."""
+        """Make the folder this run's, unless it holds another. Nothing in it changes before the trial has passed."""
         digests = {name: self.data[name].digest() if name in self.data else "elsewhere" for name in self.recipe.sites}
         if weights := self.settings.encoder_weights:
             digests["the shared encoder"] = hashlib.sha256((self.config.root / weights).read_bytes()).hexdigest()
-        self.folder.claim(fixed_keys(self.config), digests, overwrite=self.settings.overwrite)
+        record, overwrite = Record(self.config.content, digests), self.settings.overwrite
+        exported = all((self.folder.sites / name).is_dir() for name in self.data)
+        trained = all(self.settings.rounds in self.checkpoints.held(name) for name in self.data)
+        if not self.folder.is_finished(record, overwrite=overwrite, exported=exported, can_export=trained):
+            self.try_one_case()
+            self.folder.claim(record, overwrite=overwrite)
+
+    def try_one_case(self) -> None:
+        keep_memory()
+        site = max(self.data.values(), key=lambda site: bool(site.section("training", self.settings.fold)))
+        with tempfile.TemporaryDirectory(prefix=".trial-", dir=self.folder.root) as scratch:
+            try_one_case(self.recipe, self.algorithm, self.segmenter, site, Path(scratch))
 
     def build_sites(self) -> list[Site]:
         keep_memory()
@@ -51,10 +61,6 @@ class Run:
 def heading(settings: Settings) -> dict[str, Any]:
     """What every metrics.json starts with."""
     return {"task": settings.task.name, "algorithm": settings.algorithm, "fold": settings.fold}
-
-
-def fixed_keys(config: Config) -> dict[str, Any]:
-    return {key: value for key, value in config.content.items() if key not in FREE_TO_CHANGE}
 
 
 def print_scores(metrics: dict[str, Any], folder: RunFolder) -> None:

@@ -30,7 +30,8 @@ def train(run: Run, elsewhere: PlayElsewhere | None = None) -> dict[str, Any]:
             print(f"{run.folder.root} is finished, and was left as it is. Pass --overwrite true to train it again.")
         else:
             try:
-                _train(run, elsewhere)
+                with run.handlers:
+                    _train(run, elsewhere)
             finally:
                 remove(run.folder.cache)
     metrics = read_json(run.folder.metrics)
@@ -59,6 +60,7 @@ def _play(run: Run, engine: LocalEngine) -> None:
     def close(seconds: float) -> list[Row]:
         nonlocal plotted
         rows = engine.each(partial(life.close_round, run, seconds=seconds))
+        run.handlers.round_closed(sites[0].round, dict(zip(run.data, rows, strict=True)))
         if time.monotonic() - plotted > _PLOT_EVERY_SECONDS:
             write_history(sites, run.folder)
             plotted = time.monotonic()

@@ -1,6 +1,6 @@
 """What a site sends, and the weighted mean that the server takes of it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -14,6 +14,16 @@ class Reply:
     site: str
     tensors: Tensors
     weight: float
+
+
+Aggregator = Callable[[Sequence[Reply]], Tensors]
+
+
+class WeightedMean:
+    """The server's default: each tensor's mean over the sites, by their weights."""
+
+    def __call__(self, replies: Sequence[Reply]) -> Tensors:
+        return average(replies)
 
 
 def average(replies: Sequence[Reply]) -> Tensors:

@@ -21,6 +21,7 @@ class Settings:
     neighbours: int = 0
     pretrained: str | None = None
     encoder_weights: str | None = None
+    personal_layers: list[str] | None = None
     finetune_epochs: int = 0
     finetune_learning_rate: float | None = None
     sites: list[str] | None = None
@@ -44,22 +45,3 @@ class Settings:
         at_least(
             0, encoder_rate_factor=self.encoder_rate_factor, finetune_learning_rate=self.finetune_learning_rate or 0
         )
-
-
-COMPONENTS = (
-    "network_def",
-    "preprocessing",
-    "closer_look",
-    "augmentation",
-    "loss",
-    "optimizer",
-    "inferer",
-    "postprocessing",
-    "measurements",
-    "checks",
-)
-# Left unread in the config when a user's own network replaces ours.
-NETWORK_KEYS = ("architecture", "encoder", "widths", "first_stride", "norm")
-PATHS = ("dataset_dir", "output_dir")
-# These say where and how a run is carried out, so they may change when it resumes.
-FREE_TO_CHANGE = (*PATHS, "bundle_root", "device", "engine", "side_by_side", "cpu_bfloat16", "overwrite", "run")

@@ -3,24 +3,28 @@
 import copy
 import hashlib
 import math
+import sys
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
-from monai.transforms import Compose
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from data_prep.errors import InputError
 from pflfe.devices import has_bfloat16
+from pflfe.networks.outputs import Loss
+from pflfe.networks.split import Split, find_split, tensors_of
 from pflfe.site.aggregation import Tensors
 from pflfe.site.settings import Settings
 from pflfe.site.slices import Pooled, Slices, Source, shuffled
+from transforms.augmentation import Augmentation
 from transforms.batch import Batch
 
 
@@ -30,11 +34,25 @@ class Recipe:
 
     settings: Settings
     network: nn.Module
-    augmentation: Compose
-    loss: Callable[[Tensor, Tensor], Tensor]
+    augmentation: Any  # as the config declares it
+    loss: Loss
     optimizer: Callable[..., Optimizer]
+    schedule: Callable[[float], float]
     sites: Sequence[str]
+    most_steps: int = sys.maxsize  # in one stage
     stop: threading.Event = field(default_factory=threading.Event)
+
+    @cached_property
+    def split(self) -> Split | None:
+        return find_split(self.network, self.settings.personal_layers)
+
+    def required_split(self) -> Split:
+        if self.split is None:
+            raise InputError(
+                f"This run needs to know the decoder of {type(self.network).__name__}. Name its layers, as in "
+                "--personal_layers '[up*, head]', or wrap two halves in pflfe.networks.SegmentationNetwork."
+            )
+        return self.split
 
 
 class Site:
@@ -43,7 +61,7 @@ class Site:
         self.training, self.validation = training, validation
         self.index = sorted(recipe.sites).index(name)
         self.pooled: Pooled | None = None
-        self.augmentation = copy.deepcopy(recipe.augmentation)
+        self.augmentation = Augmentation(copy.deepcopy(recipe.augmentation))
         self.parts = nn.ModuleDict()  # everything that is trained, sent or saved
         self.model = self.add("model", copy.deepcopy(recipe.network))
         self.optimizers: dict[str, Optimizer] = {}
@@ -65,6 +83,27 @@ class Site:
     def has_masks(self) -> bool:
         """Among its training cases."""
         return self.training.count() > 0
+
+    @property
+    def split(self) -> Split:
+        return self.recipe.required_split()
+
+    @cached_property
+    def encoder(self) -> nn.Module:
+        """The model's shared layers: from images to a list of features, the deepest last."""
+        return self.split.encoder(self.model)
+
+    @property
+    def decoder(self) -> list[nn.Module]:
+        return self.split.decoder(self.model)
+
+    def encoder_names(self) -> set[str]:
+        return self.names("model.encoder") if self.split.halves else self.names("model") - self.names_in(self.decoder)
+
+    def names_in(self, layers: Sequence[nn.Module]) -> set[str]:
+        """The model's tensors in these layers, under every name that they have."""
+        wanted, state = tensors_of(layers), self.parts.state_dict(keep_vars=True)
+        return {name for name in self.names("model") if id(state[name]) in wanted}
 
     def example(self) -> Tensor:
         """A batch of one training image."""
@@ -135,7 +174,7 @@ class Site:
         after_step: Callable[[], object] | None = None,
     ) -> None:
         """Step `trained` on `objective` with the optimiser called `name`, and log the mean as `name`_loss."""
-        steps = self.settings.steps_per_round if steps is None else steps
+        steps = min(self.settings.steps_per_round if steps is None else steps, self.recipe.most_steps)
         if labelled and not (source or self.has_masks):
             return
         rate = self.settings.learning_rate if learning_rate is None else learning_rate
@@ -146,7 +185,7 @@ class Site:
             for step, batch in zip(range(steps), self.batches(stream, labelled=labelled, source=source), strict=False):
                 if self.recipe.stop.is_set():
                     raise KeyboardInterrupt
-                decayed = rate * (1 - self._progress(step / steps)) ** self.settings.decay_power
+                decayed = rate * self.recipe.schedule(self._progress(step / steps))
                 for group in optimizer.param_groups:
                     group["lr"] = decayed * group["rate_factor"]
                 with self.autocast():
@@ -197,10 +236,18 @@ class Site:
         return self.optimizers[name]
 
     def _rate_groups(self, trained: nn.Module) -> dict[float, list[Tensor]]:
-        """The encoder's parameters are known by identity too, since `trained` may hold them under any name."""
+        """The encoder's parameters are known by identity, since `trained` may hold them under any name."""
         of_encoders = {
             id(parameter) for path, parameter in self.parts.named_parameters() if "encoder" in path.split(".")
         }
+        if (split := self.recipe.split) and not split.halves:
+            layers = [name for name, _ in self.model.named_modules()]
+            copies = [
+                each
+                for each in self.parts.modules()
+                if type(each) is type(self.model) and [name for name, _ in each.named_modules()] == layers
+            ]
+            of_encoders = {id(parameter) for each in copies for parameter in split.encoder(each).parameters()}
         groups: dict[float, list[Tensor]] = defaultdict(list)
         for parameter in trained.parameters():
             groups[self.settings.encoder_rate_factor if id(parameter) in of_encoders else 1.0].append(parameter)

@@ -10,12 +10,11 @@ import torch
 
 from data_prep.errors import InputError
 from data_prep.progress import progress
-from data_prep.scan import pixel_mm
 from data_prep.sites.datalist import PreparedCase, PreparedSite
 from pflfe.networks.inferer import neighbourhoods
 from pflfe.site.settings import Settings
 from transforms.batch import Batch
-from transforms.grid import Sample
+from transforms.samples import Sample, plain
 
 Views = Callable[[PreparedCase], list[Sample]]
 
@@ -39,7 +38,7 @@ class SliceFile:
         path.write_bytes(b"")
 
     def append(self, channels_first: torch.Tensor) -> None:
-        slices: np.ndarray = channels_first.transpose(0, 1).numpy().astype(self.dtype, order="C")
+        slices: np.ndarray = plain(channels_first).transpose(0, 1).numpy().astype(self.dtype, order="C")
         if self.count and slices.shape[1:] != self.shape:
             raise InputError("'preprocessing' must give every slice one size. End it with transforms.Resize.")
         with self.path.open("ab") as stream:
@@ -69,10 +68,10 @@ class Slices:
                 start, count = self.images.count, view["image"].shape[1]
                 context.append(start + neighbourhoods(count, self.neighbours))
                 self.images.append(view["image"])
-                if view.get("affine") is not None:
-                    self.coarsest_pixel_mm = max(self.coarsest_pixel_mm or 0, pixel_mm(view["affine"]))
+                if "pixel_mm" in view:
+                    self.coarsest_pixel_mm = max(self.coarsest_pixel_mm or 0, view["pixel_mm"])
                 if "label" in view:
-                    self.labels.append((view["label"] * 255).round())
+                    self.labels.append((plain(view["label"]).clamp(0, 1) * 255).round())
                     self.scans += [start + np.arange(count)] if view is views[0] else []
         self.context = np.concatenate(context)
         return self
@@ -106,13 +105,18 @@ class Pooled:
         return {key: torch.cat([batch[key] for batch in batches]) for key in batches[0]}
 
 
+def cached(cases: Iterable[list[Sample]], folder: Path, neighbours: int) -> Slices:
+    return Slices(SliceFile(folder / "images", np.float16), SliceFile(folder / "labels", np.uint8), neighbours).fill(
+        cases
+    )
+
+
 def cache_site(site: PreparedSite, settings: Settings, views: Views, folder: Path) -> tuple[Slices, Slices]:
     """The training slices, unlabelled ones included, and the validation slices."""
 
     def cache(name: str, cases: Sequence[PreparedCase]) -> Slices:
-        files = SliceFile(folder / f"{name}-images", np.float16), SliceFile(folder / f"{name}-labels", np.uint8)
         shown = progress(map(views, cases), f"Preprocessing {site.name}", len(cases))
-        return Slices(*files, settings.neighbours).fill(shown)
+        return cached(shown, folder / name, settings.neighbours)
 
     validation = site.section("validation", settings.fold)
     return cache("training", training_cases(site, settings)), cache("validation", validation)

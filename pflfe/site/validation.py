@@ -5,6 +5,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from pflfe.networks.outputs import class_logits
 from pflfe.site.site import Site
 
 _MOST_SLICES = 48
@@ -18,7 +19,8 @@ def validation_dice(network: nn.Module, site: Site) -> float:
     counts = []
     for start in range(0, len(index), site.settings.batch_size):
         batch = site.validation.take(index[start : start + site.settings.batch_size], site.device)
-        predicted = network(batch["image"].contiguous(memory_format=torch.channels_last)) > 0
+        logits = network(batch["image"].contiguous(memory_format=torch.channels_last))
+        predicted = class_logits(logits, site.settings.task) > 0
         truth = batch["label"] > 0.5
         counts.append(torch.stack([2 * (predicted & truth).sum((2, 3)), predicted.sum((2, 3)) + truth.sum((2, 3))], 1))
     scans = torch.cat(counts).cpu().split([len(scan) for scan in site.validation.scans])
@@ -45,9 +47,10 @@ def separation(site: Site) -> float:
     count = site.validation.count()
     index = np.linspace(0, count - 1, min(count, _MOST_SLICES)).astype(int)
     features, shares = [], []
+    site.model.eval()
     for part in np.array_split(index, -(-len(index) // site.settings.batch_size)):
         batch = site.validation.take(part, site.device)
-        deepest = site.model.eval().encoder(batch["image"].contiguous(memory_format=torch.channels_last))[-1]
+        deepest = site.encoder(batch["image"].contiguous(memory_format=torch.channels_last))[-1]
         features.append(deepest.movedim(1, -1).flatten(0, 2))
         shares.append(functional.adaptive_avg_pool2d(batch["label"].amax(1), deepest.shape[-2:]).flatten())
     return fisher_ratio(torch.cat(features), torch.cat(shares))

@@ -10,8 +10,7 @@ import numpy as np
 import pytest
 import torch
 
-from pflfe.clinic.site_bundle import load_config
-from pflfe.clinic.site_model import SiteModel
+from pflfe.clinic.site_model import open_model
 from pflfe.flare.kits import open_kit
 from pflfe.service.jobs import Store
 from pflfe.service.settings import ServeSettings
@@ -110,7 +109,7 @@ def test_a_sites_bundle_gives_its_mask_and_figures_by_both_commands(pflfe):
 
 
 def test_the_services_store_serves_what_is_done_and_goes_on_with_what_waits():
-    store, model = Store(Path("store")), SiteModel(load_config(Path("finished/sites/north")))
+    store, model = Store(Path("store")), open_model(Path("finished/sites/north"))
     upload, study = sorted(store.jobs(), key=lambda job: job.door, reverse=True)
     store.queue_complete_studies(0)
     work_once(store, model, to_pacs=False)

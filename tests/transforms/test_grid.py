@@ -10,18 +10,20 @@ from data_prep.scan import Scan
 from pflfe.evaluation.metrics import dice
 from tests.support import FUNDUS, disc, oblique_affine, photograph, volume
 from transforms import CentreCrop, CloserLook, KeepLargest, PadToSquare, Resize, Standardise, ToSlices
-from transforms.grid import as_sample, to_scan_grid
 from transforms.regions import to_labels
+from transforms.samples import as_sample
 
 
 def test_all_48_axis_orders_reach_the_network_alike_and_come_back():
     scan = volume()
-    expected = ToSlices()(as_sample(scan))["image"]
+    expected, step = ToSlices()(as_sample(scan))["image"], ToSlices()
     for order, signs in itertools.product(itertools.permutations(range(3)), itertools.product((1, -1), repeat=3)):
         turned = nib.Nifti1Image(scan.voxels, scan.affine).as_reoriented(np.array([order, signs]).T)
-        sample = ToSlices()(as_sample(Scan(np.asarray(turned.dataobj), turned.affine)))
-        assert torch.equal(sample["image"], expected) and sample["spacing"] == pytest.approx((0.6, 0.8))
-        assert np.array_equal(to_scan_grid(sample["image"], sample)[0], turned.dataobj)
+        sample = step(as_sample(Scan(np.asarray(turned.dataobj), turned.affine)))
+        assert torch.equal(sample["image"], expected)
+        np.testing.assert_allclose(sample["image"].affine, expected.affine, atol=1e-9)
+        assert sample["image"].pixdim.tolist() == pytest.approx((3, 0.6, 0.8))
+        assert np.array_equal(step.inverse(sample)["image"][0], turned.dataobj)
 
 
 def test_slices_have_the_front_at_the_top_and_the_patients_right_on_the_left():
@@ -40,7 +42,7 @@ def test_a_region_survives_the_way_there_and_back(seed):
     scan = Scan(rng.random(shape), oblique_affine(rng.uniform(-20, 20, 3), spacing))
     steps = Compose([ToSlices(), CentreCrop(70), Standardise(), PadToSquare(70), Resize(int(rng.integers(96, 200)))])
     sample = steps(as_sample(scan, region[None]))
-    assert dice(to_scan_grid(sample["label"], sample)[0].numpy() > 0.5, region) > 0.98
+    assert dice(steps.inverse(sample)["label"][0].numpy() > 0.5, region) > 0.98
 
 
 def test_standardising_removes_the_scanners_units():
@@ -51,9 +53,9 @@ def test_standardising_removes_the_scanners_units():
 
 def test_a_closer_look_holds_the_region_and_goes_back_in_place():
     region = disc(5, centre=(6, 48))
-    sample = CloserLook(2)(as_sample(Scan(photograph()), region[None]), torch.from_numpy(region))
+    sample = (look := CloserLook(2))(as_sample(Scan(photograph()), region[None]), torch.from_numpy(region))
     assert sample["image"].shape == (3, 18, 18)
-    assert np.array_equal(to_scan_grid(sample["label"], sample)[0], region)
+    assert np.array_equal(look.inverse(sample)["label"][0], region)
 
 
 def test_the_largest_part_is_kept_and_the_cup_stays_in_the_disc():

@@ -13,7 +13,7 @@ task:
   mask_prefix: p
   ignored_prefix: cp
 
-# The federation
+# The algorithm, and each site's training
 algorithm: pflfe_plus
 rounds: 150
 steps_per_round: 20
@@ -21,8 +21,6 @@ batch_size: 8
 learning_rate: 0.005
 encoder_rate_factor: 0.15  # the encoder is pretrained, and the decoder has everything to learn
 site_weights: images
-enhance_learning_rate: 0.00003
-tau: 0.99
 validate_every: 10
 fold: 0
 seed: 0
@@ -30,6 +28,19 @@ device: auto
 cpu_bfloat16: true
 optimizer: {_target_: torch.optim.AdamW, _mode_: callable, weight_decay: 0.01, fused: true}
 loss: {_target_: pflfe.networks.DiceCrossEntropy, per_image: true}
+decay_power: 0.9
+schedule: {_target_: pflfe.networks.PolynomialDecay, power: "@decay_power"}
+
+# Feature enhancement, under the algorithms pflfe and fc_pflfe
+enhance_learning_rate: 0.00003
+tau: 0.99
+projector_width: 512
+projector: {_target_: pflfe.networks.Projector, hidden: "@projector_width"}
+enhancement_loss: {_target_: pflfe.networks.CosineDistance}
+
+# The server: how it combines the sites' replies, and who is told each round's figures
+aggregator: {_target_: pflfe.site.WeightedMean}
+handlers: []  # such as [{_target_: monai.handlers.TensorBoardStatsHandler, log_dir: boards}]
 
 # The network. `pretrained` is a name on the Hugging Face hub, or a local file.
 architecture: unet
@@ -68,11 +79,54 @@ augmentation:
 
 # From the network back to the picture. A frame may show several polyps, so every part is kept.
 mirror: both
-inferer: {_target_: pflfe.networks.SliceInferer, mirror: "@mirror"}
+inferer: {_target_: pflfe.networks.NeighbourInferer, mirror: "@mirror"}
 postprocessing: {_target_: transforms.Threshold, level: 0.5}
 
 # What a result says, and when it is flagged
 measurements: {_target_: pflfe.clinic.measures.Polyps}
 checks: {_target_: pflfe.clinic.trust.Checks, min_confidence: 0.8, max_distance: 2.5}
 
-run: {_target_: pflfe.bundle.train}
+# A key that is given and not listed here, such as `sites` or `mu`, is added by `initialize`.
+federation:
+  _target_: pflfe.workflow.FederatedTraining
+  task: "@task"
+  dataset_dir: "@dataset_dir"
+  output_dir: "@output_dir"
+  fold: "@fold"
+  seed: "@seed"
+  device: "@device"
+  cpu_bfloat16: "@cpu_bfloat16"
+  # Each round, every site works through the algorithm's stages. After each, the server combines what they share.
+  algorithm: "@algorithm"
+  rounds: "@rounds"
+  steps_per_round: "@steps_per_round"
+  batch_size: "@batch_size"
+  site_weights: "@site_weights"
+  aggregator: "@aggregator"
+  validate_every: "@validate_every"
+  handlers: "@handlers"
+  # Learning from masks
+  network: "@network_def"
+  pretrained: "@pretrained"
+  preprocessing: "@preprocessing"
+  augmentation: "@augmentation"
+  loss: "@loss"
+  optimizer: "@optimizer"
+  learning_rate: "@learning_rate"
+  encoder_rate_factor: "@encoder_rate_factor"
+  schedule: "@schedule"
+  # Learning without masks
+  projector: "@projector"
+  enhancement_loss: "@enhancement_loss"
+  enhance_learning_rate: "@enhance_learning_rate"
+  tau: "@tau"
+  # After the last round, each site's model is scored and exported with these.
+  mirror: "@mirror"
+  inferer: "@inferer"
+  postprocessing: "@postprocessing"
+  measurements: "@measurements"
+  checks: "@checks"
+  config: {_target_: pflfe.bundle.calling_config}  # for the run's record and the exported bundles
+
+initialize: {_target_: pflfe.bundle.check}
+run: {_target_: pflfe.bundle.run, workflow: "@federation"}

@@ -14,15 +14,13 @@ task:
                 central gland, central zone, pz, tz, cg, cz, wg]
   series: {modality: MR, plane: axial, weighting: T2}
 
-# The federation
+# The algorithm, and each site's training
 algorithm: pflfe_plus
 rounds: 200
 steps_per_round: 20
 batch_size: 8
 learning_rate: 0.01
 site_weights: equal
-enhance_learning_rate: 0.0001
-tau: 0.99
 validate_every: 10
 fold: 0
 seed: 0
@@ -30,6 +28,19 @@ device: auto
 cpu_bfloat16: true
 optimizer: {_target_: pflfe.networks.Muon, _mode_: callable, weight_decay: 0.01, fused: true}
 loss: {_target_: pflfe.networks.DiceCrossEntropy}
+decay_power: 0.9
+schedule: {_target_: pflfe.networks.PolynomialDecay, power: "@decay_power"}
+
+# Feature enhancement, under the algorithms pflfe and fc_pflfe
+enhance_learning_rate: 0.0001
+tau: 0.99
+projector_width: 512
+projector: {_target_: pflfe.networks.Projector, hidden: "@projector_width"}
+enhancement_loss: {_target_: pflfe.networks.CosineDistance}
+
+# The server: how it combines the sites' replies, and who is told each round's figures
+aggregator: {_target_: pflfe.site.WeightedMean}
+handlers: []  # such as [{_target_: monai.handlers.TensorBoardStatsHandler, log_dir: boards}]
 
 # The network
 architecture: unet
@@ -72,7 +83,7 @@ augmentation:
 
 # From the network back to the scan
 mirror: horizontal
-inferer: {_target_: pflfe.networks.SliceInferer, neighbours: "@neighbours", mirror: "@mirror"}
+inferer: {_target_: pflfe.networks.NeighbourInferer, neighbours: "@neighbours", mirror: "@mirror"}
 postprocessing:
   _target_: monai.transforms.Compose
   transforms:
@@ -83,4 +94,46 @@ postprocessing:
 measurements: {_target_: pflfe.clinic.measures.Prostate, plausible_ml: [10, 350]}
 checks: {_target_: pflfe.clinic.trust.Checks, min_confidence: 0.8, max_distance: 1.6, fine_pixel_mm: 1.6}
 
-run: {_target_: pflfe.bundle.train}
+# A key that is given and not listed here, such as `sites` or `mu`, is added by `initialize`.
+federation:
+  _target_: pflfe.workflow.FederatedTraining
+  task: "@task"
+  dataset_dir: "@dataset_dir"
+  output_dir: "@output_dir"
+  fold: "@fold"
+  seed: "@seed"
+  device: "@device"
+  cpu_bfloat16: "@cpu_bfloat16"
+  # Each round, every site works through the algorithm's stages. After each, the server combines what they share.
+  algorithm: "@algorithm"
+  rounds: "@rounds"
+  steps_per_round: "@steps_per_round"
+  batch_size: "@batch_size"
+  site_weights: "@site_weights"
+  aggregator: "@aggregator"
+  validate_every: "@validate_every"
+  handlers: "@handlers"
+  # Learning from masks
+  network: "@network_def"
+  neighbours: "@neighbours"
+  preprocessing: "@preprocessing"
+  augmentation: "@augmentation"
+  loss: "@loss"
+  optimizer: "@optimizer"
+  learning_rate: "@learning_rate"
+  schedule: "@schedule"
+  # Learning without masks
+  projector: "@projector"
+  enhancement_loss: "@enhancement_loss"
+  enhance_learning_rate: "@enhance_learning_rate"
+  tau: "@tau"
+  # After the last round, each site's model is scored and exported with these.
+  mirror: "@mirror"
+  inferer: "@inferer"
+  postprocessing: "@postprocessing"
+  measurements: "@measurements"
+  checks: "@checks"
+  config: {_target_: pflfe.bundle.calling_config}  # for the run's record and the exported bundles
+
+initialize: {_target_: pflfe.bundle.check}
+run: {_target_: pflfe.bundle.run, workflow: "@federation"}

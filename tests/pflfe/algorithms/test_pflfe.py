@@ -3,8 +3,9 @@ import torch
 from torch import nn
 
 from pflfe.algorithms import FCPFLFE, PFLFE, FedPer
-from pflfe.algorithms.pflfe import distance, follow, spread
+from pflfe.algorithms.pflfe import follow
 from pflfe.federation import rounds
+from pflfe.networks.enhancement_loss import CosineDistance, spread
 from tests.federations import federate, make_sites, same, same_models, weights
 
 
@@ -55,7 +56,7 @@ def test_uploads_hold_the_encoder_and_nothing_else(algorithm, uploads, monkeypat
 
 def test_distance_and_spread_by_hand():
     first, second = torch.tensor([[1.0, 0], [1, 0], [0, 0]]), torch.tensor([[5.0, 0], [0, 3], [1, 1]])
-    assert distance(first, second).tolist() == [0, 2, 2]
+    assert CosineDistance()(first, second).tolist() == [0, 2, 2]
     assert spread(second[:2]) == 0.5 and spread(first[:2]) == 0
 
 

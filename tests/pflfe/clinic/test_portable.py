@@ -4,7 +4,7 @@ import pytest
 import torch
 from monai.bundle import ckpt_export, onnx_export, verify_net_in_out
 
-from pflfe.clinic.site_bundle import load_config, load_model
+from pflfe.clinic.site_model import open_model
 from tests.support import TINY
 
 OTHERS = [
@@ -29,7 +29,7 @@ def files(bundle):
 @torch.no_grad()
 def test_monai_verifies_it_and_both_exports_give_the_same_logits(bundle, tmp_path):
     verify_net_in_out("network_def", **files(bundle), device="cpu")
-    network, _ = load_model(load_config(bundle), torch.device("cpu"))
+    network = open_model(bundle, {"device": "cpu"}).network
     image = torch.randn(1, 3, 32, 32, generator=torch.Generator().manual_seed(0))
     weights = {"ckpt_file": str(bundle / "models/model.pt"), **files(bundle)}
     ckpt_export("network_def", str(tmp_path / "model.ts"), **weights)

@@ -3,15 +3,14 @@ import pytest
 
 from data_prep.readers.scans import read_scan
 from data_prep.scan import Scan
-from pflfe.clinic.site_bundle import load_config
-from pflfe.clinic.site_model import SiteModel
+from pflfe.clinic.site_model import open_model
 from pflfe.clinic.trust import confidence
 from tests.support import PROSTATE
 
 
 @pytest.fixture(scope="module")
 def model(run):
-    return SiteModel(load_config(run / "sites/synthetic-b"))
+    return open_model(run / "sites/synthetic-b")
 
 
 @pytest.fixture(scope="module")
@@ -46,5 +45,5 @@ def test_a_scan_of_another_kind_is_flagged_without_its_headers(model, scan, chan
 
 def test_the_limits_are_keys_of_the_bundle(run, scan):
     for limit, flagged in ((0, False), (1, True)):
-        model = SiteModel(load_config(run / "sites/synthetic-b", {"checks::min_confidence": limit}))
+        model = open_model(run / "sites/synthetic-b", {"checks::min_confidence": limit})
         assert ("unsure" in " ".join(model.examine(scan).findings.flags)) == flagged

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
-import torch
-from monai.metrics import compute_hausdorff_distance
 from scipy import ndimage
+from scipy.spatial.distance import cdist
 
 from data_prep.sites.datalist import PreparedCase
 from pflfe.evaluation.metrics import across_sites, dice, hausdorff95
@@ -21,13 +20,12 @@ def test_the_papers_three_figures_by_hand():
     assert figures == pytest.approx({"dice_acli": 0.6, "dice_aimg": 0.7, "vdice_acli": 0.04})
 
 
-@pytest.mark.filterwarnings("ignore::FutureWarning")
 @pytest.mark.parametrize("seed", range(5))
-def test_hausdorff_distance_is_monais(seed):
+def test_hausdorff_distance_is_that_of_all_pairs_of_surface_voxels(seed):
     masks = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(2, 24, 20, 9)), (0, 3, 3, 1)) > 0.05
-    first, second = torch.from_numpy(masks)[:, None, None]
-    expected = compute_hausdorff_distance(first, second, True, percentile=95, spacing=(0.5, 0.7, 3.0))
-    assert hausdorff95(*masks, (0.5, 0.7, 3.0)) == pytest.approx(expected.item(), rel=1e-5)
+    distances = cdist(*(np.argwhere(mask & ~ndimage.binary_erosion(mask)) * (0.5, 0.7, 3.0) for mask in masks))
+    expected = max(np.percentile(distances.min(axis), 95) for axis in (0, 1))
+    assert hausdorff95(*masks, (0.5, 0.7, 3.0)) == pytest.approx(expected, rel=1e-5)
 
 
 def test_a_false_positive_on_an_empty_slice_counts(tmp_path):

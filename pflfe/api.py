@@ -1,0 +1,120 @@
+"""The Python API. What a user can mend is raised as `pflfe.InputError`."""
+
+import tempfile
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from data_prep.errors import InputError
+from data_prep.readers.in_memory import scan_of
+from data_prep.readers.scans import read_scan
+from pflfe.catalog import training_configs
+from pflfe.clinic.result import Result
+from pflfe.clinic.result_folder import FILES, write_result
+from pflfe.clinic.site_bundle import CONFIG, load_config
+from pflfe.clinic.site_model import open_model
+from pflfe.config import Config
+from pflfe.evaluation.saved_model import across_models, check_output, print_evaluation, write_evaluation
+from pflfe.runs.declaration import build_federation
+
+Place = str | PathLike[str]
+
+
+class Segmentation:
+    """One scan's result."""
+
+    def __init__(self, result: Result, *, rtstruct: bool) -> None:
+        self._result, self._rtstruct = result, rtstruct
+
+    @property
+    def labels(self) -> np.ndarray:
+        """Classes count from 1. A volume's lie on its own grid, as (i, j, k); a picture's as (rows, columns)."""
+        return self._result.labels
+
+    @property
+    def affine(self) -> np.ndarray | None:
+        """From (i, j, k) to RAS, in mm. A picture has none."""
+        return self._result.scan.affine
+
+    @property
+    def measurements(self) -> dict[str, float | None]:
+        """By their keys in result.json. None stands for one that is withheld."""
+        return {each.key: each.value for each in self._result.findings.measurements}
+
+    @property
+    def flags(self) -> list[str]:
+        """Reasons to doubt the result."""
+        return list(self._result.findings.flags)
+
+    @property
+    def notes(self) -> list[str]:
+        return list(self._result.findings.notes)
+
+    def save(self, folder: Place) -> Path:
+        """Write the files of `pflfe segment` into `folder`. Another result there is never replaced."""
+        folder = Path(folder)
+        if taken := [name for name in FILES if (folder / name).exists()]:
+            raise InputError(f"{folder}: already holds a {taken[0]}. Choose another folder.")
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
+            write_result(self._result, written := Path(scratch, folder.resolve().name), rtstruct=self._rtstruct)
+            for path in list(written.iterdir()):
+                path.replace(folder / path.name)
+        return folder
+
+
+class Model:
+    """A site's model, loaded once."""
+
+    def __init__(self, bundle: Place, **keys: Any) -> None:
+        self._model = open_model(Path(bundle), keys)
+
+    def segment(self, image: Any, psa: float | None = None) -> Segmentation:
+        """`image` is the path of one scan; a nibabel or SimpleITK image, or a MetaTensor; a PIL image or RGB array."""
+        model = self._model
+        if isinstance(image, str | PathLike):
+            scan = read_scan(Path(image), model.task, model.options)
+        else:
+            scan = scan_of(image, model.task, model.options.channel)
+        return Segmentation(model.examine(scan, model.read_psa(psa)), rtstruct=model.rtstruct)
+
+
+def load(bundle: Place, **keys: Any) -> Model:
+    """Open a site's bundle. `keys` are those of its inference.yaml, such as `device` and `series`."""
+    return Model(bundle, **keys)
+
+
+def train(task: Place, data: Place, run: Place, *, preset: Place | None = None, **keys: Any) -> dict[str, Any]:
+    """Train across the prepared sites in `data`, or go on doing so. Returns the content of `run`/metrics.json.
+
+    `task` is a bundle's name or folder, `preset` a name or a YAML file, and `keys` are any of the config's.
+    """
+    config = Config.load(training_configs(str(task), None if preset is None else str(preset)), keys)
+    config.set_paths(dataset_dir=Path(data), output_dir=Path(run))
+    return build_federation(config).run()
+
+
+def evaluate(
+    model: Place, data: Place, out: Place | None = None, *, split: Literal["test", "all"] = "test", **keys: Any
+) -> dict[str, Any]:
+    """Score a site's bundle, or each bundle of a run, on every prepared site in `data`.
+
+    Returns scores in the shape of a run's metrics.json, which it also writes where `out` is given.
+    `keys` are those of evaluate.yaml, such as `fold` and `device`.
+    """
+
+    def score(bundle: Path) -> dict[str, Any]:
+        config = load_config(bundle, {**keys, "split": split}, "evaluate.yaml")
+        config.set_paths(dataset_dir=Path(data))
+        return config.get("evaluator").score()
+
+    if out is not None:
+        check_output(Path(out))
+    bundles = sorted(path.parents[1] for path in Path(model).glob(f"sites/[!.]*/{CONFIG}"))
+    metrics = across_models({each.name: score(each) for each in bundles}) if bundles else score(Path(model))
+    print_evaluation(metrics)
+    if out is not None:
+        write_evaluation(metrics, Path(out))
+    return metrics

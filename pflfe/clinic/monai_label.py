@@ -1,0 +1,50 @@
+"""A site's model in the steps that MONAI Label takes: load, infer, and then its own restoring and writing.
+
+They go the one way from scan to mask, which may hold two passes, so the inferer takes a whole scan and gives labels.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from monai.data import MetaTensor
+from monai.inferers import Inferer
+from monai.transforms import MapTransform
+from torch import Tensor
+
+from data_prep.readers.scans import read_scan
+from data_prep.scan import Scan
+from pflfe.clinic.site_model import SiteModel
+from transforms.samples import placed, plain
+
+__all__ = ["LoadScan", "WholeScanInferer"]
+
+
+class LoadScan(MapTransform):
+    """A path becomes the scan's own values. Pictures lie as MONAI reads them: (3, columns, rows)."""
+
+    def __init__(self, evaluator: Any) -> None:
+        super().__init__("image")
+        self.model: SiteModel = evaluator.load()
+
+    def __call__(self, data: dict[str, Any]) -> dict[str, Any]:
+        scan = read_scan(Path(data["image"]), self.model.task, self.model.options)
+        image = placed(
+            scan.voxels.T.copy() if scan.affine is None else scan.voxels[None].astype(np.float32), scan.affine
+        )
+        return {**data, "image": image, "scan": image}
+
+
+class WholeScanInferer(Inferer):
+    def __init__(self, evaluator: Any) -> None:
+        self.model: SiteModel = evaluator.load()
+
+    def __call__(self, inputs: Tensor, network: Any, *args: Any, **kwargs: Any) -> Tensor:
+        """`inputs` is a batch of one scan from LoadScan."""
+        assert isinstance(inputs, MetaTensor)
+        values, network = plain(inputs)[0].cpu().numpy(), network.to(memory_format=torch.channels_last)
+        if self.model.task.kind == "picture":
+            return torch.from_numpy(self.model.segmenter.segment(network, Scan(values.T)).T)[None]
+        labels = self.model.segmenter.segment(network, Scan(values[0], inputs.affine.cpu().numpy()))
+        return torch.from_numpy(labels)[None, None]

@@ -1,0 +1,90 @@
+"""What any network returns, as one logit per class and pixel."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from monai.networks.nets import DynUNet
+from torch import Tensor, nn
+
+from data_prep.errors import InputError
+from data_prep.task import Task
+from pflfe.networks.composite import Composite
+from pflfe.networks.loss import DiceCrossEntropy
+from pflfe.networks.segmentation import SegmentationNetwork
+from transforms.regions import with_background
+
+Loss = Callable[[Tensor, Tensor], Tensor]
+
+
+def use_main_output(network: nn.Module) -> nn.Module:
+    """In place. Of several outputs, as UNet++ and deep supervision give, the network returns only its final one."""
+    kind = type(next(network.children()) if isinstance(network, Composite) else network)
+    for module in network.modules() if kind is not SegmentationNetwork else ():
+        if type(module) is kind and _main_output not in module._forward_hooks.values():
+            module.register_forward_hook(_main_output)
+    return network
+
+
+def _main_output(network: nn.Module, _: object, output: Any) -> Tensor:
+    if isinstance(output, list | tuple):
+        return max(reversed(output), key=lambda logits: logits.shape[-1])
+    if isinstance(network, DynUNet) and output.ndim == 5:
+        network.heads[:] = [head.detach() for head in network.heads]  # or the network could not be copied
+        return output[:, 0]
+    return output
+
+
+def has_background(logits: Tensor, task: Task) -> bool:
+    """One channel more than the task has classes means a softmax, with the background first."""
+    return logits.shape[1] == len(task.classes) + 1
+
+
+def class_logits(logits: Tensor, task: Task) -> Tensor:
+    """Their sigmoid is each class's probability, the classes inside it included."""
+    if not has_background(logits, task):
+        return logits
+    members = torch.from_numpy(task.regions(np.arange(logits.shape[1])))
+    return torch.stack([logits[:, own].logsumexp(1) - logits[:, ~own].logsumexp(1) for own in members], 1)
+
+
+class ClassLogits(nn.Module):
+    """`window` is one of MONAI's inferers, through which each batch of slices then goes."""
+
+    def __init__(self, network: nn.Module, task: Task, window: Callable[..., Any] | None = None) -> None:
+        super().__init__()
+        self.network, self.task, self.window = use_main_output(network), task, window
+        self.background = False
+
+    def forward(self, images: Tensor) -> Tensor:
+        logits = self.window(images, self.network) if self.window else self.network(images)
+        self.background = has_background(logits, self.task)
+        if not self.background and logits.shape[1] != len(self.task.classes):
+            raise InputError(
+                f"'network_def' gives {logits.shape[1]} channels, and the task needs {len(self.task.classes)}: "
+                "one for each class, and optionally one before them for the background."
+            )
+        return class_logits(logits, self.task)
+
+
+def loss_on_regions(loss: Loss, task: Task) -> Loss:
+    """Labels have a channel per class. For a network with a background channel they are put as its loss expects."""
+    parts = loss.modules() if isinstance(loss, nn.Module) else [loss]
+    wants_numbers = any(getattr(part, "to_onehot_y", False) for part in parts)
+    takes_softmax = any(getattr(part, "softmax", False) is True for part in parts)
+
+    def adapted(logits: Tensor, regions: Tensor) -> Tensor:
+        if isinstance(loss, DiceCrossEntropy):
+            return loss(class_logits(logits, task), regions)
+        if has_background(logits, task):
+            shares = with_background(regions, task)
+            return loss(logits, shares.argmax(1, keepdim=True) if wants_numbers else shares)
+        if takes_softmax:
+            raise InputError(
+                f"'loss' takes a softmax, so 'network_def' needs {len(task.classes) + 1} channels: the background "
+                "and each class. Add the channel, or use a sigmoid."
+            )
+        return loss(logits, regions)
+
+    return adapted

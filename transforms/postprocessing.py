@@ -1,0 +1,64 @@
+"""A config's `postprocessing`: from each class's probability on the scan's grid to labels."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from monai.transforms import Activations, Activationsd, Invertd, MapTransform, SaveImaged
+
+from data_prep.errors import InputError
+from data_prep.task import Task
+from transforms.regions import Threshold, to_labels, with_background
+from transforms.samples import placed, plain
+from transforms.steps import is_monais, is_ours, running, steps_of
+
+_KEY = "postprocessing"
+_DONE_ELSEWHERE = Activations | Activationsd | Invertd | SaveImaged  # the first three before, and saving after
+
+
+class Postprocessing:
+    def __init__(self, declared: Any, task: Task) -> None:
+        self.task = task
+        self.steps = [step for step in steps_of(declared) if not isinstance(step, _DONE_ELSEWHERE)]
+        self.only_ours = all(map(is_ours, self.steps))
+
+    def __call__(self, probabilities: np.ndarray, affine: np.ndarray | None, *, background: bool) -> np.ndarray:
+        """With `background`, other steps than ours see the channels of a softmax network, as they expect."""
+        scores, background = probabilities, background and not self.only_ours
+        if background:
+            scores = with_background(torch.from_numpy(scores)[None], self.task)[0].numpy()
+        for step in self.steps:
+            with running(_KEY, step):
+                if is_ours(step):
+                    scores = step(scores)
+                elif isinstance(step, MapTransform):
+                    scores = plain(step({"pred": placed(scores.copy(), affine)})["pred"]).float().numpy()
+                else:
+                    given = placed(scores.copy(), affine) if is_monais(step, "post", "utility") else scores
+                    scores = plain(step(given)).float().numpy()
+        count = len(self.task.classes)
+        if scores.shape[1:] != probabilities.shape[1:] or len(scores) not in (
+            (1, count + 1) if background else [count]
+        ):
+            raise InputError(
+                f"'{_KEY}' turns {probabilities.shape} into {scores.shape}. Keep a channel for each class."
+            )
+        if not background:
+            return to_labels(scores, self.task)
+        if len(scores) == 1:
+            return scores[0].astype(np.uint8)
+        return np.where(scores[1:].max(0) > 0, scores[1:].argmax(0) + 1, 0).astype(np.uint8)
+
+    def check(self, shape: tuple[int, ...], affine: np.ndarray | None, *, background: bool) -> None:
+        """A sure prediction of a lopsided box must come out as that box."""
+        if self.only_ours and any(isinstance(step, Threshold) for step in self.steps):
+            return
+        box = np.zeros(shape, np.uint8)
+        box[tuple(slice(length // 8, max(length // 8 + 1, length * 5 // 8)) for length in shape)] = 1
+        sure = np.where(self.task.regions(box), np.float32(0.9999), np.float32(0.0001))
+        found = self(sure, affine, background=background) == 1
+        if np.count_nonzero(found & (box > 0)) <= 0.7 * np.count_nonzero(found | (box > 0)):
+            raise InputError(
+                f"'{_KEY}' does not turn a sure prediction into its own mask. It needs a threshold, or an argmax "
+                "where the network has a background channel, and must not move pixels."
+            )

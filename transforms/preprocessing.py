@@ -1,0 +1,102 @@
+"""A config's `preprocessing`: from a scan to slices, and the network's answer back to the scan's grid."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from monai.data import MetaTensor
+from monai.transforms import EnsureChannelFirstd, InvertibleTransform, LoadImaged, MapTransform
+from torch import Tensor
+
+from data_prep.errors import InputError
+from data_prep.scan import Scan
+from transforms.grid import ToSlices
+from transforms.samples import KEYS, Sample, as_sample, in_place_of, plain
+from transforms.steps import Step, is_monais, is_ours, leaves, moves_pixels, running, steps_of
+
+_KEY = "preprocessing"
+_CELLS, _LEAST_CORRELATION = 12, 0.5  # a mirrored pattern correlates at about 0
+
+
+class Preprocessing:
+    def __init__(self, declared: Any, *, pictures: bool = False) -> None:
+        # A scan arrives read, with its channels first.
+        self.steps = [step for step in steps_of(declared) if not isinstance(step, LoadImaged | EnsureChannelFirstd)]
+        if pictures and not any(isinstance(step, ToSlices) for step in self.steps):
+            self.steps.append(ToSlices())
+        for step in (leaf for each in self.steps for leaf in leaves(each)):
+            if moves_pixels(step) and not (isinstance(step, MapTransform) and isinstance(step, InvertibleTransform)):
+                raise InputError(
+                    f"{type(step).__name__} in '{_KEY}' cannot be undone, so a mask would not fit its scan. "
+                    "Use an invertible dictionary transform, or move it to 'augmentation'."
+                )
+            if isinstance(step, MapTransform):
+                step.allow_missing_keys = True  # a new scan has no label
+                if "image" not in step.keys and "label" not in step.keys:
+                    raise InputError(f"{type(step).__name__} in '{_KEY}' needs `keys` of image, label or both.")
+
+    def __call__(self, sample: Sample) -> Sample:
+        for step in self.steps:
+            with running(_KEY, step):
+                sample = _with_geometry(step, sample)
+        if sample["image"].ndim != 4:
+            raise InputError(f"'{_KEY}' must end with (channels, slices, rows, columns). Keep the axis of the slices.")
+        return sample
+
+    def inverse(self, values: Tensor, image: MetaTensor) -> MetaTensor:
+        """`values` lie on the grid of `image`, which came through these steps."""
+        if values.shape[1:] != image.shape[1:]:
+            raise InputError(
+                f"'inferer' gives {tuple(values.shape[1:])} for slices of {tuple(image.shape[1:])}. Keep their size."
+            )
+        data = {"image": in_place_of(image, values)}
+        for step in filter(_is_undone, reversed(self.steps)):
+            with running(_KEY, step):
+                data = _with_geometry(step.inverse, data)  # type: ignore[attr-defined]
+        return data["image"]
+
+    def check_round_trip(self, scan: Scan, *, with_label: bool) -> None:
+        """Send a random pattern on this scan's grid there and back, to find a step that moves pixels and hides it."""
+        others = [step for step in self.steps if not is_ours(step)]
+        known = all(moves_pixels(step) or is_monais(step, "intensity", "post") for step in others)
+        checked = ["label"] * with_label + ["image"] * (not known)
+        if not checked:
+            return
+        pattern = _pattern(scan.shape)
+        voxels = np.where(pattern, scan.voxels.max(), scan.voxels.min())
+        made_up = Scan(np.stack([voxels] * 3, -1) if scan.affine is None else voxels, scan.affine)
+        sample = self(as_sample(made_up, pattern[None] if with_label else None))
+        image = sample["image"]
+        seen = plain(self.inverse(torch.ones(1, *image.shape[1:]), image))[0].numpy() > 0.5
+        for key in checked:
+            fits = seen.shape == pattern.shape and sample[key].shape[1:] == image.shape[1:]
+            if not (fits and _agree(plain(self.inverse(plain(sample[key])[:1].float(), image))[0], pattern, seen)):
+                raise InputError(
+                    f"'{_KEY}' moves the {key} in a way that cannot be undone, so a mask would not fit its scan. "
+                    "Use invertible transforms, with `keys: [image, label]` where they move pixels."
+                )
+
+
+def _is_undone(step: Step) -> bool:
+    """Changes of brightness are not: probabilities come back, and no image."""
+    on_the_image = "image" in getattr(step, "keys", ["image"])
+    return isinstance(step, InvertibleTransform) and on_the_image and not is_monais(step, "intensity")
+
+
+def _with_geometry(step: Step, sample: Sample) -> Sample:
+    """A step that returns plain arrays must not lose where they lie."""
+    result = dict(step(dict(sample)))
+    lost = [key for key in KEYS if key in sample and not isinstance(result[key], MetaTensor)]
+    return result | {key: in_place_of(sample[key], result[key]) for key in lost}
+
+
+def _pattern(shape: tuple[int, ...]) -> np.ndarray:
+    cells = [min(_CELLS, max(2, length // 6)) for length in shape]
+    coarse = np.random.default_rng(0).random(cells) < 0.5
+    return coarse[np.ix_(*(np.arange(length) * count // length for length, count in zip(shape, cells, strict=True)))]
+
+
+def _agree(returned: Tensor, pattern: np.ndarray, seen: np.ndarray) -> bool:
+    first, second = returned.numpy()[seen], pattern[seen]
+    undecided = not seen.any() or first.min() == first.max() or second.min() == second.max()
+    return bool(undecided or abs(np.corrcoef(first, second)[0, 1]) > _LEAST_CORRELATION)

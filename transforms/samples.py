@@ -1,0 +1,41 @@
+"""A scan as MONAI's dictionary transforms take it."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from monai.data import MetaTensor
+from torch import Tensor
+
+from data_prep.scan import Scan
+
+Sample = dict[str, Any]
+KEYS = ("image", "label")
+Keys = str | list[str] | tuple[str, ...]
+
+
+def as_sample(scan: Scan, regions: np.ndarray | None = None) -> Sample:
+    """MetaTensors, channels first. A picture is (3, rows, columns), from 0 to 1, and its pixels count as 1 mm."""
+    image = torch.from_numpy(scan.voxels.astype(np.float32))
+    tensors = {"image": image.permute(2, 0, 1) / 255 if scan.affine is None else image[None]}
+    if regions is not None:
+        tensors["label"] = torch.from_numpy(regions).float()
+    return {key: placed(tensor, scan.affine) for key, tensor in tensors.items()}
+
+
+def placed(tensor: Any, affine: np.ndarray | None) -> MetaTensor:
+    grid = torch.eye(4, dtype=torch.float64) if affine is None else torch.tensor(affine, dtype=torch.float64)
+    meta = {"original_affine": grid.clone(), "spatial_shape": np.array(tensor.shape[1:]), "original_channel_dim": 0}
+    return MetaTensor(plain(tensor), grid, meta)
+
+
+def plain(tensor: Any) -> Tensor:
+    """Without its metadata, which slows every operation."""
+    return tensor.as_tensor() if isinstance(tensor, MetaTensor) else torch.as_tensor(tensor)
+
+
+def in_place_of(model: Any, values: Any) -> Any:
+    """`values` with the geometry and the history of `model`, where it has them."""
+    if not isinstance(model, MetaTensor):
+        return values
+    return MetaTensor(plain(values), meta=dict(model.meta), applied_operations=list(model.applied_operations))
