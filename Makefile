@@ -9,7 +9,7 @@ override OUT := $(value OUT)
 override DATA := $(value DATA)
 export SOURCE OUT DATA
 
-.PHONY: install demo test test-federation lint benchmark results $(PREPARE)
+.PHONY: install demo test test-federation test-monai-label lint benchmark results $(PREPARE)
 
 install: $(INSTALLED)
 
@@ -36,6 +36,12 @@ test: install
 
 test-federation: install
 	$(BIN)/python -m pytest -m "slow or not slow" tests/pflfe/flare
+
+# Apart and without its requirements, which would replace PyTorch.
+test-monai-label: install
+	$(BIN)/python -m pip install --disable-pip-version-check --quiet --no-deps --upgrade --target .venv/monai-label \
+		monailabel==0.8.5 einops expiring_dict itk itk-core itk-io pydantic-settings pynrrd python-dotenv shapely sortedcontainers
+	PYTHONPATH=.venv/monai-label $(BIN)/python -m pytest -m slow tests/pflfe/clinic/test_monai_label.py
 
 lint: install
 	$(BIN)/ruff check .

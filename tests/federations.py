@@ -20,10 +20,10 @@ _SCRATCH = tempfile.TemporaryDirectory()
 COUNTS = {"a": 6, "b": 10, "c": 4}
 
 
-def slices(name, count, *, unlabelled=0, classes=1, channels=1, invert_labels=False):
+def slices(name, count, *, unlabelled=0, classes=1, channels=1, size=16, invert_labels=False):
     """Bright squares on noise, at a brightness of the site's own."""
     generator = torch.Generator().manual_seed(ord(name))
-    label = torch.zeros(classes, count + unlabelled, 16, 16)
+    label = torch.zeros(classes, count + unlabelled, size, size)
     for index, (top, left) in enumerate(torch.randint(1, 9, (count + unlabelled, 2), generator=generator)):
         label[:, index, top : top + 6, left : left + 6] = 1
     image = label[:1] + 0.2 * torch.randn(label[:1].shape, generator=generator) + ord(name) % 3

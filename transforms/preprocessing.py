@@ -1,11 +1,12 @@
 """A config's `preprocessing`: from a scan to slices, and the network's answer back to the scan's grid."""
 
+import copy
 from typing import Any
 
 import numpy as np
 import torch
 from monai.data import MetaTensor
-from monai.transforms import EnsureChannelFirstd, InvertibleTransform, LoadImaged, MapTransform
+from monai.transforms import EnsureChannelFirstd, InvertibleTransform, LoadImaged, MapTransform, ToTensord
 from torch import Tensor
 
 from data_prep.errors import InputError
@@ -37,8 +38,11 @@ class Preprocessing:
 
     def __call__(self, sample: Sample) -> Sample:
         for step in self.steps:
+            history = list(sample["image"].applied_operations)
             with running(_KEY, step):
                 sample = _with_geometry(step, sample)
+            if not _is_undone(step):
+                sample["image"].applied_operations = history
         if sample["image"].ndim != 4:
             raise InputError(f"'{_KEY}' must end with (channels, slices, rows, columns). Keep the axis of the slices.")
         return sample
@@ -50,6 +54,7 @@ class Preprocessing:
                 f"'inferer' gives {tuple(values.shape[1:])} for slices of {tuple(image.shape[1:])}. Keep their size."
             )
         data = {"image": in_place_of(image, values)}
+        data["image"].applied_operations = copy.deepcopy(image.applied_operations)  # MONAI's inverses use them up
         for step in filter(_is_undone, reversed(self.steps)):
             with running(_KEY, step):
                 data = _with_geometry(step.inverse, data)  # type: ignore[attr-defined]
@@ -78,9 +83,13 @@ class Preprocessing:
 
 
 def _is_undone(step: Step) -> bool:
-    """Changes of brightness are not: probabilities come back, and no image."""
+    """Changes of brightness or type are not: probabilities come back, and no image."""
     on_the_image = "image" in getattr(step, "keys", ["image"])
-    return isinstance(step, InvertibleTransform) and on_the_image and not is_monais(step, "intensity")
+    return (
+        isinstance(step, InvertibleTransform)
+        and on_the_image
+        and not (is_monais(step, "intensity") or isinstance(step, ToTensord))
+    )
 
 
 def _with_geometry(step: Step, sample: Sample) -> Sample:

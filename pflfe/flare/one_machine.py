@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 
 from data_prep.errors import InputError
 from data_prep.storage import remove
-from pflfe.flare.coordinator import see_through
+from pflfe.flare.federate import see_through
 from pflfe.flare.kits import Federation, open_kit, provision
 from pflfe.flare.processes import SITE_VARIABLE, Mailbox, running
 from pflfe.flare.server_protocol import JobPlan

@@ -70,7 +70,7 @@ class ClassLogits(nn.Module):
 
 def loss_on_regions(loss: Loss, task: Task) -> Loss:
     """Labels have a channel per class. For a network with a background channel they are put as its loss expects."""
-    parts = loss.modules() if isinstance(loss, nn.Module) else [loss]
+    parts = list(loss.modules()) if isinstance(loss, nn.Module) else [loss]
     wants_numbers = any(getattr(part, "to_onehot_y", False) for part in parts)
     takes_softmax = any(getattr(part, "softmax", False) is True for part in parts)
 

@@ -39,7 +39,7 @@ class Federation:
         inferer: Any,
         postprocessing: Any,
         closer_look: Any = None,
-        mirror: str | None = None,
+        mirror: Any = None,
         measurements: Any = None,
         checks: Any = None,
         handlers: Sequence[Any] | None = None,

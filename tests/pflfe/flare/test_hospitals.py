@@ -14,8 +14,8 @@ from http.client import HTTPSConnection
 
 import psutil
 import pytest
-from pflfe.flare.coordinator import admin_session, write_job
 
+from pflfe.flare.federate import admin_session, write_job
 from pflfe.flare.kits import open_kit
 from pflfe.flare.server_protocol import JobPlan
 from tests.flare import SITES, assert_same_weights

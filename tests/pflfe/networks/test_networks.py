@@ -44,9 +44,9 @@ def test_the_fast_layers_compute_what_the_plain_ones_do():
     torch.testing.assert_close(*([parameter.grad for parameter in network.parameters()] for network in (plain, fast)))
 
 
-def test_a_network_in_one_piece_serves_algorithms_that_do_not_split_it(pflfe, data, tmp_path):
-    unet = "{_target_: UNet, spatial_dims: 2, in_channels: 3, out_channels: 1, channels: [4, 8], strides: [2]}"
-    pflfe("train", "prostate", data, tmp_path / "whole", algorithm="fedavg", network_def=unet, **TINY)
+def test_an_unknown_network_in_one_piece_serves_algorithms_that_do_not_split_it(pflfe, data, tmp_path):
+    network = "{_target_: torch.nn.Conv2d, in_channels: 3, out_channels: 1, kernel_size: 1}"
+    pflfe("train", "prostate", data, tmp_path / "whole", algorithm="fedavg", network_def=network, **TINY)
     assert (tmp_path / "whole/metrics.json").is_file()
-    with pytest.raises(SystemExit, match="an `encoder` and a `decoder`"):
-        pflfe("train", "prostate", data, tmp_path / "split", algorithm="pflfe", network_def=unet, **TINY)
+    with pytest.raises(SystemExit, match="--personal_layers"):
+        pflfe("train", "prostate", data, tmp_path / "split", algorithm="pflfe", network_def=network, **TINY)

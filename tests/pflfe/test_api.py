@@ -1,0 +1,93 @@
+import json
+import shutil
+
+import nibabel as nib
+import numpy as np
+import pytest
+import SimpleITK as sitk
+from monai.transforms import LoadImage
+
+import pflfe
+from data_prep.sites.datalist import load_site
+from pflfe.cli import main
+from pflfe.evaluation.metrics import dice
+from tests.support import ROOT, snapshot
+
+SITE = "sites/synthetic-b"
+
+
+@pytest.fixture(scope="module")
+def model(run):
+    return pflfe.load(run / SITE)
+
+
+def test_a_result_is_that_of_the_command(run, model, phantoms, tmp_path):
+    main(
+        [
+            "segment",
+            str(phantoms / "new-scan"),
+            "--model",
+            str(run / SITE),
+            "--output_dir",
+            str(tmp_path),
+            "--psa",
+            "6.5",
+        ]
+    )
+    result, written = model.segment(str(phantoms / "new-scan"), psa=6.5), tmp_path / "new-scan"
+    figures = json.loads((written / "result.json").read_text())
+    assert np.array_equal(result.labels, nib.load(written / "mask.nii.gz").dataobj) and result.labels.any()
+    assert result.measurements.items() <= figures.items() and result.flags == figures["flags"]
+    assert result.measurements["psa_density"] == pytest.approx(6.5 / result.measurements["volume_ml"])
+    result.save(tmp_path)
+    assert all((tmp_path / path.name).is_file() for path in written.iterdir())
+    before = snapshot(tmp_path)
+    with pytest.raises(pflfe.InputError, match="already holds"):
+        result.save(written)
+    assert snapshot(tmp_path) == before
+
+
+@pytest.mark.parametrize("read", [nib.load, sitk.ReadImage, LoadImage(), LoadImage(ensure_channel_first=True)])
+def test_an_image_in_memory_gives_the_files_mask(model, data, read):
+    path = str(load_site(data / "synthetic-b").cases[0].image)
+    ours, theirs = model.segment(path), model.segment(read(path))
+    assert np.array_equal(ours.labels, theirs.labels) and ours.labels.any()
+    np.testing.assert_allclose(ours.affine, theirs.affine, atol=1e-4)
+
+
+def test_what_a_user_can_mend_is_raised(run, model, data, tmp_path):
+    for call, words in (
+        (lambda: model.segment(np.ones((8, 8, 8))), "with its geometry"),
+        (lambda: model.segment(tmp_path / "absent.nii"), "absent.nii"),
+        (lambda: pflfe.load(run), "is no site's bundle"),
+        (lambda: pflfe.load(run / SITE, miror="none"), "Did you mean 'mirror'"),
+        (lambda: pflfe.train("prostate", data, tmp_path, round=3), "Did you mean 'rounds'"),
+        (lambda: pflfe.evaluate(run, data, split="tset"), "Did you mean 'test'"),
+        (lambda: pflfe.evaluate(run, data, run), "holds a run"),
+    ):
+        with pytest.raises(pflfe.InputError, match=words):
+            call()
+
+
+def test_a_run_is_scored_with_every_model_on_every_site(run, data, tmp_path):
+    main(["evaluate", str(data), str(tmp_path), "--model", str(run)])
+    scores, trained = (json.loads((folder / "metrics.json").read_text()) for folder in (tmp_path, run))
+    assert trained.items() <= scores.items() and not scores["warnings"]
+    (case,) = load_site(data / "synthetic-a").section("test")
+    crossed = dice(pflfe.load(run / SITE).segment(case.image).labels > 0, case.read()[1] > 0)
+    assert scores["models"]["synthetic-b"]["sites"]["synthetic-a"]["dice"] == crossed
+
+
+@pytest.mark.parametrize(("keys", "cases"), [({"split": "all"}, 5), ({"fold": 1}, 1)])
+def test_cases_that_the_model_may_have_learned_from_get_a_warning(run, data, capsys, keys, cases):
+    scores = pflfe.evaluate(run / SITE, data / "synthetic-b", **keys)
+    assert len(scores["sites"]["synthetic-b"]["cases"]) == cases
+    assert "may have learned" in scores["warnings"][0] and "may have learned" in capsys.readouterr().err
+
+
+def test_a_bundle_of_the_first_release_is_scored_and_a_guess_at_its_fold_is_said(tmp_path):
+    stored = ROOT / "tests/format1/stored"
+    scores = pflfe.evaluate(stored / "finished", stored / "data")
+    assert scores["dice_acli"] == pytest.approx(0.8256, abs=0.005) and not scores["warnings"]
+    alone = shutil.copytree(stored / "finished/sites/north", tmp_path / "north")
+    assert "does not say which fold" in pflfe.evaluate(alone, stored / "data")["warnings"][0]
