@@ -1,9 +1,12 @@
 """The one error that users are meant to see."""
 
 import difflib
+import errno
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class InputError(Exception):
@@ -32,6 +35,8 @@ def reading(path: Path, what: str, remedy: str = "Copy or export it again.") -> 
     except PermissionError as error:
         raise InputError(f"{path}: permission denied. Make the file readable.") from error
     except Exception as error:
+        if getattr(error, "errno", None) in NO_ROOM:  # no fault of the file
+            raise
         raise InputError(
             f"{path}: cannot be read as {what}; it may be truncated or damaged ({last_line(error)}). {remedy}"
         ) from error
@@ -60,3 +65,15 @@ def explained(failure: str, remedy: str) -> Iterator[None]:
         if isinstance(cause, InputError):
             raise cause from None
         raise InputError(f"{failure} ({last_line(cause)}). {remedy}") from error
+
+
+@contextmanager
+def one_of_many(path: Path) -> Iterator[None]:
+    """Whatever goes wrong with one scan is its fault alone, and the rest go on. The words might quote a header."""
+    try:
+        yield
+    except (InputError, OSError):
+        raise
+    except Exception as error:
+        cause = "there was too little memory" if isinstance(error, MemoryError) else f"of a {type(error).__name__}"
+        raise InputError(f"{path}: failed because {cause}. Check its header, or export it again.") from error

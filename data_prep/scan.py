@@ -30,6 +30,8 @@ class Scan:
     flags: list[str] = field(default_factory=list)
     patient: str = field(default="", repr=False)
     frames: list["Frame"] = field(default_factory=list, repr=False)
+    placement: nib.Nifti1Header | None = field(default=None, repr=False)  # its file's own, where readers disagree on it
+    exif_orientation: int = 1  # by which a picture was turned upright
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -74,6 +76,11 @@ class Scan:
         for plane in slices:
             digest.update(plane.astype(np.uint8 if self.affine is None else np.float32).tobytes())
         return digest.hexdigest()[:12]
+
+    @property
+    def slice_mm(self) -> float:
+        """The distance between the slices of acquisition."""
+        return max(self.spacing or [0.0])
 
     def describe_grid(self) -> str:
         size = " x ".join(map(str, self.shape))

@@ -20,17 +20,26 @@ FORMAT_VERSION = 1
 def atomic(path: Path, *, durable: bool = True) -> Iterator[Path]:
     """Yield a scratch path that becomes `path` on success. A durable file also survives a power cut."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".partial-{path.name}")
+    scratch, aside = (path.with_name(f".{state}-{path.name}") for state in ("partial", "replaced"))
     remove(scratch)
+    _settle(path, aside)
     try:
         yield scratch
-        if scratch.is_dir():
-            remove(path)
-        elif durable:
+        if not scratch.is_dir() and durable:
             sync(scratch)
+        if scratch.is_dir() and path.exists():
+            path.replace(aside)  # a folder cannot be replaced in one step
         scratch.replace(path)
     finally:
+        _settle(path, aside)
         remove(scratch)
+
+
+def _settle(path: Path, aside: Path) -> None:
+    """The old folder comes back unless the new one has taken its place, also after a kill."""
+    if aside.exists() and not path.exists():
+        aside.replace(path)
+    remove(aside)
 
 
 def sync(path: Path) -> None:
@@ -68,15 +77,15 @@ def exclusive(folder: Path, wait_seconds: float = 0) -> Iterator[None]:
 
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as scratch:
-        scratch.write_text(text, encoding="utf-8")
+        scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
     write_text(path, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=1, allow_nan=False) + "\n")
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    with reading(path, "JSON"):
+def read_json(path: Path, remedy: str = "Restore it from a copy.") -> dict[str, Any]:
+    with reading(path, "JSON", remedy):
         content = dict(json.loads(path.read_bytes()))
         check_version(path, content.get("format_version", FORMAT_VERSION))
     return content
@@ -88,7 +97,7 @@ def check_version(path: Path, version: int) -> None:
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    with atomic(path) as scratch, scratch.open("w", newline="", encoding="utf-8") as stream:
+    with atomic(path) as scratch, scratch.open("w", newline="", encoding="utf-8", errors="backslashreplace") as stream:
         csv.writer(stream).writerows([_inert(cell) for cell in row] for row in (header, *rows))
 
 

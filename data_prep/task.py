@@ -90,6 +90,7 @@ class ReadOptions:
     labels: dict[int, str] | None = None
     structures: dict[str, str] | None = None
     resample_masks: bool = False
+    automatic_masks: bool = False
 
     def __post_init__(self) -> None:
         at_least(1, acquisition=1 if self.acquisition is None else self.acquisition)

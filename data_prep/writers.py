@@ -6,8 +6,16 @@ import nibabel as nib
 import numpy as np
 from PIL import Image
 
+_GEOMETRY = (
+    *("pixdim", "xyzt_units", "sform_code", "srow_x", "srow_y", "srow_z"),
+    *("qform_code", "quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
+)
 
-def write_image(array: np.ndarray, affine: np.ndarray | None, folder: Path, stem: str) -> Path:
+
+def write_image(
+    array: np.ndarray, affine: np.ndarray | None, folder: Path, stem: str, placement: nib.Nifti1Header | None = None
+) -> Path:
+    """With `placement` it lies where that header says, so that every reader finds it where it finds that file."""
     folder.mkdir(parents=True, exist_ok=True)
     if affine is None:
         path = folder / f"{stem}.png"
@@ -18,5 +26,9 @@ def write_image(array: np.ndarray, affine: np.ndarray | None, folder: Path, stem
     image.set_qform(affine, code="scanner")
     image.set_sform(affine, code="scanner")
     image.header.set_xyzt_units("mm")
+    if placement is not None:
+        image = nib.Nifti1Image(array, None, dtype=array.dtype)
+        for name in _GEOMETRY:
+            image.header[name] = placement[name]
     nib.save(image, path)
     return path

@@ -1,5 +1,6 @@
 """From the scan's grid to the network's, and back: MONAI's invertible dictionary transforms, on the last two axes."""
 
+import math
 from typing import Any, Literal
 
 import numpy as np
@@ -10,10 +11,12 @@ from monai.utils import TraceKeys
 from torch import Tensor
 from torch.nn import functional
 
+from data_prep.errors import InputError
 from data_prep.scan import VIEW_AXES, reorientation
 from data_prep.schema import at_least
 from transforms.samples import KEYS, Keys, Sample, in_place_of, placed, plain
 
+_MOST_PADDED = 2**27  # voxels
 Plan = dict[str, Any]  # what a step does to one image; it stays in the image's history, for the way back
 
 
@@ -91,6 +94,11 @@ class Window(GridTransform):
     """Cut the plan's `window`, a number of rows and columns, from its `corner`. What lies outside a slice is zero."""
 
     def forward(self, values: Tensor, plan: Plan) -> tuple[Tensor, np.ndarray]:
+        if values.shape[:-2].numel() * math.prod(plan["window"]) > max(_MOST_PADDED, 2 * values.numel()):
+            size = " x ".join(map(str, plan["window"]))
+            raise InputError(
+                f"The scan's pixels are so fine that its slices would be padded to {size}. Check its spacing."
+            )
         return functional.pad(values, _margins(plan)), _in_plane(values, 1, plan["corner"])
 
     def backward(self, values: Tensor, plan: Plan) -> Tensor:

@@ -1,17 +1,24 @@
 """Choose one series of a study from geometry and timings. Descriptions are free text, so they decide nothing."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from pydicom import Dataset
 
 from data_prep.dicom.series import Frame, Series
+from data_prep.dicom.stacking import frames_used
 from data_prep.errors import InputError
 from data_prep.scan import PLANES
-from data_prep.task import SeriesRule
+from data_prep.task import ReadOptions, SeriesRule
 
 _TIMING = "MRTimingAndRelatedParametersSequence"
+_B_VALUES = {0x20011003: "PHILIPS", 0x0019100C: "SIEMENS"}  # private tags
+_FAT_SATURATION = re.compile(r"S?FS|FS\w_GEMS|SPA?IR")
+_COARSER = 1.5  # times the finest rival's pixel
+DrawnOn = Callable[[Series, bool], bool]  # is also told whether the series fits the rule
 
 
 @dataclass
@@ -37,71 +44,115 @@ class _Traits:
         count = len(self.series.frames)
         return f"{' '.join(filter(None, words))}, {count} images" + ("" if self.is_stack else ", localiser or no stack")
 
-    def _pairs(self, rule: SeriesRule) -> list[tuple[str | None, str]]:
+    @property
+    def pixel_mm(self) -> float:
+        affine = (self.series.parallel or self.series.frames)[0].affine
+        return 0.0 if affine is None else float(np.linalg.norm(affine[:3, :2], axis=0).max())
+
+    def details(self) -> str:
+        """What a person tells series apart by. The description is in curly quotes, and loses the patient's name."""
+        frame = self.series.frames[0]
+        description = str(frame.get("SeriesDescription") or "")
+        for word in re.findall(r"[^\W_]{3,}", f"{frame.get('PatientName') or ''} {frame.get('PatientID') or ''}"):
+            description = re.sub(re.escape(word), "", description, flags=re.IGNORECASE)
+        clock = str(frame.get("AcquisitionTime") or frame.get("SeriesTime") or frame.acquired[8:]).replace(":", "")
+        parts = description.strip() and f"\u201c{description}\u201d", clock and f"at {clock[:2]}:{clock[2:4]}"
+        return ", ".join(filter(None, (*parts, f"{self.pixel_mm:.2g} mm pixels")))
+
+    def _answers(self, rule: SeriesRule) -> list[bool | None]:
         pairs = ((self.modality, rule.modality), (self.plane, rule.plane), (self.weighting, rule.weighting))
-        return [(found, wanted) for found, wanted in pairs if wanted]
+        return [None if found is None else wanted in found.split(" and ") for found, wanted in pairs if wanted]
 
     def fits(self, rule: SeriesRule) -> bool:
-        return self.is_stack and all(found in (None, wanted) for found, wanted in self._pairs(rule))
+        return self.is_stack and False not in self._answers(rule)
 
-    def rank(self, rule: SeriesRule) -> tuple[int, bool]:
-        return sum(found == wanted for found, wanted in self._pairs(rule)), not self.derived
+    def matches(self, rule: SeriesRule) -> int:
+        return self._answers(rule).count(True)
 
 
 def choose_series(
-    path: Path, study: list[Series], rule: SeriesRule, asked: str | None, drawn_on: Collection[str]
+    path: Path, study: list[Series], rule: SeriesRule, options: ReadOptions, drawn_on: DrawnOn | None
 ) -> Choice:
-    found = [_traits(series) for series in study]
+    found, asked = [_traits(series, options.acquisition) for series in study], options.series
     fitting = [traits for traits in found if traits.fits(rule)]
+    passed_over: list[_Traits] = []
     if asked is not None:
         equals, why = [t for t in found if asked in (t.series.number, t.series.uid)], "it was asked for"
-    elif masked := [t for t in found if t.series.uid in drawn_on]:
+    elif masked := [t for t in found if len(found) > 1 and drawn_on and drawn_on(t.series, t.fits(rule))]:
         equals, why = [t for t in masked if t.fits(rule)] or masked, "the mask was drawn on it"
     elif fitting:
-        best = max(traits.rank(rule) for traits in fitting)
-        equals, why = [t for t in fitting if t.rank(rule) == best], f"it fits the rule ({rule})"
+        equals, passed_over = _best(fitting, rule)
+        why = f"it fits the rule ({rule})"
     else:
         lone = len(found) == 1 and (rule.modality is None or found[0].modality in (None, rule.modality))
         equals, why = found if lone else [], "it is the only one"
     if not equals:
         problem = f"has no series {asked}" if asked is not None else f"has no series that is {rule}"
-        listing = "".join(f"\n  series {traits.series.number}: {traits}" for traits in found)
+        listing = "".join(f"\n  series {traits.series.number}: {traits}; {traits.details()}" for traits in found)
         raise InputError(f"{path}: {problem}. Choose one with --series NUMBER. Found:{listing}")
     # The sort is stable and the study is in order of series number, which settles equal times.
     chosen = sorted(equals, key=lambda traits: traits.series.frames[0].acquired)[-1]
     flags = []
-    if len(equals) > 1:
-        numbers = ", ".join(traits.series.number for traits in equals)
-        flags.append(f"Series {numbers} fit equally; {chosen.series.number}, the last acquired, was taken.")
+    if len(rivals := equals + passed_over) > 1:
+        numbers = ", ".join(traits.series.number for traits in rivals)
+        how = "the last acquired" if len(equals) > 1 else "which is derived but finer"
+        details = " ".join(f"Series {traits.series.number}: {traits.details()}." for traits in rivals)
+        flags.append(f"Series {numbers} fit equally; {chosen.series.number}, {how}, was taken. {details}")
     if not chosen.fits(rule):
         flags.append(f"The series is not {rule}: it is {chosen}.")
     return Choice(chosen.series, f"Series {chosen.series.number} ({chosen}) was chosen because {why}.", flags)
 
 
-def _traits(series: Series) -> _Traits:
-    frame = (series.parallel or series.frames)[0]
+def _best(fitting: list[_Traits], rule: SeriesRule) -> tuple[list[_Traits], list[_Traits]]:
+    """Much finer pixels count before being original. Also returns the originals that lost to a derived series."""
+    certain = [traits for traits in fitting if traits.matches(rule) == max(each.matches(rule) for each in fitting)]
+    fine = [traits for traits in certain if traits.pixel_mm <= _COARSER * min(each.pixel_mm for each in certain)]
+    if originals := [traits for traits in fine if not traits.derived]:
+        return originals, []
+    return fine, [traits for traits in certain if not traits.derived]
+
+
+def _traits(series: Series, acquisition: int | None) -> _Traits:
+    frames = frames_used(series, acquisition)
+    frame = frames[0]
     image_type = _words(frame.get("ImageType"))
     plane = None if frame.affine is None else PLANES[int(np.abs(frame.affine[:3, 2]).argmax())]
     # A localiser looks in several planes; a stack may carry one or two such images.
     is_stack = len(series.parallel) > max(1, 0.7 * len(series.frames)) and "LOCALIZER" not in image_type
-    modality = frame.get("Modality")
-    weighting = _weighting(frame, image_type) if modality == "MR" else None
-    return _Traits(series, modality, plane, weighting, "DERIVED" in image_type, is_stack)
+    modality, weighting = frame.get("Modality"), None
+    if modality == "MR":
+        # The images of b = 0 belong to a diffusion series too. Of several echoes, any may be the one that is wanted.
+        weightings = {_weighting(each) for each in frames}
+        weighting = (
+            "diffusion" if any(map(_is_diffusion, series.frames)) else " and ".join(sorted(filter(None, weightings)))
+        )
+    return _Traits(series, modality, plane, weighting or None, "DERIVED" in image_type, is_stack)
 
 
-def _weighting(frame: Frame, image_type: set[str]) -> str | None:
+def _is_diffusion(frame: Frame) -> bool:
+    private = [frame.dataset[tag].value for tag, maker in _B_VALUES.items() if _is_of(maker, tag, frame.dataset)]
+    b_values = [frame.number("DiffusionBValue", "MRDiffusionSequence"), *private]
+    named = _words(frame.get("ImageType")) & {"DIFFUSION", "ADC", "TRACEW"}
+    return bool(named) or any(isinstance(b, int | float) and b > 0 for b in b_values)
+
+
+def _is_of(maker: str, tag: int, dataset: Dataset) -> bool:
+    return tag in dataset and maker in str(dataset.get("Manufacturer")).upper()
+
+
+def _weighting(frame: Frame) -> str | None:
     sequence = _words(frame.get("ScanningSequence"))
-    if image_type & {"DIFFUSION", "ADC", "TRACEW"} or frame.number("DiffusionBValue", "MRDiffusionSequence"):
-        return "diffusion"
     if "EP" in sequence or frame.get("EchoPlanarPulseSequence") == "YES":
         return "echo-planar"
-    if (contrast := frame.get("AcquisitionContrast", "MRImageFrameTypeSequence")) in ("T1", "T2"):
-        return str(contrast)
+    contrast = frame.get("AcquisitionContrast", "MRImageFrameTypeSequence")
     echo, repetition = frame.echo_time, frame.number("RepetitionTime", _TIMING)
-    if not echo:
-        return None
-    if echo >= 60:
+    if contrast == "T2" or (contrast != "T1" and echo and echo >= 60):
+        suppressed = str(frame.get("SpectrallySelectedSuppression", "MRModifierSequence"))
+        if "FAT" in suppressed or any(map(_FAT_SATURATION.fullmatch, _words(frame.get("ScanOptions")))):
+            return "fat-saturated T2"
         return "inversion-recovery" if "IR" in sequence and frame.number("InversionTime") else "T2"
+    if contrast == "T1" or not echo:
+        return "T1" if contrast == "T1" else None
     return "T1" if "GR" in sequence or (repetition or 0) < 1000 else "proton-density"
 
 

@@ -1,12 +1,16 @@
 """Decode DICOM pixels."""
 
 import tempfile
+import zlib
 from pathlib import Path
 
 import numpy as np
-from pydicom import Dataset, FileMetaDataset
+import tifffile
+from pydicom import Dataset, FileMetaDataset, uid
+from pydicom.encaps import generate_frames
 from pydicom.pixels.processing import apply_color_lut, apply_modality_lut
-from pydicom.uid import SecondaryCaptureImageStorage, generate_uid
+from pydicom.pixels.utils import pixel_dtype
+from pydicom.uid import RLELossless, SecondaryCaptureImageStorage, generate_uid
 
 from data_prep.dicom.files import open_dataset
 from data_prep.dicom.series import Frame
@@ -15,21 +19,55 @@ from data_prep.limits import check_size
 from data_prep.readers.pictures import as_rgb
 from data_prep.scan import Scan
 
+# The transfer syntaxes that pydicom or ITK decode here, lossless ones first.
+DECODABLE = [
+    *(uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian, uid.ExplicitVRBigEndian, RLELossless),
+    *(uid.JPEGLosslessSV1, uid.JPEGLossless, uid.JPEGLSLossless, uid.JPEG2000Lossless),
+    *(uid.JPEGLSNearLossless, uid.JPEG2000, uid.JPEGExtended12Bit, uid.JPEGBaseline8Bit),
+]
+_DEFLATED_FRAMES = "1.2.840.10008.1.2.8.1"
 _PIXEL_GROUP = 0x0028
 
 
 def stored_values(path: Path, dataset: Dataset) -> np.ndarray:
     """(frames, rows, columns[, RGB]), before any rescaling, with bright meaning high."""
     with reading(path, "DICOM pixels"):
-        try:
-            pixels = dataset.pixel_array  # also turns YBR into RGB
-        except (RuntimeError, NotImplementedError):
-            pixels = _decode_with_itk(dataset)
+        pixels = _decoded(path, dataset)
         colour = (3,) if dataset.get("SamplesPerPixel") == 3 else ()
         pixels = pixels.reshape(int(dataset.get("NumberOfFrames") or 1), dataset.Rows, dataset.Columns, *colour)
         if dataset.get("PhotometricInterpretation") == "MONOCHROME1":
             return (-1 if dataset.PixelRepresentation else 2**dataset.BitsStored - 1) - pixels
         return pixels
+
+
+def _decoded(path: Path, dataset: Dataset) -> np.ndarray:
+    syntax = dataset.file_meta.TransferSyntaxUID
+    if syntax == _DEFLATED_FRAMES or (syntax == RLELossless and dataset.BitsAllocated == 1):
+        count = int(dataset.get("NumberOfFrames") or 1)
+        return np.stack(
+            [_unpacked(dataset, frame) for frame in generate_frames(dataset.PixelData, number_of_frames=count)]
+        )
+    try:
+        return dataset.pixel_array  # also turns YBR into RGB
+    except (RuntimeError, NotImplementedError):
+        try:
+            return _decode_with_itk(dataset)
+        except (RuntimeError, ValueError):
+            if syntax in DECODABLE:
+                raise
+    raise InputError(f"{path}: its compression ({syntax.name}) cannot be read. Export it uncompressed.")
+
+
+def _unpacked(dataset: Dataset, frame: bytes) -> np.ndarray:
+    """The two compressions of segmentations that pydicom lacks. RLE is TIFF's PackBits, behind a table of 64 bytes."""
+    count = dataset.Rows * dataset.Columns * dataset.get("SamplesPerPixel", 1)
+    if dataset.file_meta.TransferSyntaxUID == RLELossless:
+        content = tifffile.TIFF.DECOMPRESSORS[tifffile.COMPRESSION.PACKBITS](frame[64:])
+    else:
+        content = zlib.decompressobj(-zlib.MAX_WBITS).decompress(frame, 8 * count)
+    if dataset.BitsAllocated == 1 and len(content) < count:
+        return np.unpackbits(np.frombuffer(content, np.uint8), bitorder="little")[:count]
+    return np.frombuffer(content, pixel_dtype(dataset), count)
 
 
 def real_values(frame: Frame, stored: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Series of frames, alike for one file per slice and for enhanced multi-frame files."""
 
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 from pydicom import Dataset
 
 from data_prep.dicom.files import DicomFile, open_dataset
-from data_prep.errors import InputError, reading
+from data_prep.errors import reading
 from data_prep.limits import check_size
 
 
@@ -76,7 +77,8 @@ def frames_of(path: Path, dataset: Dataset) -> list[Frame]:
 class Series:
     uid: str
     frames: list[Frame]
-    damaged: list[Path]
+    damaged: list[DicomFile]
+    was_scattered: bool = False
 
     @property
     def number(self) -> str:
@@ -99,31 +101,34 @@ class Series:
         return max((members for _, members in sets), key=len, default=[])
 
 
-def load_series(files: Iterable[DicomFile]) -> list[Series]:
-    found: dict[str, Series] = {}
+def load_series(files: Sequence[DicomFile]) -> list[Series]:
+    found: dict[object, Series] = {}
     seen = set()
-    damaged = []
+    damaged = [file for file in files if file.fault]
+    loose = scattered([file for file in files if not (file.fault or file.is_mask)], lambda file: file.series[0])
     for file in files:
-        if file.damaged:
-            damaged.append(file.path)
-        elif not file.is_mask:
-            dataset = open_dataset(file.path)
+        if not (file.fault or file.is_mask):
+            dataset, (uid, number) = open_dataset(file.path), file.series
+            key = (file.path.parent, number) if file in loose or not uid else uid
             with reading(file.path, "DICOM"):
-                uid = str(dataset.get("SeriesInstanceUID") or f"{file.path.parent}:{dataset.get('SeriesNumber')}")
                 frames = frames_of(file.path, dataset)
                 places = [None if frame.affine is None else frame.affine.tobytes() for frame in frames]
-                # Some anonymisers give all slices one UID, so a copy must also lie in the same place.
-                instance = (uid, dataset.get("SOPInstanceUID") or file.path, *places)
-            if instance not in seen:
+            # Some anonymisers give all slices one UID, so a copy must also lie in the same place.
+            if (instance := (key, file.instance or file.path, *places)) not in seen:
                 seen.add(instance)
-                found.setdefault(uid, Series(uid, [], [])).frames += frames
+                found.setdefault(key, Series(uid, [], [], file in loose)).frames += frames
     for series in found.values():
         folders = {frame.path.parent for frame in series.frames}
-        series.damaged = [path for path in damaged if path.parent in folders]
+        series.damaged = [file for file in damaged if file.path.parent in folders]
     if not found and damaged:
-        raise damaged_file(damaged[0])
+        raise damaged[0].error()
     return sorted(found.values(), key=lambda series: series.frames[0].number("SeriesNumber") or 0)
 
 
-def damaged_file(path: Path) -> InputError:
-    return InputError(f"{path}: is a truncated, damaged or unreadable DICOM file. Copy it again, or remove it.")
+def scattered(files: Sequence[DicomFile], uid_of: Callable[[DicomFile], str]) -> set[DicomFile]:
+    """Slices that an anonymiser gave a UID each: of one patient, folder and series number, and no two alike."""
+    counts, stacks = Counter(map(uid_of, files)), defaultdict(list)
+    for file in files:
+        if file.is_slice and uid_of(file) and counts[uid_of(file)] == 1:
+            stacks[file.path.parent, file.patient, file.visit, file.series[1]].append(file)
+    return {file for stack in stacks.values() if len(stack) > 2 for file in stack}

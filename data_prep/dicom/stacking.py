@@ -1,22 +1,26 @@
 """Stack a series into a volume. Order and spacing come from the slices' positions alone."""
 
-from pathlib import Path
+from collections import defaultdict
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
+from data_prep.dicom.files import open_dataset
 from data_prep.dicom.pixels import real_values, stored_values
-from data_prep.dicom.series import Frame, Series, damaged_file
+from data_prep.dicom.series import Frame, Series
 from data_prep.errors import InputError
 from data_prep.limits import check_size
 from data_prep.scan import LPS_TO_RAS, Scan
 
 _SAME_PLACE_MM = 0.02
 _JITTER = 0.1  # of the distance between slices
+_SPARSE = 1.6  # times the slices' thickness
 
 
 def stack(series: Series, acquisition: int | None) -> Scan:
     if series.damaged:
-        raise damaged_file(series.damaged[0])
+        raise series.damaged[0].error()
     first = (series.parallel or series.frames)[0]
     where = f"{first.path.parent} (series {series.number})"
     if first.affine is None:
@@ -33,7 +37,23 @@ def stack(series: Series, acquisition: int | None) -> Scan:
     scan = Scan(_voxels(frames), LPS_TO_RAS @ affine, patient=str(first.get("PatientID") or ""), frames=frames)
     if dropped := len(series.frames) - len(series.parallel):
         scan.notes.append(f"Dropped {dropped} localiser or other image(s) whose orientation or size differs.")
+    if series.was_scattered:
+        scan.flags.append(
+            "Every slice has UIDs of its own, as some anonymisers leave them. They were joined by folder."
+        )
+    apart, thickness = abs(affine[:3, 2] @ normal), first.number("SliceThickness", "PixelMeasuresSequence")
+    if thickness and apart > _SPARSE * thickness:
+        scan.flags.append(f"The slices lie {apart:.3g} mm apart and are {thickness:.3g} mm thick. Some may be missing.")
     return scan
+
+
+def frames_used(series: Series, acquisition: int | None) -> list[Frame]:
+    """Those that `stack` would take, or all where it would ask."""
+    frames = series.parallel or series.frames
+    with suppress(InputError):
+        if (affine := frames[0].affine) is not None:
+            return _one_per_place("", frames, affine[:3, 2], acquisition)
+    return frames
 
 
 def _position(frame: Frame) -> np.ndarray:
@@ -52,9 +72,11 @@ def _one_per_place(where: str, frames: list[Frame], normal: np.ndarray, acquisit
     if repeats == 1:
         return [place[0] for place in places]
     if acquisition is None or acquisition > repeats:
+        echoes = sorted({frame.echo_time or 0 for frame in frames})
+        told = f", with echo times of {', '.join(f'{echo:g}' for echo in echoes)} ms" if len(echoes) > 1 else ""
         raise InputError(
-            f"{where}: slice positions are repeated, so it holds {repeats} acquisitions. "
-            f"Choose one with --acquisition (1 to {repeats}), or export it alone."
+            f"{where}: slice positions are repeated, so it holds {repeats} acquisitions{told}. Choose one with "
+            f"--acquisition (1 to {repeats}). If an anonymiser gave several patients the same UIDs, give each alone."
         )
     if min(map(len, places)) == repeats:
         return [sorted(place, key=_acquisition_order)[acquisition - 1] for place in places]
@@ -93,9 +115,17 @@ def _even_step(where: str, frames: list[Frame], normal: np.ndarray) -> np.ndarra
 
 
 def _voxels(frames: list[Frame]) -> np.ndarray:
-    decoded: dict[Path, np.ndarray] = {}
-    for frame in frames:
-        if frame.path not in decoded:
-            decoded[frame.path] = stored_values(frame.path, frame.dataset)
-    voxels = np.stack([real_values(frame, decoded[frame.path][frame.index]) for frame in frames]).T
-    return voxels.astype(voxels.dtype.newbyteorder("="), copy=False)
+    """A file at a time, so that a large series is held once."""
+    voxels: Any = None
+    by_file = defaultdict(list)
+    for k, frame in enumerate(frames):
+        by_file[frame.path].append((k, frame))
+    for path, own in by_file.items():
+        stored = stored_values(path, open_dataset(path))
+        for k, frame in own:
+            values = real_values(frame, stored[frame.index])
+            if voxels is None:
+                voxels = np.empty((len(frames), *values.shape), values.dtype.newbyteorder("="))
+            voxels = voxels.astype(np.result_type(voxels, values), copy=False)
+            voxels[k] = values
+    return voxels.T

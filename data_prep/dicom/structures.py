@@ -1,7 +1,6 @@
 """Masks held as DICOM SEG or RTSTRUCT. They are placed by geometry, so broken references do no harm."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -9,20 +8,18 @@ import numpy as np
 from pydicom import Dataset
 from scipy import ndimage
 from skimage.draw import polygon
+from skimage.measure import points_in_poly
 
 from data_prep.dicom.files import open_dataset
 from data_prep.dicom.pixels import stored_values
 from data_prep.dicom.series import frames_of
 from data_prep.errors import InputError, reading
+from data_prep.readers.structure import Origin, Structure
 from data_prep.scan import LPS_TO_RAS, Scan
 
 _OFF_SLICE = 0.25  # of the distance between slices
-
-
-@dataclass
-class Structure:
-    name: str
-    draw: Callable[[Scan, bool], np.ndarray]  # (scan, resample) to a boolean mask on the scan's grid
+_HALF_A_PIXEL = 0.55
+_ORIGINS: dict[str, Origin] = {"AUTOMATIC": "predicted", "SEMIAUTOMATIC": "corrected"}
 
 
 def referenced_series(path: Path) -> set[str]:
@@ -35,22 +32,34 @@ def referenced_series(path: Path) -> set[str]:
         return {str(holder.get("SeriesInstanceUID")) for holder in holders}
 
 
+def referenced_images(path: Path) -> set[str]:
+    dataset = open_dataset(path)
+    with reading(path, "a DICOM mask"):
+        series = dataset.get("ReferencedSeriesSequence") or []
+        items = [item for holder in series for item in holder.get("ReferencedInstanceSequence") or []]
+        return {str(item.ReferencedSOPInstanceUID) for item in (*items, *(dataset.get("SourceImageSequence") or []))}
+
+
 def read_structures(path: Path) -> list[Structure]:
     dataset = open_dataset(path)
+
+    def structure(item: Dataset, name: str, algorithm: str, draw: Callable[[Scan, bool], np.ndarray]) -> Structure:
+        return Structure(path, str(item.get(name, "")), draw, _ORIGINS.get(item.get(algorithm, ""), "drawn"))
+
     with reading(path, "a DICOM SEG or RTSTRUCT"):
         if dataset.get("Modality") == "SEG":
             return [
-                Structure(str(item.get("SegmentLabel", "")), partial(_draw_segment, path, dataset, item.SegmentNumber))
+                structure(item, "SegmentLabel", "SegmentAlgorithmType", partial(_draw_segment, path, dataset, number))
                 for item in dataset.SegmentSequence
-                if item.SegmentNumber
+                if (number := item.SegmentNumber)
             ]
         if dataset.get("Modality") != "RTSTRUCT":
             raise InputError(f"{path}: is not a mask. Give a SEG, an RTSTRUCT, NIfTI, MetaImage or NRRD.")
         contours = {item.ReferencedROINumber: item.get("ContourSequence") for item in dataset.ROIContourSequence}
         return [
-            Structure(str(item.get("ROIName", "")), partial(_draw_contours, path, contours[item.ROINumber]))
+            structure(item, "ROIName", "ROIGenerationAlgorithm", partial(_draw_contours, path, own))
             for item in dataset.StructureSetROISequence
-            if contours.get(item.ROINumber)
+            if (own := contours.get(item.ROINumber))
         ]
 
 
@@ -64,6 +73,8 @@ def _misplaced(path: Path, scan: Scan, remedy: str) -> InputError:
 
 
 def _draw_contours(path: Path, contours: list[Dataset], scan: Scan, resample: bool) -> np.ndarray:
+    if scan.affine is None:
+        raise InputError(f"{path}: an RTSTRUCT cannot outline a picture. Give a SEG, or a mask as PNG.")
     to_voxels = _to_voxels(scan)
     region = np.zeros(scan.shape, bool)
     with reading(path, "an RTSTRUCT"):
@@ -75,22 +86,35 @@ def _draw_contours(path: Path, contours: list[Dataset], scan: Scan, resample: bo
     axis = int(np.max([np.ptp(points, axis=0) for points in outlines], axis=0).argmin())
     slices = np.moveaxis(region, axis, 0)
     depths = np.array([points[:, axis].mean() for points in outlines]).round(2)
-    tilted = max(np.ptp(points[:, axis]) for points in outlines) > 2 * _OFF_SLICE
-    if tilted or depths.min() < -0.5 or depths.max() > len(slices) - 0.5:
+    if max(np.ptp(points[:, axis]) for points in outlines) > 2 * _OFF_SLICE:
         raise _misplaced(path, scan, "Pair it with the series that it was drawn on.")
     if not resample and np.abs(depths - depths.round()).max() > _OFF_SLICE:
         raise _misplaced(path, scan, "Pair it with the series that it was drawn on, or pass --resample_masks.")
     reach = max(0.5, min(np.diff(np.unique(depths)), default=0) / 2) if resample else _OFF_SLICE
     for index, plane in enumerate(slices):
-        nearest = depths[np.abs(depths - index).argmin()]
-        for points, depth in zip(outlines, depths, strict=True):
-            if abs(nearest - index) <= reach and abs(depth - nearest) < 0.05:
-                # Even-odd filling: a contour inside another is a hole.
-                rows, columns = np.delete(points, axis, axis=1).T
-                plane[polygon(rows, columns, plane.shape)] ^= True
-    if not region.any():
+        if abs((nearest := depths[np.abs(depths - index).argmin()]) - index) <= reach:
+            own = [np.delete(outlines[at], axis, axis=1) for at in np.flatnonzero(np.abs(depths - nearest) < 0.05)]
+            _fill(plane, own, exclusive_or=closed[0].ContourGeometricType == "CLOSEDPLANAR_XOR")
+    if not (drawn := np.flatnonzero(slices.any((1, 2)))).size:
         raise _misplaced(path, scan, "Pair it with the series that it was drawn on.")
+    if depths.min() < -0.5 or depths.max() > len(slices) - 0.5:
+        scan.flags.append("Some contours lie beyond the scan's end, and were left out.")
+    if gaps := drawn[-1] - drawn[0] + 1 - len(drawn):
+        scan.flags.append(
+            f"The contours skip {gaps} slice(s), which count as empty. Interpolate them where they were drawn."
+        )
     return region
+
+
+def _fill(plane: np.ndarray, outlines: list[np.ndarray], *, exclusive_or: bool) -> None:
+    """Only a contour strictly inside another is a hole in it. Those that cross or repeat add up."""
+    insides = [polygon(points[:, 0], points[:, 1], plane.shape) for points in outlines]
+    solid: dict[int, bool] = {}
+    for index in sorted(range(len(outlines)), key=lambda index: -len(insides[index][0])):
+        shaken = (outlines[index][:, None] + 0.01 * np.array([(1, 1), (1, -1), (-1, 1), (-1, -1)])).reshape(-1, 2)
+        around = [other for other in solid if points_in_poly(shaken, outlines[other]).all()]
+        solid[index] = not (around and solid[around[-1]])
+        plane[insides[index]] = ~plane[insides[index]] if exclusive_or else solid[index]
 
 
 def _draw_segment(path: Path, dataset: Dataset, number: int, scan: Scan, resample: bool) -> np.ndarray:
@@ -107,9 +131,17 @@ def _draw_segment(path: Path, dataset: Dataset, number: int, scan: Scan, resampl
     for frame, pixels in drawn:
         if not pixels.any():
             continue
+        if scan.affine is None:
+            if pixels.shape != scan.shape:
+                raise InputError(
+                    f"{path}: is of another size than its picture ({scan.describe_grid()}). Export it again."
+                )
+            region |= pixels
+            continue
         if frame.affine is None:
             raise InputError(f"{path}: its frames have no position. Export the SEG again, or as NIfTI.")
         to_voxels = _to_voxels(scan) @ frame.affine
+        _pair_by_index(to_voxels, scan)
         if resample:
             spacing = frame.number("SpacingBetweenSlices", "PixelMeasuresSequence")
             thickness = spacing or frame.number("SliceThickness", "PixelMeasuresSequence") or 1.0
@@ -132,3 +164,13 @@ def _draw_segment(path: Path, dataset: Dataset, number: int, scan: Scan, resampl
     if not region.any() and any(pixels.any() for _, pixels in drawn):
         raise _misplaced(path, scan, "Pair it with the series that it was drawn on.")
     return region
+
+
+def _pair_by_index(to_voxels: np.ndarray, scan: Scan) -> None:
+    """In place: a frame that begins within half a pixel of the slice's corner begins there."""
+    axes = np.abs(to_voxels[:3, :2]).argmax(0)
+    corner = np.where(to_voxels[axes, [0, 1]] > 0, 0, np.array(scan.shape)[axes] - 1)
+    offset = np.abs(to_voxels[axes, 3] - corner).max()
+    if 0.05 < offset <= _HALF_A_PIXEL and np.allclose(np.abs(to_voxels[axes, [0, 1]]), 1, atol=0.01):
+        to_voxels[axes, 3] = corner
+        scan.flags.append(f"The mask's header is {offset:.2f} voxels off; it was paired by index.")

@@ -21,7 +21,7 @@ _NAME = Path("The given image")
 def scan_of(image: Any, task: Task, channel: int | None = None) -> Scan:
     scan = _picture(image) if task.kind == "picture" else one_channel(_NAME, _volume(image), channel)
     check_size(_NAME, scan.shape, picture=task.kind == "picture")
-    check_values(_NAME, scan)
+    check_values(_NAME, scan, task)
     return scan
 
 

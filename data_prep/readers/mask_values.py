@@ -1,4 +1,4 @@
-"""From the numbers in a mask file to the task's labels."""
+"""From a mask's numbers to the task's labels. A few flat values are labels; only a soft edge is a brightness."""
 
 import numpy as np
 from scipy import ndimage
@@ -6,42 +6,124 @@ from scipy import ndimage
 from data_prep.errors import InputError
 from data_prep.task import BACKGROUND, Task
 
-_LABEL_CEILING = 32  # values below this are label numbers; above it, brightness
+_LABEL_CEILING = 32  # values below this are label numbers, however thin their regions
 _FEW_LEVELS = 16
+_MOST_ZONES = 4
+_MOST_COVERED = 0.9
+_SAY = "Say what each value means with --labels or in the site's site.yaml."
 
 
-def drawn_region(values: np.ndarray, *, votes: bool = False) -> np.ndarray:
+def drawn_region(values: np.ndarray, flags: list[str], *, votes: bool = False) -> np.ndarray:
     """The region of a mask of one class. With `votes`, grey levels are raters' votes and a tie is outside."""
-    levels = _levels(values)
+    levels = _levels(values := _whole(values))
     top = float(levels[-1])
-    whole_numbers = bool((levels == np.round(levels)).all())
-    zones = values.ndim == 3 and len(levels) <= 4
-    if whole_numbers and (top < _LABEL_CEILING or zones):
-        return values > 0
-    return values > top * (0.52 if votes and len(levels) <= _FEW_LEVELS else 0.5)
+    if votes and top >= _LABEL_CEILING and values.ndim == 2:
+        return values > top * (0.52 if len(levels) <= _FEW_LEVELS else 0.5)
+    if not _are_labels(values, levels):
+        return _bright(values, top)
+    if len(marks := levels[levels > 0]) > 1:
+        _check_joining(values, marks, flags)
+    return values > 0
 
 
-def map_labels(values: np.ndarray, task: Task, mappings: list[dict[int, str]]) -> np.ndarray:
-    """Apply the first mapping that explains the file. With none, one class is what was drawn; several count from 1."""
-    if not mappings and len(task.classes) == 1:
-        return drawn_region(values).astype(np.uint8)
-    mappings = mappings or [dict(enumerate([BACKGROUND, *task.class_names]))]
-    levels = _levels(values)
+def map_labels(values: np.ndarray, task: Task, given: dict[int, str] | None, flags: list[str]) -> np.ndarray:
+    """By the site's own mapping, which may name just the wanted values, or by the first of the task's that fits.
+
+    With neither, one class is what was drawn, and several count from 1.
+    """
+    if not (given or task.labels) and len(task.classes) == 1:
+        return drawn_region(values, flags).astype(np.uint8)
+    mappings = [given] if given else task.labels or [dict(enumerate([BACKGROUND, *task.class_names]))]
+    levels = _levels(values := _whole(values))
+    unwanted = dict.fromkeys(map(int, levels), BACKGROUND) if given and _are_labels(values, levels) else {0: BACKGROUND}
+    if given and BACKGROUND not in (unwanted | given).values():  # black on white
+        unwanted[int(levels[-1])] = BACKGROUND
     for mapping in mappings:
-        labels = _apply(values, levels, {0: BACKGROUND, **mapping}, task)
+        labels = _apply(values, levels, unwanted | mapping, task)
         if labels is not None and (len(mappings) == 1 or _is_plausible(labels, task)):
             return labels
     raise InputError(
-        f"its values ({summary(values)}) fit none of these mappings: {'; '.join(map(str, mappings))}. "
-        "Say what each value means with --labels or in the site's site.yaml."
+        f"its values ({summary(values)}) fit none of these mappings: {'; '.join(map(str, mappings))}. {_SAY}"
     )
+
+
+def check_cover(labels: np.ndarray, values: np.ndarray, *, told: bool = False) -> None:
+    share = np.count_nonzero(labels) / labels.size
+    if share > _MOST_COVERED or (not told and _border_share(labels) > 0.6):
+        raise InputError(
+            f"covers {share:.0%} of the image, and {_border_share(labels):.0%} of its border ({summary(values)}). "
+            "If it is inverted, say what each value means with --labels; otherwise check that image and mask "
+            "are not swapped."
+        )
+
+
+def looks_like_a_mask(voxels: np.ndarray, *, picture: bool) -> bool:
+    sample = voxels[::2, ::2]
+    black_and_white = picture and np.mean((sample < 16) | (sample > 239)) > 0.98
+    return bool(black_and_white or len(np.unique(sample)) <= _FEW_LEVELS)
 
 
 def summary(values: np.ndarray) -> str:
     levels, counts = np.unique(values, return_counts=True)
-    if len(levels) > 6:
+    if len(levels) > 8:
         return f"{len(levels)} values from {levels[0]:g} to {levels[-1]:g}"
-    return ", ".join(f"{level:g}: {count / values.size:.1%}" for level, count in zip(levels, counts, strict=True))
+    colours = values.ndim == 2 and levels[-1] > 0xFF and (values.dtype == np.int32 or levels[-1] > 0xFFFF)
+    names = [f"0x{int(level):06X}" if colours else f"{level:g}" for level in levels]
+    return ", ".join(f"{name}: {count / values.size:.1%}" for name, count in zip(names, counts, strict=True))
+
+
+def _whole(values: np.ndarray) -> np.ndarray:
+    """Scaling in a header leaves labels such as 0.9999."""
+    near = values.dtype.kind == "f" and np.abs(values - values.round()).max() < 0.05
+    return values.round() if near and values.max() > 0.5 else values
+
+
+def _are_labels(values: np.ndarray, levels: np.ndarray) -> bool:
+    marks = levels[levels > 0]
+    if (levels != levels.round()).any():
+        return False
+    if len(marks) < 2 or marks[-1] < _LABEL_CEILING or (values.ndim == 3 and len(marks) < _MOST_ZONES):
+        return True
+    flat = ndimage.minimum_filter(values, _in_plane(values)) == ndimage.maximum_filter(values, _in_plane(values))
+    solid = np.isin(marks, values[flat])
+    # The many values of a soft edge lie in thin lines, and those of compression near black or white.
+    return bool(solid.mean() > 0.7 and not (values.ndim == 2 and marks[0] < 8 and marks[-1] > 200 and len(marks) > 4))
+
+
+def _in_plane(values: np.ndarray) -> list[int]:
+    return [1 if values.ndim == 3 and axis == np.argmin(values.shape) else 3 for axis in range(values.ndim)]
+
+
+def _bright(values: np.ndarray, top: float) -> np.ndarray:
+    """Above half of the top value. In a picture, an object of a darker colour is measured by its own."""
+    region = values > top / 2
+    if values.ndim == 2:
+        objects, _ = ndimage.label(values > top / 8)
+        for number, box in enumerate(ndimage.find_objects(objects), 1):
+            own = np.where(objects[box] == number, values[box], 0)
+            if top / 4 < own.max() < 0.8 * top and ndimage.binary_erosion(darker := own > own.max() / 2).any():
+                region[box] |= darker
+    return region
+
+
+def _check_joining(values: np.ndarray, marks: np.ndarray, flags: list[str]) -> None:
+    """In a picture several values are several objects. In a volume they are zones of one organ, or several organs."""
+    (box,) = ndimage.find_objects((values > 0).astype(np.uint8))
+    values, contacts = np.pad(values[box], 1), []
+    for mark in marks[: _MOST_ZONES + 1]:
+        around = ndimage.binary_dilation(values == mark) & (values != mark)
+        contacts.append(np.count_nonzero(values[around]) / np.count_nonzero(around))
+    if values.ndim == 3 and (len(marks) > _MOST_ZONES or not all(contacts)):
+        raise InputError(f"holds several structures (values {', '.join(f'{mark:g}' for mark in marks[:12])}). {_SAY}")
+    two_zones = values.ndim == 3 and marks.tolist() == [1, 2] and max(contacts) > 0.2
+    if any(contacts) and not two_zones:
+        flags.append(f"The values {', '.join(f'{mark:g}' for mark in marks[:12])} were joined as one structure. {_SAY}")
+
+
+def _border_share(labels: np.ndarray) -> float:
+    """Of a volume, the four sides of its slices."""
+    axes = [axis for axis, size in enumerate(_in_plane(labels)) if size > 1]
+    return float(np.mean(np.concatenate([labels.take([0, -1], axis).ravel() for axis in axes]) > 0))
 
 
 def _levels(values: np.ndarray) -> np.ndarray:
@@ -55,7 +137,8 @@ def _levels(values: np.ndarray) -> np.ndarray:
         bins, _ = np.histogram(levels, bins=32, range=(min(levels[0], 0), levels[-1]), weights=counts)
         bins[0 if levels[0] > 0 else np.argmax(bins)] += flat.size - counts.sum()
         plateaus = np.sort(bins)[-6:].sum() / flat.size
-        if plateaus < 0.9 or bins[-2:].sum() < 0.02 * bins[2:].sum():
+        many_organs = values.ndim == 3 and np.mean(values[1:] == values[:-1], where=values[1:] != 0) > 0.6
+        if not many_organs and (plateaus < 0.9 or bins[-2:].sum() < 0.02 * bins[2:].sum()):
             raise InputError(f"looks like an image, not a mask ({summary(values)}). Are image and mask swapped?")
     return np.union1d(levels, [0] if counts.sum() < flat.size else []).astype(float)
 
@@ -75,8 +158,7 @@ def _apply(values: np.ndarray, levels: np.ndarray, mapping: dict[int, str], task
 
 def _is_plausible(labels: np.ndarray, task: Task) -> bool:
     """The border is mostly background, and no inner class surrounds its outer one."""
-    border = np.concatenate([labels[0], labels[-1], labels[:, 0], labels[:, -1]])
-    if np.count_nonzero(border) > border.size / 2:
+    if _border_share(labels) > 0.5:
         return False
     for target in task.classes:
         if target.inside and (inner := labels == task.label_of(target.name)).any():

@@ -1,25 +1,28 @@
 """Read a case's masks onto its image's grid."""
 
-import itertools
+import hashlib
+import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import nibabel as nib
 import numpy as np
 from scipy import ndimage
-from skimage.transform import resize
 
 from data_prep.dicom.structures import read_structures
 from data_prep.errors import InputError, about
-from data_prep.readers.mask_values import drawn_region, map_labels, summary
+from data_prep.readers.mask_grid import on_grid
+from data_prep.readers.mask_values import check_cover, drawn_region, map_labels
 from data_prep.readers.pictures import PICTURE_SUFFIXES, read_drawing
+from data_prep.readers.slicer import slicer_segments
+from data_prep.readers.sources import stem
+from data_prep.readers.structure import Origin, Structure
 from data_prep.readers.volumes import VOLUME_SUFFIXES, read_volume
-from data_prep.scan import Scan, reorientation
+from data_prep.scan import Scan
 from data_prep.task import ReadOptions, Task, plain
 
-_ROUNDING = 0.05  # of a voxel
-_MOST_COVERED = 0.9
+RESULT = "result.json"  # beside a mask that this toolkit wrote
 
 
 @dataclass(frozen=True)
@@ -32,31 +35,79 @@ class MaskFile:
         return not self.path.name.lower().endswith((*VOLUME_SUFFIXES, *PICTURE_SUFFIXES))
 
 
-def read_labels(masks: Sequence[MaskFile], scan: Scan, task: Task, options: ReadOptions) -> np.ndarray:
-    """The task's labels on the scan's grid. Doubts are added to the scan's flags."""
-    first = masks[0]
-    if first.is_dicom and scan.affine is not None:
-        labels = _paint(_chosen_structures(masks, scan, task, options), scan, task)
-    elif first.target is None or (len(masks) == len(task.classes) == 1):
-        if len(masks) > 1:
-            raise InputError(f"{first.path}: its image has another mask, {masks[1].path}. Choose in a cases.csv.")
-        values = _values_on_grid(first.path, scan, task, options)
-        with about(first.path):
-            labels = map_labels(values, task, [options.labels] if options.labels else task.labels)
-            _check_cover(labels, values)
-    else:
-        labels = _paint(_class_files(masks, scan, task, options), scan, task)
-    if not labels.any():
-        scan.flags.append("The mask is empty.")
-    return labels
+@dataclass(frozen=True)
+class Labels:
+    values: np.ndarray
+    origin: Origin
+    files: list[Path]
 
 
-def _check_cover(labels: np.ndarray, values: np.ndarray) -> None:
-    if (share := np.count_nonzero(labels) / labels.size) > _MOST_COVERED:
-        raise InputError(
-            f"covers {share:.0%} of the image ({summary(values)}). If it is inverted, say what each value means "
-            "with --labels; otherwise check that image and mask are not swapped."
+def read_labels(masks: Sequence[MaskFile], scan: Scan, task: Task, options: ReadOptions) -> Labels | None:
+    """The task's labels on the scan's grid, or None if only a program drew them. Doubts go to the scan's flags."""
+    named = {mask: _structures(mask, options) for mask in masks}
+    origins = {mask: _origin(mask.path) for mask in masks if not (mask.is_dicom or named[mask])}
+    files = [mask for mask, origin in origins.items() if origin != "predicted" or options.automatic_masks]
+    every = [structure for own in named.values() for structure in own]
+    structures = [each for each in every if each.origin != "predicted" or options.automatic_masks]
+    if len(files) < len(origins) or len(structures) < len(every):
+        scan.flags.append(
+            "A mask that a program predicted was not taken as a label. To use it, pass --automatic_masks."
         )
+        if not files and not _matching(structures, task, options):
+            return None
+    if files:
+        if structures:
+            scan.flags.append(
+                "The scan has two sources of its mask. The named segments were left out: choose in a cases.csv."
+            )
+        values, used = _from_values(files, scan, task, options), [(mask.path, origins[mask]) for mask in files]
+    else:
+        chosen = _chosen_structures(masks[0].path, structures, scan, task, options)
+        values = _paint([(target, each.draw(scan, options.resample_masks)) for target, each in chosen], scan, task)
+        used = [(each.path, each.origin) for _, each in chosen]
+    origin = max((origin for _, origin in used), key=["drawn", "corrected", "predicted"].index)
+    if origin == "predicted":
+        scan.flags.append("The label is a program's prediction. A score against it says nothing of accuracy.")
+    if not values.any():
+        scan.flags.append("The mask is empty.")
+    scan.flags[:] = dict.fromkeys(scan.flags)
+    return Labels(values, origin, list(dict.fromkeys(path for path, _ in used)))
+
+
+def mask_digest(path: Path) -> str:
+    """By which a result's mask is later known to be unedited."""
+    return hashlib.sha256(path.read_bytes()).hexdigest()[:12]
+
+
+def _origin(path: Path) -> Origin:
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        result = json.loads(path.with_name(RESULT).read_bytes()) if stem(path) == "mask" else {}
+        if "pflfe_version" in result["model"]:
+            return "predicted" if result.get("mask_digest") in (None, mask_digest(path)) else "corrected"
+    return "drawn"
+
+
+def _structures(mask: MaskFile, options: ReadOptions) -> list[Structure]:
+    if mask.is_dicom:
+        return read_structures(mask.path)
+    by_values = options.labels and not options.structures
+    segments = [] if by_values else slicer_segments(mask.path)
+    if mask.target and len(segments) == 1:  # the file's name says what it is
+        segments[0].name = mask.target
+    return segments
+
+
+def _from_values(masks: Sequence[MaskFile], scan: Scan, task: Task, options: ReadOptions) -> np.ndarray:
+    first = masks[0]
+    if first.target is not None and not len(masks) == len(task.classes) == 1:
+        return _paint(_class_files(masks, scan, task, options), scan, task)
+    if len(masks) > 1:
+        raise InputError(f"{first.path}: its image has another mask, {masks[1].path}. Choose in a cases.csv.")
+    values = _values_on_grid(first.path, scan, task, options)
+    with about(first.path):
+        labels = map_labels(values, task, options.labels, scan.flags)
+        check_cover(labels, values, told=bool(options.labels))
+    return labels
 
 
 def _class_files(
@@ -72,32 +123,42 @@ def _class_files(
     for mask in masks:
         values = _values_on_grid(mask.path, scan, task, options)
         with about(mask.path):
-            regions.append((str(mask.target), drawn_region(values, votes=True)))
-            _check_cover(regions[-1][1], values)
+            regions.append((str(mask.target), drawn_region(values, scan.flags, votes=True)))
+            check_cover(regions[-1][1], values)
     return regions
 
 
-def _chosen_structures(
-    masks: Sequence[MaskFile], scan: Scan, task: Task, options: ReadOptions
-) -> list[tuple[str, np.ndarray]]:
-    structures = [structure for mask in masks for structure in read_structures(mask.path)]
+def _matching(structures: Sequence[Structure], task: Task, options: ReadOptions) -> list[tuple[str, Structure]]:
     if options.structures:
         asked = {plain(name): target for name, target in options.structures.items()}
-        chosen = [(asked[plain(item.name)], item) for item in structures if plain(item.name) in asked]
-    else:
-        chosen = [(target.name, item) for target in task.classes for item in structures if target.answers_to(item.name)]
-        if not chosen and len(structures) == len(task.classes) == 1:
-            chosen = [(task.classes[0].name, structures[0])]
-            scan.flags.append(f"The mask's only structure was taken, though it is not named '{task.classes[0].name}'.")
-    found = ", ".join(repr(item.name) for item in structures) or "none"
+        return [(asked[plain(item.name)], item) for item in structures if plain(item.name) in asked]
+    return [(target.name, item) for target in task.classes for item in structures if target.answers_to(item.name)]
+
+
+def _chosen_structures(
+    path: Path, structures: Sequence[Structure], scan: Scan, task: Task, options: ReadOptions
+) -> list[tuple[str, Structure]]:
+    """By name. What is left out is said, unless the site has named what it wants."""
+    chosen = _matching(structures, task, options)
+    if not chosen and not options.structures and len(structures) == len(task.classes) == 1:
+        chosen = [(task.classes[0].name, structures[0])]
+        scan.flags.append(f"The mask's only structure was taken, though it is not named '{task.classes[0].name}'.")
     if missing := set(task.class_names) - {target for target, _ in chosen}:
+        found = ", ".join(repr(item.name) for item in structures) or "none"
         raise InputError(
-            f"{masks[0].path}: has no structure for '{min(missing)}'; it holds {found}. "
+            f"{path}: has no structure for '{min(missing)}'; it holds {found}. "
             f"Name it with --structures '{{NAME: {min(missing)}}}'."
         )
-    if len({plain(item.name) for _, item in chosen}) < len(chosen):
-        raise InputError(f"{masks[0].path}: the same structure is drawn twice ({found}). Choose in a cases.csv.")
-    return [(target, item.draw(scan, options.resample_masks)) for target, item in chosen]
+    for name in dict.fromkeys(plain(item.name) for _, item in chosen):
+        first, *others = (item for _, item in chosen if plain(item.name) == name)
+        if rival := next((item.path for item in others if item.path != first.path), None):
+            raise InputError(f"{first.path}: '{first.name}' is drawn again in {rival}. Choose in a cases.csv.")
+        if others:
+            scan.flags.append(f"{len(others) + 1} segments are named \u201c{first.name}\u201d, and were joined.")
+    taken = [item for _, item in chosen]
+    if not options.structures and (left := [f"\u201c{item.name}\u201d" for item in structures if item not in taken]):
+        scan.flags.append(f"These segments were left out: {', '.join(left)}. To choose, pass --structures.")
+    return chosen
 
 
 def _paint(regions: list[tuple[str, np.ndarray]], scan: Scan, task: Task) -> np.ndarray:
@@ -115,32 +176,8 @@ def _paint(regions: list[tuple[str, np.ndarray]], scan: Scan, task: Task) -> np.
 
 
 def _values_on_grid(path: Path, scan: Scan, task: Task, options: ReadOptions) -> np.ndarray:
-    if scan.affine is None:
-        mask = Scan(read_drawing(path, indices=len(task.classes) > 1 or bool(options.labels)))
-        if mask.shape == scan.shape:
-            return mask.voxels
-        if options.resample_masks:
-            scan.flags.append("The mask was resized to its picture.")
-            return resize(mask.voxels, scan.shape, order=0, preserve_range=True, anti_aliasing=False)
-    else:
-        mask = read_volume(path)
-        assert mask.affine is not None
-        turn = reorientation(mask.affine, "".join(nib.aff2axcodes(scan.affine)))
-        values = nib.apply_orientation(mask.voxels, turn)
-        to_mask = np.linalg.inv(mask.affine @ nib.orientations.inv_ornt_aff(turn, mask.shape)) @ scan.affine
-        corners = np.array(list(itertools.product(*[(0, length - 1) for length in scan.shape])))
-        offset = np.abs(nib.affines.apply_affine(to_mask, corners) - corners).max()
-        if values.shape == scan.shape and offset <= 0.5 + _ROUNDING:
-            if offset > _ROUNDING:
-                scan.flags.append(f"The mask's header is {offset:.2f} voxels off; it was paired by index.")
-            return values
-        if options.resample_masks:
-            moved = ndimage.affine_transform(values, to_mask, output_shape=scan.shape, order=0, mode="grid-constant")
-            if values.any() and not moved.any():
-                raise InputError(f"{path}: lies wholly outside its image. Check that the two belong together.")
-            scan.flags.append("The mask was resampled to its image's grid.")
-            return moved
-    raise InputError(
-        f"{path}: is on another grid than its image. Export it on the image's grid, or pass --resample_masks."
-        f"\n  image: {scan.describe_grid()}\n  mask:  {mask.describe_grid()}"
-    )
+    if scan.affine is not None:
+        return on_grid(path, read_volume(path), scan, options.resample_masks, cropped=bool(slicer_segments(path)))
+    by_colour = max(options.labels or [0]) > 255
+    drawing = read_drawing(path, indices=len(task.classes) > 1 or bool(options.labels), colours=by_colour)
+    return on_grid(path, Scan(drawing), scan, options.resample_masks)

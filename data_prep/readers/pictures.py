@@ -2,7 +2,9 @@
 
 import logging
 import warnings
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tifffile
@@ -13,6 +15,7 @@ from data_prep.limits import MAX_PIXELS, check_size
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".ppm", ".pgm")
 _ORIENTATION_TAG = 274
+_FEW_COLOURS = 32
 
 # Our own, lower limit speaks instead of Pillow's warning, and our message instead of the decoders' logs.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -25,27 +28,60 @@ def read_picture(path: Path) -> np.ndarray:
     return rgb_of(_open(path))
 
 
+def exif_orientation(path: Path) -> int:
+    """1 for a picture that is stored upright."""
+    with suppress(UnidentifiedImageError), Image.open(path) as picture:
+        return int(picture.getexif().get(_ORIENTATION_TAG) or 1)
+    return 1
+
+
+def turned(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    picture = Image.fromarray(pixels.astype(np.float32))
+    picture.getexif()[_ORIENTATION_TAG] = orientation
+    return np.asarray(ImageOps.exif_transpose(picture))
+
+
 def rgb_of(picture: Image.Image) -> np.ndarray:
     return as_rgb(np.asarray(picture if _is_deep(picture) else picture.convert("RGB")))
 
 
-def read_drawing(path: Path, *, indices: bool) -> np.ndarray:
-    """One number per pixel of a mask: its brightness or, where asked and the file has a palette, its index."""
+def read_drawing(path: Path, *, indices: bool, colours: bool = False) -> np.ndarray:
+    """One number per pixel of a mask: its brightness or, with `indices`, what tells its labels apart.
+
+    That is a palette's index, or 0xRRGGBB where `colours` asks for it or brightness would confuse two colours.
+    """
     picture = _open(path)
     if _is_deep(picture) or picture.mode == "L":
         return np.asarray(picture)
     red, green, blue, alpha = (np.asarray(band) for band in picture.convert("RGBA").split())
     brightness = np.maximum(np.maximum(red, green), blue)
     flat = not np.ptp(brightness)
-    if picture.mode == "P" and (flat or (indices and ((red != green) | (green != blue)).any())):
+    if picture.mode == "P" and (flat or (indices and not colours and ((red != green) | (green != blue)).any())):
         return np.asarray(picture)
+    if (
+        indices
+        and (packed := _colours(np.stack([red, green, blue], -1) * (alpha > 127)[..., None], colours)) is not None
+    ):
+        return packed
     if np.ptp(alpha):
         return alpha if flat else np.where(alpha > alpha.max() / 2, brightness, 0)
     return brightness
 
 
+def _colours(rgb: np.ndarray, asked: bool) -> np.ndarray | None:
+    flat: Any = Image.fromarray(rgb).getcolors(_FEW_COLOURS)
+    if flat is None:  # compression has smeared them
+        rgb = np.where(rgb > 127, np.uint8(255), np.uint8(0))
+        found = Image.fromarray(rgb).getcolors() or []
+        flat = [entry for entry in found if entry[0] > 0.05 * np.count_nonzero(rgb.any(-1))]
+    confused = len({max(colour) for _, colour in flat}) < len(flat)
+    return rgb @ np.array([1 << 16, 1 << 8, 1], np.int32) if asked or confused else None
+
+
 def as_rgb(pixels: np.ndarray) -> np.ndarray:
     if pixels.dtype != np.uint8:
+        if (low := float(np.nanmin(pixels))) < 0:  # signed values are shades too
+            pixels = (pixels.astype(np.float32) - low) / ((float(np.nanmax(pixels)) - low) or 1)
         top = float(pixels.max())
         # 10- and 12-bit cameras store their values in 16 bits.
         white = next((full for full in (1, 255, 1023, 4095, 65535) if top <= full), top)

@@ -1,17 +1,17 @@
 """From a source on disk to a checked scan."""
 
-from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
 
-from data_prep.dicom.choice import choose_series
+from data_prep.dicom.choice import DrawnOn, choose_series
 from data_prep.dicom.pixels import read_dicom_picture
 from data_prep.dicom.series import load_series
 from data_prep.dicom.stacking import stack
 from data_prep.errors import InputError
+from data_prep.limits import MAX_VALUE, MIN_SPACING_MM
 from data_prep.readers.archives import is_zip, unpacked
-from data_prep.readers.pictures import PICTURE_SUFFIXES, read_picture
+from data_prep.readers.pictures import PICTURE_SUFFIXES, exif_orientation, read_picture
 from data_prep.readers.sources import Source, find_sources
 from data_prep.readers.volumes import read_volume
 from data_prep.scan import Scan
@@ -28,9 +28,9 @@ def only_source(path: Path, kind: str) -> Source:
 
 
 def read_scan(
-    source: Source | Path, task: Task, options: ReadOptions = _NO_OPTIONS, drawn_on: Collection[str] = ()
+    source: Source | Path, task: Task, options: ReadOptions = _NO_OPTIONS, drawn_on: DrawnOn | None = None
 ) -> Scan:
-    """`drawn_on` holds the UIDs of series that a DICOM mask refers to; such a series is chosen first."""
+    """`drawn_on` says whether a case's mask was drawn on a series; such a one is chosen first."""
     if isinstance(source, Path):
         source = only_source(source, task.kind)
     path = source.path
@@ -40,17 +40,17 @@ def read_scan(
             refuse_nested_zip(inner)
             return read_scan(inner, task, options, drawn_on)
     if source.dicom:
-        choice = choose_series(path, load_series(source.dicom), task.series, options.series, drawn_on)
+        choice = choose_series(path, load_series(source.dicom), task.series, options, drawn_on)
         scan = stack(choice.series, options.acquisition)
         scan.notes.insert(0, choice.reason)
-        scan.flags += choice.flags
+        scan.flags += [*choice.flags, *source.doubts]
     elif task.kind == "volume":
         scan = read_volume(path, options.channel)
     elif path.name.lower().endswith(PICTURE_SUFFIXES):
-        scan = Scan(read_picture(path))
+        scan = Scan(read_picture(path), exif_orientation=exif_orientation(path))
     else:
         scan = read_dicom_picture(path)
-    check_values(path, scan)
+    check_values(path, scan, task)
     return scan
 
 
@@ -59,7 +59,7 @@ def refuse_nested_zip(source: Source) -> None:
         raise InputError(f"{source.path}: is a zip inside a zip. Unpack the outer one and give its folder.")
 
 
-def check_values(path: Path, scan: Scan) -> None:
+def check_values(path: Path, scan: Scan, task: Task) -> None:
     voxels = scan.voxels
     if min(scan.shape) < 2:
         size = " x ".join(map(str, scan.shape))
@@ -69,3 +69,9 @@ def check_values(path: Path, scan: Scan) -> None:
         raise InputError(f"{path}: {bad} voxels are NaN or infinite. Export it again, or replace them with 0.")
     if (voxels == voxels[(0,) * len(scan.shape)]).all():
         raise InputError(f"{path}: the image is constant (every value is {voxels.flat[0]}). Export it again.")
+    if (largest := max(-float(voxels.min()), float(voxels.max()))) > MAX_VALUE:
+        raise InputError(f"{path}: holds values of {largest:.2g}, past the limit of {MAX_VALUE:g}. Check its scaling.")
+    if task.series.modality and (finest := min(scan.spacing or [1.0])) < MIN_SPACING_MM:
+        raise InputError(
+            f"{path}: its spacing of {finest:.2g} mm is past the limit of {MIN_SPACING_MM} mm. Check the header's unit."
+        )

@@ -3,10 +3,11 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from data_prep.dicom.files import DicomFile, identify
+from data_prep.dicom.series import scattered
 from data_prep.errors import InputError
 from data_prep.limits import check_count
 from data_prep.progress import progress
@@ -17,6 +18,10 @@ SUFFIXES = {"volume": (*VOLUME_SUFFIXES, ".zip"), "picture": PICTURE_SUFFIXES}
 FORMATS = {"volume": "DICOM, NIfTI, MetaImage or NRRD volume", "picture": "PNG, JPEG, TIFF, BMP or DICOM picture"}
 _EXTENSIONS = (*VOLUME_SUFFIXES, *PICTURE_SUFFIXES, ".zip", ".dcm", ".dicom")
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
+_SHARED_IDS = (
+    "Other folders hold other scans under the same patient ID and study UID, as some anonymisers leave them. "
+    "Each folder was taken as a study of its own."
+)
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,7 @@ class Source:
 
     path: Path
     dicom: tuple[DicomFile, ...] = ()
+    doubts: tuple[str, ...] = ()
 
     @property
     def files(self) -> list[Path]:
@@ -33,18 +39,21 @@ class Source:
 
 @dataclass
 class Contents:
-    """What lies under a folder: files in the task's formats, DICOM files, and tables."""
+    """What lies under a folder: files in the task's formats, DICOM files, tables, and JSON files."""
 
-    files: list[Path]
-    dicom: list[DicomFile]
-    tables: list[Path]
+    files: list[Path] = field(default_factory=list)
+    dicom: list[DicomFile] = field(default_factory=list)
+    tables: list[Path] = field(default_factory=list)
+    json: list[Path] = field(default_factory=list)
 
-    def under(self, folder: Path) -> "Contents":
-        return Contents(
-            [path for path in self.files if path.is_relative_to(folder)],
-            [file for file in self.dicom if file.path.is_relative_to(folder)],
-            [path for path in self.tables if path.is_relative_to(folder)],
-        )
+    def by_folder(self, root: Path) -> dict[str, "Contents"]:
+        """The contents of each folder directly in `root`."""
+        parts: dict[str, Contents] = defaultdict(Contents)
+        for kind, items in vars(self).items():
+            for item in items:
+                if len(below := getattr(item, "path", item).parts[len(root.parts) :]) > 1:
+                    getattr(parts[below[0]], kind).append(item)
+        return {name: part for name, part in sorted(parts.items()) if part.files or part.dicom or part.tables}
 
 
 def stem(path: Path) -> str:
@@ -60,24 +69,26 @@ def survey(root: Path, kind: str) -> Contents:
     for path in _walk(root) if root.is_dir() else [root]:
         paths.append(path)
         check_count(root, len(paths))
-    contents = Contents([], [], [])
+    contents = Contents()
     for path in progress(paths, "Listing files", len(paths)):
         name = path.name.lower()
         if name.endswith(SUFFIXES[kind]):
             contents.files.append(path)
         elif name.endswith((".csv", ".tsv")):
             contents.tables.append(path)
+        elif name.endswith(".json"):
+            contents.json.append(path)
         elif file := identify(path):
-            if kind == "volume":
-                contents.dicom.append(file)
-            elif not file.is_mask:
+            contents.dicom.append(file)
+            if kind == "picture" and not file.is_mask:
                 contents.files.append(path)
     return contents
 
 
 def find_sources(root: Path, kind: str) -> list[Source]:
     contents = survey(root, kind)
-    studies = [study for study in group_studies(contents.dicom) if not all(file.is_mask for file in study.dicom)]
+    slices = contents.dicom if kind == "volume" else []
+    studies = [study for study in group_studies(slices) if not all(file.is_mask for file in study.dicom)]
     sources = sorted([*map(Source, contents.files), *studies], key=lambda source: source.path)
     if not sources:
         raise InputError(f"{root}: holds no {FORMATS[kind]}. Check the path, and that the task fits the data.")
@@ -85,21 +96,38 @@ def find_sources(root: Path, kind: str) -> list[Source]:
 
 
 def group_studies(files: Iterable[DicomFile]) -> list[Source]:
-    studies: dict[object, list[DicomFile]] = defaultdict(list)
-    in_folder: dict[Path, set[object]] = defaultdict(set)
-    damaged = []
-    for file in files:
-        if file.damaged:
-            damaged.append(file)
-            continue
-        key = (file.patient, file.study or file.path.parent)
-        studies[key].append(file)
-        in_folder[file.path.parent].add(key)
+    files = list(files)
+    loose = scattered([file for file in files if not (file.fault or file.is_mask)], lambda file: file.study)
+    by_ids: dict[object, list[DicomFile]] = defaultdict(list)
+    for file in (file for file in files if not file.fault):
+        by_ids[file.patient, file.path.parent if file in loose or not file.study else file.study].append(file)
+    studies = [(own, len(parts) > 1) for study in by_ids.values() if (parts := _people(study)) for own in parts]
+    in_folder: dict[Path, list[list[DicomFile]]] = defaultdict(list)
+    for study, _ in studies:
+        for folder in {file.path.parent for file in study}:
+            in_folder[folder].append(study)
     # A damaged file cannot say where it belongs, so it goes with its neighbours.
-    for file in damaged:
-        for neighbour in in_folder[file.path.parent] or [file.path.parent]:
-            studies[neighbour].append(file)
-    return [Source(_home(study), tuple(study)) for study in studies.values()]
+    for file in (file for file in files if file.fault):
+        if not in_folder[file.path.parent]:
+            alone: list[DicomFile] = []
+            in_folder[file.path.parent].append(alone)
+            studies.append((alone, False))
+        for study in in_folder[file.path.parent]:
+            study.append(file)
+    return [Source(_home(study), tuple(study), (_SHARED_IDS,) * shared) for study, shared in studies]
+
+
+def _people(study: list[DicomFile]) -> list[list[DicomFile]]:
+    """Split by folder where folders hold other people, or other series under the same number."""
+    depth, folders = len(_home(study).parts), defaultdict(list)
+    for file in study:
+        folders[file.path.parts[depth : min(depth + 1, len(file.path.parts) - 1)]].append(file)
+    images = [own for files in folders.values() if (own := [file for file in files if not file.is_mask])]
+    visits = {own[0].visit for own in images}
+    numbered = [{file.series[1]: file.series[0] for file in own if file.series[1]} for own in images]
+    everywhere = set.intersection(*map(set, numbered)) if numbered else set()
+    repeated = any(len({each[number] for each in numbered}) == len(images) for number in everywhere)
+    return list(folders.values()) if len(images) > 1 and (len(visits) > 1 or repeated) else [study]
 
 
 def _home(files: list[DicomFile]) -> Path:

@@ -1,7 +1,9 @@
 """NIfTI, MetaImage and NRRD."""
 
 import gzip
+import itertools
 import logging
+import math
 import re
 from pathlib import Path
 from typing import Any
@@ -16,16 +18,22 @@ from data_prep.scan import LPS_TO_RAS, Scan
 NIFTI_SUFFIXES = (".nii.gz", ".nii")
 VOLUME_SUFFIXES = (*NIFTI_SUFFIXES, ".mha", ".mhd", ".nrrd", ".nhdr")
 _LONGEST_HEADER = 1 << 20
-_MILLIMETRES = {"meter": 1000.0, "micron": 0.001}
+_MILLIMETRES = {"meter": 1000.0, "m": 1000.0, "cm": 10.0, "mm": 1.0, "micron": 0.001, "microns": 0.001, "um": 0.001}
+_FORMS_APART_MM = 1.0  # a slight shear, which a qform cannot hold, stays below this
+_MOST_COMPRESSION = 1100  # of deflate
 
 logging.getLogger("nibabel.global").setLevel(logging.CRITICAL)
 
 
 def read_volume(path: Path, channel: int | None = None) -> Scan:
+    return one_channel(path, read_channels(path), channel)
+
+
+def read_channels(path: Path) -> Scan:
+    """Its voxels may have a fourth axis."""
     nifti = path.name.lower().endswith(NIFTI_SUFFIXES)
     with reading(path, "NIfTI" if nifti else "MetaImage or NRRD"):
-        scan = _read_nifti(path) if nifti else _read_with_itk(path)
-    return one_channel(path, scan, channel)
+        return _read_nifti(path) if nifti else _read_with_itk(path)
 
 
 def one_channel(path: Path, scan: Scan, channel: int | None) -> Scan:
@@ -54,26 +62,46 @@ def _read_nifti(path: Path) -> Scan:
         stream.seek(0)
         image: Any = form.from_file_map(form.make_file_map({"image": stream}), mmap=False)
         check_size(path, image.shape)
+        claimed = math.prod(image.shape) * image.get_data_dtype().itemsize
+        if claimed > path.stat().st_size * (_MOST_COMPRESSION if zipped else 1):
+            raise ValueError("its header claims more voxels than it holds")
         scan = from_nibabel(image)
         stream.read(1 << 16)  # gzip checks its checksum only on reaching the end
     return scan
 
 
 def from_nibabel(image: Any) -> Scan:
-    unit = _MILLIMETRES.get(image.header.get_xyzt_units()[0], 1.0)
+    header = image.header
+    unit = _MILLIMETRES.get(header.get_xyzt_units()[0], 1.0)
     scan = Scan(np.asarray(image.dataobj), np.diag([unit, unit, unit, 1.0]) @ image.affine)
-    if not image.header["sform_code"] and not image.header["qform_code"]:
+    if not header["sform_code"] and not header["qform_code"]:
         scan.flags.append("The header gives no orientation, so left, right, front and back are assumed.")
+        scan.placement = header
+    elif header["sform_code"] and header["qform_code"] and (apart := unit * _forms_apart(header)) > _FORMS_APART_MM:
+        scan.flags.append(f"The header's sform and qform lie up to {apart:.1f} mm apart. The sform was used.")
+        scan.placement = header
+    elif np.array_equal(image.affine, np.diag(np.abs(np.diag(image.affine)))):
+        scan.flags.append("The header holds spacings alone, as no scanner's does, so the orientation may be wrong.")
     return scan
 
 
-def _refuse_distant_data(path: Path) -> None:
-    """A header may name any file as its voxels, so an uploaded one could read out the server's disk."""
+def _forms_apart(header: Any) -> float:
+    corners = list(itertools.product(*((0, length - 1) for length in (*header.get_data_shape(), 1, 1)[:3])))
+    by_sform, by_qform = (nib.affines.apply_affine(form, corners) for form in (header.get_sform(), header.get_qform()))
+    return float(np.linalg.norm(by_sform - by_qform, axis=1).max())
+
+
+def text_header(path: Path) -> bytes:
+    """Of NRRD or MetaImage."""
     with path.open("rb") as stream:
         start = stream.read(_LONGEST_HEADER)
-    header = re.split(rb"\r?\n\r?\n", start)[0] if start.startswith(b"NRRD") else start
+    return re.split(rb"\r?\n\r?\n", start)[0] if start.startswith(b"NRRD") else start
+
+
+def _refuse_distant_data(path: Path, header: bytes) -> None:
+    """A header may name any file as its voxels, so an uploaded one could read out the server's disk."""
     named = re.findall(rb"(?is)(?:ElementDataFile|data ?file)\s*[=:]\s*(LIST.*|[^\r\n]*)", header)
-    if named and named[0].strip().upper() == b"LOCAL" and not start.startswith(b"NRRD"):
+    if named and named[0].strip().upper() == b"LOCAL" and not header.startswith(b"NRRD"):
         return
     endless = len(header) == _LONGEST_HEADER
     if endless or any(re.search(rb"""(?m)^[\s"']*([/\\~]|\w:)|\.\.[/\\]""", name) for name in named):
@@ -83,12 +111,28 @@ def _refuse_distant_data(path: Path) -> None:
 def _read_with_itk(path: Path) -> Scan:
     import SimpleITK as sitk  # slow to import, and most scans do not need it
 
-    _refuse_distant_data(path)
+    _refuse_distant_data(path, header := text_header(path))
+    if str(path) != str(path).encode(errors="replace").decode():  # ITK would end the process
+        raise InputError(f"{path}: its path is not in UTF-8, which this format's reader needs. Rename it.")
     reader = sitk.ImageFileReader()
     reader.SetFileName(str(path))
     reader.ReadImageInformation()
     check_size(path, (*reader.GetSize(), reader.GetNumberOfComponents()))
-    return from_itk(reader.Execute())
+    scan = from_itk(reader.Execute())
+    assert scan.affine is not None
+    fields = header.split(b"ElementDataFile")[0].decode(errors="replace")
+    if not re.search(r"(?mi)^(space directions|spacings|ElementSpacing|ElementSize)\s*[:=]", fields):
+        scan.flags.append("The header gives no spacing or orientation. 1 mm is assumed, so sizes may be wrong.")
+    elif fields.startswith("NRRD") and not re.search(r"(?mi)^space\s*:", fields):
+        scan.flags.append("The header gives no orientation, so left, right, front and back are assumed.")
+    for unit in set(re.findall(r'"(\w+)"', " ".join(re.findall(r"(?mi)^(?:space )?units:(.*)", fields)))) - {"mm"}:
+        if unit not in _MILLIMETRES or scan.placement:
+            raise InputError(f"{path}: its lengths are in '{unit}', or in several units. Export it in mm.")
+        scan.placement = nib.Nifti1Image(np.zeros((1, 1, 1), np.uint8), scan.affine).header
+        scan.placement.set_qform(scan.affine, code="scanner")
+        scan.affine = np.diag([*[_MILLIMETRES[unit]] * 3, 1.0]) @ scan.affine
+        scan.flags.append(f"The header's lengths are in {unit} and were converted. Most viewers take them for mm.")
+    return scan
 
 
 def from_itk(image: Any) -> Scan:

@@ -2,17 +2,26 @@
 
 import hashlib
 import itertools
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
 from scipy import ndimage
 
+from data_prep.dicom.choice import DrawnOn
+from data_prep.dicom.series import Series
 from data_prep.dicom.structures import referenced_series
+from data_prep.errors import InputError
+from data_prep.readers.mask_values import looks_like_a_mask
 from data_prep.readers.masks import read_labels
 from data_prep.readers.scans import read_scan
-from data_prep.scan import Scan
+from data_prep.readers.structure import Origin
+from data_prep.readers.volumes import read_channels
+from data_prep.scan import LPS_TO_RAS, Scan
 from data_prep.sites.cases import Case
 from data_prep.storage import FORMAT_VERSION
 from data_prep.task import ReadOptions, Task
@@ -24,7 +33,7 @@ THUMBNAIL = 128
 
 @dataclass
 class Record:
-    """What is known of a converted case. Only `name` and `patient` may identify someone."""
+    """What is known of a converted case. Only `name`, `patient` and `mask_files` may identify someone."""
 
     name: str
     patient: str
@@ -39,6 +48,8 @@ class Record:
     notes: list[str]
     flags: list[str]
     id: str = ""
+    origin: Origin | None = None  # of the label
+    mask_files: list[str] = field(default_factory=list)
 
 
 def stamp(case: Case, task: Task, options: ReadOptions) -> str:
@@ -46,7 +57,11 @@ def stamp(case: Case, task: Task, options: ReadOptions) -> str:
     paths = [*case.image.files, *(mask.path for mask in case.masks)]
     # A header file stands for the data file beside it.
     paths += [data for path in paths if path.suffix.lower() in (".mhd", ".nhdr") for data in _data_files(path)]
-    files = [(path.name, (status := path.stat()).st_size, status.st_mtime_ns) for path in paths if path.exists()]
+    files = [
+        (os.path.relpath(path, case.image.path), (status := path.stat()).st_size, status.st_mtime_ns)
+        for path in paths
+        if path.exists()
+    ]
     facts = (FORMAT_VERSION, case.name, files, [mask.target for mask in case.masks], task, options)
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
 
@@ -57,32 +72,60 @@ def _data_files(header: Path) -> list[Path]:
 
 def convert(case: Case, task: Task, options: ReadOptions, folder: Path, case_stamp: str) -> Record:
     """Writes image, label and thumbnail into `folder`."""
-    dicom_masks = [mask for mask in case.masks if mask.is_dicom and task.kind == "volume"]
-    scan = read_scan(case.image, task, options, {uid for mask in dicom_masks for uid in referenced_series(mask.path)})
+    scan = read_scan(case.image, task, options, _drawn_on(case) if task.kind == "volume" else None)
+    if not case.masks and looks_like_a_mask(scan.voxels, picture=task.kind == "picture"):
+        raise InputError(f"{case.image.path}: looks like a mask, and no image is its own. Pair it in a cases.csv.")
     labels = read_labels(case.masks, scan, task, options) if case.masks else None
     image = write_image(scan.voxels, scan.affine, folder, "image")
     sizes, outlines = None, []
     if labels is not None:
-        write_image(labels, scan.affine, folder, "label")
-        outlines = list(zip(task.regions(labels), itertools.cycle(COLOURS)))
+        write_image(labels.values, scan.affine, folder, "label")
+        outlines = list(zip(task.regions(labels.values), itertools.cycle(COLOURS)))
         sizes = [scan.size_of(region) for region, _ in outlines]
     thumbnail(scan, outlines, THUMBNAIL).save(folder / "thumbnail.jpg", quality=85)
+    known: dict[str, Any] = {
+        "name": case.name,
+        "stamp": case_stamp,
+        "suffix": image.name.removeprefix("image"),
+        "sizes": sizes,
+    }
+    if labels:
+        known |= {"origin": labels.origin, "mask_files": [str(path) for path in labels.files]}
+    return record_of(scan, **known)
+
+
+def record_of(scan: Scan, **known: Any) -> Record:
     sample = scan.voxels[::3, ::3]
     intensities = [float(value) for value in (scan.voxels.min(), np.percentile(sample, 99), scan.voxels.max())]
     return Record(
-        name=case.name,
+        **{"name": "", "stamp": "", "suffix": "", "sizes": None, **known},
         patient=scan.patient,
-        stamp=case_stamp,
         digest=scan.digest(),
-        suffix=image.name.removeprefix("image"),
         shape=list(scan.shape),
         spacing=scan.spacing,
         intensities=intensities,
-        sizes=sizes,
         texture=_texture(scan),
         notes=scan.notes,
         flags=scan.flags,
     )
+
+
+def _drawn_on(case: Case) -> DrawnOn:
+    """A DICOM mask names its series. Any other is told by its grid, among the series that fit the task."""
+    named = {uid for mask in case.masks if mask.is_dicom for uid in referenced_series(mask.path)}
+    volumes = cache(lambda: [read_channels(mask.path) for mask in case.masks if not mask.is_dicom][:1])
+
+    def lies_on(mask: Scan, series: Series) -> bool:
+        assert mask.affine is not None
+        to_mask = np.linalg.inv(mask.affine) @ LPS_TO_RAS
+        frames = [(to_mask @ frame.affine, frame.size) for frame in series.parallel if frame.affine is not None]
+        corners = np.array([grid @ (*at, 0, 1) for grid, size in frames for at in ((0, 0), np.subtract(size, 1))])[
+            :, :3
+        ]
+        spans = np.array([corners.min(0), corners.max(0) + 1])
+        return bool(np.abs(spans - [(0, 0, 0), mask.shape]).max() < 0.1)
+
+    return lambda series, fits: series.uid in named or (fits and any(lies_on(mask, series) for mask in volumes()))
 
 
 def _texture(scan: Scan) -> str:

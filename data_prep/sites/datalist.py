@@ -26,6 +26,7 @@ class PreparedCase:
     place: Place
     image: Path
     label: Path | None
+    origin: str | None = None  # of the label: drawn, corrected or predicted. Release 0.2 did not keep it
 
     def read(self) -> tuple[Scan, np.ndarray | None]:
         if self.image.suffix == ".png":
@@ -77,7 +78,9 @@ class PreparedSite:
         def entry(case: PreparedCase) -> dict[str, Any]:
             files = {"image": case.image, "label": case.label}
             paths = {key: path.relative_to(self.folder).as_posix() for key, path in files.items() if path}
-            return {**paths, "id": case.id, "group": case.group, "place": case.place}
+            return {**paths, "id": case.id, "group": case.group, "place": case.place} | (
+                {"label_origin": case.origin} if case.origin else {}
+            )
 
         content = {
             "kind": self.kind,
@@ -90,7 +93,7 @@ class PreparedSite:
 
 
 def load_site(folder: Path) -> PreparedSite:
-    content = read_json(folder / DATALIST)
+    content = read_json(folder / DATALIST, "Restore it from a copy, or prepare into a new folder.")
     with reading(folder / DATALIST, "a site made by `pflfe prep`"):
         folds = content["folds"]
         cases = []
@@ -100,7 +103,11 @@ def load_site(folder: Path) -> PreparedSite:
                 place = entry.get("place", section)
                 if label and split_of(place, folds) != section:
                     place = section  # moved by hand: the list that it stands in decides
-                cases.append(PreparedCase(entry["id"], entry["group"], place, folder / entry["image"], label))
+                cases.append(
+                    PreparedCase(
+                        entry["id"], entry["group"], place, folder / entry["image"], label, entry.get("label_origin")
+                    )
+                )
         classes = list(content["labels"].values())[1:]
         return PreparedSite(folder, content["kind"], classes, folds, sorted(cases, key=lambda case: case.id))
 

@@ -1,18 +1,21 @@
 """One site on its way from source to prepared folder. Nothing in that folder changes before `commit`."""
 
+import filecmp
 import itertools
 import shutil
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from data_prep.errors import InputError
+from data_prep.errors import InputError, one_of_many
 from data_prep.progress import in_parallel
 from data_prep.sites.cases import Case
 from data_prep.sites.convert import Record, convert, stamp
 from data_prep.sites.datalist import DATALIST, PreparedCase, PreparedSite, load_site
 from data_prep.sites.layout import SourceSite
-from data_prep.sites.ledger import Ledger
-from data_prep.sites.names import folded, person_in
+from data_prep.sites.ledger import Ledger, people_of
+from data_prep.sites.names import folded
+from data_prep.sites.people import real_id
 from data_prep.sites.splits import SPLITS, Member
 from data_prep.task import Task
 
@@ -22,6 +25,7 @@ class Entry:
     case: Case
     record: Record
     member: Member
+    people: list[str] = field(default_factory=list)
 
 
 class Draft:
@@ -47,10 +51,15 @@ class Draft:
             names = (f"{record.digest}-{copy}".removesuffix("-1") for copy in itertools.count(1))
             record.id = record.id or next(name for name in names if name not in taken)
             taken.add(record.id)
-            people = [case.group] if case.group else [record.patient, person_in(case.name)]
-            ties = [(self.name, folded(person)) for person in people if person]
-            member = Member(self.name, record.id, bool(case.masks), [*ties], case.split, self.ledger.place_of(record))
-            self.entries.append(Entry(case, record, member))
+            people = [folded(case.group)] if case.group else people_of(record, case.folder)
+            ties, place = [(self.name, person) for person in people], self.ledger.place_of(record, people)
+            member = Member(self.name, record.id, record.sizes is not None, [*ties], case.split, place)
+            self.entries.append(Entry(case, record, member, people))
+        if blank := [case for case, record in good if record.patient and not (real_id(record.patient) or case.group)]:
+            self.warnings.append(
+                f"{self.name}: {len(blank)} scan(s) have a placeholder as their PatientID, and each counts as a "
+                "patient of its own. If a patient has several, say so in a groups.csv."
+            )
 
     def _read_case(self, case: Case) -> Record | str:
         case_stamp = stamp(case, self.task, self.source.options)
@@ -58,7 +67,8 @@ class Draft:
         if known and all(path.is_file() for path in self._files(known).values()):
             return known
         try:
-            return convert(case, self.task, self.source.options, self.staging / case_stamp, case_stamp)
+            with one_of_many(case.image.path):
+                return convert(case, self.task, self.source.options, self.staging / case_stamp, case_stamp)
         except InputError as error:
             return str(error)
 
@@ -81,11 +91,10 @@ class Draft:
         site = PreparedSite(
             self.folder, self.task.kind, self.task.class_names, folds, list(map(self._prepared, self.entries))
         )
-        unlabelled = [entry.case.name for entry in self.entries if not entry.case.masks]
+        unlabelled = [entry.case.name for entry in self.entries if not entry.member.labelled]
         if unlabelled:
-            shown = ", ".join(sorted(unlabelled)[:10]) + (", ..." if len(unlabelled) > 10 else "")
             self.warnings.append(
-                f"{self.name}: {len(unlabelled)} image(s) have no mask and are kept as unlabelled: {shown}"
+                f"{self.name}: {len(unlabelled)} image(s) have no mask and are kept as unlabelled: {_some(unlabelled)}"
             )
         if 2 * len(unlabelled) > len(self.entries):
             self.warnings.append(
@@ -97,12 +106,14 @@ class Draft:
         if unlabelled and len(unlabelled) == len(self.entries) and not (had_masks or self.faults):
             return site
         if empty := [split for split in SPLITS if not site.section(split)]:
-            groups = len({entry.member.group for entry in self.entries if entry.case.masks})
+            groups = len({entry.member.group for entry in self.entries if entry.member.labelled})
             remedy = (
                 "Add cases, or mend groups and splits in a table."
                 if groups < 3
                 else "Mend the table's splits, or prepare into a new folder."
             )
+            if groups < 3 <= max(Counter(real_id(e.record.patient) or id(e) for e in self.entries).values(), default=0):
+                remedy = "Many scans share one PatientID. If an anonymiser did that, name the patients in a groups.csv."
             self.faults.append(
                 f"{self.name}: would have no {' or '.join(empty)} case, so it was not written. A site needs at "
                 f"least 3 labelled patients or sequences, one per split; it has {groups}. {remedy}"
@@ -113,19 +124,31 @@ class Draft:
     def _prepared(self, entry: Entry) -> PreparedCase:
         image, *label, _ = self._files(entry.record).values()
         assert entry.member.place is not None
-        return PreparedCase(entry.record.id, entry.member.group, entry.member.place, image, label[0] if label else None)
+        return PreparedCase(
+            entry.record.id,
+            entry.member.group,
+            entry.member.place,
+            image,
+            label[0] if label else None,
+            entry.record.origin,
+        )
 
     def commit(self, site: PreparedSite) -> None:
         """New files first, then the list, then removals: at any moment the list names files that exist."""
         records = [entry.record for entry in self.entries]
         self.ledger.forget_files()
+        changed = []
         for record in records:
             for name, target in self._files(record).items():
                 if (staged := self.staging / record.stamp / name).is_file():
                     target.parent.mkdir(parents=True, exist_ok=True)
+                    if name.startswith("label") and target.is_file() and not filecmp.cmp(staged, target, shallow=False):
+                        changed.append(record.name)
                     shutil.move(staged, target)
+        if changed:
+            self.warnings.append(f"{self.name}: the masks of {len(changed)} case(s) have changed: {_some(changed)}")
         site.save()
-        self.ledger.save(site, records)
+        self.ledger.save(site, records, [entry.people for entry in self.entries])
         kept = {path for record in records for path in self._files(record).values()}
         for folder in (self.folder / "images", self.folder / "labels", self.ledger.folder / "thumbnails"):
             for path in set(folder.glob("*.*")) - kept:
@@ -133,3 +156,7 @@ class Draft:
         before = {case.id for case in self.earlier.cases} if self.earlier else set()
         if gone := before - {record.id for record in records}:
             self.warnings.append(f"{self.name}: {len(gone)} earlier case(s) have changed or left the source.")
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(sorted(names)[:10]) + (", ..." if len(names) > 10 else "")

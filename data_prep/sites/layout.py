@@ -1,8 +1,9 @@
 """Find the sites of an archive, and the cases of each."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from data_prep.errors import InputError, about
 from data_prep.readers.sources import FORMATS, Contents, survey
@@ -10,10 +11,12 @@ from data_prep.schema import build, read_yaml
 from data_prep.sites import names
 from data_prep.sites.cases import Listing
 from data_prep.sites.pairing import pair
+from data_prep.sites.people import are_patients, group_by_folder
 from data_prep.sites.tables import apply_groups, cases_from_table
 from data_prep.task import ReadOptions, Task
 
 SITE_FILE = "site.yaml"
+Folders = Literal["sites", "patients"]
 
 
 @dataclass
@@ -28,7 +31,15 @@ class SourceSite:
         return sum(bool(case.masks) for case in self.listing.cases)
 
 
-def find_sites(source: Path, task: Task, options: dict[str, Any], one_site: str | None = None) -> list[SourceSite]:
+def find_sites(
+    source: Path,
+    task: Task,
+    options: dict[str, Any],
+    one_site: str | None = None,
+    folders: Folders | None = None,
+    known: Collection[str] = (),
+) -> list[SourceSite]:
+    """`folders` says what those directly in `source` are. `known` are the names of sites that were prepared before."""
     if source.is_file():
         if source.suffix.lower() not in (".csv", ".tsv"):
             raise InputError(f"{source}: is a file. Give a folder of scans, or a CSV of images and masks.")
@@ -38,20 +49,43 @@ def find_sites(source: Path, task: Task, options: dict[str, Any], one_site: str 
     whole = _site(one_site or source.resolve().name, source, contents, task, options)
     if not whole.listing.cases and not whole.listing.faults and not contents.tables:
         raise InputError(f"{source}: holds no {FORMATS[task.kind]}. Check the path, and that the task fits the data.")
-    paths = [*contents.files, *contents.tables, *(file.path for file in contents.dicom)]
-    folders = sorted({parts[0] for path in paths if len(parts := path.relative_to(source).parts) > 1})
-    masks_at_top = any(mask.path.parent == source for case in whole.listing.cases for mask in case.masks)
-    parts_of_one = any(map(names.is_part_of_a_site, folders)) or all(map(names.person_in, folders))
-    if one_site or whole.from_table or masks_at_top or parts_of_one:
-        return [whole]
-    sites = [_site(name, source / name, contents.under(source / name), task, options) for name in folders]
-    sites = [site for site in sites if site.listing.cases or site.listing.faults]
-    # Folders with at most one labelled case each are patients, not hospitals.
-    if not sites or (whole.labelled and all(site.labelled <= 1 for site in sites)):
-        return [whole]
-    if loose := [path for path in (*contents.files, *contents.tables) if path.parent == source]:
+    parts, sites = contents.by_folder(source), []
+    if folders == "sites" or not (folders or one_site or _is_one_site(whole, source, list(parts))):
+        sites = [_site(name, source / name, part, task, options) for name, part in parts.items()]
+        sites = [site for site in sites if site.listing.cases or site.listing.faults]
+    if sites and not folders and _hold_patients(source, sites, known):
+        folders, sites = "patients", []
+        if len(whole.listing.cases) > len(parts) or not whole.labelled:
+            whole.listing.warnings.append(
+                f"{source}: each folder was taken as a patient of one site. If they are sites, pass --folders sites."
+            )
+    for site in sites or [whole]:
+        if not site.from_table:
+            group_by_folder(site.listing, told=folders == "patients")
+    if sites and (loose := [path for path in (*contents.files, *contents.tables) if path.parent == source]):
         sites[0].listing.warnings.append(f"{loose[0]}: {len(loose)} file(s) here lie in no site and were passed over.")
-    return sites
+    return sites or [whole]
+
+
+def _is_one_site(whole: SourceSite, source: Path, folders: list[str]) -> bool:
+    depth = len(source.parts)
+    pairs = [
+        (case.image.path.parts[depth:], mask.path.parts[depth:]) for case in whole.listing.cases for mask in case.masks
+    ]
+    at_top, across = any(len(mask) == 1 for _, mask in pairs), sum(image[:1] != mask[:1] for image, mask in pairs)
+    named = any(map(names.is_part_of_a_site, folders)) or all(map(names.person_in, folders))
+    return whole.from_table or at_top or named or 2 * across > len(pairs)
+
+
+def _hold_patients(source: Path, folders: list[SourceSite], known: Collection[str]) -> bool:
+    if any(each.from_table or each.name in known or (source / each.name / SITE_FILE).is_file() for each in folders):
+        return False
+    if (verdict := are_patients({each.name: each.listing.cases for each in folders})) is None:
+        raise InputError(
+            f"{source}: its {len(folders)} folders may be patients or hospitals, and a site is named after its folder. "
+            "Nothing was written. Pass --folders patients, or --folders sites."
+        )
+    return verdict
 
 
 def _site(name: str, folder: Path, contents: Contents, task: Task, given: dict[str, Any]) -> SourceSite:

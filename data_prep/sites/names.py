@@ -30,7 +30,12 @@ class Name:
 
 
 def folded(text: str) -> str:
-    return unicodedata.normalize("NFC", text).casefold().strip()
+    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
+
+
+def words(text: str) -> str:
+    """Apart, also where only a capital parted them."""
+    return re.sub(r"[\W_]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text)).lower()
 
 
 def _is_role(word: str, role: str) -> bool:
@@ -42,12 +47,13 @@ def is_part_of_a_site(folder: str) -> bool:
     return _is_role(folder, _MASK) or _is_role(folder, _IMAGE) or bool(re.fullmatch(_SPLIT, plain(folder)))
 
 
-def parse(relative: Path, task: Task) -> Name:
+def parse(relative: Path, task: Task, *, classes: bool = True) -> Name:
+    """Without `classes`, a part that is named like a class is a part like any other."""
     is_mask, target = False, None
     key = []
     parts = [folded(part) for part in (*relative.parts[:-1], stem(relative))]
     for position, part in enumerate(parts, 1):
-        named = next((item.name for item in task.classes if item.answers_to(part)), None)
+        named = next((item.name for item in task.classes if classes and item.answers_to(part)), None)
         if _is_role(part, _MASK):
             is_mask = True
         elif named and (is_mask or len(task.classes) > 1):

@@ -1,6 +1,7 @@
 """The page that describes a prepared site. It names cases by their anonymous ids alone."""
 
 import base64
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -16,6 +17,7 @@ from data_prep.task import Task
 
 PAGE = "report.html"
 _MOST_THUMBNAILS = 200
+_QUOTED = re.compile("\u201c.*?\u201d")  # free text from a header, which stays out of the prepared site
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("data_prep.sites", "."), autoescape=True)
 
 
@@ -25,7 +27,7 @@ def write_page(draft: Draft, site: PreparedSite, twins: list[tuple[Entry, Entry]
     for record in records:
         for name, value in _measures(record, draft.task):
             measures[name][record.id] = value
-    remarks = {record.id: list(record.flags) for record in records}
+    remarks = {record.id: [_QUOTED.sub("\u2026", flag) for flag in record.flags] for record in records}
     for name, values in measures.items():
         for case_id, median in _outliers(values):
             remarks[case_id].append(f"Outlier. {name}: {values[case_id]:.4g}, where the median is {median:.4g}.")

@@ -1,76 +1,148 @@
 """Pair a site's images with their masks, by name and by DICOM study."""
 
+import os
 import re
 from collections import defaultdict
+from functools import cached_property
 from pathlib import Path
 
 from data_prep.dicom.files import DicomFile
+from data_prep.dicom.structures import referenced_images
+from data_prep.errors import InputError
 from data_prep.readers.masks import MaskFile
 from data_prep.readers.sources import Contents, Source, group_studies
 from data_prep.sites import names
 from data_prep.sites.cases import Case, Listing
 from data_prep.sites.names import Key, Name
+from data_prep.sites.roles import sort_files
 from data_prep.task import Task
+
+_POLYGONS = re.compile(rb'"(shapes|annotations|segmentation|regions)"\s*:\s*\[')
 
 
 def pair(root: Path, contents: Contents, task: Task, channel: int | None) -> Listing:
-    parsed = {path: names.parse(path.relative_to(root), task) for path in contents.files}
-    slices = [file for file in contents.dicom if not file.is_mask]
-    folders = _dicom_folders(root, slices, task)
-    known = {name.key for name in parsed.values() if not name.is_mask} | set(folders)
-    images: dict[Key, list[Source]] = defaultdict(list, {key: [source] for key, source in folders.items()})
-    masks = {}
-    for path, name in parsed.items():
-        bare = names.without_prefix(name.key, task.ignored_prefix or "")
-        if bare != name.key and bare in known:
-            continue
-        if name.is_mask or name.target or any(other.key in known for other in names.derived_from(name, task)):
-            masks[path] = name
-        else:
-            images[name.key].append(Source(path))
     listing = Listing()
+    slices = [file for file in contents.dicom if not file.is_mask and task.kind == "volume"]
+    images, masks = sort_files(root, contents.files, _dicom_folders(root, slices, task), task, listing)
     files = _merge_channels(images, {name.key for name in masks.values()}, channel, listing)
-    cases = {source.path: _case(root, source) for source in files}
-    by_last_word: dict[Key, list[Source]] = defaultdict(list)
-    for key, sources in images.items():
-        by_last_word[key[-1:]] += sources
+    site = _Pairs(root, task, images, files, slices, listing)
+    for path, name in masks.items():
+        site.attach(path, name)
+    claimed = {file for case in site.cases.values() for file in case.image.dicom}
+    studies = [_case(root, study) for study in group_studies(file for file in slices if file not in claimed)]
+    site.attach_dicom(contents.dicom, studies)
+    listing.cases = sorted([*site.cases.values(), *studies], key=lambda case: case.name)
+    _drop_other_organs(listing)
+    if task.kind == "picture" and not all(case.masks for case in listing.cases):
+        _refuse_polygons(contents.json, listing)
+    return listing
 
-    def attach(path: Path, name: Name) -> None:
-        readings = [name, *names.derived_from(name, task)]
-        matches = [(images[item.key], item) for item in readings if item.key in images]
-        # A mask in another branch of the tree, as long as only one image has its name.
-        matches += [(found, item) for item in readings if len(found := by_last_word.get(item.key[-1:], [])) == 1]
-        sources, reading = matches[0] if matches else (_alone_beside(path, root, files, slices), readings[-1])
-        if not sources and name.key in images:
+
+class _Pairs:
+    def __init__(
+        self,
+        root: Path,
+        task: Task,
+        images: dict[Key, list[Source]],
+        files: list[Source],
+        slices: list[DicomFile],
+        listing: Listing,
+    ) -> None:
+        self.root, self.task, self.images, self.listing = root, task, images, listing
+        self.files, self.slices = files, slices
+        self.cases = {source.path: _case(root, source) for source in files}
+        # For a mask in another branch of the tree, and for one named 7 whose image is 7_t2w.
+        self.by_ending: dict[Key, list[Source]] = defaultdict(list)
+        self.by_beginning: dict[Key, list[Source]] = defaultdict(list)
+        for key, sources in images.items():
+            for start in range(len(key)):
+                self.by_ending[key[start:]] += sources
+            for gap in re.finditer(r"[ ._-]+", key[-1]) if key and task.kind == "volume" else ():
+                self.by_beginning[key[-1][: gap.start()],] += [source for source in sources if not source.dicom]
+
+    def attach(self, path: Path, name: Name) -> None:
+        readings = [name, *names.derived_from(name, self.task)]
+        matches = [(self.images[item.key], item) for item in readings if item.key in self.images]
+        for item in readings:
+            endings = (self.by_ending.get(item.key[start:], []) for start in range(len(item.key)))
+            matches += [
+                (found, item) for found in (*endings, self.by_beginning.get(item.key[-1:], [])) if len(found) == 1
+            ]
+        sources, reading = matches[0] if matches else (self.alone_beside(path), readings[-1])
+        if not sources and name.key in self.images:
             return  # its channels have been reported
         if len(sources) != 1:
             problem = "could belong to several images" if sources else "has no image"
-            listing.faults.append(f"{path}: this mask {problem}. Name it after its image, or pair it in a cases.csv.")
+            self.listing.faults.append(
+                f"{path}: this mask {problem}. Name it after its image, or pair it in a cases.csv."
+            )
             return
-        case = cases.setdefault(sources[0].path, _case(root, sources[0]))
+        case = self.cases.setdefault(sources[0].path, _case(self.root, sources[0]))
         case.masks.append(MaskFile(path, reading.target))
 
-    for path, name in masks.items():
-        attach(path, name)
-    claimed = {file for case in cases.values() for file in case.image.dicom}
-    studies = [_case(root, study) for study in group_studies(file for file in slices if file not in claimed)]
-    homes: dict[str, list[Case]] = defaultdict(list)
-    for case in (*studies, *cases.values()):
-        for uid in {uid for file in case.image.dicom for uid in (file.study, file.frame_of_reference) if uid}:
-            homes[uid].append(case)
-    for file in contents.dicom:
-        if not file.is_mask:
-            continue
-        owners = homes.get(file.study) or homes.get(file.frame_of_reference)
-        if not owners:
-            nearby = _alone_beside(file.path, root, [], slices)
-            owners = [case for case in studies if [case.image] == nearby]
-        if not owners:
-            attach(file.path, names.parse(file.path.relative_to(root), task))
-        elif all(mask.is_dicom for mask in owners[0].masks):
-            owners[0].masks.append(MaskFile(file.path))
-    listing.cases = sorted([*cases.values(), *studies], key=lambda case: case.name)
-    return listing
+    def attach_dicom(self, files: list[DicomFile], studies: list[Case]) -> None:
+        """A SEG or RTSTRUCT goes with the picture that it refers to, or with the nearest scan of its study."""
+        homes: dict[str, list[Case]] = defaultdict(list)
+        holders: dict[Path, Case] = {}
+        for case in (*studies, *self.cases.values()):
+            holders[case.image.path] = case
+            for uid in {uid for file in case.image.dicom for uid in (file.study, file.frame_of_reference) if uid}:
+                homes[uid].append(case)
+        pictures = {file.instance: self.cases[file.path] for file in files if file.path in self.cases}
+        for file in (file for file in files if file.is_mask):
+            owners = homes.get(file.study) or homes.get(file.frame_of_reference) or self._referred(file, pictures)
+            owners = owners or [holders[near.path] for near in self.alone_beside(file.path)[:2] if near.path in holders]
+            if len(owners) > 1 and self.task.kind == "volume":
+                owners = [max(owners, key=lambda case: len(os.path.commonpath([case.image.path, file.path])))]
+            if len(owners) == 1:
+                owners[0].masks.append(MaskFile(file.path))
+            else:
+                self.attach(file.path, names.parse(file.path.relative_to(self.root), self.task))
+
+    def _referred(self, file: DicomFile, pictures: dict[str, Case]) -> list[Case]:
+        try:
+            return [pictures[uid] for uid in referenced_images(file.path) & pictures.keys()] if pictures else []
+        except InputError:  # it is reported when it is read
+            return []
+
+    def alone_beside(self, mask: Path) -> list[Source]:
+        """The images in the nearest folder above a mask that has any, short of the whole site."""
+        for folder in mask.parents[: len(mask.parts) - len(self.root.parts) - 1]:
+            if folder in self._below:
+                files, slices = self._below[folder]
+                near = [*files, *group_studies(slices)]
+                return near if len(near) == 1 or folder == mask.parent else []
+        return []
+
+    @cached_property
+    def _below(self) -> dict[Path, tuple[list[Source], list[DicomFile]]]:
+        below: dict[Path, tuple[list[Source], list[DicomFile]]] = defaultdict(lambda: ([], []))
+        for source in self.files:
+            for folder in source.path.parents:
+                below[folder][0].append(source)
+        for file in self.slices:
+            for folder in file.path.parents:
+                below[folder][1].append(file)
+        return below
+
+
+def _drop_other_organs(listing: Listing) -> None:
+    """Beside a file that is named after a class, the other masks in its folder are other structures."""
+    dropped = []
+    for case in listing.cases:
+        folders = {mask.path.parent for mask in case.masks if mask.target}
+        dropped += (others := [m for m in case.masks if not (m.target or m.is_dicom) and m.path.parent in folders])
+        case.masks = [mask for mask in case.masks if mask not in others]
+    if dropped:
+        listing.warnings.append(f"{dropped[0].path}: {len(dropped)} mask(s) of other structures were passed over.")
+
+
+def _refuse_polygons(files: list[Path], listing: Listing) -> None:
+    for path in files:
+        with path.open("rb") as stream:
+            if _POLYGONS.search(stream.read(1 << 24)):
+                listing.faults.append(f"{path}: polygon files are not read. Export the outlines as PNG masks.")
+                return
 
 
 def _case(root: Path, source: Source) -> Case:
@@ -109,14 +181,3 @@ def _merge_channels(
             first = sources[min(sources)][0].path
             listing.faults.append(f"{first}: is one of {len(sources)} channels. Say which to use with --channel.")
     return [source for sources in images.values() for source in sources if not source.dicom]
-
-
-def _alone_beside(mask: Path, root: Path, files: list[Source], slices: list[DicomFile]) -> list[Source]:
-    """The images in the nearest folder above a mask that has any, short of the whole site."""
-    for folder in mask.relative_to(root).parents[:-1]:
-        prefix = (root / folder).parts
-        near = [source for source in files if source.path.parts[: len(prefix)] == prefix]
-        near += group_studies(file for file in slices if file.path.parts[: len(prefix)] == prefix)
-        if near:
-            return near if len(near) == 1 or folder == mask.parent.relative_to(root) else []
-    return []

@@ -5,12 +5,16 @@ from pathlib import Path
 from typing import Any
 
 from data_prep.errors import InputError
+from data_prep.readers.sources import Source
 from data_prep.schema import at_least, build
-from data_prep.sites.datalist import SECTIONS, PreparedSite
+from data_prep.sites.cases import Case
+from data_prep.sites.convert import record_of
+from data_prep.sites.datalist import DATALIST, SECTIONS, PreparedSite, load_site
 from data_prep.sites.draft import Draft, Entry
-from data_prep.sites.layout import find_sites
+from data_prep.sites.layout import Folders, find_sites
+from data_prep.sites.ledger import Ledger
 from data_prep.sites.page import write_page
-from data_prep.sites.splits import deal
+from data_prep.sites.splits import Member, deal
 from data_prep.sites.twins import find_twins
 from data_prep.storage import exclusive, remove
 from data_prep.task import ReadOptions, Task
@@ -44,21 +48,30 @@ def prepare(
     folds: int | None = None,
     seed: int = 0,
     private_dir: Path | None = None,
+    folders: Folders | None = None,
 ) -> Outcome:
     outcome = Outcome(private_dir or out.resolve().with_name(f"{out.resolve().name}-private"))
     _check_arguments(source, out, outcome.private_dir, site)
     build(ReadOptions, options or {})
-    sources = find_sites(source, task, options or {}, site)
+    prepared_before = sorted(path.parent.name for path in out.glob(f"*/{DATALIST}"))
+    sources = find_sites(source, task, options or {}, site, folders, prepared_before)
     staging = out / ".staging"
     with exclusive(out):
         try:
             drafts = [Draft(found, task, out, outcome.private_dir, staging) for found in sources]
-            folds = _folds(drafts, folds)
+            others = [load_site(out / name) for name in prepared_before if name not in {each.name for each in drafts}]
+            folds = _folds([*others, *(draft.earlier for draft in drafts if draft.earlier)], folds)
             remove(staging)
             for draft in drafts:
                 draft.read()
-            entries = [entry for draft in drafts for entry in draft.entries]
-            twins = _tie_twins(entries)
+            entries = [entry for other in others for entry in _stored_entries(other, outcome.private_dir)]
+            entries += [entry for draft in drafts for entry in draft.entries]
+            twins = [pair for pair in _tie_twins(entries) if pair[1].member.site in {each.name for each in drafts}]
+            outcome.warnings += [
+                f"{other.folder}: is not in this source, and stays. Training will use it: if that site was renamed or "
+                "has left, delete the folder."
+                for other in others
+            ]
             deal([entry.member for entry in entries], folds, seed)
             for draft in drafts:
                 if prepared := draft.settle(folds):
@@ -87,8 +100,20 @@ def _check_arguments(source: Path, out: Path, private: Path, site: str | None) -
         raise InputError(f"'{site}' cannot name a site. Give a plain folder name.")
 
 
-def _folds(drafts: list[Draft], asked: int | None) -> int:
-    earlier = [draft.earlier for draft in drafts if draft.earlier]
+def _stored_entries(site: PreparedSite, private: Path) -> list[Entry]:
+    """Of a site that only the output holds. Its cases stay where they are, and their twins follow them."""
+    records = {record.id: record for record in Ledger(private / site.name, site).records.values()}
+    return [
+        Entry(
+            Case(case.id, Source(case.image)),
+            records.get(case.id) or record_of(case.read()[0], id=case.id),
+            Member(site.name, case.id, bool(case.label), [(site.name, case.group)], place=case.place),
+        )
+        for case in site.cases
+    ]
+
+
+def _folds(earlier: list[PreparedSite], asked: int | None) -> int:
     folds = asked if asked is not None else earlier[0].folds if earlier else DEFAULT_FOLDS
     at_least(3, folds=folds)
     for site in earlier:

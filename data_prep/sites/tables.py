@@ -1,11 +1,13 @@
 """The two tables that a site may bring: cases (image, mask, group, split) and groups (case, group)."""
 
 import csv
+import difflib
 import io
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from itertools import zip_longest
 from pathlib import Path
 
 import charset_normalizer
@@ -24,31 +26,69 @@ _SYNONYMS = {
     "image": ("images", "imagepath", "imagefile"),
     "mask": ("masks", "maskpath", "maskfile", "label", "segmentation"),
     "group": ("patient", "patientid", "sequence", "video"),
+    "split": (),
 }
 _COLUMNS = {other: name for name, others in _SYNONYMS.items() for other in others}
+_LOOSER = dict.fromkeys(("subject", "subjectid", "groupid"), "group") | dict.fromkeys(("set", "subset"), "split")
 _SPLITS = {"train": "training", "val": "validation", "valid": "validation", "testing": "test"}
 _SPLITS |= {name: name for name in ("training", "validation", "test")}
-_HEADER_WITHIN = 20
+_HEADER_WITHIN = 21
+_ENCODINGS = ["utf_8", "utf_16", "cp1252", "cp932"]
 
 
 def read_table(path: Path, *required: str) -> list[Row] | None:
     """None where no line near the top names the required columns."""
-    with reading(path, "CSV"):
-        decoded = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
-        for delimiter in ",;\t|":
-            reader = csv.reader(
-                io.StringIO(str(decoded or ""), newline=None), delimiter=delimiter, skipinitialspace=True
-            )
-            for cells in reader:
-                header = [_COLUMNS.get(plain(cell), plain(cell)) for cell in cells]
-                if set(required) <= set(header):
-                    if twice := [name for name in (*_SYNONYMS, "split", "case") if header.count(name) > 1]:
-                        raise InputError(f"{path}: has two columns for '{twice[0]}'. Remove or rename one.")
-                    rows = ((reader.line_num, [cell.strip() for cell in row]) for row in reader)
-                    return [(line, dict(zip(header, row, strict=False))) for line, row in rows if any(row)]
-                if reader.line_num > _HEADER_WITHIN:
-                    break
+    with reading(path, "CSV", "Save it as UTF-8."):
+        decoded = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=1).best()
+        if decoded is None:
+            raise ValueError("its encoding is unknown")
+    for delimiter in ",;\t|":
+        lines = io.StringIO(str(decoded), newline=None).readlines()
+        for number, line in enumerate(lines[:_HEADER_WITHIN], 1):
+            header = _header(_cells(line, delimiter) or [])
+            if set(required) <= set(header):
+                if twice := [name for name in (*_SYNONYMS, "case") if header.count(name) > 1]:
+                    raise InputError(f"{path}: has two columns for '{twice[0]}'. Remove or rename one.")
+                return list(_rows(path, header, enumerate(lines[number:], number + 1), delimiter))
     return None
+
+
+def _header(cells: list[str]) -> list[str]:
+    """A looser name counts only where no other column claims its place."""
+    header = [_COLUMNS.get(plain(cell), plain(cell)) for cell in cells]
+    return [_LOOSER[name] if name in _LOOSER and _LOOSER[name] not in header else name for name in header]
+
+
+def _cells(line: str, delimiter: str) -> list[str] | None:
+    """A line at a time, so that a stray quote cannot swallow the rows after it. None where a quote stays open."""
+    cells = next(csv.reader([line.rstrip("\n") + "\n"], delimiter=delimiter, skipinitialspace=True), [])
+    return None if cells and cells[-1].endswith("\n") else [cell.strip() for cell in cells]
+
+
+def _rows(path: Path, header: list[str], lines: Iterator[tuple[int, str]], delimiter: str) -> Iterator[Row]:
+    for number, line in lines:
+        cells = _cells(line, delimiter)
+        # A remark in the last column may run over several lines.
+        while cells is None and header[-1] not in (*_SYNONYMS, "case") and (more := next(lines, None)):
+            if more[1].count(delimiter) >= len(header) - 1:
+                break
+            cells = _cells(line := line + more[1], delimiter)
+        if cells is None or any(cells[len(header) :]):
+            cause = "a quote is not closed" if cells is None else "there are more cells than columns"
+            raise InputError(f"{path}, line {number}: {cause}. Mend that line.")
+        if any(cells):
+            yield number, dict(zip_longest(header, cells[: len(header)], fillvalue=""))
+
+
+def _check_columns(path: Path, rows: list[Row], used: Collection[str], listing: Listing) -> None:
+    """A misspelt column would let patients straddle the splits."""
+    present = rows[0][1].keys() if rows else set()
+    ignored = [name for name in present if name and name not in used]
+    for name in ignored:
+        if near := difflib.get_close_matches(name, {"group", "split"} - present, 1, 0.75):
+            raise InputError(f"{path}: has a column '{name}'. Rename it '{near[0]}', or to something unlike that.")
+    if ignored:
+        listing.warnings.append(f"{path}: these columns are ignored: {', '.join(ignored)}. It reads {', '.join(used)}.")
 
 
 def cases_from_table(path: Path, task: Task) -> Listing | None:
@@ -58,6 +98,7 @@ def cases_from_table(path: Path, task: Task) -> Listing | None:
     if rows is None:
         return None
     listing = Listing()
+    _check_columns(path, rows, [*_SYNONYMS, *(() if rows and "mask" in rows[0][1] else columns)], listing)
     lines: dict[str, int] = {}
     for line, row in rows:
         try:
@@ -94,6 +135,7 @@ def apply_groups(path: Path, listing: Listing) -> None:
     rows = read_table(path, "case", "group") or read_table(path, "image", "group")
     if rows is None:
         raise InputError(f"{path}: needs a header line with the columns 'case' and 'group', and a row per case.")
+    _check_columns(path, rows, ["case", "image", "group"], listing)
     by_name = defaultdict(list)
     for case in listing.cases:
         for name in set(_spellings(case.name)):

@@ -21,6 +21,8 @@ def prep(
     labels: str = "",
     structures: str = "",
     resample_masks: str = "",
+    automatic_masks: str = "",
+    folders: str = "",
 ) -> None:
     """Turn an archive into anonymous per-site training, validation and test splits.
 
@@ -37,17 +39,26 @@ def prep(
         acquisition: which of several acquisitions in one series to take, from 1.
         channel: which channel of a volume to take, from 0.
         labels: the class of each value in the masks, as a YAML map.
-        structures: the class of each structure in a SEG or RTSTRUCT, as a YAML map.
+        structures: the class of each structure in a SEG, RTSTRUCT or .seg.nrrd, as a YAML map.
         resample_masks: resample masks that lie on another grid than their image.
+        automatic_masks: take masks that a program predicted as labels.
+        folders: sites or patients: what the folders directly in the source are.
     """
     from data_prep.errors import InputError
     from data_prep.schema import convert
+    from data_prep.sites.layout import Folders
     from data_prep.sites.prepare import prepare
     from pflfe.catalog import read_task
     from pflfe.console import print_problems, print_table
 
     skip = convert(skip_bad, bool, "skip_bad")
-    choices = given(series=series, acquisition=acquisition, channel=channel, resample_masks=resample_masks)
+    choices = given(
+        series=series,
+        acquisition=acquisition,
+        channel=channel,
+        resample_masks=resample_masks,
+        automatic_masks=automatic_masks,
+    )
     outcome = prepare(
         read_task(task),
         Path(source),
@@ -56,6 +67,7 @@ def prep(
         site=site or None,
         folds=convert(folds, int, "folds") if folds else None,
         seed=convert(seed, int, "seed"),
+        folders=convert(folders, Folders, "folders") if folders else None,
         private_dir=Path(private_dir) if private_dir else None,
     )
     print_problems("warning", outcome.warnings)

@@ -10,6 +10,7 @@ from pydicom.uid import RLELossless
 from data_prep.errors import InputError
 from data_prep.phantoms import write_dicom_series
 from data_prep.readers.scans import read_scan
+from data_prep.readers.sources import find_sources
 from data_prep.scan import Scan
 from data_prep.task import ReadOptions
 from tests.support import PROSTATE, assert_same_anatomy, oblique_affine, volume
@@ -78,6 +79,62 @@ def test_between_equals_the_last_acquired_is_taken_and_flagged(tmp_path):
     series(tmp_path / "b", volume(1), SeriesNumber=7, AcquisitionTime="095900")
     assert "Series 4, 7 fit equally" in assert_reads(tmp_path).flags[0]
     assert_reads(tmp_path, volume(1), series="7")
+
+
+def test_a_series_is_judged_by_all_its_images(tmp_path):
+    series(tmp_path / "t2", SeriesNumber=3)
+    for b_value in (0, 800):
+        series(tmp_path / f"b{b_value}", volume(b_value + 1), SeriesNumber=5, DiffusionBValue=float(b_value))
+    assert not assert_reads(tmp_path).flags
+
+
+def test_the_echo_that_is_asked_for_decides_the_weighting(tmp_path):
+    series(tmp_path / "a", volume(1), EchoTime=12)
+    series(tmp_path / "b")
+    assert not assert_reads(tmp_path, acquisition=2).flags
+    assert "proton-density" in assert_reads(tmp_path, volume(1), acquisition=1).flags[0]
+
+
+def test_a_fat_saturated_t2_is_passed_over_and_alone_is_flagged(tmp_path):
+    series(tmp_path / "a", SeriesNumber=3)
+    series(tmp_path / "b", volume(1), SeriesNumber=4, ScanOptions=["PFP", "FS"])
+    assert not assert_reads(tmp_path).flags
+    assert "fat-saturated" in assert_reads(tmp_path / "b", volume(1)).flags[0]
+
+
+def test_a_coarse_survey_loses_and_the_rivals_are_described_without_the_patient(tmp_path):
+    tags = {"ImageType": ["DERIVED", "PRIMARY"], "SeriesDescription": "T2 Müller", "PatientName": "MÜLLER^JO"}
+    series(tmp_path / "a", SeriesNumber=3, AcquisitionTime="101500", SpecificCharacterSet="ISO_IR 192", **tags)
+    survey = Scan(volume(1).voxels, oblique_affine(spacing=(1.6, 1.6, 3)))
+    series(
+        tmp_path / "b",
+        survey,
+        SeriesNumber=4,
+        SeriesDescription="Pelvis",
+        SpecificCharacterSet="ISO_IR 192",
+        PatientName="MÜLLER^JO",
+    )
+    (flag,) = assert_reads(tmp_path).flags
+    assert all(words in flag for words in ("T2", "10:15", "0.8 mm", "Pelvis", "1.6 mm")) and "ller" not in flag
+
+
+def test_every_second_slice_is_flagged(tmp_path):
+    for path in series(tmp_path)[::2]:
+        path.unlink()
+    assert "6 mm apart and are 3 mm thick" in read_scan(tmp_path, PROSTATE).flags[0]
+
+
+@pytest.mark.parametrize("levels", [["Series"], ["Series", "Study"]])
+def test_slices_with_uids_of_their_own_are_joined_by_folder(tmp_path, levels):
+    edit(series(tmp_path), lambda image, k: image.update({f"{level}InstanceUID": f"1.{k}" for level in levels}))
+    assert "UIDs of its own" in assert_reads(tmp_path).flags[0]
+
+
+def test_patients_under_one_id_and_study_uid_stay_apart(tmp_path):
+    for seed in range(3):
+        series(tmp_path / str(seed), volume(seed), SeriesInstanceUID=f"1.{seed}")
+    for seed, source in zip(range(3), find_sources(tmp_path, "volume"), strict=True):
+        assert "anonymisers" in assert_reads(source, volume(seed)).flags[0]
 
 
 def test_without_a_match_the_series_are_listed(tmp_path):

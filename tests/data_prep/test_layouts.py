@@ -5,6 +5,7 @@ import pytest
 
 from data_prep.phantoms import write_dicom_series
 from data_prep.sites.layout import find_sites
+from data_prep.sites.prepare import prepare
 from tests.support import FUNDUS, POLYP, PROSTATE, disc, photograph, save_picture, volume, write_site
 
 
@@ -73,6 +74,55 @@ def test_a_file_per_class(tmp_path, masks):
         save_picture(disc(9).astype(np.uint8), tmp_path / name)
     (case,) = find_sites(tmp_path, FUNDUS, {})[0].listing.cases
     assert {mask.target: mask.path for mask in case.masks} == {"disc": tmp_path / masks[0], "cup": tmp_path / masks[1]}
+
+
+@pytest.mark.parametrize(
+    ("image", "mask", "others"),
+    [
+        ("JPEGImages/{}.jpg", "SegmentationClass/{}.png", ["SegmentationObject/{}.png"]),
+        ("{}_json/img.png", "{}_json/label.png", ["{}_json/label_viz.png"]),
+        ("images_C1/{}.jpg", "masks_C1/{}_mask.jpg", ["bbox_image_C1/{}_mask_bbox.jpg"]),
+        ("Training400/Glaucoma/g{}.jpg", "Annotation-Training400/Disc_Cup_Masks/Glaucoma/g{}.bmp", []),
+        ("Bilder/{}.jpg", "Umrisse/{}.png", []),
+    ],
+)
+def test_exports_of_labelling_tools_and_published_sets(tmp_path, image, mask, others):
+    for number in range(3):
+        save_picture(disc(9).astype(np.uint8) * 255, tmp_path / mask.format(number))
+        for name in (image, *others):
+            save_picture(photograph(number), tmp_path / name.format(number))
+    assert pairs(tmp_path, POLYP) == {image.format(n): [mask.format(n)] for n in range(3)}
+
+
+@pytest.mark.parametrize(
+    ("image", "mask", "other"),
+    [
+        (("images/{0}/{0}_100{0}_t2w", "labels/{0}_100{0}", ("images/{0}/{0}_100{0}_adc", None))),
+        (("s{}/mri", "s{}/segmentations/prostate", (None, "s{}/segmentations/urinary_bladder"))),
+    ],
+)
+def test_other_sequences_and_other_organs_are_passed_over_aloud(tmp_path, image, mask, other):
+    write_site(write_site(tmp_path, range(3), image, mask), range(3), *other)
+    assert pairs(tmp_path) == {f"{image.format(n)}.nii.gz": [f"{mask.format(n)}.nii.gz"] for n in range(3)}
+    assert "passed over" in find_sites(tmp_path, PROSTATE, {})[0].listing.warnings[0]
+
+
+def test_od_may_be_the_right_eye(tmp_path):
+    for number in range(3):
+        save_picture(photograph(number), tmp_path / f"images/OD/{number}.jpg")
+        save_picture(disc(9).astype(np.uint8) + disc(4), tmp_path / f"masks/OD/{number}.png")
+    (site,) = prepare(FUNDUS, tmp_path, tmp_path.with_name(f"{tmp_path.name}-out")).sites
+    assert [case.read()[1].max() for case in site.cases] == [2] * 3
+
+
+def test_polygon_files_are_named_and_a_stray_mask_never_becomes_an_image(tmp_path):
+    save_picture(photograph(), tmp_path / "site/a.jpg")
+    (tmp_path / "site/a.json").write_text('{"shapes": [{"points": [[1, 1], [9, 1], [5, 7]]}]}')
+    save_picture(disc(9), tmp_path / "site/b.png")
+    outcome = prepare(POLYP, tmp_path / "site", tmp_path / "out")
+    assert (
+        not outcome.sites and "polygon files" in outcome.faults[0] and "b.png: looks like a mask" in outcome.faults[1]
+    )
 
 
 def test_a_mask_without_an_image_is_a_fault(tmp_path):

@@ -5,9 +5,11 @@ import zipfile
 import zlib
 
 import nibabel as nib
+import pydicom
 import pytest
 
 from data_prep import limits
+from data_prep.dicom import files
 from data_prep.errors import InputError
 from data_prep.phantoms import write_dicom_series
 from data_prep.readers.scans import read_scan
@@ -43,6 +45,25 @@ def test_picture(tmp_path, side):
     content[29:33] = struct.pack(">I", zlib.crc32(content[12:29]))
     (tmp_path / "huge.png").write_bytes(content)
     assert_past_the_limit(tmp_path / "huge.png", POLYP)
+
+
+def test_a_small_file_that_claims_the_largest_volume(tmp_path):
+    header = nib.Nifti1Header()
+    header.set_data_shape((1024, 1024, 512))
+    header.set_data_offset(352)
+    (tmp_path / "hollow.nii").write_bytes(header.binaryblock + bytes(100))
+    with pytest.raises(InputError, match="claims more voxels than it holds"):
+        read_scan(tmp_path / "hollow.nii", PROSTATE)
+
+
+def test_a_deflated_dicom_file_with_padding(tmp_path, monkeypatch):
+    for path in write_dicom_series(volume(), tmp_path / "series", "patient", DataSetTrailingPadding=bytes(2**20)):
+        dataset = pydicom.dcmread(path)
+        dataset.file_meta.TransferSyntaxUID = pydicom.uid.DeflatedExplicitVRLittleEndian
+        dataset.save_as(path, implicit_vr=False, little_endian=True)
+    assert read_scan(tmp_path / "series", PROSTATE).shape == (14, 12, 6)
+    monkeypatch.setattr(files, "MAX_INFLATED_DICOM_BYTES", 2**19)
+    assert_past_the_limit(tmp_path / "series")
 
 
 def test_file_count(tmp_path, monkeypatch):

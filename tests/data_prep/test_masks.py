@@ -17,11 +17,11 @@ BYTES = DISC.astype(np.uint8)
 def on_volume(tmp_path, values, change=None, **options):
     scan = volume()
     path = save_volume(values, tmp_path / "mask.nii", scan.affine @ (np.eye(4) if change is None else change))
-    return read_labels([MaskFile(path)], scan, PROSTATE, ReadOptions(**options)), scan.flags
+    return read_labels([MaskFile(path)], scan, PROSTATE, ReadOptions(**options)).values, scan.flags
 
 
 def on_picture(path, task=POLYP, **options):
-    return read_labels([MaskFile(path)], Scan(photograph()), task, ReadOptions(**options))
+    return read_labels([MaskFile(path)], Scan(photograph()), task, ReadOptions(**options)).values
 
 
 def shifted(voxels):
@@ -96,7 +96,7 @@ def test_disc_and_cup_as_votes_in_two_files_and_the_cup_stays_inside(tmp_path):
         MaskFile(save_picture(cup, tmp_path / "cup.png"), "cup"),
     ]
     scan = Scan(photograph())
-    assert np.array_equal(FUNDUS.regions(read_labels(masks, scan, FUNDUS, ReadOptions())), [DISC, cup & DISC])
+    assert np.array_equal(FUNDUS.regions(read_labels(masks, scan, FUNDUS, ReadOptions()).values), [DISC, cup & DISC])
     assert "outside the disc" in scan.flags[0]
 
 

@@ -59,3 +59,8 @@ def test_a_truncated_picture_is_named(tmp_path, name):
     path.write_bytes(path.read_bytes()[:1000])
     with pytest.raises(InputError, match=f"{name}.*truncated"):
         read_scan(path, POLYP)
+
+
+def test_signed_values_give_the_whole_ramp(tmp_path):
+    tifffile.imwrite(tmp_path / "signed.tif", np.tile(np.linspace(-1000, 1000, 6).astype(np.int16), (4, 1)))
+    assert read_scan(tmp_path / "signed.tif", POLYP).voxels[0, :, 0].tolist() == [0, 51, 102, 153, 204, 255]

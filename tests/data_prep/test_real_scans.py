@@ -26,7 +26,7 @@ def assert_equals_nifti(scan, path):
 
 
 def drawn(mask, scan):
-    return Scan(read_labels([MaskFile(mask)], scan, ANYTHING, ReadOptions()), scan.affine)
+    return Scan(read_labels([MaskFile(mask)], scan, ANYTHING, ReadOptions()).values, scan.affine)
 
 
 def test_an_oblique_series_equals_its_nifti():
@@ -60,7 +60,7 @@ def test_a_seg_equals_its_nrrd():
 def test_the_published_clinicdb_frame():
     scan = read_scan(SCANS / "clinicdb-tiff/1.tif", POLYP)
     assert scan.voxels.shape == (288, 384, 3) and scan.voxels[..., 0].mean() > 1.5 * scan.voxels[..., 2].mean()
-    assert read_labels([MaskFile(SCANS / "clinicdb-tiff/1_mask.tif")], scan, POLYP, ReadOptions()).sum() == 16978
+    assert read_labels([MaskFile(SCANS / "clinicdb-tiff/1_mask.tif")], scan, POLYP, ReadOptions()).values.sum() == 16978
 
 
 @pytest.mark.parametrize(

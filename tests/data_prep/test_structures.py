@@ -1,10 +1,14 @@
+import struct
+import zlib
+
 import highdicom
 import numpy as np
 import pydicom
 import pytest
 from pydicom import Dataset
+from pydicom.encaps import encapsulate
 from pydicom.sr.codedict import codes
-from pydicom.uid import RTStructureSetStorage, generate_uid
+from pydicom.uid import RLELossless, RTStructureSetStorage, generate_uid
 
 from data_prep.errors import InputError
 from data_prep.phantoms import write_dicom_series
@@ -12,7 +16,7 @@ from data_prep.readers.masks import MaskFile, read_labels
 from data_prep.scan import LPS_TO_RAS
 from data_prep.sites.prepare import prepare
 from data_prep.task import ReadOptions
-from tests.support import PROSTATE, lopsided, volume
+from tests.support import PROSTATE, lopsided, save_volume, volume
 
 BLANK_TAGS = dict.fromkeys(("PatientBirthDate", "PatientSex", "AccessionNumber", "StudyID", "StudyDate", "StudyTime"))
 
@@ -55,7 +59,7 @@ def write_rtstruct(path, structures):
 
 
 def read(path, **options):
-    return read_labels([MaskFile(path)], volume(), PROSTATE, ReadOptions(**options))
+    return read_labels([MaskFile(path)], volume(), PROSTATE, ReadOptions(**options)).values
 
 
 @pytest.mark.parametrize("kind", ["BINARY", "FRACTIONAL", "LABELMAP"])
@@ -77,6 +81,84 @@ def test_contours_keep_their_holes(tmp_path):
     expected[2:10, 3:9, 2] = expected[2:4, 3:4, 3] = 1
     expected[4:6, 5:6, 2] = 0
     assert np.array_equal(read(path), expected)
+
+
+def test_contours_that_repeat_or_cross_add_up(tmp_path):
+    square = ((1.5, 2.5), (5.5, 6.5))
+    gland = [(*square, 2), (*square, 2), (*square, 3), ((3.5, 4.5), (8.5, 9.5), 3)]
+    expected = np.zeros((14, 12, 6))
+    expected[2:6, 3:7, 2:4] = expected[4:9, 5:10, 3] = 1
+    assert np.array_equal(read(write_rtstruct(tmp_path / "rs.dcm", {"Prostate": gland})), expected)
+
+
+@pytest.mark.parametrize(("slices", "words"), [((1, 3), "skip 1 slice"), ((4, 5, 6, 7), "beyond the scan's end")])
+def test_contours_that_skip_slices_or_pass_the_end_are_said(tmp_path, slices, words):
+    path = write_rtstruct(tmp_path / "rs.dcm", {"Prostate": [((1.5, 2.5), (5.5, 6.5), k) for k in slices]})
+    labels = read_labels([MaskFile(path)], scan := volume(), PROSTATE, ReadOptions()).values
+    assert words in scan.flags[0] and np.flatnonzero(labels.any((0, 1))).tolist() == list(slices[:2])
+
+
+def edited(path, change):
+    change(dataset := pydicom.dcmread(path))
+    dataset.save_as(path, force_encoding=True, implicit_vr=False, little_endian=True)
+    return path
+
+
+def test_a_seg_half_a_pixel_off_is_paired_by_index(tmp_path):
+    def shift(seg):
+        for groups in seg.PerFrameFunctionalGroupsSequence:
+            place = groups.PlanePositionSequence[0]
+            moved = place.ImagePositionPatient + (LPS_TO_RAS @ volume().affine)[:3] @ (0.5, -0.5, 0, 0)
+            place.ImagePositionPatient = moved.round(5).tolist()
+
+    path = edited(write_seg(tmp_path, ["Bladder", "Prostate"]), shift)
+    labels = read_labels([MaskFile(path)], scan := volume(), PROSTATE, ReadOptions())
+    assert np.array_equal(labels.values, lopsided()) and "paired by index" in " ".join(scan.flags)
+
+
+def deflated(bits):
+    return zlib.compress(bits, wbits=-15)
+
+
+def run_length_coded(bits):
+    return struct.pack("<16I", 1, 64, *[0] * 14) + bytes([len(bits) - 1]) + bits
+
+
+@pytest.mark.parametrize(("syntax", "pack"), [("1.2.840.10008.1.2.8.1", deflated), (RLELossless, run_length_coded)])
+def test_a_seg_with_compressed_frames(tmp_path, syntax, pack):
+    def compress(seg):
+        seg.PixelData = encapsulate(
+            [pack(np.packbits(frame, bitorder="little").tobytes()) for frame in seg.pixel_array]
+        )
+        seg["PixelData"].is_undefined_length, seg.file_meta.TransferSyntaxUID = True, syntax
+
+    assert np.array_equal(read(edited(write_seg(tmp_path, ["Bladder", "Prostate"]), compress)), lopsided())
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "told", "origin"),
+    [
+        ("MANUAL", False, "drawn"),
+        ("SEMIAUTOMATIC", False, "corrected"),
+        ("AUTOMATIC", False, None),
+        ("AUTOMATIC", True, "predicted"),
+    ],
+)
+def test_a_label_knows_who_drew_it_and_a_programs_counts_only_on_request(tmp_path, algorithm, told, origin):
+    path = write_seg(tmp_path, ["Bladder", "Prostate"])
+    edited(path, lambda seg: seg.SegmentSequence[1].update({"SegmentAlgorithmType": algorithm}))
+    labels = read_labels([MaskFile(path)], scan := volume(), PROSTATE, ReadOptions(automatic_masks=told))
+    assert (labels and (labels.origin, labels.files)) == (origin and (origin, [path]))
+    assert ("predict" in " ".join(scan.flags)) == (algorithm == "AUTOMATIC")
+
+
+def test_two_sources_of_one_mask_are_said(tmp_path):
+    seg, contours = write_seg(tmp_path, ["Bladder", "Prostate"]), {"Prostate": [((1.5, 2.5), (5.5, 6.5), 2)]}
+    masks = [MaskFile(seg), MaskFile(save_volume(lopsided(), tmp_path / "mask.nii"))]
+    labels = read_labels(masks, scan := volume(), PROSTATE, ReadOptions())
+    assert labels.files == [tmp_path / "mask.nii"] and "two sources" in scan.flags[0]
+    with pytest.raises(InputError, match=r"drawn again in .*rs\.dcm"):
+        read_labels([masks[0], MaskFile(write_rtstruct(tmp_path / "rs.dcm", contours))], scan, PROSTATE, ReadOptions())
 
 
 def test_contours_beside_the_image_are_refused(tmp_path):

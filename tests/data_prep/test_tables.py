@@ -33,6 +33,8 @@ def site(tmp_path):
         "Prostate cases, 2024,,\n,,,\n" + CLEAN.replace("\n", "\n,,,\n\n"),
         "sep=;\n" + CLEAN.replace(",", ";"),
         CLEAN.replace("/", "\\"),
+        CLEAN.replace("group,split", "Subject ID,set"),
+        CLEAN.replace("group,", "\xa0group\xa0,").replace("Bo,\n", "Bo\xa0,\n", 1),
     ],
 )
 def test_a_table_as_spreadsheets_save_it(site, content):
@@ -45,6 +47,25 @@ def test_every_bad_row_is_listed_with_its_line(site):
     assert len(found.cases) == 1
     assert "line 2: 'b/x9.nii.gz' does not exist" in found.faults[0]
     assert "line 3: Unknown split 'tset'. Did you mean 'test'?" in found.faults[1]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [("group", "gruop", "Rename it 'group'"), (",Ann", ',"Ann', "line 2: a quote"), ("Ann", "Ann,Lee", "more cells")],
+)
+def test_a_slip_that_would_mix_patients_is_refused(site, old, new, words):
+    found = listing(site, CLEAN.replace(old, new))
+    assert not found.cases and words in found.faults[0]
+
+
+def test_each_column_that_is_ignored_is_named(site):
+    assert "ignored: person, part" in listing(site, CLEAN.replace("group,split", "person,part")).warnings[0]
+
+
+def test_shift_jis(tmp_path):
+    write_site(tmp_path, (1, 2), "画像/{}", "正解/{}")
+    content = "image,mask,group\n画像/1.nii.gz,正解/1.nii.gz,山田\n画像/2.nii.gz,正解/2.nii.gz,佐藤\n"
+    assert [case.group for case in listing(tmp_path, content.encode("shift_jis")).cases] == ["山田", "佐藤"]
 
 
 def test_a_table_without_the_columns_says_which_it_needs(site):

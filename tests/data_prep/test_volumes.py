@@ -75,3 +75,8 @@ def test_a_truncated_file_is_named(tmp_path, name):
     path.write_bytes(path.read_bytes()[:-300])
     with pytest.raises(InputError, match=f"{re.escape(name)}.*truncated"):
         read_scan(path, PROSTATE)
+
+
+def test_an_affine_of_spacings_alone_is_flagged(tmp_path):
+    path = save_volume(volume().voxels, tmp_path / "scan.nii", np.diag([0.5, 0.5, 3, 1]))
+    assert "orientation may be wrong" in read_scan(path, PROSTATE).flags[0]

@@ -48,7 +48,8 @@ def test_prepared_data_keeps_its_cases_and_splits_when_one_is_added(pflfe):
     splits = ("training", "validation", "test")
     assert all(case in after[split] for split in splits for case in before[split])
     assert sum(len(after[split]) for split in splits) == 6
-    rows = [set((root / "data-private/north/cases.csv").read_text().splitlines()) for root in (STORED, Path())]
+    tables = [(root / "data-private/north/cases.csv").read_text().splitlines() for root in (STORED, Path())]
+    rows = [{tuple(line.split(",")[:4]) for line in table} for table in tables]
     assert rows[0] < rows[1]
 
 

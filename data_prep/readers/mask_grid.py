@@ -1,0 +1,74 @@
+"""Put the values of a mask file on its image's grid."""
+
+import itertools
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+from scipy import ndimage
+from skimage.transform import resize
+
+from data_prep.errors import InputError
+from data_prep.readers.pictures import exif_orientation, turned
+from data_prep.scan import Scan, reorientation
+
+_ROUNDING = 0.05  # of a voxel
+
+
+def on_grid(path: Path, mask: Scan, scan: Scan, resample: bool, *, cropped: bool = False) -> np.ndarray:
+    """Doubts are added to the scan's flags. With `cropped`, a part of the image's own lattice is padded."""
+    values = (
+        _on_picture(path, mask, scan, resample)
+        if scan.affine is None
+        else _on_volume(path, mask, scan, resample, cropped)
+    )
+    if values is None:
+        raise InputError(
+            f"{path}: is on another grid than its image. Export it on the image's grid, or pass --resample_masks."
+            f"\n  image: {scan.describe_grid()}\n  mask:  {mask.describe_grid()}"
+        )
+    return values
+
+
+def _on_picture(path: Path, mask: Scan, scan: Scan, resample: bool) -> np.ndarray | None:
+    values = mask.voxels
+    if scan.exif_orientation > 1 and exif_orientation(path) == 1:
+        also_turned = turned(values, scan.exif_orientation)
+        if also_turned.shape == values.shape:
+            scan.flags.append(
+                "The picture is turned by its EXIF and the mask is not. The mask was taken as drawn on the upright "
+                "picture: check it."
+            )
+        elif (also_turned.shape[0] > also_turned.shape[1]) == (scan.shape[0] > scan.shape[1]):
+            scan.flags.append("The mask was drawn before the picture was turned by its EXIF, and was turned with it.")
+            values = also_turned
+    if values.shape == scan.shape:
+        return values
+    if resample:
+        scan.flags.append("The mask was resized to its picture.")
+        return resize(values, scan.shape, order=0, preserve_range=True, anti_aliasing=False)
+    return None
+
+
+def _on_volume(path: Path, mask: Scan, scan: Scan, resample: bool, cropped: bool) -> np.ndarray | None:
+    assert mask.affine is not None and scan.affine is not None
+    turn = reorientation(mask.affine, "".join(nib.aff2axcodes(scan.affine)))
+    values = nib.apply_orientation(mask.voxels, turn)
+    to_mask = np.linalg.inv(mask.affine @ nib.orientations.inv_ornt_aff(turn, mask.shape)) @ scan.affine
+    corners = np.array(list(itertools.product(*[(0, length - 1) for length in scan.shape])))
+    shifts = nib.affines.apply_affine(to_mask, corners) - corners
+    if values.shape == scan.shape and (offset := np.abs(shifts).max()) <= 0.5 + _ROUNDING:
+        if offset > _ROUNDING:
+            scan.flags.append(f"The mask's header is {offset:.2f} voxels off; it was paired by index.")
+        return values
+    start = -shifts[0].round().astype(int)
+    inside = (start >= 0).all() and (start + values.shape <= scan.shape).all()
+    if inside and np.abs(shifts + start).max() <= _ROUNDING and cropped:
+        return np.pad(values, list(zip(start, np.subtract(scan.shape, values.shape) - start, strict=True)))
+    if resample:
+        moved = ndimage.affine_transform(values, to_mask, output_shape=scan.shape, order=0, mode="grid-constant")
+        if values.any() and not moved.any():
+            raise InputError(f"{path}: lies wholly outside its image. Check that the two belong together.")
+        scan.flags.append("The mask was resampled to its image's grid.")
+        return moved
+    return None

@@ -1,0 +1,101 @@
+"""Small synthetic archives that release 0.2.0 got wrong. They are not in the repository, so these tests can skip."""
+
+import json
+
+import nibabel as nib
+import numpy as np
+import pytest
+from PIL import Image
+
+from data_prep.readers.scans import read_scan
+from data_prep.sites.prepare import prepare
+from data_prep.task import ReadOptions
+from pflfe.catalog import read_task
+from tests.support import REAL, needs_real_data
+
+pytestmark = needs_real_data
+REFUSED = {
+    "black_polyp_on_white": ("inverted", {0: "polyp"}),
+    "many_organ_labelmap": ("--labels", {17: "prostate"}),
+    "red_disc_green_cup": ("0x00FF00", {0xFF0000: "disc", 0x00FF00: "cup"}),
+    "polygons_in_json": ("polygon files are not read", None),
+}
+ONLY_WARNED = {
+    "contours_on_alternate_slices": "skip",
+    "mask_drawn_before_exif_turn": "EXIF",
+    "own_prediction_in_the_archive": "a program predicted",
+    "seg_zone_with_unknown_name": "Transitional zone",
+}
+RIGHT_AND_WARNED = {
+    "contours_past_the_last_slice": "beyond the scan's end",
+    "folder_of_organ_masks": "other structures",
+    "one_patient_id_for_everyone": "placeholder",
+    "picai_layout": "other sequences",
+    "polypgen_layout": "show annotations",
+    "seg_half_a_pixel_off": "paired by index",
+    "slicer_other_organs": "Bladder",
+}
+RIGHT = ["dicom_photo_with_seg", "mask_on_earlier_t2", "refuge_layout", "right_eye_folder", "seg_with_deflated_frames"]
+RIGHT += ["slicer_cropped"]
+
+
+def opened(name):
+    expected = json.loads((REAL / "cases" / name / "expected.json").read_text())
+    return read_task(expected["task"]), REAL / "cases" / name / "input", expected["options"]
+
+
+def prepared(name, out, **options):
+    task, source, given = opened(name)
+    return prepare(task, source, out / "data", options=given | options)
+
+
+def assert_expected_masks(name, outcome):
+    (path,), (site,) = (REAL / "cases" / name).glob("expected_mask.*"), outcome.sites
+    assert not outcome.faults and len({case.group for case in site.cases}) == len(site.cases) == 3
+    for case in site.cases:
+        if path.suffix == ".png":
+            assert np.array_equal(Image.open(case.label), Image.open(path))
+        else:
+            assert np.array_equal(*(nib.as_closest_canonical(nib.load(each)).dataobj for each in (case.label, path)))
+
+
+@pytest.mark.parametrize("name", [*RIGHT, *RIGHT_AND_WARNED])
+def test_the_expected_masks(name, tmp_path):
+    assert_expected_masks(name, outcome := prepared(name, tmp_path))
+    warnings = " ".join(warning for warning in outcome.warnings if "duplicate" not in warning)
+    assert RIGHT_AND_WARNED[name] in warnings if name in RIGHT_AND_WARNED else not warnings
+
+
+@pytest.mark.parametrize("name", ONLY_WARNED)
+def test_a_warning(name, tmp_path):
+    assert ONLY_WARNED[name] in " ".join(prepared(name, tmp_path).warnings)
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_a_refusal_whose_remedy_works(name, tmp_path):
+    words, labels = REFUSED[name]
+    assert not (outcome := prepared(name, tmp_path)).sites and words in outcome.faults[0]
+    if labels:
+        assert_expected_masks(name, prepared(name, tmp_path, labels=labels))
+
+
+@pytest.mark.parametrize(
+    ("name", "note", "flag"),
+    [
+        ("affine_of_spacings_alone", "", "spacings alone"),
+        ("derived_t2_beside_pelvic_survey", "Series 3 ", "Series 3, 2"),
+        ("diffusion_marked_as_spin_echo", "Series 3 ", None),
+        ("new_uids_for_every_slice", "8 images", "UIDs of its own"),
+        ("second_echo_is_t2", "(axial T2 MR", None),
+    ],
+)
+def test_the_scan_that_is_read(name, note, flag):
+    task, source, options = opened(name)
+    scan = read_scan(source, task, ReadOptions(**options))
+    assert note in " ".join(scan.notes) and (flag in scan.flags[0] if flag else not scan.flags)
+
+
+def test_signed_grey_values_give_the_whole_ramp():
+    task, source, _ = opened("signed_grey_picture")
+    shades = np.unique(read_scan(source, task).voxels)
+    assert (shades[0], shades[-1]) == (0, 255) and np.diff(shades).max() <= 5
