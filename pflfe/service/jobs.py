@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import io
 import secrets
 import threading
 import time
@@ -9,10 +10,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from pydicom import dcmread
+
 from data_prep.storage import atomic, read_json, remove, sync, write_json
 
 _RECORD = "job.json"
 _DAY = 86400
+_ABORTED_SECONDS = 3600
 UNFINISHED = ("receiving", "queued", "working")
 
 
@@ -29,7 +33,10 @@ class Job:
     progress: tuple[int, int] = (0, 0)
     error: str = ""
     scans: list[dict[str, Any]] = field(default_factory=list)
-    pacs: Literal["waiting", "sent"] | None = None
+    pacs: Literal["waiting", "sent", "refused"] | None = None
+    delivery: dict[str, dict[str, str]] = field(default_factory=dict)  # by each DICOM object's path in the results
+    offered: bool = False  # the PACS may hold some of these results
+    aborted: bool = False  # its last sender broke off, so it may lack images
 
 
 class Store:
@@ -40,7 +47,7 @@ class Store:
         self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.changed = threading.Condition()
         self._jobs: dict[str, Job] = {}
-        self._senders: dict[str, set[object]] = {}  # the open associations of each study
+        self._senders: dict[str, dict[Any, set[Path]]] = {}  # each study's open associations, and what they brought
         for folder in self.root.iterdir():
             if (folder / _RECORD).is_file():
                 self._reopen(folder)
@@ -50,6 +57,7 @@ class Store:
     def _reopen(self, folder: Path) -> None:
         content = read_json(folder / _RECORD)
         del content["format_version"]
+        content.setdefault("offered", content["pacs"] is not None)
         job = self._jobs[folder.name] = Job(**content)
         if job.state == "working":
             job.state = "queued"
@@ -61,6 +69,10 @@ class Store:
 
     def results(self, identifier: str) -> Path:
         return self.root / identifier / "results"
+
+    def replaced(self, identifier: str) -> Path:
+        """Holds the report that each of the job's results replaces in the PACS."""
+        return self.root / identifier / "replaced"
 
     def jobs(self) -> list[Job]:
         """Oldest first."""
@@ -91,38 +103,51 @@ class Store:
         return job
 
     def add_instance(self, study: str, name: str, content: bytes, sender: object, most_bytes: int) -> bool:
-        """False if the study would grow past `most_bytes`. A late image has its study segmented again."""
+        """False if the study would grow past `most_bytes`. A late or changed image has its study segmented again."""
         identifier = hashlib.sha256(study.encode()).hexdigest()[:16]
-        path = self.input(identifier) / f"{hashlib.sha256(content).hexdigest()[:24]}.dcm"
+        path = self.input(identifier) / _file_name(content)
         with self.changed:
             job = self._jobs.get(identifier) or Job(identifier, "dicom", name, "receiving")
-            size = job.size + (0 if path.exists() else len(content))
+            if sender not in self._senders.get(identifier, {}):
+                _rename_old_files(path.parent)
+            # The newest copy of an instance wins. Some anonymisers give all slices one UID, so not within one transfer.
+            brought = self._senders.get(identifier, {}).get(sender, set())
+            earlier = set(path.parent.glob(f"{path.name.partition('-')[0]}-*")) - (brought - {path})
+            size = job.size + len(content) - sum(each.stat().st_size for each in earlier)
             if size > most_bytes:
                 return False
-            if job.state != "receiving" or identifier not in self._jobs:
-                self.update(job, state="receiving", attempts=0, error="", pacs=None)
+            if job.state != "receiving" or identifier not in self._jobs or job.name != name:
+                self.update(job, state="receiving", name=name, attempts=0, error="", pacs=None)
                 sync(self.root)
             with atomic(path) as scratch:
                 scratch.write_bytes(content)
+            for each in earlier - {path}:
+                each.unlink()
             sync(path.parent)
             job.received, job.size = time.time(), size
-            self._senders.setdefault(identifier, set()).add(sender)
+            self._senders.setdefault(identifier, {}).setdefault(sender, set()).add(path)
         return True
 
-    def sender_left(self, sender: object) -> None:
+    def sender_left(self, sender: object, *, aborted: bool) -> None:
         with self.changed:
-            for identifier in [name for name, senders in self._senders.items() if sender in senders]:
-                self._jobs[identifier].received = time.time()
-                self._senders[identifier].remove(sender)
-                if not self._senders[identifier]:
-                    del self._senders[identifier]
+            for job in [self._jobs[name] for name, senders in self._senders.items() if sender in senders]:
+                del self._senders[job.id][sender]
+                if not self._senders[job.id]:
+                    del self._senders[job.id]
+                changed, job.received, job.aborted = job.aborted != aborted, time.time(), aborted
+                if changed:
+                    self.update(job)
 
     def queue_complete_studies(self, quiet_seconds: float) -> None:
-        """DICOM has no sign for a study's end: it is complete once its senders have left and stayed away."""
+        """DICOM has no sign for a study's end: it is complete once its senders have left in order and stayed away."""
         with self.changed:
+            for sender in [each for senders in self._senders.values() for each in senders if not each.is_alive()]:
+                self.sender_left(sender, aborted=True)
             for job in self.jobs():
-                quiet = job.id not in self._senders and time.time() - job.received >= quiet_seconds
-                if job.state == "receiving" and quiet:
+                away = time.time() - job.received if job.state == "receiving" and job.id not in self._senders else -1
+                if job.aborted and away >= _ABORTED_SECONDS:
+                    self.update(job, state="failed", error="The transfer broke off. Send the study again.")
+                elif not job.aborted and away >= quiet_seconds:
                     self.update(job, state="queued")
 
     def expire(self, keep_days: float) -> None:
@@ -139,3 +164,18 @@ class Store:
             remove(self.root / job.id / _RECORD)
             remove(self.results(job.id))
             remove(self.root / job.id)
+
+
+def _file_name(content: bytes) -> str:
+    """From the instance's UID, and then its place."""
+    header = dcmread(io.BytesIO(content), force=True, specific_tags=["SOPInstanceUID", "ImagePositionPatient"])
+    parts = header.get("SOPInstanceUID") or content, header.get("ImagePositionPatient")
+    return "-".join(hashlib.sha256(repr(part).encode()).hexdigest()[:20] for part in parts) + ".dcm"
+
+
+def _rename_old_files(folder: Path) -> None:
+    """Release 0.2 named an instance by its bytes, and so kept every copy."""
+    for path in sorted(
+        (path for path in folder.glob("*.dcm") if "-" not in path.name), key=lambda p: p.stat().st_mtime
+    ):
+        path.replace(path.with_name(_file_name(path.read_bytes())))

@@ -1,17 +1,16 @@
-"""The DICOM door: answer C-ECHO, receive studies, and store the results to the PACS."""
+"""The DICOM door: answer C-ECHO, and receive studies."""
 
 import logging
-import time
 from typing import Any
 
-from pydicom import dcmread
-from pynetdicom import AE, ALL_TRANSFER_SYNTAXES, AllStoragePresentationContexts, _config, evt
-from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
-from pynetdicom.status import STATUS_SUCCESS, STATUS_WARNING, code_to_category
+from pydicom.uid import UID
+from pynetdicom import AE, AllStoragePresentationContexts, _config, build_context, evt, register_uid
+from pynetdicom.service_class import StorageServiceClass
+from pynetdicom.sop_class import Verification, uid_to_service_class  # type: ignore[attr-defined]
 
+from data_prep.dicom.pixels import DECODABLE
 from pflfe.clinic.report import person
-from pflfe.clinic.result_folder import DICOM_FILES
-from pflfe.service.jobs import Job, Store
+from pflfe.service.jobs import Store
 from pflfe.service.settings import ServeSettings
 
 _SUCCESS, _OUT_OF_RESOURCES, _CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
@@ -30,11 +29,14 @@ def start_node(store: Store, settings: ServeSettings) -> Any:
             print(f"Turned away a DICOM sender at {caller.address}: it is not in --senders.", flush=True)
             event.assoc.acse.send_reject(*_REJECTED_SENDER)
             event.assoc.kill()
+            return
+        for context in caller.primitive.presentation_context_definition_list:  # type: ignore[union-attr]
+            _take_private_class(event.assoc.acceptor, UID(context.abstract_syntax or ""))
 
     def receive(event: evt.Event) -> int:
         dataset = event.dataset
         # Our own results come back where a PACS forwards everything, and must not start another round.
-        if "Rows" not in dataset or dataset.get("Modality") == "SEG":
+        if "Rows" not in dataset or dataset.get("Modality") in ("SEG", "RTDOSE"):
             return _SUCCESS
         if not dataset.get("StudyInstanceUID"):
             return _CANNOT_UNDERSTAND
@@ -50,14 +52,12 @@ def start_node(store: Store, settings: ServeSettings) -> Any:
     node.maximum_associations, node.maximum_pdu_size = _MOST_ASSOCIATIONS, 1 << 20
     node.add_supported_context(Verification)
     for context in AllStoragePresentationContexts:
-        node.add_supported_context(str(context.abstract_syntax), ALL_TRANSFER_SYNTAXES)
+        node.add_supported_context(str(context.abstract_syntax), DECODABLE)
     handlers: Any = [
         (evt.EVT_REQUESTED, admit),
         (evt.EVT_C_STORE, receive),
-        *(
-            (ending, lambda event: store.sender_left(event.assoc))
-            for ending in (evt.EVT_RELEASED, evt.EVT_ABORTED, evt.EVT_CONN_CLOSE)
-        ),
+        (evt.EVT_RELEASED, lambda event: store.sender_left(event.assoc, aborted=False)),
+        (evt.EVT_ABORTED, lambda event: store.sender_left(event.assoc, aborted=True)),
     ]
     tls = settings.tls(server=True, peers=True) if settings.dicom_ca else None
     server: Any = node.start_server((settings.address, settings.dicom_port), False, tls, handlers)
@@ -65,56 +65,9 @@ def start_node(store: Store, settings: ServeSettings) -> Any:
     return server
 
 
-class Courier:
-    """Sends finished results, and tries again for as long as the PACS is down or refuses them."""
-
-    def __init__(self, store: Store, settings: ServeSettings) -> None:
-        self.store, self.settings = store, settings
-        self.not_before: dict[str, float] = {}
-
-    def deliver_once(self) -> None:
-        with self.store.changed:
-            waiting = [job for job in self.store.jobs() if job.pacs == "waiting"]
-            job = next((job for job in waiting if self.not_before.get(job.id, 0) <= time.monotonic()), None)
-            if job is None:
-                self.store.changed.wait(0.5)
-                return
-            scans = job.scans
-            self.not_before[job.id], first_try = float("inf"), job.id not in self.not_before
-        try:
-            sent = self._send(job)
-        finally:
-            self.not_before[job.id] = time.monotonic() + self.settings.retry_seconds
-        with self.store.changed:
-            if sent:
-                del self.not_before[job.id]
-            if sent and job.pacs == "waiting" and job.scans is scans:  # not replaced by newer results meanwhile
-                self.store.update(job, pacs="sent")
-                print(f"Job {job.id}: stored in the PACS.", flush=True)
-            elif not sent and first_try:
-                print(f"Job {job.id}: the PACS is down or refused the results. They wait and are retried.", flush=True)
-
-    def _send(self, job: Job) -> bool:
-        assert self.settings.destination
-        title, host, port = self.settings.destination
-        folder = self.store.results(job.id)
-        files = [folder / scan["name"] / name for scan in job.scans for name in scan["files"] if name in DICOM_FILES]
-        datasets = [dcmread(path) for path in files]
-        sender = AE(self.settings.ae_title)
-        sender.connection_timeout = 10
-        for kind in {dataset.SOPClassUID for dataset in datasets}:
-            sender.add_requested_context(kind)
-        tls = (self.settings.tls(server=False, peers=True), host) if self.settings.dicom_ca else None
-        try:
-            association = sender.associate(host, port, ae_title=title, tls_args=tls)
-        except OSError:
-            return False
-        if not association.is_established:
-            return False
-        try:
-            statuses = [association.send_c_store(dataset).get("Status", _OUT_OF_RESOURCES) for dataset in datasets]
-        except (RuntimeError, ValueError):  # it hung up, or does not take this kind of object
-            return False
-        finally:
-            association.release()
-        return all(code_to_category(status) in (STATUS_SUCCESS, STATUS_WARNING) for status in statuses)
+def _take_private_class(acceptor: Any, kind: UID) -> None:
+    """A scanner sends its maker's own objects along with a study, and may give up if they are rejected."""
+    if kind.is_private and kind.is_valid:
+        if uid_to_service_class(kind) is not StorageServiceClass:
+            register_uid(kind, f"Private_{kind.replace('.', '_')}", StorageServiceClass)
+        acceptor.supported_contexts = [*acceptor.supported_contexts, build_context(kind, list(DECODABLE))]

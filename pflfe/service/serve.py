@@ -16,13 +16,22 @@ from cheroot.ssl.builtin import BuiltinSSLAdapter
 from data_prep.errors import InputError
 from data_prep.storage import exclusive, remove
 from pflfe.clinic.site_model import SiteModel
+from pflfe.service.courier import Courier
 from pflfe.service.jobs import Store
-from pflfe.service.node import Courier, start_node
+from pflfe.service.node import start_node
 from pflfe.service.settings import ServeSettings
 from pflfe.service.web import create_app
 from pflfe.service.worker import work_once
 
 _AFTER_A_FAULT_SECONDS = 10
+_WEB_THREADS = 128  # a slow or idle connection holds one
+_LONGEST_HEADERS = 1 << 16
+
+
+class _Tls(BuiltinSSLAdapter):
+    def get_environ(self, *_: Any) -> dict[str, str]:
+        """The handshake is still to come, so the socket cannot say more."""
+        return {"wsgi.url_scheme": "https", "HTTPS": "on"}
 
 
 def serve(model: SiteModel, settings: ServeSettings) -> None:
@@ -37,11 +46,12 @@ def serve(model: SiteModel, settings: ServeSettings) -> None:
         tempfile.tempdir = str(scratch)
 
         web: Any = wsgi.Server(
-            (settings.address, settings.port), create_app(store, model, settings), request_queue_size=128
+            (settings.address, settings.port), create_app(store, model, settings), _WEB_THREADS, request_queue_size=128
         )
+        web.max_request_header_size = _LONGEST_HEADERS
         web.error_log = lambda *_, **__: None  # it would quote addresses of results, which hold names
         if settings.key:
-            web.ssl_adapter = BuiltinSSLAdapter(str(settings.certificate), settings.key)
+            web.ssl_adapter = _Tls(str(settings.certificate), settings.key)
             web.ssl_adapter.context = settings.tls(server=True, peers=False)
         with _listening("port", settings):
             web.prepare()

@@ -8,6 +8,7 @@ import ssl
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from data_prep.errors import InputError, reading
 from data_prep.schema import at_least
@@ -15,6 +16,13 @@ from data_prep.schema import at_least
 TOKEN_VARIABLE = "PFLFE_TOKEN"
 _SHORTEST_TOKEN = 16
 _AE_TITLE = r"[!-?A-\[\]-~][ -?A-\[\]-~]{0,15}"  # printable, without @ or a backslash
+
+
+class _ServerContext(ssl.SSLContext):
+    """Shakes hands at the first read, in the connection's own thread: a silent peer must not hold up the listener."""
+
+    def wrap_socket(self, sock: socket.socket, *_: Any, **__: Any) -> ssl.SSLSocket:
+        return super().wrap_socket(sock, server_side=True, do_handshake_on_connect=False)
 
 
 @dataclass(frozen=True)
@@ -110,7 +118,7 @@ class ServeSettings:
 
     def tls(self, *, server: bool, peers: bool) -> ssl.SSLContext:
         """With `peers`, the other side must hold a certificate from `dicom_ca`."""
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if server else ssl.PROTOCOL_TLS_CLIENT)
+        context = _ServerContext(ssl.PROTOCOL_TLS_SERVER) if server else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.minimum_version = ssl.TLSVersion.TLSv1_2
         with reading(Path(str(self.certificate)), "a PEM certificate that fits --key", "Check both files."):
             context.load_cert_chain(str(self.certificate), self.key)

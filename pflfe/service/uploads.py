@@ -1,41 +1,76 @@
 """Stream a multipart upload to disk, so that neither memory nor open files grow with it."""
 
+import logging
 import os
-from contextlib import ExitStack
-from functools import partial
-from itertools import chain
+from contextlib import closing
 from pathlib import Path, PureWindowsPath
 from typing import IO
 
-from werkzeug.sansio.multipart import Data, Epilogue, Field, File, MultipartDecoder, NeedData
+from python_multipart import MultipartParser
+from werkzeug.http import parse_options_header
 
 from data_prep import limits
 from data_prep.errors import InputError
 
 _CHUNK = 1 << 16
-_LONGEST_FIELD = 100
+_LONGEST_FIELD, _MOST_FIELDS = 100, 100
+
+logging.getLogger("python_multipart").setLevel(logging.CRITICAL)
 
 
 def receive(stream: IO[bytes], boundary: str, folder: Path) -> dict[str, str]:
     """Files keep their relative paths under `folder`. Returns the other fields."""
-    decoder = MultipartDecoder(boundary.encode(), 16 * _CHUNK, max_parts=limits.MAX_FILES)
-    fields: dict[str, bytes] = {}
-    field, target = "", None
-    with ExitStack() as opened:
-        for chunk in chain(iter(partial(stream.read, _CHUNK), b""), [None]):
-            decoder.receive_data(chunk)
-            while not isinstance(event := decoder.next_event(), NeedData):
-                if isinstance(event, File | Field):
-                    opened.close()
-                    named = isinstance(event, File) and event.filename
-                    field, target = event.name, opened.enter_context(_create(folder, named)) if named else None
-                elif isinstance(event, Data) and target:
-                    target.write(event.data)
-                elif isinstance(event, Data):
-                    fields[field] = (fields.get(field, b"") + event.data)[:_LONGEST_FIELD]
-                elif isinstance(event, Epilogue):
-                    return {name: value.decode(errors="replace") for name, value in fields.items()}
-    raise ValueError("no closing boundary")
+    with closing(_Parts(folder)) as parts:
+        events = ("part_begin", "header_field", "header_value", "header_end", "headers_finished", "part_data", "end")
+        parser = MultipartParser(boundary, {f"on_{name}": getattr(parts, name) for name in events})  # type: ignore[arg-type]
+        while not parts.ended and (chunk := stream.read(_CHUNK)):
+            parser.write(chunk)
+    if not parts.ended:
+        raise ValueError("no closing boundary")
+    return {name: value.decode(errors="replace") for name, value in parts.fields.items()}
+
+
+class _Parts:
+    """What the parser calls. It hands over each piece as a range of its chunk."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.count, self.ended = folder, 0, False
+        self.fields: dict[str, bytes] = {}
+        self.name, self.headers = "", b""
+        self.file: IO[bytes] | None = None
+
+    def part_begin(self) -> None:
+        self.close()
+        self.count, self.headers = self.count + 1, b""
+        limits.check_count(Path("The upload"), self.count)
+
+    def header_field(self, chunk: bytes, start: int, end: int) -> None:
+        self.headers += chunk[start:end].lower()
+
+    def header_value(self, chunk: bytes, start: int, end: int) -> None:
+        self.headers += chunk[start:end]
+
+    def header_end(self) -> None:
+        self.headers += b"\n"
+
+    def headers_finished(self) -> None:
+        disposition = self.headers.decode(errors="replace").partition("content-disposition")[2].partition("\n")[0]
+        options = parse_options_header(disposition)[1]
+        self.name = options.get("name", "")
+        self.file = _create(self.folder, options["filename"]) if options.get("filename") else None
+
+    def part_data(self, chunk: bytes, start: int, end: int) -> None:
+        if self.file:
+            self.file.write(chunk[start:end])
+        elif self.name in self.fields or len(self.fields) < _MOST_FIELDS:
+            self.fields[self.name] = (self.fields.get(self.name, b"") + chunk[start:end])[:_LONGEST_FIELD]
+
+    def end(self) -> None:
+        self.ended = True
+
+    def close(self) -> None:
+        if self.file:
+            self.file.close()
 
 
 def _create(folder: Path, name: str) -> IO[bytes]:

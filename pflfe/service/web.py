@@ -39,6 +39,9 @@ def create_app(store: Store, model: SiteModel, settings: ServeSettings) -> Flask
     @app.after_request
     def protect(response: Response) -> Response:
         response.headers.update(_HEADERS)
+        # The server would read what is left of a refused body in one piece.
+        while request.content_length and response.status_code != 413 and request.environ["wsgi.input"].read(1 << 16):
+            pass
         return response
 
     @app.errorhandler(Exception)
@@ -129,7 +132,7 @@ def create_app(store: Store, model: SiteModel, settings: ServeSettings) -> Flask
 
 
 def _shown(job: Job) -> dict[str, Any]:
-    return {key: value for key, value in dataclasses.asdict(job).items() if key not in ("attempts", "size")}
+    return {key: value for key, value in dataclasses.asdict(job).items() if key not in ("attempts", "size", "offered")}
 
 
 def _guard(settings: ServeSettings) -> Response | None:

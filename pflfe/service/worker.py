@@ -2,15 +2,21 @@
 
 import dataclasses
 import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
+from pydicom import dcmread
+
 from data_prep.errors import InputError
-from data_prep.storage import atomic, sync
+from data_prep.storage import atomic, remove, sync
 from pflfe.clinic.batch import Outcome, segment_path
 from pflfe.clinic.result_folder import DICOM_FILES, FILES
 from pflfe.clinic.site_model import SiteModel
 from pflfe.service.jobs import Job, Store
 
+_REPORT = DICOM_FILES[1]
 _MOST_ATTEMPTS = 5  # a scan that kills the process must not do so for ever
 
 
@@ -31,8 +37,8 @@ def work_once(store: Store, model: SiteModel, *, to_pacs: bool) -> None:
         scans = _segment(store, model, job)
     except InputError as refusal:
         error = _without_paths(str(refusal), store, job)
-    except OSError:
-        store.update(job, state="queued" if job.state == "working" else job.state)
+    except OSError:  # a full disk is no fault of the scan's
+        _put_back(store, job)
         raise
     except Exception as failure:  # its words might quote a header
         error = f"An unexpected {type(failure).__name__}. `pflfe segment` on this scan shows more."
@@ -41,8 +47,19 @@ def work_once(store: Store, model: SiteModel, *, to_pacs: bool) -> None:
     with store.changed:
         if job.state == "working":  # otherwise more images came meanwhile, and it will be queued again
             state = "failed" if failed else "done"
-            store.update(job, state=state, scans=scans, error=error, pacs="waiting" if send else None)
+            try:
+                store.update(job, state=state, scans=scans, error=error, delivery={}, pacs="waiting" if send else None)
+            except OSError:
+                _put_back(store, job)
+                raise
             print(f"Job {job.id}: {state}.", flush=True)
+
+
+def _put_back(store: Store, job: Job) -> None:
+    """In memory first, as the disk may take nothing."""
+    with store.changed, suppress(OSError):
+        job.state, job.attempts = "queued" if job.state == "working" else job.state, max(job.attempts - 1, 0)
+        store.update(job)
 
 
 def _segment(store: Store, model: SiteModel, job: Job) -> list[dict[str, Any]]:
@@ -52,9 +69,23 @@ def _segment(store: Store, model: SiteModel, job: Job) -> list[dict[str, Any]]:
     folder, results = store.input(job.id), store.results(job.id)
     inside = list(folder.iterdir())
     source, name = (inside[0], None) if len(inside) == 1 and job.door == "web" else (folder, "study")
-    with atomic(results) as scratch:
+    replaced = store.replaced(job.id)
+
+    def segment_into(scratch: Path) -> list[Outcome]:
+        remove(scratch)
         scratch.mkdir()
-        outcomes = segment_path(model, source, scratch, name=name, psa=job.psa, progress=progress)
+        earlier = {path.parent.name: dcmread(path) for path in replaced.glob(f"*/{_REPORT}")}
+        return segment_path(model, source, scratch, name=name, psa=job.psa, progress=progress, replaces=earlier)
+
+    with atomic(results) as scratch:
+        outcomes = segment_into(scratch)
+        if job.offered and _reports(scratch).keys() != (offered := _reports(results)).keys():
+            # Another result than the PACS may hold: it must say which one it replaces.
+            for path in offered.values():
+                with atomic(replaced / path.parent.name / _REPORT) as copy:
+                    shutil.copyfile(path, copy)
+            store.update(job, offered=False)
+            outcomes = segment_into(scratch)
         for path in (*scratch.rglob("*"), scratch):
             sync(path)
     return [
@@ -65,6 +96,10 @@ def _segment(store: Store, model: SiteModel, job: Job) -> list[dict[str, Any]]:
         }
         for outcome in outcomes
     ]
+
+
+def _reports(results: Path) -> dict[str, Path]:
+    return {dcmread(path).SOPInstanceUID: path for path in results.glob(f"*/{_REPORT}")}
 
 
 def _without_paths(message: str, store: Store, job: Job) -> str:

@@ -5,7 +5,7 @@ const DOWNLOADS = {
   "mask.nii.gz": "Mask", "mask.png": "Mask", "result.json": "JSON",
 };
 const STATES = { receiving: "Receiving", queued: "Waiting", working: "Segmenting", done: "Done", failed: "Not segmented" };
-const PACS = { waiting: ", not yet in the PACS", sent: ", stored in the PACS" };
+const PACS = { waiting: ", not yet in the PACS", sent: ", stored in the PACS", refused: ", refused by the PACS" };
 const INVITATION = $("chosen").textContent;
 let model = {};
 let chosen = []; // [path, file] pairs
@@ -106,6 +106,9 @@ function jobRow(job) {
         job.state === "done" && element("a", { href: `api/jobs/${job.id}/results.zip` }, "All as a zip"),
         finished && element("button", { onclick: remove }, "Delete"))),
     job.error && element("p", { className: "error" }, job.error),
+    job.aborted && !finished && element("p", { className: "flag" }, "The transfer broke off. It waits for the rest."),
+    ...Object.entries(job.delivery).filter(([, { state }]) => state !== "sent").map(([path, { status }]) =>
+      element("p", { className: "error" }, `${DOWNLOADS[path.split("/").pop()]}: ${status}`)),
     ...(finished ? job.scans.map((scan) => scanRow(job, scan)) : []));
 }
 

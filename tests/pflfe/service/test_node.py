@@ -1,9 +1,13 @@
+import itertools
 import json
+import re
 import subprocess
 import urllib.request
 from contextlib import contextmanager, suppress
 
 import pydicom
+from pydicom import uid
+from pynetdicom import AE
 
 from tests.programs import call, free_port, program, wait_for
 
@@ -75,6 +79,70 @@ def test_orthanc_pushes_a_study_and_finds_our_results_in_it_also_after_both_were
         wait_for(lambda: len(service.jobs(pacs="sent")) == 2)
         assert modalities(ask, second) == ["MR", "SEG", "SR"]
     assert "PHANTOM" not in service.log.read_text()
+
+
+def reports(ask, study):
+    """The study's structured reports, oldest first, with the descriptions of their series and of the SEGs."""
+    series = sorted(ask(f"/studies/{study}/series"), key=lambda each: int(each["MainDicomTags"]["SeriesNumber"]))[1:]
+    tags = [ask(f"/instances/{each['Instances'][0]}/simplified-tags") for each in series]
+    return [each for each in tags if each["Modality"] == "SR"], [each["SeriesDescription"] for each in tags]
+
+
+def test_a_study_in_two_parts_and_then_corrected_ends_with_one_result_that_is_plainly_the_last(start, study, tmp_path):
+    program("Orthanc")
+    pacs_port = free_port()
+    service = start(pacs=f"ORTHANC@127.0.0.1:{pacs_port}", dicom_port=free_port())
+    paths = study("a")
+
+    def push(paths):
+        stored = [ask("/instances", path.read_bytes()) for path in paths]
+        ask("/modalities/pflfe/store", json.dumps([each["ID"] for each in stored]).encode())
+        (job,) = wait_for(lambda: service.jobs(pacs="sent"))
+        return stored[0]["ParentStudy"], job["scans"][0]["values"]["volume_ml"]
+
+    with orthanc(tmp_path / "pacs", pacs_port, service.dicom_port) as ask:
+        assert push(paths[:8])[1] is None  # cut through the gland
+        identifier, whole = push(paths[8:])
+        push(paths)  # nothing new, so no third result yet
+        for path in paths:
+            dataset = pydicom.dcmread(path)
+            dataset.PixelData = dataset.pixel_array[:, ::-1].tobytes()
+            dataset.save_as(path)
+        push(paths)
+        found, descriptions = reports(ask, identifier)
+    assert whole > 10 and len(found) == 3 and "PredecessorDocumentsSequence" not in found[0]
+    for earlier, later in itertools.pairwise(found):
+        assert earlier["SOPInstanceUID"] in json.dumps(later["PredecessorDocumentsSequence"])
+    assert ["FLAGGED" in each for each in descriptions[:2]] == [True, True]
+    assert [re.findall(r"v\d", each) for each in descriptions[2:]] == [["v2", "v1"]] * 2 + [["v3", "v2"]] * 2
+
+
+def test_an_aborted_association_leaves_its_study_waiting(service, study):
+    paths = study("aborted")
+    assert call("storescu", "--abort", "127.0.0.1", service.dicom_port, *paths[:8])[0] == 0
+    wait_for(lambda: service.jobs(name="SYNTHETIC, PHANTOM aborted", state="receiving", aborted=True))
+    send(service, paths[8:])
+    (job,) = wait_for(lambda: service.jobs(name="SYNTHETIC, PHANTOM aborted", state="done"))
+    assert job["scans"][0]["values"]["volume_ml"] > 10
+
+
+def test_it_takes_lossless_before_lossy_nothing_undecodable_and_drops_a_makers_own_object(service):
+    private, jpip, jpeg_xl = "1.3.12.2.1107.5.9.1", "1.2.840.10008.1.2.4.94", "1.2.840.10008.1.2.4.110"
+    sender = AE()
+    for syntaxes in ([uid.JPEGBaseline8Bit, uid.JPEG2000, uid.JPEGLSLossless], [jpip], [jpeg_xl]):
+        sender.add_requested_context(uid.MRImageStorage, syntaxes)
+    sender.add_requested_context(private, uid.ExplicitVRLittleEndian)
+    dataset = pydicom.Dataset()
+    dataset.update({"SOPClassUID": private, "SOPInstanceUID": "1.2.3", "StudyInstanceUID": "1.2", "PatientID": "maker"})
+    dataset.file_meta = pydicom.FileMetaDataset()
+    dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
+    association = sender.associate("127.0.0.1", service.dicom_port)
+    try:
+        accepted = [context.transfer_syntax[0] for context in association.accepted_contexts]
+        assert accepted == [uid.JPEGLSLossless, uid.ExplicitVRLittleEndian]
+        assert association.send_c_store(dataset).Status == 0 and not service.jobs(name="maker")
+    finally:
+        association.release()
 
 
 def test_late_images_have_the_whole_study_segmented_again(service, study):

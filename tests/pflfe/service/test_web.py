@@ -1,10 +1,17 @@
 import base64
 import io
+import select
+import socket
 import ssl
 import zipfile
+from contextlib import ExitStack
 
 import pytest
 
+from pflfe.service.jobs import Store
+from pflfe.service.settings import ServeSettings
+from pflfe.service.uploads import receive
+from pflfe.service.web import create_app
 from tests.programs import call, wait_for
 
 
@@ -101,6 +108,40 @@ def test_token_senders_and_tls_guard_both_doors(start, tmp_path):
     trusted = ("+tls", key, certificate, "+cf", certificate)
     assert not echo("PACS") and not echo("PACS", "+tla", "+cf", certificate) and not echo("OTHER", *trusted)
     assert echo("PACS", *trusted)
+    with ExitStack() as silent:
+        for port in (service.port, service.dicom_port) * 12:
+            silent.enter_context(socket.create_connection(("127.0.0.1", port)))
+        assert echo("PACS", *trusted, "-ta", 5) and status(f"Bearer {token}") == 200
+
+
+def test_slow_uploads_leave_room_for_others(service):
+    start = f"POST /api/jobs HTTP/1.1\r\nHost: 127.0.0.1:{service.port}\r\nContent-Length: 999\r\n"
+    with ExitStack() as slow:
+        links = [slow.enter_context(socket.create_connection(("127.0.0.1", service.port))) for _ in range(20)]
+        for link in links:
+            link.sendall(f"{start}Content-Type: multipart/form-data; boundary=b\r\n\r\n--b".encode())
+        assert service.ask("/api/model")[0] == 200
+        assert not select.select(links, [], [], 0)[0]  # they are still being waited for
+
+
+def test_the_body_of_a_refused_request_is_read_in_small_pieces(tmp_path, monkeypatch):
+    class Body(io.BytesIO):
+        def read(self, size=-1):
+            assert 0 < size <= 2**20
+            return super().read(size)
+
+    monkeypatch.setenv("PFLFE_TOKEN", "x" * 16)
+    client, body = create_app(Store(tmp_path), None, ServeSettings(max_upload_mb=1)).test_client(), Body(bytes(2**23))
+    assert client.post("/api/jobs", input_stream=body).status_code == 401 and body.tell() == 2**23
+
+
+@pytest.mark.parametrize("ending", [b"x", b"\r", b"\r\n", b"\r\n--"])
+def test_an_upload_keeps_its_bytes_wherever_a_chunk_ends(tmp_path, ending):
+    head = b'--edge\r\nContent-Disposition: form-data; name="file"; filename="a"\r\n\r\n'
+    for short_by in range(16):
+        content = bytes(2**16 - len(head) - short_by - len(ending)) + ending
+        receive(io.BytesIO(head + content + b"\r\n--edge--\r\n"), "edge", tmp_path / str(short_by))
+        assert (tmp_path / f"{short_by}/a").read_bytes() == content
 
 
 def test_a_killed_service_takes_up_what_it_acknowledged_and_later_forgets_it(start, zipped):
