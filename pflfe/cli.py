@@ -62,14 +62,17 @@ def _collected(command: Callable[..., None], calls: list[Callable[[], None]]) ->
 
 
 def _check_names(words: list[str]) -> None:
-    from data_prep.errors import unknown_name
+    from data_prep.errors import InputError, unknown_name
 
     commands = {command.__name__: command for command in COMMANDS}
     if words[0] not in commands:
         raise unknown_name("command", words[0], commands)
     parameters = inspect.signature(commands[words[0]]).parameters
-    for flag in (word[2:].partition("=")[0] for word in words if word.startswith("--")):
-        if "keys" not in parameters and flag.replace("-", "_") not in parameters:
+    flags = [word[2:].partition("=")[0].replace("-", "_") for word in words if word.startswith("--")]
+    for flag in flags:
+        if flags.count(flag) > 1:
+            raise InputError(f"--{flag} is given more than once. Keep one.")
+        if "keys" not in parameters and flag not in parameters:
             raise unknown_name("option", flag, parameters)
 
 

@@ -36,7 +36,7 @@ class Config:
         """
         config = cls({}, files[0].resolve().parents[1])
         layers = [read_json(files[-1]).get("config", {})] if files[-1].name == RECORD else map(read_yaml, files)
-        for layer in (*layers, overrides or {}):
+        for layer in (*layers, _with_sites_as_text(overrides or {})):
             config.override(layer)
         return config
 
@@ -128,6 +128,19 @@ class Config:
             size = len(wanted)
             wanted |= set(_references([self.content.get(key) for key in wanted]))
         return {key: copy.deepcopy(value) for key, value in self.content.items() if key in wanted}
+
+
+def _with_sites_as_text(keys: Mapping[str, Any]) -> Mapping[str, Any]:
+    """MONAI would read a name such as @home as config. It becomes an expression that spells the name."""
+
+    def as_text(name: object) -> object:
+        return (
+            f"$bytes.fromhex('{name.encode().hex()}').decode()"
+            if isinstance(name, str) and name.startswith(("@", "$", "%"))
+            else name
+        )
+
+    return {**keys, "sites": list(map(as_text, keys["sites"]))} if isinstance(keys.get("sites"), list | tuple) else keys
 
 
 def keys_of(*schemas: type) -> set[str]:

@@ -1,17 +1,22 @@
 """Segment every scan under a path. A bad one is reported and the rest go on."""
 
+import filecmp
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from data_prep.errors import InputError
+from pydicom import Dataset
+
+from data_prep.errors import InputError, about, one_of_many
 from data_prep.readers.archives import is_zip, unpacked
+from data_prep.readers.masks import RESULT
 from data_prep.readers.scans import read_scan, refuse_nested_zip
 from data_prep.readers.sources import Source, find_sources, stem
-from data_prep.storage import read_json, write_csv
-from pflfe.clinic.result_folder import FILES, RESULT, write_result
+from data_prep.storage import write_csv
+from pflfe.clinic.result_folder import write_result
 from pflfe.clinic.site_bundle import RESEARCH_USE
 from pflfe.clinic.site_model import SiteModel
 from pflfe.console import print_problems
@@ -58,8 +63,10 @@ def segment_path(
     name: str | None = None,
     psa: float | None = None,
     progress: Progress | None = None,
+    replaces: Mapping[str, Dataset] | None = None,
 ) -> list[Outcome]:
-    batch = _Batch(model, output_dir, psa)
+    """`replaces` holds, by the name of a result, the report that a PACS already has for it."""
+    batch = _Batch(model, output_dir, psa, replaces or {})
     outcomes = []
     for outcome in batch.under(path, name or stem(path.resolve())):
         outcomes.append(outcome)
@@ -75,6 +82,7 @@ class _Batch:
     model: SiteModel
     output_dir: Path
     psa: float | None
+    replaces: Mapping[str, Dataset]
     found: int = 1
     written: set[Path] = field(default_factory=set)
 
@@ -94,7 +102,9 @@ class _Batch:
                 if is_zip(source.path):
                     yield from self._unzipped(source.path, own_name)
                 else:
-                    yield self._one(source, own_name)
+                    with one_of_many(source.path):
+                        outcome = self._one(source, own_name)
+                    yield outcome
             except InputError as error:
                 yield Outcome(own_name, str(error))
 
@@ -104,9 +114,20 @@ class _Batch:
                 yield Outcome(outcome.name, outcome.error.replace(str(folder), str(path))) if outcome.error else outcome
 
     def _one(self, source: Source, name: str) -> Outcome:
-        result = self.model.examine(read_scan(source, self.model.task, self.model.options), self.psa)
-        folder = self._free_folder(name, result.scan.digest())
-        write_result(result, folder, rtstruct=self.model.rtstruct)
+        scan = read_scan(source, self.model.task, self.model.options)
+        with about(source.path):
+            result = self.model.examine(scan, self.psa)
+        name = name.lstrip(".").encode(errors="replace")[:200].decode(errors="ignore") or "scan"
+        self.output_dir.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=self.output_dir) as scratch:
+            result, draft = replace(result, replaces=self.replaces.get(name)), Path(scratch, "result")
+            write_result(result, draft, rtstruct=self.model.rtstruct, name=name)
+            folders = (self.output_dir / numbered for numbered in _numbered(name))
+            folder = next(
+                each for each in folders if each not in self.written and (not each.exists() or _holds(each, draft))
+            )
+            if not folder.exists():
+                draft.rename(folder)
         self.written.add(folder)
         findings = result.findings
         headline = ", ".join(f"{each.label} {each}" for each in findings.measurements if each.headline)
@@ -114,18 +135,13 @@ class _Batch:
         values |= {key: findings.details[key] for key in ("confidence", "distance_to_training")}
         return Outcome(folder.name, "", headline, values, findings.flags, findings.notes)
 
-    def _free_folder(self, name: str, digest: str) -> Path:
-        """A folder is reused only for the same scan and model, and only if it holds nothing but that result."""
 
-        def is_free(folder: Path) -> bool:
-            if folder in self.written or not (folder / RESULT).is_file():
-                return not folder.exists()
-            earlier = read_json(folder / RESULT)
-            same = (earlier.get("scan", {}).get("digest"), earlier.get("model")) == (digest, self.model.card)
-            return same and {path.name for path in folder.iterdir()} <= set(FILES)
-
-        name = name.lstrip(".").encode(errors="replace")[:200].decode(errors="ignore") or "scan"
-        return next(filter(is_free, (self.output_dir / numbered for numbered in _numbered(name))))
+def _holds(folder: Path, result: Path) -> bool:
+    """True if the folder has this very result, unedited. No folder is ever replaced."""
+    compared = [path.name for path in result.iterdir() if path.name == RESULT or stem(path) == "mask"]
+    return all((folder / path.name).is_file() for path in result.iterdir()) and all(
+        filecmp.cmp(folder / name, result / name, shallow=False) for name in compared
+    )
 
 
 def _numbered(name: str) -> Iterator[str]:
@@ -155,4 +171,6 @@ def _write_summary(outcomes: list[Outcome], model: SiteModel, output_dir: Path) 
     draft = output_dir / ".summary.csv"
     write_csv(draft, ["scan", "status", *keys, "flags", "error", "site", "model", "notice"], rows)
     paths = (output_dir / f"{name}.csv" for name in _numbered("summary"))
-    draft.replace(next(path for path in paths if not path.exists() or path.read_bytes() == draft.read_bytes()))
+    draft.replace(
+        next(path for path in paths if not path.exists() or (path.is_file() and filecmp.cmp(path, draft, False)))
+    )

@@ -16,6 +16,7 @@ from pflfe.clinic.segmenter import Prediction
 __all__ = ["Fundus", "Polyps", "Prostate", "Regions"]
 
 _STRAY_SHARE = 0.1  # of the mask: smaller islands are the usual specks
+_CUT = 0.5  # of the largest slice's area, in an end slice. In 50 expert masks it is at most 0.45
 _ELLIPSOID = 0.52  # as in PI-RADS v2.1
 _DARK = 12  # of 255: the black around a fundus camera's field
 
@@ -39,6 +40,7 @@ class Findings:
     flags: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     details: dict[str, Any] = field(default_factory=dict)  # further keys of result.json
+    cut_off: bool = False  # the scan holds only part of the structure, so its size is withheld
 
 
 class Regions:
@@ -85,9 +87,14 @@ class Prostate(Regions):
     def __call__(self, scan: Scan, prediction: Prediction, task: Task, psa: float | None) -> Findings:
         gland = scan.as_viewed(prediction.labels > 0)
         volume = scan.size_of(gland)
-        findings = Findings([Measurement("volume_ml", "Prostate volume", volume, "mL", headline=True)])
+        areas = np.count_nonzero(gland, axis=(1, 2))
+        findings = Findings(cut_off=bool(max(areas[0], areas[-1]) > _CUT * areas.max()))
+        if findings.cut_off:
+            findings.flags.append("The scan ends inside the gland, so its volume is withheld. Slices may be missing.")
+        whole = None if findings.cut_off else volume
+        findings.measurements.append(Measurement("volume_ml", "Prostate volume", whole, "mL", headline=True))
         if psa is not None:
-            density = psa / volume if volume else None
+            density = psa / whole if whole else None
             findings.measurements += [
                 Measurement("psa_density", "PSA density", density, "ng/mL per mL", 3, headline=True),
                 Measurement("psa", "PSA, as given", psa, "ng/mL", 2),
@@ -96,18 +103,18 @@ class Prostate(Regions):
         if not volume:
             return findings
         length, height, width = (np.array(_extent(gland)) * scan.viewed_spacing()).tolist()
-        ellipsoid = _ELLIPSOID * length * height * width / 1000
+        ellipsoid = whole and _ELLIPSOID * length * height * width / 1000
         findings.measurements += [
             Measurement("width_mm", "Width (left to right)", width, "mm", 0),
             Measurement("height_mm", "Height (front to back)", height, "mm", 0),
-            Measurement("length_mm", "Length (base to apex)", length, "mm", 0),
+            Measurement("length_mm", "Length (base to apex)", whole and length, "mm", 0),
             Measurement("ellipsoid_volume_ml", "Cross-check: ellipsoid volume (\u00d7 0.52)", ellipsoid, "mL"),
         ]
         if np.count_nonzero(gland.any(axis=(1, 2))) < _extent(gland)[0]:
             findings.flags.append("The outline skips slices.")
         elif (parts := ndimage.label(gland)[1]) > 1:
             findings.flags.append(f"The outline has {parts} separate parts.")
-        if not self.least_ml <= volume <= self.most_ml:
+        if whole and not self.least_ml <= whole <= self.most_ml:
             findings.flags.append(f"The volume is implausible: outside {self.least_ml:g} to {self.most_ml:g} mL.")
         return findings
 
@@ -187,7 +194,7 @@ def _flag_extent(findings: Findings, scan: Scan, prediction: Prediction, subject
     viewed = scan.as_viewed(mask, plane)
     if _touches_edge(viewed, scan.as_viewed(prediction.field_of_view(), plane)):
         findings.flags.append(f"{subject} touches the edge of the scan or of the model's field of view.")
-    if scan.affine is not None and viewed[[0, -1]].any():
+    if scan.affine is not None and viewed[[0, -1]].any() and not findings.cut_off:
         findings.notes.append(f"{subject} reaches an end slice, so a little of it may lie outside the scan.")
     share = np.count_nonzero((prediction.probabilities > 0.5).any(0) & ~mask) / np.count_nonzero(mask)
     if share > _STRAY_SHARE:

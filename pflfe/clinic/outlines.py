@@ -6,11 +6,31 @@ from skimage import measure
 
 def outlines(region: np.ndarray) -> list[np.ndarray]:
     """(row, column) corners, one polygon per part or hole. Each runs between pixel centres, so it refills exactly."""
-    if not region.any():
-        return []
-    polygons = []
-    for closed in measure.find_contours(np.pad(region, 1), 0.5):
-        points = closed[:-1] - 1
-        turns = (np.roll(points, -1, 0) - points != points - np.roll(points, 1, 0)).any(1)
-        polygons.append(points[turns])
-    return polygons
+    return list(map(_corners, _rings(region)))
+
+
+def keyholed(region: np.ndarray) -> list[np.ndarray]:
+    """One polygon per part. A channel of no width leads to each of its holes, as DICOM PS3.3 C.8.8.6.3 asks."""
+    rings = [list(map(tuple, ring)) for ring in _rings(region)]
+    ring_of = {point: ring for ring in rings for point in ring}
+    parts = []
+    for ring in sorted(rings, key=min):  # from the top, so that what a channel meets is already whole
+        row, column = top = min(ring)
+        if row < 0 or not region[int(row), int(column)]:
+            parts.append(ring)
+            continue
+        while (row := row - 1, column) not in ring_of:
+            pass
+        outer, start = ring_of[row, column], ring.index(top)
+        at = outer.index((row, column)) + 1
+        outer[at:at] = [*ring[start:], *ring[:start], top, (row, column)]
+        ring_of |= dict.fromkeys(ring, outer)
+    return [_corners(np.array(part)) for part in parts]
+
+
+def _rings(region: np.ndarray) -> list[np.ndarray]:
+    return [closed[:-1] - 1 for closed in measure.find_contours(np.pad(region, 1), 0.5)] if region.any() else []
+
+
+def _corners(points: np.ndarray) -> np.ndarray:
+    return points[(np.roll(points, -1, 0) - points != points - np.roll(points, 1, 0)).any(1)]

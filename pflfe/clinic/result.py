@@ -1,7 +1,7 @@
 """All that is known of one segmented scan. Every output is written from this."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -9,6 +9,9 @@ from data_prep.scan import Scan
 from data_prep.task import Task
 from pflfe.clinic.measures import Findings, Regions
 from pflfe.clinic.site_bundle import RESEARCH_USE
+
+if TYPE_CHECKING:
+    from pydicom import Dataset
 
 EMPTY = "No region segmented."
 
@@ -21,10 +24,14 @@ class Result:
     task: Task
     measures: Regions
     card: dict[str, Any]
+    replaces: "Dataset | None" = None  # the earlier report of this scan in the PACS
 
     @property
     def model(self) -> str:
         return "pFLFE {task} model {weights} ({algorithm}), fitted to site {site}".format(**self.card)
+
+    def size_of(self, region: np.ndarray) -> float | None:
+        return None if self.findings.cut_off else self.scan.size_of(region)
 
     def statement(self) -> list[str]:
         """What must travel with every output."""
@@ -37,9 +44,9 @@ class Result:
         regions = zip(self.task.class_names, self.task.regions(self.labels), strict=True)
         series = scan.frames[0].number("SeriesNumber") if scan.frames else None
         return {
-            size: scan.size_of(self.labels),
+            size: self.size_of(self.labels),
             **{measurement.key: measurement.value for measurement in findings.measurements},
-            "classes": {name: {size: scan.size_of(region)} for name, region in regions},
+            "classes": {name: {size: self.size_of(region)} for name, region in regions},
             "flags": findings.flags,
             "notes": findings.notes,
             **findings.details,

@@ -5,28 +5,29 @@ from pathlib import Path
 import numpy as np
 
 from data_prep.errors import InputError
+from data_prep.readers.masks import RESULT, mask_digest
 from data_prep.storage import atomic, write_json, write_text
 from data_prep.writers import write_image
 from pflfe.clinic.report import render_report
 from pflfe.clinic.result import Result
 
-RESULT, REPORT = "result.json", "report.html"
+REPORT = "report.html"
 DICOM_FILES = ("seg.dcm", "sr.dcm", "rtstruct.dcm")
 FILES = (REPORT, RESULT, "mask.nii.gz", "mask.png", *DICOM_FILES)
 
 
-def write_result(result: Result, folder: Path, *, rtstruct: bool = False) -> None:
+def write_result(result: Result, folder: Path, *, rtstruct: bool = False, name: str | None = None) -> None:
     scan, labels = result.scan, result.labels
     if scan.affine is None:  # spread over the grey levels, so that a viewer shows it
         labels = np.ceil(labels * (255 / len(result.task.classes))).astype(np.uint8)
     if rtstruct and not (scan.frames and scan.affine is not None):
         result.findings.notes.append("No RTSTRUCT was written: it needs a DICOM series to refer to.")
     with atomic(folder) as scratch:
-        write_image(labels, scan.affine, scratch, "mask")
+        mask = write_image(labels, scan.affine, scratch, "mask", scan.placement)
         if scan.frames:
             _write_dicom(result, scratch, rtstruct and scan.affine is not None)
-        write_text(scratch / REPORT, render_report(result, folder.name))
-        write_json(scratch / RESULT, result.as_json())
+        write_text(scratch / REPORT, render_report(result, name or folder.name))
+        write_json(scratch / RESULT, result.as_json() | {"mask_digest": mask_digest(mask)})
 
 
 def _write_dicom(result: Result, folder: Path, rtstruct: bool) -> None:

@@ -13,6 +13,7 @@ from data_prep.errors import InputError, explained
 from data_prep.scan import Scan
 from data_prep.schema import convert
 from data_prep.task import Task
+from pflfe.clinic.large_volumes import coarsened
 from pflfe.networks.inferer import Mirror, NeighbourInferer
 from pflfe.networks.outputs import ClassLogits
 from transforms.closer_look import CloserLook
@@ -55,7 +56,8 @@ class Segmenter:
         self._checked = False
 
     def segment(self, network: nn.Module, scan: Scan) -> np.ndarray:
-        return self.predict(network, scan).labels
+        working = coarsened(scan)
+        return working.restored(self.predict(network, working.scan).labels)
 
     def predict(self, network: nn.Module, scan: Scan) -> Prediction:
         whole, logits = as_sample(scan), ClassLogits(network, self.task, self.window).eval()

@@ -1,6 +1,8 @@
 """The files of a site's bundle, and its configs."""
 
 import hashlib
+import re
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,6 +12,7 @@ from torch import nn
 
 from data_prep.errors import InputError, reading
 from data_prep.storage import read_json
+from pflfe import __version__
 from pflfe.catalog import BUNDLES
 from pflfe.config import Config
 
@@ -17,6 +20,7 @@ RESEARCH_USE = "For research use only. Not a medical device, and no diagnosis."
 CONFIG, WEIGHTS, CARD = "configs/inference.yaml", "models/model.pt", "models/model.json"
 REFERENCE = "models/reference.json"
 TRAINED = "pflfe.bundle.trained"
+COPY_AGAIN = "Copy the whole bundle again."
 _LEFT_UNREAD = ("image_size", "input")  # where a user replaces the transforms or the dataset
 
 
@@ -30,7 +34,10 @@ def trained_config(bundle: Path) -> Config:
     if (bundle / "configs/train.yaml").is_file() and not (bundle / WEIGHTS).is_file():
         return Config.load([bundle / "configs/train.yaml"])
     _require_site(bundle)
-    return Config.load([bundle / CONFIG])
+    config = Config.load([bundle / CONFIG])
+    if not isinstance(config.content.get("run"), dict | list) and not str(config.content.get("run")).startswith("$"):
+        raise InputError(f"{bundle / CONFIG}: lacks its last key, 'run', so it is cut short or damaged. {COPY_AGAIN}")
+    return config
 
 
 def filled(config: Config, source: Config) -> Config:
@@ -50,15 +57,28 @@ def filled(config: Config, source: Config) -> Config:
 def check_inference(config: Config) -> Config:
     """An inference or evaluation config, complete, and checked for names and types."""
     config = _completed(config)
-    config.check({"evaluator", *_LEFT_UNREAD})
+    try:
+        config.check({"evaluator", *_LEFT_UNREAD})
+    except InputError as error:
+        made_by = read_json(config.root / CARD).get("pflfe_version", "0") if (config.root / CARD).is_file() else "0"
+        if _release(made_by) > _release(__version__):
+            raise InputError(
+                f"{config.root}: was made by pflfe {made_by}, and this is {__version__}. Upgrade pflfe."
+            ) from error
+        raise
     return config
 
 
 def load_config(folder: Path, overrides: Mapping[str, Any] | None = None, name: str = "inference.yaml") -> Config:
     _require_site(folder)
-    config = _completed(Config(Config.load([config_file(folder, name)]).content, folder.resolve()))
+    own = trained_config(folder) if name == Path(CONFIG).name else Config.load([config_file(folder, name)])
+    config = _completed(Config(own.content, folder.resolve()))
     config.override(overrides or {})
     return check_inference(config)
+
+
+def _release(version: str) -> list[int]:
+    return list(map(int, re.findall(r"\d+", str(version))[:3]))
 
 
 def _completed(config: Config) -> Config:
@@ -79,8 +99,12 @@ def _require_site(folder: Path) -> None:
 def load_weights(folder: Path, network: nn.Module) -> dict[str, Any]:
     """Returns the card that says whose they are."""
     _require_site(folder)
-    card = read_json(folder / CARD)
-    with reading(folder / WEIGHTS, "this bundle's weights", "Copy the whole bundle again."):
+    card = read_json(folder / CARD, COPY_AGAIN)
+    with reading(folder / WEIGHTS, "this bundle's weights", COPY_AGAIN):
+        if zipfile.is_zipfile(folder / WEIGHTS):  # PyTorch writes checksums, and does not read them
+            with zipfile.ZipFile(folder / WEIGHTS) as archive:
+                if any(member.CRC for member in archive.infolist()) and archive.testzip():
+                    raise ValueError("a checksum is wrong")
         network.load_state_dict(torch.load(folder / WEIGHTS, "cpu", weights_only=True))
     del card["format_version"]
     return card | {"weights": hashlib.sha256((folder / WEIGHTS).read_bytes()).hexdigest()[:12]}

@@ -12,10 +12,11 @@ from data_prep.scan import Scan
 from data_prep.schema import build, convert
 from data_prep.storage import read_json
 from data_prep.task import ReadOptions, Task
+from pflfe.clinic.large_volumes import coarsened
 from pflfe.clinic.measures import Findings, Regions
 from pflfe.clinic.result import EMPTY, Result
 from pflfe.clinic.segmenter import Segmenter
-from pflfe.clinic.site_bundle import REFERENCE, load_config, load_weights
+from pflfe.clinic.site_bundle import COPY_AGAIN, REFERENCE, load_config, load_weights
 from pflfe.clinic.trust import Checks
 from pflfe.devices import find_device
 from pflfe.memory import keep_memory
@@ -49,7 +50,7 @@ class SiteModel:
         keep_memory()
         self.card = load_weights(self.root, network)
         self.network = network.to(find_device(str(device)), memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
-        self.reference = read_json(self.root / REFERENCE)
+        self.reference = read_json(self.root / REFERENCE, COPY_AGAIN)
 
     def read_psa(self, given: object) -> float | None:
         """In ng/mL, with a decimal point or comma."""
@@ -62,7 +63,8 @@ class SiteModel:
             raise InputError(f"The PSA must lie between 0 and {_MOST_PSA:,} ng/mL. Check the number and its unit.")
         return float(psa)
 
-    def examine(self, scan: Scan, psa: float | None = None) -> Result:
+    def examine(self, original: Scan, psa: float | None = None) -> Result:
+        scan = (working := coarsened(original)).scan
         prediction = self.segmenter.predict(self.network, scan)
         measured = self.measures(scan, prediction, self.task, psa)
         checked = self.checks(scan, prediction, self.task, self.network, self.reference)
@@ -72,8 +74,9 @@ class SiteModel:
             [*empty, *scan.flags, *checked.flags, *measured.flags],
             [*scan.notes, *measured.notes],
             checked.details | measured.details,
+            measured.cut_off,
         )
-        return Result(scan, prediction.labels, findings, self.task, self.measures, self.card)
+        return Result(original, working.restored(prediction.labels), findings, self.task, self.measures, self.card)
 
 
 def open_model(folder: Path, keys: Mapping[str, Any] | None = None) -> SiteModel:

@@ -1,4 +1,4 @@
-"""Two checks on every scan: how sure the model is, and whether the scan resembles what it was trained on."""
+"""Checks on every scan: how sure the model is, and whether the scan resembles what it was trained on."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -12,15 +12,18 @@ from data_prep.scan import Scan, pixel_mm
 from data_prep.schema import at_least, fraction
 from data_prep.task import Task
 from pflfe.clinic.measures import Findings
+from pflfe.clinic.mirroring import describe_orientation, mirror_flags, trend, upright_gain
 from pflfe.clinic.segmenter import Prediction
 from pflfe.networks import SegmentationNetwork
 from pflfe.networks.inferer import neighbourhoods
+from pflfe.networks.outputs import ClassLogits
 from transforms.samples import plain
 
 __all__ = ["Checks"]
 
 _SLICES_COMPARED = 8
 _COARSER = 1.25  # times the coarsest training scan's pixel
+_SPARSER = 1.4  # times the widest distance between slices in training
 _AIR_IN_CT = -500
 
 
@@ -35,8 +38,13 @@ class Checks:
         self, scan: Scan, prediction: Prediction, task: Task, network: nn.Module, reference: dict[str, Any]
     ) -> Findings:
         sure = confidence(prediction.probabilities, task.regions(prediction.labels))
-        distance = distance_to_training(network, plain(prediction.sample["image"]).float(), reference)
+        image = prediction.sample["image"]
+        slices = _inner_slices(plain(image).float(), reference["neighbours"]).to(next(network.parameters()).device)
+        features = _standardised(_describe(network, slices), reference)
+        distance = _distance(features) / reference["usual_distance"]
         flags = _wrong_kind(scan, task, reference, self.fine_pixel_mm)
+        if scan.affine is not None:
+            flags += mirror_flags(ClassLogits(network, task), slices, features, image.affine, reference)
         if distance > self.max_distance:
             flags.append(
                 f"The scan does not resemble the training data (distance {distance:.2f}, limit {self.max_distance:g})."
@@ -62,32 +70,38 @@ def confidence(probabilities: np.ndarray, regions: np.ndarray) -> float | None:
 
 
 def describe_training_data(
-    network: nn.Module, batches: Iterable[Tensor], neighbours: int, coarsest_pixel_mm: float | None
+    network: nn.Module, task: Task, batches: Iterable[Tensor], scans: Iterable[Tensor]
 ) -> dict[str, Any]:
-    """Means and spreads over many augmented images, and nothing of any one."""
+    """Means and spreads over many augmented images, and over the inner slices of whole `scans`. Nothing of any one."""
     rows = torch.cat([_describe(network, images) for images in batches])
     mean, spread = rows.mean(0), rows.std(0)
     spread = spread + 0.01 * spread.mean() + 1e-9  # a channel that never fired must not decide alone
-    return {
-        "mean": mean.tolist(),
-        "spread": spread.tolist(),
-        "usual_distance": max(_distance(rows, mean, spread), 1e-9),
-        "neighbours": neighbours,
-        "coarsest_pixel_mm": coarsest_pixel_mm,
-    }
+    reference = {"mean": mean.tolist(), "spread": spread.tolist()}
+    gains, trends = [], []
+    for slices in scans:
+        gains.append(upright_gain(ClassLogits(network, task), slices))
+        trends.append(trend(_standardised(_describe(network, slices), reference)))
+    usual = max(_distance(_standardised(rows, reference)), 1e-9)
+    return {**reference, "usual_distance": usual, **describe_orientation(gains, trends)}
 
 
-def distance_to_training(network: nn.Module, image: Tensor, reference: dict[str, Any]) -> float:
-    """1 for a typical training image. `image` is (channels, slices, rows, columns); its inner slices are compared."""
+def inner_indices(count: int) -> np.ndarray:
+    """The slices of a scan that the checks look at."""
+    return np.unique((np.linspace(0.15, 0.85, _SLICES_COMPARED) * (count - 1)).round().astype(int))
+
+
+def _inner_slices(image: Tensor, neighbours: int) -> Tensor:
+    """From (channels, slices, rows, columns) to a batch."""
     count = image.shape[1]
-    chosen = np.unique((np.linspace(0.15, 0.85, _SLICES_COMPARED) * (count - 1)).round().astype(int))
-    batch = image.transpose(0, 1)[neighbourhoods(count, reference["neighbours"])[chosen]].flatten(1, 2)
-    mean, spread = (torch.tensor(reference[key]) for key in ("mean", "spread"))
-    return _distance(_describe(network, batch), mean, spread) / reference["usual_distance"]
+    return image.transpose(0, 1)[neighbourhoods(count, neighbours)[inner_indices(count)]].flatten(1, 2)
 
 
-def _distance(rows: Tensor, mean: Tensor, spread: Tensor) -> float:
-    return float(((rows - mean) / spread).square().mean(1).sqrt().median())
+def _standardised(rows: Tensor, reference: dict[str, Any]) -> Tensor:
+    return (rows - torch.tensor(reference["mean"])) / torch.tensor(reference["spread"])
+
+
+def _distance(standardised: Tensor) -> float:
+    return float(standardised.square().mean(1).sqrt().median())
 
 
 @torch.no_grad()
@@ -113,5 +127,10 @@ def _wrong_kind(scan: Scan, task: Task, reference: dict[str, Any], fine_pixel_mm
         flags.append(
             f"The pixels ({pixel:.2g} mm) are much coarser than any that the model was trained on "
             f"({reference['coarsest_pixel_mm']:.2g} mm). It may be another kind of series."
+        )
+    if (widest := reference.get("widest_slice_mm")) and scan.slice_mm > _SPARSER * widest:
+        flags.append(
+            f"The slices lie much further apart ({scan.slice_mm:.2g} mm) than any that the model was trained on "
+            f"({widest:.2g} mm). Some may be missing."
         )
     return flags

@@ -42,7 +42,7 @@ def serve(*, model: str, **keys: str) -> None:
     of_the_model: dict[str, str] = {name: keys.pop(name) for name in ("rtstruct", "device") if name in keys}
     senders = [sender for sender in keys.pop("senders", "").split(",") if sender.strip()]
     settings = build(ServeSettings, {**keys, "senders": senders})
-    require_extra("serve", "cheroot", "flask", "pynetdicom")
+    require_extra("serve", "cheroot", "flask", "pynetdicom", "python_multipart")
 
     from pflfe.clinic.site_model import open_model
     from pflfe.service import serve as service

@@ -1,5 +1,6 @@
 """From the texts of a command line to values."""
 
+import re
 from typing import Any
 
 
@@ -13,8 +14,11 @@ def parsed(keys: dict[str, str]) -> dict[str, Any]:
 
     from data_prep.errors import InputError
 
-    values = {}
+    values: dict[str, Any] = {}
     for name, text in keys.items():
+        if name == "sites" and text not in ("null", "~") and not text.startswith("$["):
+            values[name] = _names(text)
+            continue
         try:
             values[name] = yaml.safe_load(text)
         except yaml.YAMLError as error:
@@ -24,3 +28,10 @@ def parsed(keys: dict[str, str]) -> dict[str, Any]:
                 ) from error
             values[name] = text
     return values
+
+
+def _names(text: str) -> list[str]:
+    """Of one name or a list. YAML would read 010 as 8, and refuse @home."""
+    if not (text.startswith("[") and text.endswith("]")):
+        return [text]
+    return ["".join(parts).strip() for parts in re.findall(r"""\s*(?:'([^']*)'|"([^"]*)"|([^,]+))\s*,?""", text[1:-1])]

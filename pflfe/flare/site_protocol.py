@@ -1,6 +1,5 @@
 """A hospital's half of a federation. Whatever leaves the site is a return value of `answer`."""
 
-import errno
 import json
 import re
 import time
@@ -11,7 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from data_prep.errors import InputError
+from data_prep.errors import NO_ROOM, InputError
 from data_prep.sites.datalist import PreparedSite, load_sites
 from data_prep.storage import exclusive, read_json, remove
 from pflfe.config import Config
@@ -98,7 +97,7 @@ class SiteProtocol:
         if isinstance(error, InputError):
             self.fault = self.fault or str(error)
             return error.reply if isinstance(error, _Refusal) else {"failure": "error"}
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if isinstance(error, OSError) and error.errno in NO_ROOM:
             self.fault = f"{self.plan.run}: the disk is full. Free some space, then run the command again."
             return {"failure": "full disk"}
         self.fault = "".join(traceback.format_exception(error))

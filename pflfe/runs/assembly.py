@@ -98,7 +98,7 @@ def views_of(segmenter: Segmenter, case: PreparedCase) -> list[Sample]:
     closer = (
         segmenter.closer_look and labels is not None and segmenter.closer_look(sample, torch.from_numpy(labels > 0))
     )
-    acquired = {} if scan.affine is None else {"pixel_mm": pixel_mm(scan.affine)}
+    acquired = {} if scan.affine is None else {"pixel_mm": pixel_mm(scan.affine), "slice_mm": scan.slice_mm}
     return [segmenter.preprocessing(view) | acquired for view in (sample, closer) if view]
 
 

@@ -14,7 +14,7 @@ from data_prep.storage import atomic, write_json, write_text
 from pflfe import __version__
 from pflfe.algorithms import Algorithm
 from pflfe.clinic.site_bundle import CARD, CONFIG, REFERENCE, RESEARCH_USE, TRAINED, WEIGHTS, config_file, filled
-from pflfe.clinic.trust import describe_training_data
+from pflfe.clinic.trust import describe_training_data, inner_indices
 from pflfe.config import Config
 from pflfe.federation.checkpoints import save_weights
 from pflfe.networks.composite import Composite
@@ -22,7 +22,7 @@ from pflfe.runs.keys import OF_INFERENCE
 from pflfe.runs.metadata import site_metadata
 from pflfe.site.site import Site
 
-_REFERENCE_IMAGES = 256
+_REFERENCE_IMAGES, _REFERENCE_SCANS = 256, 16
 # Each id of the inference config that must be as in training, and the federation's argument that it was.
 _OF_THE_MODEL = {"network_def": "network"} | {
     key: key for key in ("task", "preprocessing", "closer_look", "neighbours", *OF_INFERENCE)
@@ -100,4 +100,11 @@ def _as_trained(config: Config) -> Config:
 def _reference(site: Site, network: nn.Module) -> dict[str, Any]:
     everything = map(site.augment, site.batches("reference", labelled=False))
     batches = (batch["image"] for batch in islice(everything, -(-_REFERENCE_IMAGES // site.settings.batch_size)))
-    return describe_training_data(network, batches, site.settings.neighbours, site.training.coarsest_pixel_mm)
+    slices, task = site.training, site.settings.task
+    whole = slices.scans[:_REFERENCE_SCANS] if task.kind == "volume" else []
+    scans = (slices.take(scan[inner_indices(len(scan))], site.device)["image"] for scan in whole)
+    return describe_training_data(network, task, batches, scans) | {
+        "neighbours": site.settings.neighbours,
+        "coarsest_pixel_mm": slices.coarsest_pixel_mm,
+        "widest_slice_mm": slices.widest_slice_mm,
+    }

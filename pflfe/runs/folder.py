@@ -53,7 +53,7 @@ class RunFolder:
             return False
         if overwrite or not self._has_progress():
             return False
-        stored = read_json(self.record)
+        stored = read_json(self.record, f"Restore it from a copy. {_REMEDY}")
         # Without the last round's checkpoints, a finished run would have to train again.
         fixed = recorded_keys if self.metrics.exists() and not can_export else training_keys
         self._refuse_changes(Record(fixed(stored["config"]), stored["data"]), Record(fixed(record.config), record.data))

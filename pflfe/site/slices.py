@@ -59,6 +59,7 @@ class Slices:
     neighbours: int
     scans: list[np.ndarray] = field(default_factory=list)  # the slices of each labelled scan's first view
     coarsest_pixel_mm: float | None = None  # among the scans as they were acquired
+    widest_slice_mm: float | None = None
     context: np.ndarray = field(init=False)
 
     def fill(self, cases: Iterable[list[Sample]]) -> "Slices":
@@ -70,6 +71,7 @@ class Slices:
                 self.images.append(view["image"])
                 if "pixel_mm" in view:
                     self.coarsest_pixel_mm = max(self.coarsest_pixel_mm or 0, view["pixel_mm"])
+                    self.widest_slice_mm = max(self.widest_slice_mm or 0, view["slice_mm"])
                 if "label" in view:
                     self.labels.append((plain(view["label"]).clamp(0, 1) * 255).round())
                     self.scans += [start + np.arange(count)] if view is views[0] else []

@@ -24,5 +24,6 @@ def dicom_results(result: Result, *, rtstruct: bool) -> list[Dataset]:
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise InputError("the images' headers are incomplete or disagree. Export the original series.") from error
     for dataset in datasets:
+        origin.restore_classes(dataset)
         dataset.SpecificCharacterSet = "ISO_IR 192"
     return datasets

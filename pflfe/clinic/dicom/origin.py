@@ -6,10 +6,10 @@ from typing import Any
 
 import highdicom as hd
 import numpy as np
-from pydicom import Dataset
+from pydicom import DataElement, Dataset
 from pydicom.datadict import dictionary_VR
 from pydicom.sr.coding import Code
-from pydicom.uid import generate_uid
+from pydicom.uid import SecondaryCaptureImageStorage, generate_uid
 from pydicom.valuerep import VALIDATORS
 
 from data_prep.dicom.series import Frame
@@ -26,6 +26,13 @@ _MAY_BE_EMPTY = (
     *("AccessionNumber", "StudyID", "StudyDate", "StudyTime", "ReferringPhysicianName"),
 )
 _OFTEN_SPOILED = ("PatientAge", "PatientBirthDate", "PatientSize", "PatientWeight", "StudyDate", "StudyTime")
+_GEOMETRY = {
+    "ImagePositionPatient": "PlanePositionSequence",
+    "ImageOrientationPatient": "PlaneOrientationSequence",
+    "PixelSpacing": "PixelMeasuresSequence",
+    "SliceThickness": "PixelMeasuresSequence",
+}
+_FIRST_SERIES = 9000
 _MEANINGS = {"41216001": "Prostate", "68496003": "Polyp of colon", "81016008": "Optic disc"}
 
 
@@ -38,30 +45,48 @@ class Origin:
             raise InputError(f"the images have no {missing[0]} to refer to. Export the original series.")
         if len({image.SOPInstanceUID for image in self.images}) < len(self.images):
             raise InputError("several images share one SOPInstanceUID. Export the original series.")
-        if scan.spacing:  # a SEG needs both, and anonymisers often remove them
-            space = generate_uid(entropy_srcs=[self.images[0].SeriesInstanceUID])
-            for image in self.images:
+        self.classes = {image.SOPInstanceUID: image.SOPClassUID for image in self.images}
+        space = generate_uid(entropy_srcs=[self.images[0].SeriesInstanceUID])
+        for image, frame in zip(self.images, {frame.path: frame for frame in scan.frames}.values(), strict=True):
+            if scan.spacing:  # a SEG needs both, and anonymisers often remove them
                 image.FrameOfReferenceUID = image.get("FrameOfReferenceUID") or space
                 image.SliceThickness = image.get("SliceThickness") or f"{scan.spacing[2]:.6g}"
-            if "PerFrameFunctionalGroupsSequence" in self.images[0]:
-                _share_geometry(self.images[0], scan.frames[0], scan.spacing[2])
+            if str(image.get("NumberOfFrames")) == "1":
+                _as_single_frame(image, frame)
+            elif scan.spacing and "PerFrameFunctionalGroupsSequence" in image:
+                _share_geometry(image, frame, scan.spacing[2])
+        self.replaces = result.replaces
+        self.version = 1 if self.replaces is None else (self.replaces.SeriesNumber - _FIRST_SERIES) // 10 + 2
         self.task = result.task.name
         self.flagged = bool(result.findings.flags)
         self.weights = result.card["weights"]
-        said = [result.statement(), result.findings.measurements, [image.SOPInstanceUID for image in self.images]]
+        said: list[object] = [result.statement(), result.findings.measurements, list(self.classes), scan.digest()]
+        said += [self.version, [str(self.images[0].get(keyword)) for keyword in _MAY_BE_EMPTY]]
         self._seed = hashlib.sha256(repr(said).encode() + np.ascontiguousarray(result.labels).data).hexdigest()
 
     def uid(self, *words: object) -> hd.UID:
         """The same for the same result, so that a PACS that is sent it twice keeps it once."""
         return hd.UID(generate_uid(entropy_srcs=[self._seed, repr(words)]))
 
+    def restore_classes(self, result: Dataset) -> None:
+        """In every reference to an image that `_as_single_frame` disguised."""
+
+        def restore(item: Dataset, element: DataElement) -> None:
+            if element.keyword == "ReferencedSOPInstanceUID" and element.value in self.classes:
+                item.ReferencedSOPClassUID = self.classes[element.value]
+
+        if any(image.SOPClassUID != self.classes[image.SOPInstanceUID] for image in self.images):
+            result.walk(restore)
+
     def series(self, kind: str, number: int) -> dict[str, Any]:
         """The arguments that every highdicom object takes."""
-        description = f"pFLFE {self.task[:20]} {kind}, research use" + (", FLAGGED" if self.flagged else "")
+        version = f" v{self.version}, replaces v{self.version - 1}" if self.replaces else ""
+        ending = f"{version}, research use" + (", FLAGGED" if self.flagged else "")
+        description = f"pFLFE {self.task[:20]} {kind}"[: 64 - len(ending)] + ending
         return {
             "series_instance_uid": self.uid(kind, "series"),
             "sop_instance_uid": self.uid(kind, "instance"),
-            "series_number": number,
+            "series_number": _FIRST_SERIES + 10 * (self.version - 1) + number,
             "instance_number": 1,
             "series_description": short_text(description),
             "manufacturer": "pFLFE toolkit",
@@ -91,6 +116,7 @@ def _header(dataset: Dataset) -> Dataset:
     for tag in dataset.keys():  # noqa: SIM118 iterating would load the pixels
         if not tag.is_private and tag.group < 0x6000:
             header[tag] = copy.copy(dataset[tag])
+    header.decode()  # inside sequences too
     for keyword in _OFTEN_SPOILED:
         form = dictionary_VR(keyword)
         if header.get(keyword) and not VALIDATORS[form](form, str(header.get(keyword)))[0]:
@@ -100,6 +126,15 @@ def _header(dataset: Dataset) -> Dataset:
     if header.PatientSex not in ("M", "F", "O"):
         header.PatientSex = ""
     return header
+
+
+def _as_single_frame(header: Dataset, frame: Frame) -> None:
+    """highdicom takes at most one image of a multi-frame class, and only with geometry. So each poses as plain."""
+    header.SOPClassUID = SecondaryCaptureImageStorage
+    for keyword, group in _GEOMETRY.items() if frame.affine is not None else ():
+        setattr(header, keyword, frame.get(keyword, group) or header.get(keyword))
+    for keyword in ("NumberOfFrames", "SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"):
+        header.pop(keyword, None)
 
 
 def _share_geometry(header: Dataset, frame: Frame, slice_mm: float) -> None:

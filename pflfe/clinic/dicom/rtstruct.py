@@ -11,7 +11,7 @@ from pydicom.uid import ImplicitVRLittleEndian, RTStructureSetStorage
 from data_prep.dicom.series import Frame
 from data_prep.thumbnails import COLOURS
 from pflfe.clinic.dicom.origin import Origin, short_text
-from pflfe.clinic.outlines import outlines
+from pflfe.clinic.outlines import keyholed
 from pflfe.clinic.result import Result
 
 _STUDY_COMPONENT = "1.2.840.10008.3.1.2.3.1"  # the SOP class by which a structure set refers to a study
@@ -25,7 +25,7 @@ def structure_set(result: Result, origin: Origin) -> Dataset:
         sop_class_uid=RTStructureSetStorage,
         modality="RTSTRUCT",
         transfer_syntax_uid=ImplicitVRLittleEndian,
-        **origin.series("contours", 9003),
+        **origin.series("contours", 3),
     )
     dataset.copy_patient_and_study_information(first)
     for keyword in ("ContentDate", "ContentTime"):
@@ -67,7 +67,7 @@ def structure_set(result: Result, origin: Origin) -> Dataset:
         drawn = _item(ReferencedROINumber=label, ROIDisplayColor=list(COLOURS[(label - 1) % len(COLOURS)]))
         if region.any():
             drawn.ContourSequence = [
-                _contour(frame, polygon) for k, frame in enumerate(frames) for polygon in outlines(region[:, :, k])
+                _contour(frame, polygon) for k, frame in enumerate(frames) for polygon in keyholed(region[:, :, k])
             ]
         dataset.ROIContourSequence.append(drawn)
         dataset.RTROIObservationsSequence.append(

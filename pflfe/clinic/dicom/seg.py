@@ -38,7 +38,7 @@ def segmentation(result: Result, origin: Origin) -> hd.seg.Segmentation:
         content_label="PFLFE",
         content_description=short_text(f"For research use; site {result.card['site']}"),
         omit_empty_frames=False,
-        **origin.series("outline", 9001),
+        **origin.series("outline", 1),
     )
     if result.scan.affine is None:
         seg.PatientOrientation = origin.images[0].get("PatientOrientation")

@@ -39,7 +39,7 @@ _CODED: dict[str, Coded] = {
 }
 
 
-def measurement_report(result: Result, origin: Origin, seg: hd.seg.Segmentation) -> hd.sr.Comprehensive3DSR:
+def measurement_report(result: Result, origin: Origin, seg: hd.seg.Segmentation) -> hd.sr.ComprehensiveSR:
     device = hd.sr.DeviceObserverIdentifyingAttributes(uid=origin.uid("device"), name=result.model)
     observer = hd.sr.ObserverContext(hd.sr.CodedConcept("121007", "DCM", "Device"), device)
     report = hd.sr.MeasurementReport(
@@ -47,12 +47,13 @@ def measurement_report(result: Result, origin: Origin, seg: hd.seg.Segmentation)
         procedure_reported=_PROSTATE_MRI if isinstance(result.measures, Prostate) else _IMAGING,
         imaging_measurements=[_group(result, origin, seg, label) for label in seg.segment_numbers],
     )
-    return hd.sr.Comprehensive3DSR(
+    return hd.sr.ComprehensiveSR(
         evidence=[*origin.images, seg],
         content=report[0],
         is_complete=True,
         is_verified=False,
-        **origin.series("measurements", 9002),
+        previous_versions=[origin.replaces] if origin.replaces else None,
+        **origin.series("report" if origin.replaces else "measurements", 2),
     )
 
 
@@ -61,8 +62,10 @@ def _group(
 ) -> hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations:
     """What is said of the whole scan goes with the first segment."""
     target = result.task.classes[label - 1]
-    size = result.scan.size_of(result.task.regions(result.labels)[label - 1])
-    coded: list[tuple[float, Coded]] = [(size, _SHARE if result.scan.affine is None else (_VOLUME, _ML, _BY_VOXELS))]
+    size = result.size_of(result.task.regions(result.labels)[label - 1])
+    coded: list[tuple[float, Coded]] = []
+    if size is not None:
+        coded.append((size, _SHARE if result.scan.affine is None else (_VOLUME, _ML, _BY_VOXELS)))
     if label == 1:
         measured = result.findings.measurements
         coded += [(each.value, _CODED[each.key]) for each in measured if each.key in _CODED and each.value is not None]

@@ -6,7 +6,13 @@ import numpy as np
 import pydicom
 import pytest
 import SimpleITK as sitk
-from pydicom.uid import SecondaryCaptureImageStorage, generate_uid
+from pydicom.uid import (
+    ComprehensiveSRStorage,
+    EnhancedMRImageStorage,
+    OphthalmicPhotography8BitImageStorage,
+    SecondaryCaptureImageStorage,
+    generate_uid,
+)
 
 from data_prep.phantoms import write_dicom_series
 from data_prep.readers.scans import read_scan
@@ -69,8 +75,12 @@ def test_itk_finds_the_seg_where_the_mask_is(tmp_path, geometry):
 
 
 @pytest.mark.parametrize("spacing", [(0.8, 0.6, 3.0), (0.8, 0.6, -3.0)])
-def test_plastimatch_refills_the_rtstruct_to_the_mask(tmp_path, spacing):
-    out = written(tmp_path, oblique_affine((0, 0, 0), spacing))
+def test_plastimatch_refills_the_rtstruct_to_the_mask_and_a_hole_is_a_keyhole(tmp_path, spacing):
+    labels = lopsided(SHAPE)
+    labels[1:12, 1:11, 4] = 1
+    labels[3:5, 3:6, 4] = labels[7:10, 4:9, 4] = 0
+    out = written(tmp_path, oblique_affine((0, 0, 0), spacing), labels)
+    assert len(pydicom.dcmread(out / "rtstruct.dcm").ROIContourSequence[0].ContourSequence) == 4  # one a slice
     words = ("--input", out / "rtstruct.dcm", "--fixed", out / "mask.nii.gz", "--output-prefix", tmp_path / "filled")
     assert call("plastimatch", "convert", *words)[0] == 0
     filled, mask = (sitk.ReadImage(path) for path in (tmp_path / "filled/prostate.mha", out / "mask.nii.gz"))
@@ -109,17 +119,62 @@ def test_a_name_keeps_its_letters_and_is_never_printed(tmp_path, capfd, recwarn,
     assert name[:4] not in said + json.dumps(json.loads((out / "result.json").read_text()), ensure_ascii=False)
 
 
+def test_latin_1_inside_a_sequence_is_decoded(tmp_path):
+    code = pydicom.Dataset()
+    code.update({"CodeValue": "1", "CodingSchemeDesignator": "99LOCAL", "CodeMeaning": "Prostata präoperativ"})
+    out = written(tmp_path, SpecificCharacterSet="ISO_IR 100", ProcedureCodeSequence=[code])
+    contents = [path.read_bytes() for path in out.glob("*.dcm")]
+    assert all("präoperativ".encode() in content and b"pr\xe4" not in content for content in contents)
+
+
+def test_an_enhanced_file_for_each_slice_gets_results_that_refer_to_its_class(tmp_path):
+    marked = volume(shape=SHAPE).voxels + 1000 * lopsided(SHAPE).astype(np.uint16)
+    for path in write_dicom_series(Scan(marked, oblique_affine()), tmp_path / "in", "patient"):
+        image, groups = pydicom.dcmread(path), pydicom.Dataset()
+        for group, keywords in {
+            "PlanePositionSequence": ["ImagePositionPatient"],
+            "PlaneOrientationSequence": ["ImageOrientationPatient"],
+            "PixelMeasuresSequence": ["PixelSpacing", "SliceThickness"],
+        }.items():
+            setattr(groups, group, [pydicom.Dataset({image[key].tag: image.pop(key) for key in keywords})])
+        image.update({"SOPClassUID": EnhancedMRImageStorage, "NumberOfFrames": 1})
+        image.PerFrameFunctionalGroupsSequence = [groups]
+        image.save_as(path)
+    scan = read_scan(tmp_path / "in", PROSTATE)
+    write_result(result_of(scan, (scan.voxels > 1000).astype(np.uint8)), tmp_path / "out")
+    assert not errors(tmp_path / "out/seg.dcm") + errors(tmp_path / "out/sr.dcm")
+    for frame, groups, source, _ in frames_and_sources(pydicom.dcmread(tmp_path / "out/seg.dcm"), tmp_path / "in"):
+        assert np.array_equal(frame, source.pixel_array > 1000)
+        assert groups.DerivationImageSequence[0].SourceImageSequence[0].ReferencedSOPClassUID == EnhancedMRImageStorage
+
+
+def test_a_withheld_volume_is_in_no_output(tmp_path):
+    out = written(tmp_path, labels=np.roll(lopsided(SHAPE), -1, 2))
+    reported = json.loads((out / "result.json").read_text())
+    assert reported["volume_ml"] is reported["psa_density"] is reported["classes"]["prostate"]["volume_ml"] is None
+    text = call("dsrdump", "+Pl", out / "sr.dcm")[1]
+    assert "ends inside the gland" in text and '"Volume"' not in text and "Density" not in text
+    assert pydicom.dcmread(out / "sr.dcm").SOPClassUID == ComprehensiveSRStorage
+
+
 def test_images_that_cannot_be_referred_to_still_get_a_mask_and_a_flag(tmp_path):
     out = written(tmp_path, SOPInstanceUID="1.2.3")
     assert not list(out.glob("*.dcm")) and nib.load(out / "mask.nii.gz").get_fdata().any()
     assert "share one SOPInstanceUID" in json.loads((out / "result.json").read_text())["flags"][-1]
 
 
-def test_a_dicom_photograph_gets_nested_segments_and_its_ratio(tmp_path):
+@pytest.mark.parametrize(
+    "kind",
+    [
+        {"SOPClassUID": SecondaryCaptureImageStorage},
+        {"SOPClassUID": OphthalmicPhotography8BitImageStorage, "NumberOfFrames": 1},
+    ],
+)
+def test_a_dicom_photograph_gets_nested_segments_and_its_ratio(tmp_path, kind):
     dataset = pydicom.Dataset()
     dataset.set_pixel_data(photograph() | 64, "RGB", 8)
     uids = {f"{level}InstanceUID": generate_uid() for level in ("Study", "Series", "SOP")}
-    dataset.update({"SOPClassUID": SecondaryCaptureImageStorage, "Modality": "OP", **uids})
+    dataset.update({**kind, "Modality": "OP", **uids})
     dataset.save_as(tmp_path / "eye.dcm", enforce_file_format=True)
     labels = (1 * disc(10) + disc(5)).astype(np.uint8)
     write_result(result_of(read_scan(tmp_path / "eye.dcm", FUNDUS), labels, FUNDUS, Fundus()), tmp_path / "out")
@@ -129,9 +184,18 @@ def test_a_dicom_photograph_gets_nested_segments_and_its_ratio(tmp_path):
 
 
 @needs_real_data
-@pytest.mark.parametrize("folder", ["prostate-t2", "vendors/philips-enhanced", "vendors/hitachi", "vendors/jpeg-2000"])
+@pytest.mark.parametrize(
+    "folder",
+    [
+        *(
+            f"scans/{name}/dicom"
+            for name in ("prostate-t2", "vendors/philips-enhanced", "vendors/hitachi", "vendors/jpeg-2000")
+        ),
+        "cases/enhanced_file_per_slice/input",
+    ],
+)
 def test_real_headers(tmp_path, folder):
-    task, source = Task("organ", "volume", [TargetClass("organ")]), REAL / "scans" / folder / "dicom"
+    task, source = Task("organ", "volume", [TargetClass("organ")]), REAL / folder
     scan = read_scan(source, task)
     level = np.percentile(scan.voxels, 90)
     write_result(result_of(scan, (scan.voxels > level).astype(np.uint8), task, Regions()), tmp_path / "out")

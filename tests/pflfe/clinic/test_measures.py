@@ -59,7 +59,7 @@ def test_each_geometric_flag(labels, words):
 def test_the_edge_of_the_models_view_is_flagged_and_an_end_slice_only_noted():
     assert "field of view" in gland(box(), crop=CentreCrop(40)).flags[0]
     assert not gland(box(), crop=CentreCrop(50)).flags
-    findings = gland(box(*np.s_[10:50, 20:35, :5]))
+    findings = gland(box(*np.s_[10:50, 20:35, 1:6]) | box(*np.s_[20:30, 20:35, 0]))
     assert "end slice" in findings.notes[0] and not findings.flags
 
 
