@@ -19,16 +19,18 @@ def score_site(
 ) -> dict[str, Any]:
     if not cases:
         return {"dice": None, "cases": []}
-    scored = []
-    for case in progress(cases, f"Scoring {name}", len(cases)):
-        scan, labels = case.read()
-        assert labels is not None
-        pairs = zip(task.class_names, task.regions(segment(scan)), task.regions(labels), strict=True)
-        classes = {target: _score_region(predicted, truth, scan) for target, predicted, truth in pairs}
-        scored.append({"id": case.id, "group": case.group, **_means(list(classes.values())), "classes": classes})
+    scored = [score_case(segment, case, task) for case in progress(cases, f"Scoring {name}", len(cases))]
     per_class = {target: fmean(case["classes"][target]["dice"] for case in scored) for target in task.class_names}
     dice_means = {key: fmean(case[key] for case in scored) for key in scored[0] if key.startswith("dice")}
     return {**dice_means, "classes": per_class, "cases": scored}
+
+
+def score_case(segment: Callable[[Scan], np.ndarray], case: PreparedCase, task: Task) -> dict[str, Any]:
+    scan, labels = case.read()
+    assert labels is not None
+    pairs = zip(task.class_names, task.regions(segment(scan)), task.regions(labels), strict=True)
+    classes = {target: _score_region(predicted, truth, scan) for target, predicted, truth in pairs}
+    return {"id": case.id, "group": case.group, **_means(list(classes.values())), "classes": classes}
 
 
 def _score_region(predicted: np.ndarray, truth: np.ndarray, scan: Scan) -> dict[str, float | None]:

@@ -14,7 +14,7 @@ from pflfe.algorithms import Algorithm
 from pflfe.clinic.segmenter import Segmenter
 from pflfe.console import print_problems
 from pflfe.devices import find_device
-from pflfe.evaluation.scoring import score_site
+from pflfe.evaluation.scoring import score_case
 from pflfe.runs.assembly import check_network, views_of
 from pflfe.site.site import Recipe, Site
 from pflfe.site.slices import Pooled, cached, training_cases
@@ -40,7 +40,7 @@ def try_one_case(recipe: Recipe, algorithm: Algorithm, segmenter: Segmenter, dat
                 getattr(algorithm, stage)(site)
         segment = partial(segmenter.segment, algorithm.deployed(site))
         if case.label:
-            score_site(segment, [case], settings.task, data.name)
+            score_case(segment, case, settings.task)
         else:
             segment(case.read()[0])
 

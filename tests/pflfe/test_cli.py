@@ -35,6 +35,21 @@ def test_folders_named_like_numbers_stay_text(pflfe, tmp_path, monkeypatch):
     assert (tmp_path / "1e3/2024/datalist.json").is_file()
 
 
+def test_a_repeated_flag_is_refused(pflfe):
+    with pytest.raises(SystemExit, match="--model is given more than once"):
+        pflfe("segment", "scan", "--model", "a", "--model=b", output_dir="out")
+
+
+def test_sites_named_like_numbers_or_references_stay_text(pflfe, data, tmp_path):
+    for site, name in zip(sorted(data.glob("synthetic-*")), ("010", "@home", "8"), strict=True):
+        shutil.copytree(site, tmp_path / "data" / name)
+    pflfe("train", "prostate", tmp_path / "data", tmp_path / "run", sites="[010, @home]", **TINY)
+    assert sorted(path.name for path in (tmp_path / "run/sites").iterdir()) == ["010", "@home"]
+    (tmp_path / "run/run.json").write_text("{")
+    with pytest.raises(SystemExit, match=r"run\.json.*Restore it.*--overwrite"):
+        pflfe("train", "prostate", tmp_path / "data", tmp_path / "run", sites="[010, @home]", **TINY)
+
+
 def test_make_passes_an_awkward_path_on_as_text(tmp_path):
     source = write_site(tmp_path / 'it\'s "a" $(site) `x`', range(3))
     command = ["make", "-o", ".venv/installed", "prep-prostate", f"SOURCE={source}", f"OUT={tmp_path}/my data"]

@@ -1,8 +1,10 @@
+import nibabel as nib
 import numpy as np
 import pytest
 
 from data_prep.readers.scans import read_scan
 from data_prep.scan import Scan
+from pflfe.clinic import large_volumes
 from pflfe.clinic.site_model import open_model
 from pflfe.clinic.trust import confidence
 from tests.support import PROSTATE
@@ -41,6 +43,38 @@ def test_a_scan_like_the_training_data_passes(model, scan):
 )
 def test_a_scan_of_another_kind_is_flagged_without_its_headers(model, scan, change, words):
     assert words in " ".join(model.examine(Scan(*change(scan.voxels, scan.affine))).findings.flags)
+
+
+@pytest.mark.parametrize(
+    ("part", "step", "words"),
+    [
+        (np.s_[:, ::-1], 1, "mirrored front to back"),
+        (np.s_[:, :, ::-1], 1, "mirrored head to foot"),
+        (np.s_[:, :, ::2], 2, "further apart"),
+    ],
+)
+def test_a_mirrored_or_thinned_out_scan_is_flagged(model, scan, part, step, words):
+    assert words in " ".join(model.examine(Scan(scan.voxels[part], scan.affine * (1, 1, step, 1))).findings.flags)
+
+
+@pytest.mark.parametrize("part", [np.s_[:8], np.s_[8:]])
+def test_half_a_scan_gets_no_volume_and_no_density(model, scan, part):
+    reported = model.examine(Scan(scan.voxels[:, :, part], scan.affine), psa=6).as_json()
+    assert reported["volume_ml"] is reported["psa_density"] is None and "ends inside" in " ".join(reported["flags"])
+
+
+def test_a_large_volume_is_outlined_on_a_coarser_grid_in_the_same_place(model, scan, monkeypatch):
+    fine = Scan(
+        scan.voxels.repeat(2, 0).repeat(2, 1),
+        scan.affine @ nib.affines.from_matvec(np.diag([0.5, 0.5, 1]), [-0.25, -0.25, 0]),
+    )
+    usual = model.examine(scan)
+    monkeypatch.setattr(large_volumes, "_MOST_VOXELS", 2 * scan.voxels.size)
+    large = model.examine(fine)
+    assert (
+        np.array_equal(large.labels, usual.labels.repeat(2, 0).repeat(2, 1)) and "2 x 2 x 1" in large.findings.notes[0]
+    )
+    assert large.as_json()["volume_ml"] == pytest.approx(usual.as_json()["volume_ml"])
 
 
 def test_the_limits_are_keys_of_the_bundle(run, scan):

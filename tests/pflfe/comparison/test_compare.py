@@ -9,7 +9,7 @@ import torch
 from tests.federations import same
 from tests.support import TINY
 
-AWKWARD = "=<i>R&D|50%"
+AWKWARD = "@<i>R&D|50%"
 KEYS = TINY | {"steps_per_round": 10, "learning_rate": 0.02}
 
 

@@ -1,0 +1,62 @@
+"""Which flags a prostate run's models raise on whole scans, and on the same scans cut, thinned out or mirrored.
+
+python -m benchmarks.spoiled RUN DATA [--split validation]
+"""
+
+import argparse
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+
+from data_prep.scan import Scan
+from data_prep.sites.datalist import load_sites
+from data_prep.sites.splits import SPLITS
+from data_prep.storage import read_json
+from pflfe.clinic.site_model import open_model
+from pflfe.console import print_table
+from pflfe.exits import short_errors
+
+
+def spoiled(scan: Scan, truth: np.ndarray) -> Iterator[tuple[str, str, Scan]]:
+    """What was done, the words of the flag that says so, and the scan."""
+    image, mask = (
+        nib.as_closest_canonical(nib.Nifti1Image(values.astype(np.float32), scan.affine))
+        for values in (scan.voxels, truth)
+    )
+    voxels, held = np.asarray(image.dataobj), np.flatnonzero(np.asarray(mask.dataobj).any((0, 1)))
+    yield "whole", "", scan
+    for name, share in (("a quarter", 1 / 4), ("half", 1 / 2), ("three quarters", 3 / 4)):
+        lost = round(share * len(held))
+        for part in (image.slicer[:, :, held[lost] :], image.slicer[:, :, : held[-1 - lost] + 1]):
+            yield f"{name} of the gland's slices cut off", "ends inside", Scan(np.asarray(part.dataobj), part.affine)
+    yield "every second slice", "further apart", Scan(voxels[:, :, ::2], image.affine * (1, 1, 2, 1))
+    yield "mirrored front to back", "mirrored front", Scan(voxels[:, ::-1], image.affine)
+    yield "mirrored head to foot", "mirrored head", Scan(voxels[:, :, ::-1], image.affine)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", type=Path)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--split", default="test", choices=SPLITS)
+    options = parser.parse_args()
+    counts: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(4, int))
+    for site in load_sites(options.data):
+        model = open_model(options.run / "sites" / site.name)
+        for case in site.section(options.split, read_json(options.run / "metrics.json")["fold"]):
+            scan, truth = case.read()
+            assert truth is not None
+            for name, words, changed in spoiled(scan, truth):
+                findings = model.examine(changed).findings
+                named = bool(words) and words in " ".join(findings.flags)
+                counts[name] += (1, bool(findings.flags), named, findings.cut_off)
+    rows = [[name, *numbers.tolist()] for name, numbers in counts.items()]
+    print_table([["", "scans", "flagged", "with that cause", "volume withheld"], *rows])
+
+
+if __name__ == "__main__":
+    with short_errors():
+        main()
