@@ -44,7 +44,7 @@ def test_the_table_holds_the_runs_scores_and_costs(compared):
 def test_a_sites_name_stays_text_in_every_format(compared):
     expected = {
         "csv": f"'{AWKWARD}",
-        "md": r"=\<i\>R\&D\|50%",
+        "md": r"@\<i\>R\&D\|50%",
         "tex": r"R\&D\textbar{}50\%",
         "html": "&lt;i&gt;R&amp;D",
     }
