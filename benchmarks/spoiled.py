@@ -31,7 +31,11 @@ def spoiled(scan: Scan, truth: np.ndarray) -> Iterator[tuple[str, str, Scan]]:
     for name, share in (("a quarter", 1 / 4), ("half", 1 / 2), ("three quarters", 3 / 4)):
         lost = round(share * len(held))
         for part in (image.slicer[:, :, held[lost] :], image.slicer[:, :, : held[-1 - lost] + 1]):
-            yield f"{name} of the gland's slices cut off", "ends inside", Scan(np.asarray(part.dataobj), part.affine)
+            yield (
+                f"{name} of the gland's slices cut off",
+                "inside the gland",
+                Scan(np.asarray(part.dataobj), part.affine),
+            )
     yield "every second slice", "further apart", Scan(voxels[:, :, ::2], image.affine * (1, 1, 2, 1))
     yield "mirrored front to back", "mirrored front", Scan(voxels[:, ::-1], image.affine)
     yield "mirrored head to foot", "mirrored head", Scan(voxels[:, :, ::-1], image.affine)

@@ -138,9 +138,22 @@ def _levels(values: np.ndarray) -> np.ndarray:
         bins[0 if levels[0] > 0 else np.argmax(bins)] += flat.size - counts.sum()
         plateaus = np.sort(bins)[-6:].sum() / flat.size
         many_organs = values.ndim == 3 and np.mean(values[1:] == values[:-1], where=values[1:] != 0) > 0.6
-        if not many_organs and (plateaus < 0.9 or bins[-2:].sum() < 0.02 * bins[2:].sum()):
+        if not (many_organs or _is_one_blurred_colour(values)) and (
+            plateaus < 0.9 or bins[-2:].sum() < 0.02 * bins[2:].sum()
+        ):
             raise InputError(f"looks like an image, not a mask ({summary(values)}). Are image and mask swapped?")
     return np.union1d(levels, [0] if counts.sum() < flat.size else []).astype(float)
+
+
+def _is_one_blurred_colour(values: np.ndarray) -> bool:
+    """JPEG keeps colour at half the resolution: away from a wide edge, the picture is black or that colour."""
+    if values.ndim != 2:
+        return False
+    bright, square = values > values.max() / 2, np.ones((5, 5))
+    inside, outside = values[ndimage.binary_erosion(bright, square)], values[~ndimage.binary_dilation(bright, square)]
+    if inside.size < 0.3 * np.count_nonzero(bright) or not outside.size:
+        return False
+    return bool(inside.std() < 0.08 * inside.mean() and outside.mean() < 0.04 * inside.mean())
 
 
 def _apply(values: np.ndarray, levels: np.ndarray, mapping: dict[int, str], task: Task) -> np.ndarray | None:

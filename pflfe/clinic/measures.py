@@ -16,7 +16,8 @@ from pflfe.clinic.segmenter import Prediction
 __all__ = ["Fundus", "Polyps", "Prostate", "Regions"]
 
 _STRAY_SHARE = 0.1  # of the mask: smaller islands are the usual specks
-_CUT = 0.5  # of the largest slice's area, in an end slice. In 50 expert masks it is at most 0.45
+# Of the largest slice's area, in an end slice. In 50 whole glands it is at most 0.45, and rarely above 0.3.
+_CUT, _PERHAPS_CUT = 0.45, 0.3
 _ELLIPSOID = 0.52  # as in PI-RADS v2.1
 _DARK = 12  # of 255: the black around a fundus camera's field
 
@@ -88,9 +89,12 @@ class Prostate(Regions):
         gland = scan.as_viewed(prediction.labels > 0)
         volume = scan.size_of(gland)
         areas = np.count_nonzero(gland, axis=(1, 2))
-        findings = Findings(cut_off=bool(max(areas[0], areas[-1]) > _CUT * areas.max()))
+        at_the_end = float(max(areas[0], areas[-1]) / max(areas.max(), 1))
+        findings = Findings(cut_off=at_the_end > _CUT)
         if findings.cut_off:
             findings.flags.append("The scan ends inside the gland, so its volume is withheld. Slices may be missing.")
+        elif at_the_end > _PERHAPS_CUT:
+            findings.flags.append("The scan may end inside the gland, so its volume may be too small.")
         whole = None if findings.cut_off else volume
         findings.measurements.append(Measurement("volume_ml", "Prostate volume", whole, "mL", headline=True))
         if psa is not None:

@@ -67,7 +67,9 @@ class SiteModel:
         scan = (working := coarsened(original)).scan
         prediction = self.segmenter.predict(self.network, scan)
         measured = self.measures(scan, prediction, self.task, psa)
-        checked = self.checks(scan, prediction, self.task, self.network, self.reference)
+        # Half a gland does not change from slice to slice as a whole one does.
+        reference = self.reference | ({"trend": None} if measured.cut_off else {})
+        checked = self.checks(scan, prediction, self.task, self.network, reference)
         empty = [] if prediction.labels.any() else [EMPTY]
         findings = Findings(
             measured.measurements,

@@ -48,6 +48,8 @@ def test_psa_density_needs_a_psa_and_a_gland():
         (box(*np.s_[:40, 20:35, 2:7]), "touches the edge"),
         (box() | box(*np.s_[10:50, 20:35, 8:10]), "skips slices"),
         (box() | box(*np.s_[10:50, 40:45, 2:7]), "2 separate parts"),
+        (box(*np.s_[10:50, 20:35, 1:6]) | box(*np.s_[10:26, 20:35, 0]), "may end inside"),
+        (box(*np.s_[10:50, 20:35, 7:]), "ends inside"),
         (box(*np.s_[10:20, 20:35, 2:7]), "implausible"),
     ],
 )

@@ -1,10 +1,12 @@
 import nibabel as nib
 import numpy as np
 import pytest
+import torch
 
 from data_prep.readers.scans import read_scan
 from data_prep.scan import Scan
 from pflfe.clinic import large_volumes
+from pflfe.clinic.mirroring import describe_orientation, mirror_flags
 from pflfe.clinic.site_model import open_model
 from pflfe.clinic.trust import confidence
 from tests.support import PROSTATE
@@ -48,13 +50,25 @@ def test_a_scan_of_another_kind_is_flagged_without_its_headers(model, scan, chan
 @pytest.mark.parametrize(
     ("part", "step", "words"),
     [
-        (np.s_[:, ::-1], 1, "mirrored front to back"),
         (np.s_[:, :, ::-1], 1, "mirrored head to foot"),
         (np.s_[:, :, ::2], 2, "further apart"),
     ],
 )
 def test_a_mirrored_or_thinned_out_scan_is_flagged(model, scan, part, step, words):
     assert words in " ".join(model.examine(Scan(scan.voxels[part], scan.affine * (1, 1, step, 1))).findings.flags)
+
+
+@pytest.mark.parametrize(("trained_with_flips", "mirrored"), [(False, False), (False, True), (True, True)])
+def test_a_scan_that_the_model_is_surer_of_upside_down_is_flagged(trained_with_flips, mirrored):
+    def network(slices):  # sure of what is bright in the upper rows, and less so further down
+        return (2 * slices - 1) * torch.linspace(9, 1, 8)[:, None]
+
+    upright, features = torch.zeros(3, 1, 8, 8), torch.zeros(3, 2)
+    upright[:, :, :3] = 1
+    training = [(upright, features), (upright.flip(-2) if trained_with_flips else upright, features)]
+    reference, axial = describe_orientation(network, training), torch.eye(4)[:, [2, 1, 0, 3]]
+    flags = mirror_flags(network, upright.flip(-2) if mirrored else upright, features, axial, reference)
+    assert ["front to back" in flag for flag in flags] == [True] * (mirrored and not trained_with_flips)
 
 
 @pytest.mark.parametrize("part", [np.s_[:8], np.s_[8:]])

@@ -25,6 +25,7 @@ def orthanc(folder, dicom_port, our_port):
         "HttpPort": http_port,
         "DicomPort": dicom_port,
         "RemoteAccessAllowed": False,
+        "OverwriteInstances": True,
         "DicomAlwaysAllowStore": False,
         "DicomCheckModalityHost": True,
         "DicomModalities": {"pflfe": ["PFLFE", "127.0.0.1", our_port]},
