@@ -64,8 +64,10 @@ def test_a_users_transforms_file_that_hides_ours_is_named(tmp_path):
 
 
 def test_the_wheel_prepares_trains_and_segments_from_any_folder(phantoms, tmp_path):
-    leave_out = shutil.ignore_patterns(".*", "*.egg-info", "build", "data", "data-private", "demo", "checkpoints")
-    source = shutil.copytree(ROOT, tmp_path / "source", ignore=leave_out)
+    leave_out = shutil.ignore_patterns(".*", "*.egg-info", "build", "data", "data-private", "demo", "runs")
+    source = shutil.copytree(
+        ROOT, tmp_path / "source", ignore=lambda folder, names: leave_out(folder, names) if folder == str(ROOT) else []
+    )
     built = python("-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, cwd=source)
     assert built.returncode == 0, built.stderr
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
