@@ -1,6 +1,7 @@
 """An image in memory, with its geometry."""
 
 import hashlib
+import itertools
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -32,6 +33,11 @@ class Scan:
     frames: list["Frame"] = field(default_factory=list, repr=False)
     placement: nib.Nifti1Header | None = field(default=None, repr=False)  # its file's own, where readers disagree on it
     exif_orientation: int = 1  # by which a picture was turned upright
+    further: list[np.ndarray] = field(default_factory=list, repr=False)  # a volume's channels after `voxels`
+
+    def stacked(self) -> np.ndarray:
+        """With any further channels on a fourth axis."""
+        return np.stack([self.voxels, *self.further], -1) if self.further else self.voxels
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -73,7 +79,7 @@ class Scan:
         """The same for the same voxels, in any format, number type or axis order."""
         slices = self.as_viewed(self.voxels)
         digest = hashlib.sha256(str(slices.shape).encode())
-        for plane in slices:
+        for plane in itertools.chain(slices, *map(self.as_viewed, self.further)):
             digest.update(plane.astype(np.uint8 if self.affine is None else np.float32).tobytes())
         return digest.hexdigest()[:12]
 

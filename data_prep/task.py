@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -24,6 +25,8 @@ class TargetClass:
     inside: str | None = None
     aliases: list[str] = field(default_factory=list)
     snomed: str | None = None  # what DICOM results call it
+    always: bool = False  # every patient has it, so a mask without it did not draw it
+    behind: str | None = None  # the class that lies in front of it: masks that swap the two are flagged
 
     def answers_to(self, name: str) -> bool:
         return plain(name) in map(plain, (self.name, *self.aliases))
@@ -33,10 +36,18 @@ class TargetClass:
 class SeriesRule:
     modality: str | None = None
     plane: Literal["axial", "coronal", "sagittal"] | None = None
-    weighting: Literal["T1", "T2"] | None = None
+    weighting: Literal["T1", "T2", "ADC", "diffusion"] | None = None
+    description: str | None = None  # words that it must hold, for what no timing shows, such as contrast
 
     def __str__(self) -> str:
-        return " ".join(filter(None, (self.plane, self.weighting, self.modality))) or "any image series"
+        words = (self.plane, self.weighting, self.modality, self.description and f"described as '{self.description}'")
+        return " ".join(filter(None, words)) or "any image series"
+
+
+@dataclass(frozen=True)
+class Channel:
+    name: str
+    series: SeriesRule | None = None  # for the first, by default the task's
 
 
 @dataclass(frozen=True)
@@ -48,17 +59,27 @@ class Task:
     series: SeriesRule = SeriesRule()
     mask_prefix: str | None = None
     ignored_prefix: str | None = None
+    channels: list[Channel] = field(default_factory=list)  # several sequences of one volume
 
     def __post_init__(self) -> None:
+        if self.channels and (self.kind != "volume" or len(set(map(plain, self.channel_names))) < len(self.channels)):
+            raise InputError("'channels' are for volumes, and each needs a name of its own.")
+        if self.channels and self.channels[0].series:
+            object.__setattr__(self, "series", self.channels[0].series)
         names = self.class_names
         if not names or len(set(names)) < len(names) or BACKGROUND in names:
             raise InputError(f"'classes' needs at least one class, each with its own name other than '{BACKGROUND}'.")
         for index, target in enumerate(self.classes):
             if target.inside is not None and target.inside not in names[:index]:
                 raise InputError(f"Class '{target.name}' lies inside '{target.inside}'. List that class before it.")
+            self.label_of(target.behind or BACKGROUND)
         for mapping in self.labels:
             for name in mapping.values():
                 self.label_of(name)
+
+    @property
+    def channel_names(self) -> list[str]:
+        return [channel.name for channel in self.channels]
 
     @property
     def class_names(self) -> list[str]:
@@ -70,6 +91,31 @@ class Task:
         if name not in names:
             raise unknown_name("class", name, names)
         return names.index(name)
+
+    def classes_named(self, words: Collection[str]) -> list[str]:
+        """In the task's own spelling and order."""
+        for word in words:
+            if not any(target.answers_to(word) for target in self.classes):
+                raise unknown_name("class", word, self.class_names)
+        return [target.name for target in self.classes if any(map(target.answers_to, words))]
+
+    def inner(self, name: str) -> list[TargetClass]:
+        return [target for target in self.classes if target.inside == name]
+
+    def with_outer(self, names: Collection[str]) -> list[str]:
+        """These classes, and those that contain them."""
+        found = set(names)
+        for target in reversed(self.classes):
+            found |= {target.inside} if target.inside and target.name in found else set()
+        return [name for name in self.class_names if name in found]
+
+    def with_wholes(self, names: Collection[str]) -> list[str]:
+        """These classes, and those that they make up: several that every patient has, as zones make up a gland."""
+        found = set(names)
+        for name in reversed(self.class_names):
+            if len(parts := self.inner(name)) > 1 and all(part.always and part.name in found for part in parts):
+                found.add(name)
+        return [name for name in self.class_names if name in found]
 
     def regions(self, labels: np.ndarray) -> np.ndarray:
         """One boolean mask per class, on a new first axis. A class includes those that lie inside it."""
@@ -91,6 +137,7 @@ class ReadOptions:
     structures: dict[str, str] | None = None
     resample_masks: bool = False
     automatic_masks: bool = False
+    drawn: list[str] | None = None
 
     def __post_init__(self) -> None:
         at_least(1, acquisition=1 if self.acquisition is None else self.acquisition)

@@ -19,7 +19,7 @@ ROOT = Path(__file__).resolve().parents[1]
 REAL = ROOT.parent / "shared" / "data"
 needs_real_data = pytest.mark.skipif(not REAL.is_dir(), reason="the real scans are not here")
 
-PROSTATE, POLYP, FUNDUS = map(read_task, ("prostate", "polyp", "fundus"))
+PROSTATE, ZONES, POLYP, FUNDUS = map(read_task, ("prostate", "prostate_zones", "polyp", "fundus"))
 TINY = {"image_size": 32, "widths": [4, 8, 16], "rounds": 2, "steps_per_round": 2, "batch_size": 4}
 TINY["cpu_bfloat16"] = False  # so that every processor computes alike
 

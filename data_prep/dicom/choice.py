@@ -1,4 +1,4 @@
-"""Choose one series of a study from geometry and timings. Descriptions are free text, so they decide nothing."""
+"""Choose one series of a study from geometry and timings. Descriptions are free text: they count only on request."""
 
 import re
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from data_prep.dicom.series import Frame, Series
 from data_prep.dicom.stacking import frames_used
 from data_prep.errors import InputError
 from data_prep.scan import PLANES
-from data_prep.task import ReadOptions, SeriesRule
+from data_prep.task import ReadOptions, SeriesRule, plain
 
 _TIMING = "MRTimingAndRelatedParametersSequence"
 _B_VALUES = {0x20011003: "PHILIPS", 0x0019100C: "SIEMENS"}  # private tags
@@ -64,30 +64,44 @@ class _Traits:
         return [None if found is None else wanted in found.split(" and ") for found, wanted in pairs if wanted]
 
     def fits(self, rule: SeriesRule) -> bool:
-        return self.is_stack and False not in self._answers(rule)
+        described = plain(rule.description or "") in plain(str(self.series.frames[0].get("SeriesDescription") or ""))
+        return self.is_stack and described and False not in self._answers(rule)
 
     def matches(self, rule: SeriesRule) -> int:
         return self._answers(rule).count(True)
 
 
 def choose_series(
-    path: Path, study: list[Series], rule: SeriesRule, options: ReadOptions, drawn_on: DrawnOn | None
+    path: Path,
+    study: list[Series],
+    rule: SeriesRule,
+    options: ReadOptions,
+    drawn_on: DrawnOn | None,
+    channel: str | None,
 ) -> Choice:
+    """`channel` names it in a task of several. None of them may be guessed, as another series would then pass."""
     found, asked = [_traits(series, options.acquisition) for series in study], options.series
     fitting = [traits for traits in found if traits.fits(rule)]
+    if channel and rule.weighting:
+        fitting = [traits for traits in fitting if traits.weighting]
     passed_over: list[_Traits] = []
     if asked is not None:
         equals, why = [t for t in found if asked in (t.series.number, t.series.uid)], "it was asked for"
-    elif masked := [t for t in found if len(found) > 1 and drawn_on and drawn_on(t.series, t.fits(rule))]:
+    elif masked := [
+        t
+        for t in found
+        if len(found) > 1 and drawn_on and drawn_on(t.series, t.fits(rule)) and (t.fits(rule) or not channel)
+    ]:
         equals, why = [t for t in masked if t.fits(rule)] or masked, "the mask was drawn on it"
     elif fitting:
         equals, passed_over = _best(fitting, rule)
         why = f"it fits the rule ({rule})"
     else:
-        lone = len(found) == 1 and (rule.modality is None or found[0].modality in (None, rule.modality))
+        lone = len(found) == 1 and not channel and (rule.modality is None or found[0].modality in (None, rule.modality))
         equals, why = found if lone else [], "it is the only one"
     if not equals:
         problem = f"has no series {asked}" if asked is not None else f"has no series that is {rule}"
+        problem += f" for the channel '{channel}'" if channel else ""
         listing = "".join(f"\n  series {traits.series.number}: {traits}; {traits.details()}" for traits in found)
         raise InputError(f"{path}: {problem}. Choose one with --series NUMBER. Found:{listing}")
     # The sort is stable and the study is in order of series number, which settles equal times.
@@ -123,16 +137,21 @@ def _traits(series: Series, acquisition: int | None) -> _Traits:
     if modality == "MR":
         # The images of b = 0 belong to a diffusion series too. Of several echoes, any may be the one that is wanted.
         weightings = {_weighting(each) for each in frames}
-        weighting = (
-            "diffusion" if any(map(_is_diffusion, series.frames)) else " and ".join(sorted(filter(None, weightings)))
-        )
+        weighting = " and ".join(sorted(filter(None, weightings)))
+        if _is_adc(frame) or any(map(_is_diffusion, series.frames)):
+            weighting = "ADC" if _is_adc(frame) else "diffusion"
     return _Traits(series, modality, plane, weighting or None, "DERIVED" in image_type, is_stack)
+
+
+def _is_adc(frame: Frame) -> bool:
+    kinds = _words(frame.get("ImageType")) | _words(frame.get("FrameType", "MRImageFrameTypeSequence"))
+    return any(kind.startswith("ADC") for kind in kinds)
 
 
 def _is_diffusion(frame: Frame) -> bool:
     private = [frame.dataset[tag].value for tag, maker in _B_VALUES.items() if _is_of(maker, tag, frame.dataset)]
     b_values = [frame.number("DiffusionBValue", "MRDiffusionSequence"), *private]
-    named = _words(frame.get("ImageType")) & {"DIFFUSION", "ADC", "TRACEW"}
+    named = _words(frame.get("ImageType")) & {"DIFFUSION", "TRACEW"}
     return bool(named) or any(isinstance(b, int | float) and b > 0 for b in b_values)
 
 

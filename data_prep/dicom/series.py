@@ -73,7 +73,7 @@ def frames_of(path: Path, dataset: Dataset) -> list[Frame]:
     return [Frame(path, dataset, index) for index in range(count)]
 
 
-@dataclass
+@dataclass(eq=False)
 class Series:
     uid: str
     frames: list[Frame]

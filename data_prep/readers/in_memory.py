@@ -9,6 +9,7 @@ from PIL import Image, ImageOps
 
 from data_prep.errors import InputError
 from data_prep.limits import check_size
+from data_prep.readers.channels import all_channels
 from data_prep.readers.pictures import as_rgb, rgb_of
 from data_prep.readers.scans import check_values
 from data_prep.readers.volumes import from_itk, from_nibabel, one_channel
@@ -19,7 +20,12 @@ _NAME = Path("The given image")
 
 
 def scan_of(image: Any, task: Task, channel: int | None = None) -> Scan:
-    scan = _picture(image) if task.kind == "picture" else one_channel(_NAME, _volume(image), channel)
+    if task.kind == "picture":
+        scan = _picture(image)
+    elif len(task.channels) > 1:
+        scan = all_channels(_NAME, _volume(image), task)
+    else:
+        scan = one_channel(_NAME, _volume(image), channel)
     check_size(_NAME, scan.shape, picture=task.kind == "picture")
     check_values(_NAME, scan, task)
     return scan

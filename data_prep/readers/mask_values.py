@@ -170,12 +170,14 @@ def _apply(values: np.ndarray, levels: np.ndarray, mapping: dict[int, str], task
 
 
 def _is_plausible(labels: np.ndarray, task: Task) -> bool:
-    """The border is mostly background, and no inner class surrounds its outer one."""
+    """The border is mostly background, and no inner class surrounds or equals its outer one."""
     if _border_share(labels) > 0.5:
         return False
     for target in task.classes:
         if target.inside and (inner := labels == task.label_of(target.name)).any():
             rim = labels == task.label_of(target.inside)
-            if not rim.any() or ndimage.binary_fill_holes(inner)[rim].mean() > 0.5:
+            if rim.any() and ndimage.binary_fill_holes(inner)[rim].mean() > 0.5:
+                return False
+            if np.array_equal(inner, task.regions(labels)[task.label_of(target.inside) - 1]):
                 return False
     return True

@@ -20,7 +20,7 @@ from data_prep.readers.sources import stem
 from data_prep.readers.structure import Origin, Structure
 from data_prep.readers.volumes import VOLUME_SUFFIXES, read_volume
 from data_prep.scan import Scan
-from data_prep.task import ReadOptions, Task, plain
+from data_prep.task import BACKGROUND, ReadOptions, Task, plain
 
 RESULT = "result.json"  # beside a mask that this toolkit wrote
 
@@ -40,6 +40,7 @@ class Labels:
     values: np.ndarray
     origin: Origin
     files: list[Path]
+    named: list[str] | None  # the classes that have a file or a segment; None for a mask of values
 
 
 def read_labels(masks: Sequence[MaskFile], scan: Scan, task: Task, options: ReadOptions) -> Labels | None:
@@ -60,18 +61,24 @@ def read_labels(masks: Sequence[MaskFile], scan: Scan, task: Task, options: Read
             scan.flags.append(
                 "The scan has two sources of its mask. The named segments were left out: choose in a cases.csv."
             )
-        values, used = _from_values(files, scan, task, options), [(mask.path, origins[mask]) for mask in files]
+        regions = _class_files(files, scan, task, options)
+        used = [(mask.path, origins[mask]) for mask in files]
     else:
         chosen = _chosen_structures(masks[0].path, structures, scan, task, options)
-        values = _paint([(target, each.draw(scan, options.resample_masks)) for target, each in chosen], scan, task)
+        regions = [(target, each.draw(scan, options.resample_masks)) for target, each in chosen]
         used = [(each.path, each.origin) for _, each in chosen]
+    given = task.with_wholes([name for name, _ in regions])
+    values = _paint(regions, scan, task) if regions else _from_values(files, scan, task, options)
+    if options.drawn:
+        _keep_only(task.with_wholes(options.drawn), values, task, scan.flags)
+    _check_sides(values, scan, task)
     origin = max((origin for _, origin in used), key=["drawn", "corrected", "predicted"].index)
     if origin == "predicted":
         scan.flags.append("The label is a program's prediction. A score against it says nothing of accuracy.")
     if not values.any():
         scan.flags.append("The mask is empty.")
     scan.flags[:] = dict.fromkeys(scan.flags)
-    return Labels(values, origin, list(dict.fromkeys(path for path, _ in used)))
+    return Labels(values, origin, list(dict.fromkeys(path for path, _ in used)), given or None)
 
 
 def mask_digest(path: Path) -> str:
@@ -99,8 +106,6 @@ def _structures(mask: MaskFile, options: ReadOptions) -> list[Structure]:
 
 def _from_values(masks: Sequence[MaskFile], scan: Scan, task: Task, options: ReadOptions) -> np.ndarray:
     first = masks[0]
-    if first.target is not None and not len(masks) == len(task.classes) == 1:
-        return _paint(_class_files(masks, scan, task, options), scan, task)
     if len(masks) > 1:
         raise InputError(f"{first.path}: its image has another mask, {masks[1].path}. Choose in a cases.csv.")
     values = _values_on_grid(first.path, scan, task, options)
@@ -113,8 +118,11 @@ def _from_values(masks: Sequence[MaskFile], scan: Scan, task: Task, options: Rea
 def _class_files(
     masks: Sequence[MaskFile], scan: Scan, task: Task, options: ReadOptions
 ) -> list[tuple[str, np.ndarray]]:
-    if missing := set(task.class_names) - {mask.target for mask in masks}:
-        raise InputError(f"{masks[0].path}: has no companion file for '{min(missing)}'. Add one, empty if need be.")
+    """None are listed for a mask that holds all classes."""
+    if masks[0].target is None or len(masks) == len(task.classes) == 1:
+        return []
+    if missing := _lacking([mask.target for mask in masks if mask.target], task, options):
+        raise InputError(f"{masks[0].path}: has no companion file for '{missing[0]}'. Add one, or set 'drawn'.")
     if len({plain(mask.path.name + mask.path.parent.name) for mask in masks}) < len(masks) or not all(
         mask.target for mask in masks
     ):
@@ -126,6 +134,12 @@ def _class_files(
             regions.append((str(mask.target), drawn_region(values, scan.flags, votes=True)))
             check_cover(regions[-1][1], values)
     return regions
+
+
+def _lacking(given: Sequence[str], task: Task, options: ReadOptions) -> list[str]:
+    """What a mask cannot do without: some class, and those that contain its classes, unless the site drew none."""
+    needed = task.with_outer(given) if given else task.class_names
+    return [name for name in needed if name in (options.drawn or needed) and name not in task.with_wholes(given)]
 
 
 def _matching(structures: Sequence[Structure], task: Task, options: ReadOptions) -> list[tuple[str, Structure]]:
@@ -143,11 +157,11 @@ def _chosen_structures(
     if not chosen and not options.structures and len(structures) == len(task.classes) == 1:
         chosen = [(task.classes[0].name, structures[0])]
         scan.flags.append(f"The mask's only structure was taken, though it is not named '{task.classes[0].name}'.")
-    if missing := set(task.class_names) - {target for target, _ in chosen}:
+    if missing := _lacking([target for target, _ in chosen], task, options):
         found = ", ".join(repr(item.name) for item in structures) or "none"
         raise InputError(
-            f"{path}: has no structure for '{min(missing)}'; it holds {found}. "
-            f"Name it with --structures '{{NAME: {min(missing)}}}'."
+            f"{path}: has no structure for '{missing[0]}'; it holds {found}. "
+            f"Name it with --structures '{{NAME: {missing[0]}}}'."
         )
     for name in dict.fromkeys(plain(item.name) for _, item in chosen):
         first, *others = (item for _, item in chosen if plain(item.name) == name)
@@ -162,10 +176,10 @@ def _chosen_structures(
 
 
 def _paint(regions: list[tuple[str, np.ndarray]], scan: Scan, task: Task) -> np.ndarray:
-    labels = np.zeros(scan.shape, np.uint8)
-    for target in task.classes:
+    labels, given = np.zeros(scan.shape, np.uint8), {name for name, _ in regions}
+    for target in (target for target in task.classes if target.name in given):
         region = np.any([drawn for name, drawn in regions if name == target.name], axis=0)
-        if target.inside:
+        if target.inside and target.inside in given:
             # The outer class may have been drawn as a ring around this one.
             outer = ndimage.binary_fill_holes(task.regions(labels)[task.label_of(target.inside) - 1])
             if np.count_nonzero(region & ~outer) > 0.1 * np.count_nonzero(region):
@@ -173,6 +187,25 @@ def _paint(regions: list[tuple[str, np.ndarray]], scan: Scan, task: Task) -> np.
             region &= outer
         labels[region] = task.label_of(target.name)
     return labels
+
+
+def _keep_only(drawn: Sequence[str], labels: np.ndarray, task: Task, flags: list[str]) -> None:
+    """In place: any other class becomes part of the one around it."""
+    for target in reversed(task.classes):
+        if target.name not in drawn and (stray := labels == task.label_of(target.name)).any():
+            labels[stray] = task.label_of(target.inside or BACKGROUND)
+            flags.append(f"The mask holds {target.name}, which 'drawn' does not list. It was left out.")
+
+
+def _check_sides(labels: np.ndarray, scan: Scan, task: Task) -> None:
+    for target in (target for target in task.classes if target.behind and scan.affine is not None):
+        back, front = (
+            np.nonzero(scan.as_viewed(labels == task.label_of(str(name))))[1] for name in (target.name, target.behind)
+        )
+        if back.size and front.size and back.mean() < front.mean():
+            scan.flags.append(
+                f"The {target.name} lies in front of the {target.behind}. If their values are swapped, pass --labels."
+            )
 
 
 def _values_on_grid(path: Path, scan: Scan, task: Task, options: ReadOptions) -> np.ndarray:

@@ -1,5 +1,6 @@
 """From a source on disk to a checked scan."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,17 +12,18 @@ from data_prep.dicom.stacking import stack
 from data_prep.errors import InputError
 from data_prep.limits import MAX_VALUE, MIN_SPACING_MM
 from data_prep.readers.archives import is_zip, unpacked
+from data_prep.readers.channels import add_channel, read_channel_volumes
 from data_prep.readers.pictures import PICTURE_SUFFIXES, exif_orientation, read_picture
 from data_prep.readers.sources import Source, find_sources
 from data_prep.readers.volumes import read_volume
 from data_prep.scan import Scan
-from data_prep.task import ReadOptions, Task
+from data_prep.task import ReadOptions, SeriesRule, Task
 
 _NO_OPTIONS = ReadOptions()
 
 
-def only_source(path: Path, kind: str) -> Source:
-    sources = find_sources(path, kind)
+def only_source(path: Path, task: Task) -> Source:
+    sources = find_sources(path, task)
     if len(sources) > 1:
         raise InputError(f"{path}: holds {len(sources)} scans where one is expected. Give each its own folder or zip.")
     return sources[0]
@@ -32,18 +34,17 @@ def read_scan(
 ) -> Scan:
     """`drawn_on` says whether a case's mask was drawn on a series; such a one is chosen first."""
     if isinstance(source, Path):
-        source = only_source(source, task.kind)
+        source = only_source(source, task)
     path = source.path
     if is_zip(path):
         with unpacked(path) as folder:
-            inner = only_source(folder, task.kind)
+            inner = only_source(folder, task)
             refuse_nested_zip(inner)
             return read_scan(inner, task, options, drawn_on)
     if source.dicom:
-        choice = choose_series(path, load_series(source.dicom), task.series, options, drawn_on)
-        scan = stack(choice.series, options.acquisition)
-        scan.notes.insert(0, choice.reason)
-        scan.flags += [*choice.flags, *source.doubts]
+        scan = _read_study(source, task, options, drawn_on)
+    elif len(task.channels) > 1:
+        scan = read_channel_volumes(path, task)
     elif task.kind == "volume":
         scan = read_volume(path, options.channel)
     elif path.name.lower().endswith(PICTURE_SUFFIXES):
@@ -54,24 +55,54 @@ def read_scan(
     return scan
 
 
+def _read_study(source: Source, task: Task, options: ReadOptions, drawn_on: DrawnOn | None) -> Scan:
+    study, asked = load_series(source.dicom), [each.strip() for each in (options.series or "").split(",")]
+    if len(asked) > max(len(task.channels), 1):
+        raise InputError(f"--series names {len(asked)} series, and the task takes fewer. Give one for each channel.")
+
+    def take(index: int, rule: SeriesRule, drawn_on: DrawnOn | None = None) -> Scan:
+        own = replace(options, series=(asked[index] if index < len(asked) else None) or None)
+        channel = task.channel_names[index] if len(task.channels) > 1 else None
+        choice = choose_series(source.path, study, rule, own, drawn_on, channel)
+        study.remove(choice.series)
+        scan = stack(choice.series, options.acquisition)
+        scan.notes.insert(0, choice.reason)
+        scan.flags += choice.flags
+        return scan
+
+    first = take(0, task.series, drawn_on)
+    first.flags += source.doubts
+    for index, channel in enumerate(task.channels[1:], 1):
+        other = take(index, channel.series or SeriesRule(description=channel.name))
+        if other.frames[0].get("FrameOfReferenceUID") != first.frames[0].get("FrameOfReferenceUID"):
+            other.flags.append("It has another frame of reference than the first, so the two may not be aligned.")
+        add_channel(source.path, first, other, channel.name)
+    return first
+
+
 def refuse_nested_zip(source: Source) -> None:
     if is_zip(source.path):
         raise InputError(f"{source.path}: is a zip inside a zip. Unpack the outer one and give its folder.")
 
 
 def check_values(path: Path, scan: Scan, task: Task) -> None:
-    voxels = scan.voxels
+    for name, further in zip(task.channel_names[1:], scan.further, strict=True):
+        _check_voxels(f"{path}, channel '{name}'", further, len(scan.shape))
     if min(scan.shape) < 2:
         size = " x ".join(map(str, scan.shape))
         remedy = "Give the whole picture." if scan.affine is None else "Give the whole series, not a single slice."
         raise InputError(f"{path}: measures only {size}. {remedy}")
-    if voxels.dtype.kind == "f" and (bad := voxels.size - np.count_nonzero(np.isfinite(voxels))):
-        raise InputError(f"{path}: {bad} voxels are NaN or infinite. Export it again, or replace them with 0.")
-    if (voxels == voxels[(0,) * len(scan.shape)]).all():
-        raise InputError(f"{path}: the image is constant (every value is {voxels.flat[0]}). Export it again.")
-    if (largest := max(-float(voxels.min()), float(voxels.max()))) > MAX_VALUE:
-        raise InputError(f"{path}: holds values of {largest:.2g}, past the limit of {MAX_VALUE:g}. Check its scaling.")
+    _check_voxels(path, scan.voxels, len(scan.shape))
     if task.series.modality and (finest := min(scan.spacing or [1.0])) < MIN_SPACING_MM:
         raise InputError(
             f"{path}: its spacing of {finest:.2g} mm is past the limit of {MIN_SPACING_MM} mm. Check the header's unit."
         )
+
+
+def _check_voxels(path: Path | str, voxels: np.ndarray, axes: int) -> None:
+    if voxels.dtype.kind == "f" and (bad := voxels.size - np.count_nonzero(np.isfinite(voxels))):
+        raise InputError(f"{path}: {bad} voxels are NaN or infinite. Export it again, or replace them with 0.")
+    if (voxels == voxels[(0,) * axes]).all():
+        raise InputError(f"{path}: the image is constant (every value is {voxels.flat[0]}). Export it again.")
+    if (largest := max(-float(voxels.min()), float(voxels.max()))) > MAX_VALUE:
+        raise InputError(f"{path}: holds values of {largest:.2g}, past the limit of {MAX_VALUE:g}. Check its scaling.")

@@ -11,8 +11,10 @@ from data_prep.dicom.series import scattered
 from data_prep.errors import InputError
 from data_prep.limits import check_count
 from data_prep.progress import progress
+from data_prep.readers.channels import follows_another
 from data_prep.readers.pictures import PICTURE_SUFFIXES
 from data_prep.readers.volumes import VOLUME_SUFFIXES
+from data_prep.task import Task
 
 SUFFIXES = {"volume": (*VOLUME_SUFFIXES, ".zip"), "picture": PICTURE_SUFFIXES}
 FORMATS = {"volume": "DICOM, NIfTI, MetaImage or NRRD volume", "picture": "PNG, JPEG, TIFF, BMP or DICOM picture"}
@@ -62,18 +64,18 @@ def stem(path: Path) -> str:
     return path.name[: len(path.name) - len(extension)]
 
 
-def survey(root: Path, kind: str) -> Contents:
+def survey(root: Path, task: Task) -> Contents:
     if not root.exists():
         raise InputError(f"{root}: no such file or folder. Check the path.")
     paths = []
     for path in _walk(root) if root.is_dir() else [root]:
         paths.append(path)
         check_count(root, len(paths))
-    contents = Contents()
+    contents, kind = Contents(), task.kind
     for path in progress(paths, "Listing files", len(paths)):
         name = path.name.lower()
         if name.endswith(SUFFIXES[kind]):
-            contents.files.append(path)
+            contents.files += [path] if path == root or not follows_another(path, task) else []
         elif name.endswith((".csv", ".tsv")):
             contents.tables.append(path)
         elif name.endswith(".json"):
@@ -85,8 +87,8 @@ def survey(root: Path, kind: str) -> Contents:
     return contents
 
 
-def find_sources(root: Path, kind: str) -> list[Source]:
-    contents = survey(root, kind)
+def find_sources(root: Path, task: Task) -> list[Source]:
+    contents, kind = survey(root, task), task.kind
     slices = contents.dicom if kind == "volume" else []
     studies = [study for study in group_studies(slices) if not all(file.is_mask for file in study.dicom)]
     sources = sorted([*map(Source, contents.files), *studies], key=lambda source: source.path)

@@ -37,19 +37,29 @@ def read_channels(path: Path) -> Scan:
 
 
 def one_channel(path: Path, scan: Scan, channel: int | None) -> Scan:
+    every = _channels(path, scan)
+    if (count := len(every)) > 1 and (channel is None or channel >= count):
+        raise InputError(f"{path}: has {count} channels. Say which to use with --channel (0 to {count - 1}).")
+    scan.voxels = _native(every[channel if count > 1 and channel else 0])
+    return scan
+
+
+def split_channels(path: Path, scan: Scan) -> Scan:
+    scan.voxels, *scan.further = map(_native, _channels(path, scan))
+    return scan
+
+
+def _channels(path: Path, scan: Scan) -> np.ndarray:
     assert scan.affine is not None
     if not np.isfinite(scan.affine).all() or abs(np.linalg.det(scan.affine)) < 1e-12:
         raise InputError(f"{path}: its header gives no usable spacing or orientation. Export it again.")
-    voxels = scan.voxels
-    if voxels.dtype.kind not in "buif":
+    if scan.voxels.dtype.kind not in "buif":
         raise InputError(f"{path}: holds colour or complex values, not grey levels. Export it as a grey volume.")
-    voxels = voxels.reshape(*(*voxels.shape, 1, 1)[:3], -1)
-    count = voxels.shape[3]
-    if count > 1 and (channel is None or channel >= count):
-        raise InputError(f"{path}: has {count} channels. Say which to use with --channel (0 to {count - 1}).")
-    voxels = voxels[..., channel if count > 1 and channel else 0]
-    scan.voxels = voxels.astype(np.float32 if voxels.itemsize == 8 else voxels.dtype.newbyteorder("="), copy=False)
-    return scan
+    return np.moveaxis(scan.voxels.reshape(*(*scan.voxels.shape, 1, 1)[:3], -1), 3, 0)
+
+
+def _native(voxels: np.ndarray) -> np.ndarray:
+    return voxels.astype(np.float32 if voxels.itemsize == 8 else voxels.dtype.newbyteorder("="), copy=False)
 
 
 def _read_nifti(path: Path) -> Scan:

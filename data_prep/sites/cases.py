@@ -13,6 +13,7 @@ class Case:
     masks: list[MaskFile] = field(default_factory=list)
     group: str = ""
     split: str = ""
+    drawn: list[str] | None = None
     folder: str = ""  # the patient's own, where the site has one for each
 
 

@@ -16,6 +16,7 @@ from data_prep.dicom.choice import DrawnOn
 from data_prep.dicom.series import Series
 from data_prep.dicom.structures import referenced_series
 from data_prep.errors import InputError
+from data_prep.readers.channels import channel_files
 from data_prep.readers.mask_values import looks_like_a_mask
 from data_prep.readers.masks import read_labels
 from data_prep.readers.scans import read_scan
@@ -50,11 +51,13 @@ class Record:
     id: str = ""
     origin: Origin | None = None  # of the label
     mask_files: list[str] = field(default_factory=list)
+    named: list[str] | None = None  # the classes that have a file or a segment of their own
 
 
 def stamp(case: Case, task: Task, options: ReadOptions) -> str:
     """Changes whenever the case would convert differently, and needs no reading."""
-    paths = [*case.image.files, *(mask.path for mask in case.masks)]
+    channels = [path for path in channel_files(case.image.path, task)[1:] if path]
+    paths = [*case.image.files, *channels, *(mask.path for mask in case.masks)]
     # A header file stands for the data file beside it.
     paths += [data for path in paths if path.suffix.lower() in (".mhd", ".nhdr") for data in _data_files(path)]
     files = [
@@ -76,7 +79,7 @@ def convert(case: Case, task: Task, options: ReadOptions, folder: Path, case_sta
     if not case.masks and looks_like_a_mask(scan.voxels, picture=task.kind == "picture"):
         raise InputError(f"{case.image.path}: looks like a mask, and no image is its own. Pair it in a cases.csv.")
     labels = read_labels(case.masks, scan, task, options) if case.masks else None
-    image = write_image(scan.voxels, scan.affine, folder, "image")
+    image = write_image(scan.stacked(), scan.affine, folder, "image")
     sizes, outlines = None, []
     if labels is not None:
         write_image(labels.values, scan.affine, folder, "label")
@@ -90,7 +93,7 @@ def convert(case: Case, task: Task, options: ReadOptions, folder: Path, case_sta
         "sizes": sizes,
     }
     if labels:
-        known |= {"origin": labels.origin, "mask_files": [str(path) for path in labels.files]}
+        known |= {"origin": labels.origin, "named": labels.named, "mask_files": [str(path) for path in labels.files]}
     return record_of(scan, **known)
 
 

@@ -1,7 +1,7 @@
 """A prepared site: datalist.json in the Decathlon form, and the files that it names."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from data_prep.errors import InputError, reading
 from data_prep.readers.pictures import read_drawing, read_picture
-from data_prep.readers.volumes import read_volume
+from data_prep.readers.volumes import read_channels, read_volume, split_channels
 from data_prep.scan import Scan
 from data_prep.sites.splits import SPLITS, Place, split_of
 from data_prep.storage import read_json, write_json
@@ -27,11 +27,17 @@ class PreparedCase:
     image: Path
     label: Path | None
     origin: str | None = None  # of the label: drawn, corrected or predicted. Release 0.2 did not keep it
+    drawn: tuple[str, ...] | None = None  # the classes that the label speaks for; None means all
+
+    def drew(self, name: str) -> bool:
+        return self.label is not None and (self.drawn is None or name in self.drawn)
 
     def read(self) -> tuple[Scan, np.ndarray | None]:
         if self.image.suffix == ".png":
             return Scan(read_picture(self.image)), read_drawing(self.label, indices=True) if self.label else None
-        return read_volume(self.image), read_volume(self.label).voxels if self.label else None
+        return split_channels(self.image, read_channels(self.image)), read_volume(
+            self.label
+        ).voxels if self.label else None
 
 
 @dataclass
@@ -42,6 +48,7 @@ class PreparedSite:
     folds: int
     cases: list[PreparedCase]
     alias: str = ""  # its name in a federation across hospitals
+    channels: list[str] = field(default_factory=list)
 
     @property
     def name(self) -> str:
@@ -62,11 +69,17 @@ class PreparedSite:
                 f"{self.folder}: holds {self.kind}s of {', '.join(self.classes)}, and the task '{task.name}' has "
                 f"{task.kind}s of {', '.join(task.class_names)}. Use the task that it was prepared for."
             )
+        if self.channels != task.channel_names and max(len(self.channels), len(task.channels)) > 1:
+            raise InputError(
+                f"{self.folder}: holds the channels {', '.join(self.channels) or 'of one sequence'}, and the task "
+                f"'{task.name}' has {', '.join(task.channel_names) or 'one'}. Prepare it into a new folder."
+            )
 
     def digest(self) -> str:
         digest = hashlib.sha256()
         for case in self.cases:
-            digest.update(repr((case.id, case.place)).encode())
+            undrawn = [name for name in self.classes if case.label and not case.drew(name)]
+            digest.update(repr((case.id, case.place, *undrawn)).encode())
             for path in filter(None, (case.image, case.label)):
                 if not path.is_file():
                     raise InputError(f"{path}: is listed in {DATALIST} but missing. Prepare the site again.")
@@ -78,13 +91,13 @@ class PreparedSite:
         def entry(case: PreparedCase) -> dict[str, Any]:
             files = {"image": case.image, "label": case.label}
             paths = {key: path.relative_to(self.folder).as_posix() for key, path in files.items() if path}
-            return {**paths, "id": case.id, "group": case.group, "place": case.place} | (
-                {"label_origin": case.origin} if case.origin else {}
-            )
+            known = {key: value for key, value in (("label_origin", case.origin), ("drawn", case.drawn)) if value}
+            return {**paths, "id": case.id, "group": case.group, "place": case.place, **known}
 
         content = {
             "kind": self.kind,
             "labels": dict(enumerate([BACKGROUND, *self.classes])),
+            **({"modality": dict(enumerate(self.channels))} if self.channels else {}),
             "folds": self.folds,
             **{split: [entry(case) for case in self.section(split)] for split in SPLITS},
             "unlabelled": [entry(case) for case in self.cases if not case.label],
@@ -103,13 +116,11 @@ def load_site(folder: Path) -> PreparedSite:
                 place = entry.get("place", section)
                 if label and split_of(place, folds) != section:
                     place = section  # moved by hand: the list that it stands in decides
-                cases.append(
-                    PreparedCase(
-                        entry["id"], entry["group"], place, folder / entry["image"], label, entry.get("label_origin")
-                    )
-                )
-        classes = list(content["labels"].values())[1:]
-        return PreparedSite(folder, content["kind"], classes, folds, sorted(cases, key=lambda case: case.id))
+                known = entry.get("label_origin"), tuple(entry["drawn"]) if "drawn" in entry else None
+                cases.append(PreparedCase(entry["id"], entry["group"], place, folder / entry["image"], label, *known))
+        classes, channels = list(content["labels"].values())[1:], list(content.get("modality", {}).values())
+        cases.sort(key=lambda case: case.id)
+        return PreparedSite(folder, content["kind"], classes, folds, cases, channels=channels)
 
 
 def load_sites(data: Path) -> list[PreparedSite]:

@@ -4,7 +4,7 @@ import filecmp
 import itertools
 import shutil
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from data_prep.errors import InputError, one_of_many
@@ -12,12 +12,13 @@ from data_prep.progress import in_parallel
 from data_prep.sites.cases import Case
 from data_prep.sites.convert import Record, convert, stamp
 from data_prep.sites.datalist import DATALIST, PreparedCase, PreparedSite, load_site
+from data_prep.sites.drawn import drawn_classes
 from data_prep.sites.layout import SourceSite
 from data_prep.sites.ledger import Ledger, people_of
 from data_prep.sites.names import folded
 from data_prep.sites.people import real_id
 from data_prep.sites.splits import SPLITS, Member
-from data_prep.task import Task
+from data_prep.task import ReadOptions, Task
 
 
 @dataclass
@@ -26,6 +27,7 @@ class Entry:
     record: Record
     member: Member
     people: list[str] = field(default_factory=list)
+    drawn: list[str] | None = None
 
 
 class Draft:
@@ -55,20 +57,28 @@ class Draft:
             ties, place = [(self.name, person) for person in people], self.ledger.place_of(record, people)
             member = Member(self.name, record.id, record.sizes is not None, [*ties], case.split, place)
             self.entries.append(Entry(case, record, member, people))
+        labelled = [entry for entry in self.entries if entry.member.labelled]
+        drawn, guesses = drawn_classes(self.task, [(each.record, self._options(each.case).drawn) for each in labelled])
+        for entry, own in zip(labelled, drawn, strict=True):
+            entry.drawn = own if len(self.task.classes) > 1 else None
+        self.warnings += [f"{self.name}: {guess}" for guess in guesses]
         if blank := [case for case, record in good if record.patient and not (real_id(record.patient) or case.group)]:
             self.warnings.append(
                 f"{self.name}: {len(blank)} scan(s) have a placeholder as their PatientID, and each counts as a "
                 "patient of its own. If a patient has several, say so in a groups.csv."
             )
 
+    def _options(self, case: Case) -> ReadOptions:
+        return replace(self.source.options, drawn=case.drawn or self.source.options.drawn)
+
     def _read_case(self, case: Case) -> Record | str:
-        case_stamp = stamp(case, self.task, self.source.options)
+        case_stamp = stamp(case, self.task, self._options(case))
         known = self.ledger.records.get(case_stamp)
         if known and all(path.is_file() for path in self._files(known).values()):
             return known
         try:
             with one_of_many(case.image.path):
-                return convert(case, self.task, self.source.options, self.staging / case_stamp, case_stamp)
+                return convert(case, self.task, self._options(case), self.staging / case_stamp, case_stamp)
         except InputError as error:
             return str(error)
 
@@ -89,7 +99,12 @@ class Draft:
                 )
         self.entries = sorted((e for e in self.entries if not e.member.torn), key=lambda entry: entry.record.id)
         site = PreparedSite(
-            self.folder, self.task.kind, self.task.class_names, folds, list(map(self._prepared, self.entries))
+            self.folder,
+            self.task.kind,
+            self.task.class_names,
+            folds,
+            list(map(self._prepared, self.entries)),
+            channels=self.task.channel_names,
         )
         unlabelled = [entry.case.name for entry in self.entries if not entry.member.labelled]
         if unlabelled:
@@ -131,6 +146,7 @@ class Draft:
             image,
             label[0] if label else None,
             entry.record.origin,
+            None if entry.drawn is None else tuple(entry.drawn),
         )
 
     def commit(self, site: PreparedSite) -> None:

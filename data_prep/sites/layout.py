@@ -1,7 +1,8 @@
 """Find the sites of an archive, and the cases of each."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -44,8 +45,8 @@ def find_sites(
         if source.suffix.lower() not in (".csv", ".tsv"):
             raise InputError(f"{source}: is a file. Give a folder of scans, or a CSV of images and masks.")
         listing = cases_from_table(source, task) or Listing(faults=[str(_no_columns(source))])
-        return [SourceSite(one_site or source.absolute().parent.name, _options(source.parent, options), listing)]
-    contents = survey(source, task.kind)
+        return [SourceSite(one_site or source.absolute().parent.name, _options(source.parent, options, task), listing)]
+    contents = survey(source, task)
     whole = _site(one_site or source.resolve().name, source, contents, task, options)
     if not whole.listing.cases and not whole.listing.faults and not contents.tables:
         raise InputError(f"{source}: holds no {FORMATS[task.kind]}. Check the path, and that the task fits the data.")
@@ -91,7 +92,7 @@ def _hold_patients(source: Path, folders: list[SourceSite], known: Collection[st
 def _site(name: str, folder: Path, contents: Contents, task: Task, given: dict[str, Any]) -> SourceSite:
     site = SourceSite(name, ReadOptions(), Listing())
     try:
-        site.options = _options(folder, given)
+        site.options = _options(folder, given, task)
         tables = [path for path in contents.tables if path.parent == folder]
         site.from_table = bool(tables)  # a table with a fault still says that this folder is one site
         listing = _from_tables(tables, task)
@@ -122,8 +123,9 @@ def _no_columns(path: Path) -> InputError:
     return InputError(f"{path}: needs a header line with the columns 'image' and 'mask', and a row per case.")
 
 
-def _options(folder: Path, given: dict[str, Any]) -> ReadOptions:
+def _options(folder: Path, given: dict[str, Any], task: Task) -> ReadOptions:
     path = folder / SITE_FILE
     own = read_yaml(path) if path.is_file() else {}
-    with about(path):
-        return build(ReadOptions, given | own)
+    with about(path) if own else nullcontext():
+        options = build(ReadOptions, given | own)
+        return replace(options, drawn=task.classes_named(options.drawn) if options.drawn else None)

@@ -24,9 +24,9 @@ _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("data_prep.sites", "
 def write_page(draft: Draft, site: PreparedSite, twins: list[tuple[Entry, Entry]]) -> None:
     records = [entry.record for entry in draft.entries]
     measures: dict[str, dict[str, float]] = defaultdict(dict)
-    for record in records:
-        for name, value in _measures(record, draft.task):
-            measures[name][record.id] = value
+    for entry in draft.entries:
+        for name, value in _measures(entry.record, draft.task, entry.drawn or draft.task.class_names):
+            measures[name][entry.record.id] = value
     remarks = {record.id: [_QUOTED.sub("\u2026", flag) for flag in record.flags] for record in records}
     for name, values in measures.items():
         for case_id, median in _outliers(values):
@@ -38,6 +38,7 @@ def write_page(draft: Draft, site: PreparedSite, twins: list[tuple[Entry, Entry]
         task=draft.task,
         sections=sections,
         counts={name: list(sections.values()).count(name) for name in SECTIONS},
+        drawn={name: sum(case.drew(name) for case in site.cases) for name in site.classes},
         groups=len({case.group for case in site.cases}),
         faults=len(draft.faults),
         ranges={name: np.percentile(list(values.values()), (0, 50, 100)) for name, values in measures.items()},
@@ -48,7 +49,7 @@ def write_page(draft: Draft, site: PreparedSite, twins: list[tuple[Entry, Entry]
     write_text(site.folder / PAGE, html)
 
 
-def _measures(record: Record, task: Task) -> Iterator[tuple[str, float]]:
+def _measures(record: Record, task: Task, drawn: list[str]) -> Iterator[tuple[str, float]]:
     if record.spacing is None:
         yield from zip(("Height (pixels)", "Width (pixels)"), record.shape, strict=True)
     else:
@@ -61,7 +62,8 @@ def _measures(record: Record, task: Task) -> Iterator[tuple[str, float]]:
         ("Lowest intensity", "Intensity, 99th percentile", "Highest intensity"), record.intensities, strict=True
     )
     for name, size in zip(task.class_names, record.sizes or (), strict=False):
-        yield (f"Volume of {name} (mL)" if record.spacing else f"Area of {name} (% of the picture)"), size
+        if name in drawn:
+            yield (f"Volume of {name} (mL)" if record.spacing else f"Area of {name} (% of the picture)"), size
 
 
 def _outliers(values: dict[str, float]) -> list[tuple[str, float]]:

@@ -37,6 +37,12 @@ class Outcome:
             rows.append([site.name, len(site.cases), groups, *labelled, len(site.cases) - sum(labelled)])
         return rows
 
+    def drawn_table(self) -> list[list[object]]:
+        rows: list[list[object]] = [["masks that drew", *self.sites[0].classes]]
+        for site in self.sites:
+            rows.append([site.name, *(sum(case.drew(name) for case in site.cases) or "-" for name in site.classes)])
+        return rows
+
 
 def prepare(
     task: Task,

@@ -1,4 +1,4 @@
-"""The two tables that a site may bring: cases (image, mask, group, split) and groups (case, group)."""
+"""The two tables that a site may bring: cases (image, mask, group, split, drawn) and groups (case, group)."""
 
 import csv
 import difflib
@@ -27,6 +27,7 @@ _SYNONYMS = {
     "mask": ("masks", "maskpath", "maskfile", "label", "segmentation"),
     "group": ("patient", "patientid", "sequence", "video"),
     "split": (),
+    "drawn": (),
 }
 _COLUMNS = {other: name for name, others in _SYNONYMS.items() for other in others}
 _LOOSER = dict.fromkeys(("subject", "subjectid", "groupid"), "group") | dict.fromkeys(("set", "subset"), "split")
@@ -94,7 +95,8 @@ def _check_columns(path: Path, rows: list[Row], used: Collection[str], listing: 
 def cases_from_table(path: Path, task: Task) -> Listing | None:
     """None for a table that does not list images and masks."""
     columns = {plain(target.name): target.name for target in task.classes}
-    rows = read_table(path, "image", "mask") or read_table(path, "image", *columns)
+    tables = (read_table(path, "image", column) for column in ("mask", *columns))
+    rows = next((table for table in tables if table), None)
     if rows is None:
         return None
     listing = Listing()
@@ -119,8 +121,9 @@ def _case(folder: Path, row: dict[str, str], mask_columns: dict[str, str | None]
     if split and split not in _SPLITS:
         raise unknown_name("split", split, set(_SPLITS.values()))
     masks = [MaskFile(_locate(folder, row[name]), target) for name, target in mask_columns.items() if row.get(name)]
-    image = only_source(_locate(folder, row["image"]), task.kind)
-    return Case(row["image"].replace("\\", "/"), image, masks, row.get("group", ""), _SPLITS.get(split, ""))
+    image = only_source(_locate(folder, row["image"]), task)
+    drawn = task.classes_named(re.findall(r"[^,;+\s][^,;+]*", row.get("drawn", ""))) or None
+    return Case(row["image"].replace("\\", "/"), image, masks, row.get("group", ""), _SPLITS.get(split, ""), drawn)
 
 
 def _locate(folder: Path, cell: str) -> Path:

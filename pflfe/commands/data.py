@@ -22,6 +22,7 @@ def prep(
     structures: str = "",
     resample_masks: str = "",
     automatic_masks: str = "",
+    drawn: str = "",
     folders: str = "",
 ) -> None:
     """Turn an archive into anonymous per-site training, validation and test splits.
@@ -42,6 +43,7 @@ def prep(
         structures: the class of each structure in a SEG, RTSTRUCT or .seg.nrrd, as a YAML map.
         resample_masks: resample masks that lie on another grid than their image.
         automatic_masks: take masks that a program predicted as labels.
+        drawn: the classes that the masks drew, as a YAML list.
         folders: sites or patients: what the folders directly in the source are.
     """
     from data_prep.errors import InputError
@@ -63,7 +65,7 @@ def prep(
         read_task(task),
         Path(source),
         Path(out),
-        options=choices | parsed(given(labels=labels, structures=structures)),
+        options=choices | parsed(given(labels=labels, structures=structures, drawn=drawn)),
         site=site or None,
         folds=convert(folds, int, "folds") if folds else None,
         seed=convert(seed, int, "seed"),
@@ -75,6 +77,9 @@ def prep(
     if not outcome.sites:
         raise InputError("No site could be prepared. Mend the faults above and run the command again.")
     print_table(outcome.table())
+    if len(outcome.sites[0].classes) > 1:
+        print()
+        print_table(outcome.drawn_table())
     print(f"\nLook at {Path(out, '<site>', 'report.html')}. The table back to the source is in {outcome.private_dir}.")
     if outcome.faults and not skip:
         raise InputError(f"{len(outcome.faults)} fault(s); the good cases were written. Mend them, or pass --skip_bad.")

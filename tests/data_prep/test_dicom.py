@@ -133,13 +133,13 @@ def test_slices_with_uids_of_their_own_are_joined_by_folder(tmp_path, levels):
 def test_patients_under_one_id_and_study_uid_stay_apart(tmp_path):
     for seed in range(3):
         series(tmp_path / str(seed), volume(seed), SeriesInstanceUID=f"1.{seed}")
-    for seed, source in zip(range(3), find_sources(tmp_path, "volume"), strict=True):
+    for seed, source in zip(range(3), find_sources(tmp_path, PROSTATE), strict=True):
         assert "anonymisers" in assert_reads(source, volume(seed)).flags[0]
 
 
 def test_without_a_match_the_series_are_listed(tmp_path):
     decoys(tmp_path)
-    with pytest.raises(InputError, match=r"(?s)--series.*1: sagittal T2.*2: axial T1.*3: axial diffusion"):
+    with pytest.raises(InputError, match=r"(?s)--series.*1: sagittal T2.*2: axial T1.*3: axial ADC"):
         read_scan(tmp_path, PROSTATE)
 
 
