@@ -49,13 +49,15 @@ def calling_config() -> "Config":
     A run needs it for its record, and to export what was really trained.
     """
     from data_prep.errors import InputError
+    from pflfe.catalog import with_base
     from pflfe.config import Config
 
     if not (parsers := _callers("ConfigParser")):
         raise InputError("This is for a config that MONAI reads. From Python, call pflfe.train or pflfe.load.")
     roots = [workflow.config_root_path.resolve().parent for workflow in _callers("ConfigWorkflow")]
     content = parsers[0].get()
-    return Config(content, Path(str(content.get("bundle_root") or next(iter(roots), ""))).resolve())
+    root = Path(str(content.get("bundle_root") or next(iter(roots), ""))).resolve()
+    return Config(with_base(content, root), root)
 
 
 def trained(key: str) -> Any:

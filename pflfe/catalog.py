@@ -1,6 +1,7 @@
 """Find a task's bundle and its configs, without importing MONAI."""
 
 from pathlib import Path
+from typing import Any
 
 from data_prep.errors import InputError, about, unknown_name
 from data_prep.schema import build, read_yaml
@@ -22,13 +23,12 @@ def find_bundle(task: str) -> Path:
 
 
 def training_configs(task: str, preset: str | None = None) -> list[Path]:
-    """train.yaml, then the preset: a name beside it, or the path of a YAML file."""
+    """train.yaml, then the preset: a name beside it or beside what it extends, or the path of a YAML file."""
     base = find_bundle(task) / "configs" / "train.yaml"
     if preset in (None, "train"):
         return [base]
-    presets = {
-        path.stem: path for path in base.parent.glob("*.yaml") if path.stem not in ("train", "evaluate", "inference")
-    }
+    files = [path for config in reversed(_lineage(base)) for path in config.parent.glob("*.yaml")]
+    presets = {path.stem: path for path in files if path.stem not in ("train", "evaluate", "inference")}
     if preset in presets:
         return [base, presets[preset]]
     if Path(preset).is_file():
@@ -36,8 +36,32 @@ def training_configs(task: str, preset: str | None = None) -> list[Path]:
     raise unknown_name("preset", preset, presets)
 
 
+def read_config(path: Path) -> dict[str, Any]:
+    return with_base(read_yaml(path), path)
+
+
+def with_base(content: dict[str, Any], where: Path) -> dict[str, Any]:
+    """A config that `extends` one of our bundles' holds only the keys that differ."""
+    if "extends" not in content:
+        return content
+    return read_config(_base(content, where)) | {key: value for key, value in content.items() if key != "extends"}
+
+
+def _lineage(path: Path) -> list[Path]:
+    content = read_yaml(path)
+    return [path, *(_lineage(_base(content, path)) if "extends" in content else ())]
+
+
+def _base(content: dict[str, Any], where: Path) -> Path:
+    known = {path.relative_to(BUNDLES).as_posix(): path for path in BUNDLES.glob("*/configs/*.yaml")}
+    with about(where):
+        if (name := str(content["extends"])) not in known:
+            raise unknown_name("config to extend,", name, known)
+    return known[name]
+
+
 def read_task(task: str) -> Task:
     (path,) = training_configs(task)
-    content = read_yaml(path)
+    content = read_config(path)
     with about(path):
         return build(Task, content.get("task"), "task")

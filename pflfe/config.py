@@ -14,8 +14,9 @@ from monai.bundle import ConfigParser
 from monai.bundle.utils import merge_kv
 
 from data_prep.errors import InputError, explained, unknown_name
-from data_prep.schema import build, convert, read_yaml
+from data_prep.schema import build, convert
 from data_prep.storage import read_json
+from pflfe.catalog import read_config
 
 T = TypeVar("T")
 RECORD = "run.json"
@@ -35,7 +36,7 @@ class Config:
         A run's record replaces them all, so that the run can go on after the bundle has changed.
         """
         config = cls({}, files[0].resolve().parents[1])
-        layers = [read_json(files[-1]).get("config", {})] if files[-1].name == RECORD else map(read_yaml, files)
+        layers = [read_json(files[-1]).get("config", {})] if files[-1].name == RECORD else map(read_config, files)
         for layer in (*layers, _with_sites_as_text(overrides or {})):
             config.override(layer)
         return config

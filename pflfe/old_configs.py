@@ -27,6 +27,8 @@ def upgraded(content: dict[str, Any]) -> dict[str, Any]:
     content = content | {key: value for key, value in _TRAINING.items() if key not in content}
     if isinstance(inferer := content.get("inferer"), dict) and inferer.get("_target_") == "pflfe.networks.SliceInferer":
         content["inferer"] = inferer | {"_target_": "pflfe.networks.NeighbourInferer"}
+    if isinstance(network := content.get("network_def"), dict) and network.get("in_channels") == "$2 * @neighbours + 1":
+        content["network_def"] = network | {"in_channels": '$(2 * @neighbours + 1) * len(@task.get("channels") or [1])'}
     return content
 
 

@@ -67,6 +67,8 @@ class Evaluation:
     def score(self) -> dict[str, Any]:
         data, model = _given("dataset_dir", self.dataset_dir), self.load()
         fold, warnings = choose_fold(model.card, model.root, self.split, self.fold)
+        if missing := model.card.get("missing_classes"):
+            warnings.append(f"The model of {model.card['site']} lacks {' and '.join(missing)}, and scores 0 on that.")
         scores = score_model(partial(model.segmenter.segment, model.network), model.task, data, self.split, fold)
         heading = {"task": model.task.name, "algorithm": model.card["algorithm"], "fold": fold, "split": self.split}
         return {**heading, "model": model.card, **scores, "warnings": warnings}

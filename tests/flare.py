@@ -24,8 +24,8 @@ def assert_same_weights(run, other, site):
     torch.testing.assert_close(weights(run, site), weights(other, site), rtol=0, atol=0)
 
 
-def config_of(**keys):
-    config = Config.load(training_configs("prostate"), keys)
+def config_of(task="prostate", **keys):
+    config = Config.load(training_configs(task), keys)
     check_training(config)
     return config
 
@@ -33,13 +33,13 @@ def config_of(**keys):
 class Wired:
     """`on_the_way(site, message, reply)` may change a reply."""
 
-    def __init__(self, data, folder, own=None, personal=True, **keys):
-        self.job, self.folder, self.wire = config_of(**TINY | keys), folder, []
+    def __init__(self, data, folder, own=None, personal=True, task="prostate", names=SITES, **keys):
+        self.job, self.folder, self.wire = config_of(task, **TINY | keys), folder, []
         (folder / "server").mkdir(exist_ok=True)
         self.sites = {}
-        for name in SITES:
+        for name in names:
             mine = (own or {}).get(name, {})
-            config, places = config_of(**mine), (data / name, folder / name, folder / name / "checkpoints")
+            config, places = config_of(task, **mine), (data / name, folder / name, folder / name / "checkpoints")
             plan = SitePlan(name, config.content, str(config.root), list(mine), *map(str, places), personal)
             self.sites[name] = SiteProtocol(plan)
 
@@ -52,7 +52,7 @@ class Wired:
                 on_the_way(name, message, reply)
             return replies
 
-        clients = {name: name for name in SITES}
+        clients = {name: name for name in self.sites}
         try:
             ServerProtocol(
                 JobPlan(self.job.content, str(self.job.root), clients, str(self.folder / "server"), 60), ask

@@ -1,7 +1,7 @@
 """MONAI transforms for the bundles.
 
 All are dictionary transforms. Preprocessing works on one scan, whose `image` and optional `label` are MetaTensors.
-Augmentation works on a whole batch of plain tensors, (batch, channels, rows, columns), on their own device.
+Augmentation works on a whole batch of plain tensors, (batch, channels, [slices,] rows, columns), on their own device.
 Postprocessing works on `pred`.
 """
 
@@ -11,7 +11,7 @@ from transforms.colour import RandomColourJitter, RandomGrey
 from transforms.grid import CentreCrop, PadToSquare, Resize, ToSlices
 from transforms.intensity import Standardise
 from transforms.regions import KeepLargest, Threshold
-from transforms.spatial import RandomAffine, RandomFlip
+from transforms.spatial import RandomAffine, RandomFlip, RandomTilt
 
 __all__ = [
     "CentreCrop",
@@ -27,6 +27,7 @@ __all__ = [
     "RandomGrey",
     "RandomIntensity",
     "RandomNoise",
+    "RandomTilt",
     "Resize",
     "Standardise",
     "Threshold",

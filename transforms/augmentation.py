@@ -6,7 +6,7 @@ import torch
 from monai.transforms import Compose, MapTransform, Randomizable
 
 from data_prep.errors import InputError
-from transforms.batch import Batch, BatchAugmentation
+from transforms.batch import ONE_IMAGE, Batch, BatchAugmentation
 from transforms.samples import KEYS, plain
 from transforms.steps import Step, leaves, moves_pixels, refuse_leaving_the_label, running, steps_of
 
@@ -39,10 +39,10 @@ def _takes_one_image(step: Step) -> bool:
 
 
 def _image_by_image(step: Step, batch: Batch) -> Batch:
-    """Each is (channels, rows, columns). An empty label stands in where there is none, since steps ask for it."""
+    """Each has its channels first. An empty label stands in where there is none, since steps ask for it."""
     whole = batch if "label" in batch else {**batch, "label": torch.zeros_like(batch["image"][:, :1])}
     samples = []
     for index in range(len(batch["image"])):
-        result = step({key: whole[key][index].clone() for key in KEYS})  # some steps write in place
+        result = step({key: whole[key][index].clone() for key in KEYS} | {ONE_IMAGE: True})  # some write in place
         samples += result if isinstance(result, list) else [result]
     return {key: torch.stack([plain(sample[key]) for sample in samples]).to(batch[key]) for key in batch}

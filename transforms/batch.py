@@ -12,10 +12,13 @@ from data_prep.schema import fraction
 from transforms.samples import KEYS, in_place_of, plain
 
 Batch = dict[str, Tensor]
+ONE_IMAGE = "one_image"  # a key that tells one 3D patch from a batch of slices
 
 
 class BatchAugmentation(RandomizableTransform, MapTransform):
     """Draws are made on the host, so a step never waits for the device."""
+
+    in_3d = False  # otherwise all slices of a 3D patch get the same change, as its channels
 
     def __init__(self, prob: float) -> None:
         fraction(prob=prob)
@@ -23,9 +26,12 @@ class BatchAugmentation(RandomizableTransform, MapTransform):
         MapTransform.__init__(self, KEYS, allow_missing_keys=True)
 
     def __call__(self, data: Batch) -> Batch:
-        if data["image"].ndim == 3:  # one image, as among MONAI's own transforms
+        if data["image"].ndim == 3 or ONE_IMAGE in data:  # one image, as among MONAI's own transforms
             alone = self({key: plain(data[key])[None] for key in KEYS if key in data})
             return {**data, **{key: in_place_of(data[key], tensor[0]) for key, tensor in alone.items()}}
+        if data["image"].ndim == 5 and not self.in_3d:
+            flat = self({key: tensor.flatten(1, 2) for key, tensor in data.items()})
+            return {key: tensor.unflatten(1, data[key].shape[1:3]) for key, tensor in flat.items()}
         chosen = np.flatnonzero(self.R.random_sample(len(data["image"])) < self.prob)
         if len(chosen) == len(data["image"]):
             return {**data, **self.change(data)}

@@ -70,6 +70,7 @@ class Preprocessing:
         pattern = _pattern(scan.shape)
         voxels = np.where(pattern, scan.voxels.max(), scan.voxels.min())
         made_up = Scan(np.stack([voxels] * 3, -1) if scan.affine is None else voxels, scan.affine)
+        made_up.further = [voxels] * len(scan.further)
         sample = self(as_sample(made_up, pattern[None] if with_label else None))
         image = sample["image"]
         seen = plain(self.inverse(torch.ones(1, *image.shape[1:]), image))[0].numpy() > 0.5

@@ -9,6 +9,8 @@ from monai.transforms import MapTransform, get_largest_connected_component_mask
 from scipy import ndimage
 from torch import Tensor
 
+from data_prep.errors import InputError
+from data_prep.schema import convert
 from data_prep.task import Task
 from transforms.samples import Keys, in_place_of, plain
 
@@ -31,14 +33,18 @@ class OnScores(MapTransform):
 
 
 class Threshold(OnScores):
-    """Set probabilities of `level` or less to zero."""
+    """Set probabilities of `level` or less to zero. It is one number, or one for each class."""
 
-    def __init__(self, level: float = 0.5, keys: Keys = "pred") -> None:
+    def __init__(self, level: float | list[float] = 0.5, keys: Keys = "pred") -> None:
         super().__init__(keys)
-        self.level = level
+        self.level = convert(level, list[float], "level")
 
     def kept(self, scores: np.ndarray) -> np.ndarray:
-        return scores > self.level
+        if len(self.level) not in (1, len(scores)):
+            raise InputError(
+                f"Threshold has {len(self.level)} levels for {len(scores)} channels. Give one, or one each."
+            )
+        return scores > np.array(self.level, scores.dtype).reshape(-1, *[1] * (scores.ndim - 1))
 
 
 class KeepLargest(OnScores):

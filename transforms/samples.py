@@ -16,8 +16,11 @@ Keys = str | list[str] | tuple[str, ...]
 
 def as_sample(scan: Scan, regions: np.ndarray | None = None) -> Sample:
     """MetaTensors, channels first. A picture is (3, rows, columns), from 0 to 1, and its pixels count as 1 mm."""
-    image = torch.from_numpy(scan.voxels.astype(np.float32))
-    tensors = {"image": image.permute(2, 0, 1) / 255 if scan.affine is None else image[None]}
+    image = torch.from_numpy(scan.stacked().astype(np.float32))
+    if scan.affine is None:
+        tensors = {"image": image.permute(2, 0, 1) / 255}
+    else:
+        tensors = {"image": image.movedim(-1, 0).contiguous() if scan.further else image[None]}
     if regions is not None:
         tensors["label"] = torch.from_numpy(regions).float()
     return {key: placed(tensor, scan.affine) for key, tensor in tensors.items()}

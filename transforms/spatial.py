@@ -6,6 +6,7 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional
 
+from data_prep.errors import InputError
 from transforms.batch import Batch, BatchAugmentation, on_device
 
 
@@ -34,6 +35,26 @@ class RandomAffine(BatchAugmentation):
         cos, sin = scale * np.cos(angle), scale * np.sin(angle)
         matrices = np.array([[cos, -sin, 2 * self.shift * right], [sin, cos, 2 * self.shift * down]])
         grid = affine_grid(matrices.transpose(2, 0, 1), image)
+        return {key: functional.grid_sample(tensor, grid, align_corners=False) for key, tensor in batch.items()}
+
+
+class RandomTilt(BatchAugmentation):
+    """Move 3D patches across their slices: tilt them until an edge rises by up to `slices`, and stretch by `zoom`."""
+
+    in_3d = True
+
+    def __init__(self, slices: float = 2.0, zoom: float = 1.2, prob: float = 0.3) -> None:
+        super().__init__(prob)
+        self.slices, self.zoom = slices, zoom
+
+    def change(self, batch: Batch) -> Batch:
+        image = batch["image"]
+        if image.ndim != 5:
+            raise InputError("RandomTilt is for 3D patches. Remove it, or set 'patch_size'.")
+        matrices = np.tile(np.eye(3, 4), (len(image), 1, 1))
+        matrices[:, 2, :2] = self.R.uniform(-2, 2, (len(image), 2)) * self.slices / image.shape[2]
+        matrices[:, 2, 2] = self.zoom ** self.R.uniform(-1, 1, len(image))
+        grid = functional.affine_grid(on_device(matrices, image), list(image.shape), align_corners=False)
         return {key: functional.grid_sample(tensor, grid, align_corners=False) for key, tensor in batch.items()}
 
 

@@ -38,4 +38,4 @@ class APFL(Algorithm):
         site.log(alpha=mixture.alpha.item())
 
     def deployed(self, site: Site) -> nn.Module:
-        return site.parts["mixture"] if site.has_masks else site.model
+        return site.parts["mixture"] if site.drew_all else site.model

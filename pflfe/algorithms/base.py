@@ -46,6 +46,10 @@ class Algorithm:
         """True if a site that has none still ends with a trained model."""
         return site.names("model") <= self.shared(site)
 
+    def teaches_undrawn_classes(self, site: Site) -> bool:
+        """True if a site's model gets the classes that only other sites drew."""
+        return self.works_without_masks(site)
+
     def aggregate(self, replies: Sequence[Reply]) -> Tensors:
         """A pure function, on the server."""
         return dict(self.aggregator(sorted(replies, key=lambda reply: reply.site)))

@@ -27,4 +27,4 @@ class Ditto(Algorithm):
         fit_masks(site, site.model)
 
     def deployed(self, site: Site) -> nn.Module:
-        return site.parts["personal"] if site.has_masks else site.model
+        return site.parts["personal"] if site.drew_all else site.model

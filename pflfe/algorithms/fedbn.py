@@ -20,3 +20,6 @@ class FedBN(Algorithm):
 
     def shared(self, site: Site) -> set[str]:
         return site.names("model") - site.names_in([each for each in site.model.modules() if isinstance(each, _NORMS)])
+
+    def teaches_undrawn_classes(self, site: Site) -> bool:
+        return True

@@ -14,9 +14,10 @@ from torch import Tensor, nn
 
 from data_prep.schema import fraction
 from pflfe.algorithms.base import Algorithm, PerParameter, fit_masks
+from pflfe.networks.layout import channels_last
 from pflfe.networks.outputs import ClassLogits
 from pflfe.site.site import Site
-from pflfe.site.slices import Slices
+from pflfe.site.slices import Random, Slices
 from transforms.batch import Batch
 
 
@@ -73,15 +74,17 @@ class Taught:
         return self.unknown + (self.known and self.known * math.ceil(self.unknown / self.known))
 
     @torch.no_grad()
-    def take(self, index: np.ndarray, device: torch.device, *, labelled: bool = True) -> Batch:
+    def take(self, index: np.ndarray, device: torch.device, *, labelled: bool = True, rng: Random = None) -> Batch:
         batches = []
         if len(repeated := index[index >= self.unknown]):
-            batches.append(self.slices.take(repeated % self.known, device))
+            batches.append(self.slices.take(repeated % self.known, device, rng=rng))
         if len(unseen := index[index < self.unknown]):
-            image = self.slices.take(self.known + unseen, device, labelled=False)["image"]
-            outline = self.teacher(image.contiguous(memory_format=torch.channels_last)) > 0
-            batches.append({"image": image, "label": outline.float()})
-        return {key: torch.cat([batch[key] for batch in batches]) for key in ("image", "label")}
+            image = self.slices.take(self.known + unseen, device, labelled=False, rng=rng)["image"]
+            outline = self.teacher(channels_last(image)) > 0
+            batches.append(
+                {"image": image, "label": outline.float(), "drawn": torch.ones(outline.shape[:2], dtype=torch.bool)}
+            )
+        return {key: torch.cat([batch[key] for batch in batches]) for key in batches[0]}
 
 
 def _state(network: nn.Module) -> list[Tensor]:

@@ -88,7 +88,7 @@ class _Batch:
 
     def under(self, path: Path, name: str, *, zipped: bool = False) -> Iterator[Outcome]:
         """A lone DICOM study, and the lone scan of a zip, take the `name` of what was given."""
-        sources = [each for each in find_sources(path, self.model.task.kind) if not _is_earlier_result(each, path)]
+        sources = [each for each in find_sources(path, self.model.task) if not _is_earlier_result(each, path)]
         if not sources:
             raise InputError(f"{path}: holds results and no scan. Give the scans' folder.")
         self.found += len(sources) - 1

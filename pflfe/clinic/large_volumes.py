@@ -25,21 +25,26 @@ class Coarsened:
 
 def coarsened(scan: Scan) -> Coarsened:
     """The finest axes are halved, by averaging, until it is small enough."""
-    factors = np.ones(len(scan.shape), int)
-    if scan.affine is None or scan.voxels.size <= _MOST_VOXELS:
+    factors, size = np.ones(len(scan.shape), int), scan.voxels.size * (1 + len(scan.further))
+    if scan.affine is None or size <= _MOST_VOXELS:
         return Coarsened(scan, tuple(factors), scan.shape)
-    while scan.voxels.size / factors.prod() > _MOST_VOXELS // 2:
+    while size / factors.prod() > _MOST_VOXELS // 2:
         factors[np.argmin(factors * np.array(scan.spacing))] *= 2
-    shape = np.array(scan.shape) // factors
-    voxels = np.zeros(shape, np.float32, "F" if scan.voxels.flags.f_contiguous else "C")
-    for start in itertools.product(*map(range, factors)):
-        voxels += scan.voxels[tuple(map(slice, start, shape * factors, factors))]
-    voxels /= factors.prod()
+    voxels, *further = (_averaged(channel, factors) for channel in (scan.voxels, *scan.further))
     to_fine = np.diag([*factors, 1.0])
     to_fine[:3, 3] = (factors - 1) / 2
     note = f"The volume is large, and was outlined in blocks of {' x '.join(map(str, factors))} voxels."
     return Coarsened(
-        replace(scan, voxels=voxels, affine=scan.affine @ to_fine, notes=[*scan.notes, note]),
+        replace(scan, voxels=voxels, further=further, affine=scan.affine @ to_fine, notes=[*scan.notes, note]),
         tuple(factors),
         scan.shape,
     )
+
+
+def _averaged(voxels: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    shape = np.array(voxels.shape) // factors
+    total = np.zeros(shape, np.float32, "F" if voxels.flags.f_contiguous else "C")
+    for start in itertools.product(*map(range, factors)):
+        total += voxels[tuple(map(slice, start, shape * factors, factors))]
+    total /= factors.prod()
+    return total

@@ -13,7 +13,7 @@ from data_prep.task import Task
 from pflfe.clinic.outlines import outlines
 from pflfe.clinic.segmenter import Prediction
 
-__all__ = ["Fundus", "Polyps", "Prostate", "Regions"]
+__all__ = ["Fundus", "Polyps", "Prostate", "ProstateZones", "Regions"]
 
 _STRAY_SHARE = 0.1  # of the mask: smaller islands are the usual specks
 # Of the largest slice's area, in an end slice. In 50 whole glands it is at most 0.45, and rarely above 0.3.
@@ -58,8 +58,8 @@ class Regions:
         findings = Findings()
         suffix, word, unit = ("area_percent", "area", "%") if scan.affine is None else ("volume_ml", "volume", "mL")
         for name, region in zip(task.class_names, task.regions(prediction.labels), strict=True):
-            label = f"{name.capitalize()} {word}"
-            findings.measurements.append(Measurement(f"{name}_{suffix}", label, scan.size_of(region), unit, 1, True))
+            label, size = f"{name.capitalize()} {word}", None if name in prediction.missing else scan.size_of(region)
+            findings.measurements.append(Measurement(f"{name}_{suffix}", label, size, unit, 1, True))
         _flag_extent(findings, scan, prediction, "The outline", task.series.plane or "axial")
         return findings
 
@@ -123,6 +123,29 @@ class Prostate(Regions):
         return findings
 
 
+class ProstateZones(Prostate):
+    """Also each zone's volume, and the PSA over the transition zone's."""
+
+    title = "Prostate and zone volumes"
+
+    def check(self, task: Task) -> None:
+        self._require(task, "volume", classes=3)
+
+    def __call__(self, scan: Scan, prediction: Prediction, task: Task, psa: float | None) -> Findings:
+        findings = super().__call__(scan, prediction, task, psa)
+        volume = None
+        for name, region in zip(task.class_names[1:], task.regions(prediction.labels)[1:], strict=True):
+            volume = None if findings.cut_off or name in prediction.missing else scan.size_of(region)
+            label = name.replace("_", " ")
+            findings.measurements.append(Measurement(f"{name}_volume_ml", f"Volume of the {label}", volume, "mL"))
+            if volume == 0 and prediction.labels.any():
+                findings.flags.append(f"No {label} was outlined.")
+        if psa is not None:
+            density, label = psa / volume if volume else None, "PSA over the transition zone"
+            findings.measurements.append(Measurement("transition_zone_psa_density", label, density, "ng/mL per mL", 3))
+        return findings
+
+
 class Polyps(Regions):
     title = "Polyp outlines"
     lesions = True
@@ -167,15 +190,16 @@ class Fundus(Regions):
         flags = []
         if disc.any() and _touches_edge(disc[None], ndimage.binary_fill_holes(visible)[None]):
             flags.append("The disc is cut off by the edge of the picture, so the ratio is withheld.")
-        if disc.any() and not cup.any():
+        has_cup = task.class_names[1] not in prediction.missing
+        if disc.any() and has_cup and not cup.any():
             flags.append("No cup was outlined inside the disc, so the ratio is withheld.")
         elif np.count_nonzero(predicted_cup & ~disc) > _STRAY_SHARE * np.count_nonzero(predicted_cup):
             flags.append("The model put part of the cup outside the disc, so the ratio is withheld.")
-        ratio = cup_height / disc_height if disc_height and not flags else None
+        ratio = cup_height / disc_height if disc_height and has_cup and not flags else None
         measurements = [
             Measurement("vertical_cup_to_disc_ratio", "Vertical cup-to-disc ratio", ratio, "", 2, headline=True),
             Measurement("disc_height_pixels", "Height of the disc", disc_height, "pixels", 0),
-            Measurement("cup_height_pixels", "Height of the cup", cup_height, "pixels", 0),
+            Measurement("cup_height_pixels", "Height of the cup", cup_height if has_cup else None, "pixels", 0),
         ]
         return Findings(measurements, flags)
 

@@ -1,52 +1,59 @@
 """Signs that a volume is mirrored, which a wrong header causes and nothing else shows."""
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-Network = Callable[[Tensor], Tensor]  # from a batch of slices to each class's logits
+from pflfe.networks.layout import channels_last
+
+Network = Callable[[Tensor], Tensor]  # from a batch of slices or patches to each class's logits
 _DIRECTIONS = ("left to right", "front to back", "head to foot")
 
 
-@torch.no_grad()
-def upright_gain(network: Network, slices: Tensor) -> float:
-    """How much surer the model is of these slices than of the same upside down. Being sure is expecting a high Dice."""
-
-    def sureness(batch: Tensor) -> float:
-        chances = network(batch.contiguous(memory_format=torch.channels_last)).sigmoid()
-        marked = chances > 0.5
-        return float(2 * chances[marked].sum() / (chances.sum() + marked.sum()).clamp_min(1e-6))
-
-    return sureness(slices) - sureness(slices.flip(-2))
-
-
-def trend(features: Tensor) -> Tensor:
-    """How the standardised features of evenly spread slices change from the first to the last, as a unit vector."""
-    return torch.nn.functional.normalize(torch.linspace(-1, 1, len(features)) @ features, dim=0)
-
-
-def describe_orientation(gains: Sequence[float], trends: Sequence[Tensor]) -> dict[str, Any]:
-    """Means over the training scans. A sign in which they do not agree, as after flips in training, is not used."""
-    mean = torch.stack(list(trends)).mean(0) if trends else None
+def describe_orientation(network: Network, scans: Iterable[tuple[Tensor, Tensor]]) -> dict[str, Any]:
+    """From each training scan's items and features. A sign on which they disagree, as after flips, is not used."""
+    gains, trends = defaultdict(list), []
+    for items, features in scans:
+        for axis, gain in _upright_gains(network, items).items():
+            gains[axis].append(gain)
+        trends += [_trend(features)] if items.ndim == 4 else []
+    mean = torch.stack(trends).mean(0) if trends else None
     return {
-        "surer_upright": bool(gains) and bool(np.mean(np.greater(gains, 0)) >= 0.9),
+        "surer_upright": [axis for axis, own in gains.items() if np.mean(np.greater(own, 0)) >= 0.9],
         "trend": mean.tolist() if mean is not None and float(mean.norm()) > 0.6 else None,
     }
 
 
 def mirror_flags(
-    network: Network, slices: Tensor, features: Tensor, affine: Tensor, reference: dict[str, Any]
+    network: Network, items: Tensor, features: Tensor, affine: Tensor, reference: dict[str, Any]
 ) -> list[str]:
     """`affine` is that of the preprocessed scan, whose axes are slices, rows and columns."""
-    suspects = []
-    if reference.get("trend") and float(trend(features) @ torch.tensor(reference["trend"])) < 0:
-        suspects.append(0)
-    if reference.get("surer_upright") and upright_gain(network, slices) < 0:
-        suspects.append(1)
+    suspects = [0] if reference.get("trend") and float(_trend(features) @ torch.tensor(reference["trend"])) < 0 else []
+    if axes := reference.get("surer_upright"):
+        suspects += [axis for axis, gain in _upright_gains(network, items).items() if axis in axes and gain < 0]
     directions = [_DIRECTIONS[int(affine[:3, axis].abs().argmax())] for axis in suspects]
     return [
         f"The scan may be mirrored {direction}: its mirror image fits the model better." for direction in directions
     ]
+
+
+@torch.no_grad()
+def _upright_gains(network: Network, items: Tensor) -> dict[int, float]:
+    """How high a Dice the model expects, less that with the rows reversed (axis 1) or a patch's slices (axis 0)."""
+
+    def sureness(batch: Tensor) -> float:
+        chances = network(channels_last(batch)).sigmoid()
+        marked = chances > 0.5
+        return float(2 * chances[marked].sum() / (chances.sum() + marked.sum()).clamp_min(1e-6))
+
+    upright = sureness(items)
+    return {axis: upright - sureness(items.flip(axis - 3)) for axis in ((0, 1) if items.ndim == 5 else (1,))}
+
+
+def _trend(features: Tensor) -> Tensor:
+    """How the standardised features of evenly spread slices change from the first to the last, as a unit vector."""
+    return torch.nn.functional.normalize(torch.linspace(-1, 1, len(features)) @ features, dim=0)

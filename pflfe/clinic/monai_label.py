@@ -6,7 +6,6 @@ They go the one way from scan to mask, which may hold two passes, so the inferer
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from monai.data import MetaTensor
 from monai.inferers import Inferer
@@ -16,7 +15,8 @@ from torch import Tensor
 from data_prep.readers.scans import read_scan
 from data_prep.scan import Scan
 from pflfe.clinic.site_model import SiteModel
-from transforms.samples import placed, plain
+from pflfe.networks.layout import laid_out
+from transforms.samples import as_sample, placed, plain
 
 __all__ = ["LoadScan", "WholeScanInferer"]
 
@@ -30,9 +30,7 @@ class LoadScan(MapTransform):
 
     def __call__(self, data: dict[str, Any]) -> dict[str, Any]:
         scan = read_scan(Path(data["image"]), self.model.task, self.model.options)
-        image = placed(
-            scan.voxels.T.copy() if scan.affine is None else scan.voxels[None].astype(np.float32), scan.affine
-        )
+        image = placed(scan.voxels.T.copy(), None) if scan.affine is None else as_sample(scan)["image"]
         return {**data, "image": image, "scan": image}
 
 
@@ -43,8 +41,10 @@ class WholeScanInferer(Inferer):
     def __call__(self, inputs: Tensor, network: Any, *args: Any, **kwargs: Any) -> Tensor:
         """`inputs` is a batch of one scan from LoadScan."""
         assert isinstance(inputs, MetaTensor)
-        values, network = plain(inputs)[0].cpu().numpy(), network.to(memory_format=torch.channels_last)
+        values, network = plain(inputs)[0].cpu().numpy(), laid_out(network)
         if self.model.task.kind == "picture":
             return torch.from_numpy(self.model.segmenter.segment(network, Scan(values.T)).T)[None]
-        labels = self.model.segmenter.segment(network, Scan(values[0], inputs.affine.cpu().numpy()))
+        labels = self.model.segmenter.segment(
+            network, Scan(values[0], inputs.affine.cpu().numpy(), further=list(values[1:]))
+        )
         return torch.from_numpy(labels)[None, None]

@@ -15,7 +15,7 @@ from data_prep.scan import VIEW_AXES, Scan
 from data_prep.thumbnails import COLOURS
 from pflfe.clinic.outlines import outlines
 from pflfe.clinic.result import Result
-from pflfe.clinic.site_bundle import RESEARCH_USE
+from pflfe.clinic.site_bundle import RESEARCH_USE, class_notes
 
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("pflfe.clinic", "."), autoescape=True)
 _SCRIPT = files("pflfe.clinic").joinpath("report.js").read_text(encoding="utf-8")
@@ -33,6 +33,7 @@ def render_report(result: Result, name: str) -> str:
         identity=identity(result.scan),
         view=_view(result),
         colours=[f"rgb{COLOURS[index % len(COLOURS)]}" for index in range(len(result.task.classes))],
+        class_notes=class_notes(result.card),
         notice=RESEARCH_USE,
         script=_SCRIPT,
         script_hash=_SCRIPT_HASH,
@@ -64,7 +65,7 @@ def _view(result: Result) -> dict[str, Any]:
     scan = result.scan
     plane = scan.plane or result.task.series.plane or "axial"
     slices = scan.as_viewed(scan.voxels, plane)
-    regions = [scan.as_viewed(region, plane) for region in result.task.regions(result.labels)]
+    regions = [scan.as_viewed(region, plane) for _, region in result.segments()]
     areas = np.count_nonzero(scan.as_viewed(result.labels, plane), axis=(1, 2))
     _, down, across = scan.viewed_spacing(plane)
     low, high, window = _grey_scale(scan)

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from data_prep.scan import Scan
-from data_prep.task import Task
+from data_prep.task import TargetClass, Task
 from pflfe.clinic.measures import Findings, Regions
-from pflfe.clinic.site_bundle import RESEARCH_USE
+from pflfe.clinic.site_bundle import RESEARCH_USE, class_notes
 
 if TYPE_CHECKING:
     from pydicom import Dataset
@@ -33,20 +33,25 @@ class Result:
     def size_of(self, region: np.ndarray) -> float | None:
         return None if self.findings.cut_off else self.scan.size_of(region)
 
+    def segments(self) -> list[tuple[TargetClass, np.ndarray]]:
+        """Each class that the model has, with its region."""
+        pairs = zip(self.task.classes, self.task.regions(self.labels), strict=True)
+        return [(target, region) for target, region in pairs if target.name not in self.card.get("missing_classes", ())]
+
     def statement(self) -> list[str]:
         """What must travel with every output."""
-        return [RESEARCH_USE, f"{self.model}.", *(f"FLAG: {flag}" for flag in self.findings.flags)]
+        flags = (f"FLAG: {flag}" for flag in self.findings.flags)
+        return [RESEARCH_USE, f"{self.model}.", *class_notes(self.card), *flags]
 
     def as_json(self) -> dict[str, Any]:
         """Holds no patient detail."""
         scan, findings = self.scan, self.findings
         size = "area_percent" if scan.affine is None else "volume_ml"
-        regions = zip(self.task.class_names, self.task.regions(self.labels), strict=True)
         series = scan.frames[0].number("SeriesNumber") if scan.frames else None
         return {
             size: self.size_of(self.labels),
             **{measurement.key: measurement.value for measurement in findings.measurements},
-            "classes": {name: {size: self.size_of(region)} for name, region in regions},
+            "classes": {target.name: {size: self.size_of(region)} for target, region in self.segments()},
             "flags": findings.flags,
             "notes": findings.notes,
             **findings.details,

@@ -1,6 +1,7 @@
 """From a scan to labels on its own grid. Test scores and clinical results both come this way."""
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +15,8 @@ from data_prep.scan import Scan
 from data_prep.schema import convert
 from data_prep.task import Task
 from pflfe.clinic.large_volumes import coarsened
-from pflfe.networks.inferer import Mirror, NeighbourInferer
+from pflfe.networks.inferer import Mirror, NeighbourInferer, VolumeInferer
+from pflfe.networks.layout import spatial_dims
 from pflfe.networks.outputs import ClassLogits
 from transforms.closer_look import CloserLook
 from transforms.postprocessing import Postprocessing
@@ -28,6 +30,7 @@ class Prediction:
     probabilities: np.ndarray  # a channel per class on the scan's grid, before post-processing
     sample: Sample  # what the network saw
     to_scan_grid: Callable[[Tensor], np.ndarray]
+    missing: Collection[str] = ()  # the classes that the model lacks
 
     def field_of_view(self) -> np.ndarray:
         """True where the network looked."""
@@ -45,15 +48,25 @@ class Segmenter:
         neighbours: int | None = None,
         mirror: str | None = None,
     ) -> None:
-        """An inferer of MONAI's takes batches of slices, so ours feeds it, with `neighbours` and `mirror`."""
+        """An inferer of MONAI's takes batches, so ours feeds it, with `neighbours` and `mirror`."""
         self.task, self.closer_look = task, closer_look
         self.preprocessing = Preprocessing(preprocessing, pictures=task.kind == "picture")
         self.postprocessing = Postprocessing(postprocessing, task)
-        self.inferer, self.window = inferer, None
+        self.inferers, self.window = {2: inferer, 3: inferer}, None  # by the network's dimensions
         if isinstance(inferer, SimpleInferer | SlidingWindowInferer | PatchInferer):
-            self.inferer = NeighbourInferer(neighbours or 0, convert(mirror or "none", Mirror, "mirror"))
-            self.window = inferer
+            passes = convert(mirror or "none", Mirror, "mirror")
+            self.inferers, self.window = (
+                {2: NeighbourInferer(neighbours or 0, passes), 3: VolumeInferer(passes)},
+                inferer,
+            )
+        self.missing: Collection[str] = ()
         self._checked = False
+
+    def without(self, classes: Collection[str]) -> "Segmenter":
+        """For a network that never learned these classes."""
+        narrowed = copy.copy(self)
+        narrowed.missing = classes
+        return narrowed
 
     def segment(self, network: nn.Module, scan: Scan) -> np.ndarray:
         working = coarsened(scan)
@@ -80,9 +93,15 @@ class Segmenter:
                 raise InputError("'preprocessing' changes the grid in a step that cannot be undone. Remove that step.")
             return plain(back).float().cpu().numpy()
 
-        with explained("'inferer' failed", "It must fit the network, and an inferer of MONAI's must be 2D."):
-            coarse = self.inferer(plain(sample["image"]).to(next(network.parameters()).device).float(), network)
+        with explained(
+            "'inferer' failed", "It must fit the network: for a 3D one, a SlidingWindowInferer of 'patch_size'."
+        ):
+            image = plain(sample["image"]).to(next(network.parameters()).device).float()
+            coarse = self.inferers[spatial_dims(network)](image, network)
         # Back to the scan's grid first, and only then a threshold: the outline keeps the scan's resolution.
         probabilities = to_scan_grid(coarse)
+        for name in (name for name in reversed(self.task.class_names) if name in self.missing):
+            inner = [self.task.label_of(target.name) - 1 for target in self.task.inner(name)]
+            probabilities[self.task.label_of(name) - 1] = probabilities[inner].max(0, initial=0)
         labels = self.postprocessing(probabilities, scan.affine, background=network.background)
-        return Prediction(labels, probabilities, sample, to_scan_grid)
+        return Prediction(labels, probabilities, sample, to_scan_grid, self.missing)

@@ -77,6 +77,15 @@ def load_config(folder: Path, overrides: Mapping[str, Any] | None = None, name: 
     return check_inference(config)
 
 
+def class_notes(card: Mapping[str, Any]) -> list[str]:
+    """What a site's own masks could not give its model."""
+    sentences = {
+        "unchecked_classes": "Learned from other sites' outlines, and not checked at this one: {}.",
+        "missing_classes": "This model does not outline: {}.",
+    }
+    return [text.format(", ".join(card[key]).replace("_", " ")) for key, text in sentences.items() if card.get(key)]
+
+
 def _release(version: str) -> list[int]:
     return list(map(int, re.findall(r"\d+", str(version))[:3]))
 

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import nn
 
 from data_prep.errors import InputError, explained
@@ -16,10 +15,11 @@ from pflfe.clinic.large_volumes import coarsened
 from pflfe.clinic.measures import Findings, Regions
 from pflfe.clinic.result import EMPTY, Result
 from pflfe.clinic.segmenter import Segmenter
-from pflfe.clinic.site_bundle import COPY_AGAIN, REFERENCE, load_config, load_weights
+from pflfe.clinic.site_bundle import COPY_AGAIN, REFERENCE, class_notes, load_config, load_weights
 from pflfe.clinic.trust import Checks
 from pflfe.devices import find_device
 from pflfe.memory import keep_memory
+from pflfe.networks.layout import laid_out
 
 _MOST_PSA = 50_000
 
@@ -49,7 +49,8 @@ class SiteModel:
         self.measures, self.checks = clinical_parts(self.task, measurements, checks)
         keep_memory()
         self.card = load_weights(self.root, network)
-        self.network = network.to(find_device(str(device)), memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+        self.segmenter = self.segmenter.without(self.card.get("missing_classes", ()))
+        self.network = laid_out(network, find_device(str(device))).eval()
         self.reference = read_json(self.root / REFERENCE, COPY_AGAIN)
 
     def read_psa(self, given: object) -> float | None:
@@ -74,7 +75,7 @@ class SiteModel:
         findings = Findings(
             measured.measurements,
             [*empty, *scan.flags, *checked.flags, *measured.flags],
-            [*scan.notes, *measured.notes],
+            [*class_notes(self.card), *scan.notes, *measured.notes],
             checked.details | measured.details,
             measured.cut_off,
         )

@@ -12,11 +12,13 @@ from data_prep.scan import Scan, pixel_mm
 from data_prep.schema import at_least, fraction
 from data_prep.task import Task
 from pflfe.clinic.measures import Findings
-from pflfe.clinic.mirroring import describe_orientation, mirror_flags, trend, upright_gain
+from pflfe.clinic.mirroring import describe_orientation, mirror_flags
 from pflfe.clinic.segmenter import Prediction
 from pflfe.networks import SegmentationNetwork
 from pflfe.networks.inferer import neighbourhoods
+from pflfe.networks.layout import channels_last, spatial_axes
 from pflfe.networks.outputs import ClassLogits
+from pflfe.networks.patches import cut_patch, tiles
 from transforms.samples import plain
 
 __all__ = ["Checks"]
@@ -39,7 +41,7 @@ class Checks:
     ) -> Findings:
         sure = confidence(prediction.probabilities, task.regions(prediction.labels))
         image = prediction.sample["image"]
-        slices = _inner_slices(plain(image).float(), reference["neighbours"]).to(next(network.parameters()).device)
+        slices = _inner_items(plain(image).float(), reference).to(next(network.parameters()).device)
         features = _standardised(_describe(network, slices), reference)
         distance = _distance(features) / reference["usual_distance"]
         flags = _wrong_kind(scan, task, reference, self.fine_pixel_mm)
@@ -77,23 +79,23 @@ def describe_training_data(
     mean, spread = rows.mean(0), rows.std(0)
     spread = spread + 0.01 * spread.mean() + 1e-9  # a channel that never fired must not decide alone
     reference = {"mean": mean.tolist(), "spread": spread.tolist()}
-    gains, trends = [], []
-    for slices in scans:
-        gains.append(upright_gain(ClassLogits(network, task), slices))
-        trends.append(trend(_standardised(_describe(network, slices), reference)))
+    described = ((items, _standardised(_describe(network, items), reference)) for items in scans)
     usual = max(_distance(_standardised(rows, reference)), 1e-9)
-    return {**reference, "usual_distance": usual, **describe_orientation(gains, trends)}
+    return {**reference, "usual_distance": usual, **describe_orientation(ClassLogits(network, task), described)}
 
 
 def inner_indices(count: int) -> np.ndarray:
-    """The slices of a scan that the checks look at."""
+    """The slices of a scan, or its tiles, that the checks look at."""
     return np.unique((np.linspace(0.15, 0.85, _SLICES_COMPARED) * (count - 1)).round().astype(int))
 
 
-def _inner_slices(image: Tensor, neighbours: int) -> Tensor:
+def _inner_items(image: Tensor, reference: dict[str, Any]) -> Tensor:
     """From (channels, slices, rows, columns) to a batch."""
+    if size := reference.get("patch_size"):
+        corners = tiles(image.shape[1:], size)
+        return torch.stack([cut_patch(image, corner, size) for corner in corners[inner_indices(len(corners))]])
     count = image.shape[1]
-    return image.transpose(0, 1)[neighbourhoods(count, neighbours)[inner_indices(count)]].flatten(1, 2)
+    return image.transpose(0, 1)[neighbourhoods(count, reference["neighbours"])[inner_indices(count)]].flatten(1, 2)
 
 
 def _standardised(rows: Tensor, reference: dict[str, Any]) -> Tensor:
@@ -107,11 +109,11 @@ def _distance(standardised: Tensor) -> float:
 @torch.no_grad()
 def _describe(network: nn.Module, images: Tensor) -> Tensor:
     """The mean of each channel of the encoder's features; for a network without an encoder, a thumbnail."""
-    images = images.to(next(network.parameters()).device, memory_format=torch.channels_last)
+    images = channels_last(images.to(next(network.parameters()).device))
     for part in network.eval().modules():
         if isinstance(part, SegmentationNetwork):
-            return torch.cat([feature.mean((2, 3)) for feature in part.encoder(images)], 1).cpu()
-    return functional.adaptive_avg_pool2d(images, 8).flatten(1).cpu()
+            return torch.cat([feature.mean(spatial_axes(images)) for feature in part.encoder(images)], 1).cpu()
+    return functional.interpolate(images, 8, mode="area").flatten(1).cpu()
 
 
 def _wrong_kind(scan: Scan, task: Task, reference: dict[str, Any], fine_pixel_mm: float) -> list[str]:

@@ -2,7 +2,7 @@
 
 import csv
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 
@@ -20,6 +20,7 @@ class Result:
     scores: Scores  # each case's Dice is its mean over seeds; folds add cases
     rounds: list[dict[str, float]]  # the history, as means over sites and runs
     pools_images: bool
+    classes: dict[str, list[str]] = field(default_factory=dict)  # those that each site drew, and is scored on
 
     @property
     def by_site(self) -> dict[str, list[float]]:
@@ -35,11 +36,13 @@ class Result:
 
 def collect(row: Row, runs: Path) -> Result:
     repeats = defaultdict(list)
+    classes: dict[str, dict[str, float]] = defaultdict(dict)
     history: dict[int, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for job in row.jobs:
         run = RunFolder(runs / job.name)
         metrics = read_json(run.metrics)
         for site, scored in metrics["sites"].items():
+            classes[site] |= scored["classes"]
             for case in scored["cases"]:
                 repeats[site, case["group"], case["id"]].append(case["dice"])
         with run.history.open(newline="", encoding="utf-8") as stream:
@@ -50,4 +53,5 @@ def collect(row: Row, runs: Path) -> Result:
     for (site, group, _), values in sorted(repeats.items()):
         scores.setdefault(site, {}).setdefault(group, []).append(fmean(values))
     rounds = [{key: fmean(values) for key, values in history[n].items() if values} for n in sorted(history)]
-    return Result(row, scores, rounds, find_algorithm(metrics["algorithm"]).pools_images)
+    drawn = {site: list(own) for site, own in classes.items()}
+    return Result(row, scores, rounds, find_algorithm(metrics["algorithm"]).pools_images, drawn)

@@ -69,6 +69,9 @@ def build_table(results: Sequence[Result], reference: str) -> Table:
         f"over the test patients or sequences of each site ({patients}); they leave out the chance in training itself. "
         "MB sent and steps are means per site, and seconds are the training time of one run."
     )
+    if len(set(map(frozenset, (classes := results[0].classes).values()))) > 1:
+        drawn = "; ".join(f"{site} on {', '.join(classes[site])}" for site in sites)
+        caption += f" Each site is scored on the classes that it drew: {drawn}."
     figures = ["Dice_ACli", "Dice_AImg", "VDice_ACli", "Interval", "Difference", "MB sent", "Steps", "Seconds"]
     csv_header = ["method", "network", *sites, *_NUMBERS, *_NUMBERS_AFTER]
     return Table(["Method", "Network", *sites, *figures], cells, csv_header, numbers, caption)

@@ -52,7 +52,8 @@ def across_models(models: dict[str, dict[str, Any]]) -> dict[str, Any]:
     first = next(iter(models.values()))
     own = {name: each["sites"][name] for name, each in models.items() if name in each["sites"]}
     return {
-        **{key: first[key] for key in ("task", "algorithm", "fold", "split", "warnings")},
+        **{key: first[key] for key in ("task", "algorithm", "fold", "split")},
+        "warnings": list(dict.fromkeys(warning for each in models.values() for warning in each["warnings"])),
         **summarise(own),
         "models": models,
     }

@@ -20,16 +20,21 @@ def score_site(
     if not cases:
         return {"dice": None, "cases": []}
     scored = [score_case(segment, case, task) for case in progress(cases, f"Scoring {name}", len(cases))]
-    per_class = {target: fmean(case["classes"][target]["dice"] for case in scored) for target in task.class_names}
+    per_class = {target: fmean(own) for target in task.class_names if (own := _dice_of(target, scored))}
     dice_means = {key: fmean(case[key] for case in scored) for key in scored[0] if key.startswith("dice")}
     return {**dice_means, "classes": per_class, "cases": scored}
 
 
+def _dice_of(target: str, cases: Sequence[dict[str, Any]]) -> list[float]:
+    return [case["classes"][target]["dice"] for case in cases if target in case["classes"]]
+
+
 def score_case(segment: Callable[[Scan], np.ndarray], case: PreparedCase, task: Task) -> dict[str, Any]:
+    """On the classes that it drew."""
     scan, labels = case.read()
     assert labels is not None
     pairs = zip(task.class_names, task.regions(segment(scan)), task.regions(labels), strict=True)
-    classes = {target: _score_region(predicted, truth, scan) for target, predicted, truth in pairs}
+    classes = {target: _score_region(predicted, truth, scan) for target, predicted, truth in pairs if case.drew(target)}
     return {"id": case.id, "group": case.group, **_means(list(classes.values())), "classes": classes}
 
 
@@ -67,8 +72,8 @@ def summarise(scores: dict[str, dict[str, Any]]) -> dict[str, Any]:
     if "dice_on_labelled_slices" in first:
         summary["on_labelled_slices"] = figures(lambda case: case["dice_on_labelled_slices"])
     summary["classes"] = {
-        target: figures(lambda case, target=target: case["classes"][target]["dice"])  # type: ignore[misc]
-        for target in first["classes"]
+        target: across_sites({name: own for name, site in sites.items() if (own := _dice_of(target, site["cases"]))})
+        for target in dict.fromkeys(target for site in sites.values() for target in site["classes"])
     }
     return {**summary, "sites": sites, "unscored_sites": unscored}
 
@@ -90,6 +95,8 @@ def print_sites(metrics: dict[str, Any]) -> None:
     classes = list(metrics["classes"]) if len(metrics["classes"]) > 1 else []
     rows: list[list[object]] = [["site", "test cases", "Dice", *classes]]
     for name, site in metrics["sites"].items():
-        rows.append([name, len(site["cases"]), site["dice"], *(site["classes"][target] for target in classes)])
+        rows.append([name, len(site["cases"]), site["dice"], *(site["classes"].get(target, "-") for target in classes)])
     print_table(rows)
+    if any("-" in row[1:] for row in rows):
+        print("-: not drawn there. A case's Dice is the mean over the classes that it drew.")
     print_figures(metrics)

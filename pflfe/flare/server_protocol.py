@@ -81,13 +81,20 @@ class ServerProtocol:
         self._send({"step": "end"})
 
     def _agree(self) -> int:
+        nowhere = list(self.settings.task.class_names)
+
         def rounds_held(_: str, reply: Message) -> set[int]:
+            if not isinstance(undrawn := reply.get("undrawn", []), list):
+                raise BadMessage("no list of classes")
+            nowhere[:] = [name for name in nowhere if name in undrawn]
             if not isinstance(held := reply.get("rounds_held"), list) or not all(type(item) is int for item in held):
                 raise BadMessage("no list of rounds")
             return {item for item in held if 0 < item <= self.settings.rounds}
 
         hello = {"sites": self.names, "keys": job_keys(self.config), "fingerprint": fingerprint(self.config)}
-        return common_round(dict(zip(self.names, self._exchange({"step": "hello", **hello}, rounds_held), strict=True)))
+        held = dict(zip(self.names, self._exchange({"step": "hello", **hello}, rounds_held), strict=True))
+        self._pending |= {"undrawn": nowhere} if nowhere else {}
+        return common_round(held)
 
     def begin_round(self) -> None:
         self.blank.begin_round()

@@ -133,10 +133,12 @@ class SiteProtocol:
         self._held.callback(remove, self.run.folder.cache)
         (self.site,) = self.run.build_sites()
         print(f"Joined {settings.algorithm}: {len(names)} sites, {settings.rounds} rounds.", flush=True)
-        return {"rounds_held": sorted(self.run.checkpoints.held(plan.name))}
+        undrawn = [name for name in settings.task.class_names if name not in self.site.drawn]
+        return {"rounds_held": sorted(self.run.checkpoints.held(plan.name))} | ({"undrawn": undrawn} if undrawn else {})
 
     def _take(self, message: Message) -> None:
         if "resume" in message:
+            life.admit(self.run, self.site, set(self.run.settings.task.class_names) - set(message.get("undrawn", ())))
             life.resume(self.run, self.site, message["resume"])
         if "tensors" in message:
             tensors = unpack(message["tensors"], self.site.parts.state_dict(), whole=False)

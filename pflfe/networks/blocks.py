@@ -1,6 +1,7 @@
 """The convolution blocks that the networks share."""
 
 import math
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from monai.networks.blocks import Convolution, ResidualUnit
@@ -16,21 +17,43 @@ def norm_layer(norm: Norm, channels: int) -> tuple[str, dict[str, Any]]:
     return norm, {"num_groups": math.gcd(8, channels)} if norm == "group" else {"affine": True}
 
 
-def convolution(inputs: int, outputs: int, norm: Norm, *, stride: int = 1, kernel: int = 3) -> nn.Module:
-    return Convolution(2, inputs, outputs, stride, kernel, act=RELU, norm=norm_layer(norm, outputs), bias=False)
+@dataclass(frozen=True)
+class Layers:
+    """Makes a network's layers, for a `level` that counts from the finest.
+
+    In 3D the first `flat_levels` stay within each slice, and only the levels after the next halve the slices. So
+    thick slices are first mixed where a pixel has grown to about their thickness, as in nnU-Net.
+    """
+
+    norm: Norm
+    dims: int = 2
+    flat_levels: int = 0
+    residual: bool = False  # the block of Res-UNet (Zhang et al., 2018), in MONAI's form
+
+    def convolution(self, inputs: int, outputs: int, level: int, *, stride: int = 1, kernel: int = 3) -> nn.Module:
+        return Convolution(self.dims, inputs, outputs, **self._arguments(outputs, level, stride, kernel))
+
+    def block(self, inputs: int, outputs: int, level: int, *, stride: int = 1) -> nn.Module:
+        if self.residual:
+            return ResidualUnit(self.dims, inputs, outputs, **self._arguments(outputs, level, stride, 3))
+        first = self.convolution(inputs, outputs, level, stride=stride)
+        return nn.Sequential(first, self.convolution(outputs, outputs, level))
+
+    def _arguments(self, outputs: int, level: int, stride: int, kernel: int) -> dict[str, Any]:
+        flat = self.dims == 3 and level < self.flat_levels
+        thick = self.dims == 3 and self.flat_levels > 0 and level <= self.flat_levels
+        return {
+            "strides": (1, stride, stride) if thick else stride,
+            "kernel_size": (1, kernel, kernel) if flat else kernel,
+            "act": RELU,
+            "norm": norm_layer(self.norm, outputs),
+            "bias": False,
+        }
 
 
-def double_convolution(inputs: int, outputs: int, norm: Norm, *, stride: int = 1) -> nn.Module:
-    return nn.Sequential(convolution(inputs, outputs, norm, stride=stride), convolution(outputs, outputs, norm))
-
-
-def residual_unit(inputs: int, outputs: int, norm: Norm, *, stride: int = 1) -> nn.Module:
-    """The block of Res-UNet (Zhang et al., 2018), in MONAI's form."""
-    return ResidualUnit(2, inputs, outputs, stride, act=RELU, norm=norm_layer(norm, outputs), bias=False)
-
-
-def enlarged(feature: Tensor, like: Tensor, mode: str = "nearest") -> Tensor:
+def enlarged(feature: Tensor, like: Tensor, smooth: bool = False) -> Tensor:
     """To the size of `like`, so that no image size is special."""
-    if feature.shape[-2:] == like.shape[-2:]:
+    if feature.shape[2:] == like.shape[2:]:
         return feature
-    return functional.interpolate(feature, size=like.shape[-2:], mode=mode)
+    linear = "trilinear" if feature.dim() == 5 else "bilinear"
+    return functional.interpolate(feature, size=like.shape[2:], mode=linear if smooth else "nearest")

@@ -9,6 +9,7 @@ from torch.nn import functional
 from pflfe.networks.blocks import enlarged
 from pflfe.networks.composite import Composite
 from pflfe.networks.decoders import last_convolution, scoring_layer
+from pflfe.networks.layout import over_places, spatial_axes
 from pflfe.networks.split import run_until
 
 
@@ -21,7 +22,8 @@ class Gate(nn.Module):
 
     def forward(self, feature: Tensor, codes: Tensor) -> Tensor:
         """(sites, images, channels): each site's gate for the same images."""
-        pooled = torch.stack([feature.mean((2, 3)), feature.amax((2, 3))])[:, None].expand(-1, len(codes), -1, -1)
+        axes = spatial_axes(feature)
+        pooled = torch.stack([feature.mean(axes), feature.amax(axes)])[:, None].expand(-1, len(codes), -1, -1)
         embedded = self.embed(codes)[None, :, None].expand_as(pooled)
         return self.select(torch.cat([pooled, embedded], -1)).sum(0).sigmoid()
 
@@ -39,8 +41,8 @@ class Calibrated(Composite):
         self.site = site
         last = self._take_last_layer()
         self.gate = Gate(sites, deepest_channels)
-        self.coarse = scoring_layer(last.in_channels, last.out_channels)
-        self.calibration = scoring_layer(2 * last.in_channels, last.out_channels)
+        self.coarse = scoring_layer(last.in_channels, last.out_channels, last.weight.ndim - 2)
+        self.calibration = scoring_layer(2 * last.in_channels, last.out_channels, last.weight.ndim - 2)
         self.register_buffer("codes", torch.eye(sites), persistent=False)
         # Every site's coarse head, as last received.
         self.register_buffer("head_weights", torch.stack([self.coarse.weight.detach().flatten(1)] * sites))
@@ -56,7 +58,7 @@ class Calibrated(Composite):
         """What the heads score, and all sites' gates."""
         features = self.body.encoder(image)
         gates = self.gate(features[-1], self.codes)
-        features[-1] = features[-1] * (1 + gates[self.site, :, :, None, None])
+        features[-1] = features[-1] * (1 + over_places(gates[self.site], features[-1]))
         return self.body.decoder(features), gates
 
     def forward(self, image: Tensor) -> Tensor:
@@ -68,12 +70,14 @@ class Calibrated(Composite):
         coarse = self.coarse(feature)
         own = coarse.detach().sigmoid()
         others = functional.conv2d(
-            feature.detach(), self.head_weights.flatten(0, 1)[:, :, None, None], self.head_biases.flatten()
+            feature.detach().flatten(2, -2),
+            self.head_weights.flatten(0, 1)[:, :, None, None],
+            self.head_biases.flatten(),
         )
-        others = others.sigmoid().unflatten(1, (len(self.codes), -1))
+        others = others.sigmoid().unflatten(2, feature.shape[2:-1]).unflatten(1, (len(self.codes), -1))
         doubt = disagreement(own, torch.cat([others[:, : self.site], others[:, self.site + 1 :]], 1))
         joined = torch.cat([feature * (1 + glow(peaks(doubt))), feature * (1 + glow(own))], 1)
-        return enlarged(self.calibration(joined), image, "bilinear"), enlarged(coarse, image, "bilinear"), gates
+        return enlarged(self.calibration(joined), image, smooth=True), enlarged(coarse, image, smooth=True), gates
 
 
 class CalibratedWhole(Calibrated):
@@ -94,7 +98,7 @@ class CalibratedWhole(Calibrated):
 
         def gated(layer: nn.Module, inputs: object, feature: Tensor) -> Tensor:
             gates.append(self.gate(feature, self.codes))
-            return feature * (1 + gates[0][self.site, :, :, None, None])
+            return feature * (1 + over_places(gates[0][self.site], feature))
 
         with self.body.get_submodule(self.deepest).register_forward_hook(gated):
             return run_until(self.body, self.body.get_submodule(self.head), image, before=True), gates[0]
@@ -103,19 +107,20 @@ class CalibratedWhole(Calibrated):
 def disagreement(own: Tensor, others: Tensor) -> Tensor:
     """The root mean square difference to the other sites' heads, which lie on axis 1, over its spatial maximum."""
     difference = (others - own[:, None]).square().sum(1).sqrt()  # 1 / (N - 1) cancels against the maximum
-    return difference / difference.amax((2, 3), keepdim=True).clamp_min(1e-4)
+    return difference / difference.amax(spatial_axes(own), keepdim=True).clamp_min(1e-4)
 
 
 def peaks(doubt: Tensor) -> Tensor:
-    """The points above 0.2 that are maxima of a 31 x 31 window."""
-    highest = functional.max_pool2d(functional.max_pool2d(doubt, (31, 1), 1, (15, 0)), (1, 31), 1, (0, 15))
-    return doubt * ((doubt > 0.2) & (doubt == highest))
+    """The points above 0.2 that are maxima of a 31 x 31 window in their slice."""
+    planes = doubt.flatten(1, -3)
+    highest = functional.max_pool2d(functional.max_pool2d(planes, (31, 1), 1, (15, 0)), (1, 31), 1, (0, 15))
+    return doubt * ((doubt > 0.2) & (doubt == highest.reshape(doubt.shape)))
 
 
 def glow(maps: Tensor) -> Tensor:
     """A Gaussian blur of sigma 6, rescaled to [0, 1]; of several classes, the strongest."""
     kernel = torch.exp(-0.5 * (torch.arange(-18, 19, device=maps.device) / 6) ** 2).to(maps.dtype)
-    planes = functional.conv2d(maps.flatten(0, 1)[:, None], kernel.view(1, 1, -1, 1), padding=(18, 0))
+    planes = functional.conv2d(maps.flatten(0, -3)[:, None], kernel.view(1, 1, -1, 1), padding=(18, 0))
     blurred = functional.conv2d(planes, kernel.view(1, 1, 1, -1), padding=(0, 18)).reshape(maps.shape)
-    blurred = blurred - blurred.amin((2, 3), keepdim=True)
-    return (blurred / blurred.amax((2, 3), keepdim=True).clamp_min(1e-6)).amax(1, keepdim=True)
+    blurred = blurred - blurred.amin(spatial_axes(maps), keepdim=True)
+    return (blurred / blurred.amax(spatial_axes(maps), keepdim=True).clamp_min(1e-6)).amax(1, keepdim=True)

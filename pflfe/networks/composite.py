@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pflfe.networks.blocks import convolution
+from pflfe.networks.blocks import Layers
+from pflfe.networks.layout import over_places, spatial_dims
 
 
 class Composite(nn.Module):
@@ -41,8 +42,10 @@ class Routed(Composite):
         self.common, self.threshold = network, float(threshold)
         self.experts = nn.ModuleList(copy.deepcopy(network) for _ in range(sites))
         # Group normalisation: a batch holds one site's images, so batch statistics would erase what tells sites apart.
-        layers = [convolution(*widths, "group", stride=2) for widths in pairwise([in_channels, 16, 32, 64])]
-        self.selector = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, sites))
+        make = Layers("group", spatial_dims(network))
+        layers = [make.convolution(*widths, 0, stride=2) for widths in pairwise([in_channels, 16, 32, 64])]
+        mean = nn.AdaptiveAvgPool3d(1) if make.dims == 3 else nn.AdaptiveAvgPool2d(1)
+        self.selector = nn.Sequential(*layers, mean, nn.Flatten(), nn.Linear(64, sites))
 
     def forward(self, image: Tensor) -> Tensor:
         probability, site = self.selector(image).softmax(1).max(1)
@@ -50,7 +53,7 @@ class Routed(Composite):
         for index, expert in enumerate(self.experts):
             routed = (site == index) & (probability > self.threshold)
             if _exporting() or bool(routed.any()):
-                logits = torch.where(routed[:, None, None, None], expert(image), logits)
+                logits = torch.where(over_places(routed[:, None], logits), expert(image), logits)
         return logits
 
 

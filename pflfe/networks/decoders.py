@@ -1,18 +1,14 @@
 """Decoders. Each joins the encoder's features into one fine feature map, which its last layer, `head`, scores."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor, nn
 
 from data_prep.errors import InputError
-from pflfe.networks.blocks import Norm, convolution, enlarged
-
-Block = Callable[..., nn.Module]
+from pflfe.networks.blocks import Layers, enlarged
 
 
-def scoring_layer(width: int, classes: int) -> nn.Conv2d:
-    layer = nn.Conv2d(width, classes, 1)
+def scoring_layer(width: int, classes: int, dims: int) -> nn.Conv2d | nn.Conv3d:
+    layer = (nn.Conv3d if dims == 3 else nn.Conv2d)(width, classes, 1)
     # Most pixels are background; starting there saves the first steps.
     nn.init.constant_(layer.get_parameter("bias"), -2.0)
     return layer
@@ -20,19 +16,19 @@ def scoring_layer(width: int, classes: int) -> nn.Conv2d:
 
 def last_convolution(decoder: nn.Module) -> str:
     """The name of the layer that gives the logits, also in a user's own decoder."""
-    names = [name for name, layer in decoder.named_modules() if isinstance(layer, nn.Conv2d)]
+    names = [name for name, layer in decoder.named_modules() if isinstance(layer, nn.Conv2d | nn.Conv3d)]
     if not names or not names[-1]:
-        raise InputError("This algorithm needs a decoder of several layers whose last is a torch.nn.Conv2d.")
+        raise InputError("This algorithm needs a decoder of several layers whose last is a torch.nn.Conv2d or Conv3d.")
     return "head" if "head" in names else names[-1]
 
 
 class Join(nn.Module):
     """Narrow a deeper feature while it is still small, enlarge it, and convolve it with the skips."""
 
-    def __init__(self, deep: int, skips: int, width: int, norm: Norm, block: Block) -> None:
+    def __init__(self, deep: int, skips: int, width: int, level: int, layers: Layers) -> None:
         super().__init__()
-        self.narrow = convolution(deep, width, norm, kernel=1)
-        self.block = block(width + skips, width, norm)
+        self.narrow = layers.convolution(deep, width, level, kernel=1)
+        self.block = layers.block(width + skips, width, level)
 
     def forward(self, deep: Tensor, skips: list[Tensor]) -> Tensor:
         return self.block(torch.cat(skips + [enlarged(self.narrow(deep), skips[0])], dim=1))  # noqa: RUF005 TorchScript
@@ -41,12 +37,14 @@ class Join(nn.Module):
 class UNetDecoder(nn.Module):
     """Ronneberger et al., MICCAI 2015."""
 
-    def __init__(self, channels: list[int], widths: list[int], classes: int, norm: Norm, block: Block) -> None:
+    def __init__(self, channels: list[int], widths: list[int], classes: int, layers: Layers) -> None:
         super().__init__()
-        self.head = scoring_layer(widths[0], classes)
+        self.head = scoring_layer(widths[0], classes, layers.dims)
         deeper = [*widths[1 : len(channels) - 1], channels[-1]]
-        levels = zip(deeper, channels, widths, strict=False)
-        joins = [Join(deep, skip, width, norm, block) for deep, skip, width in levels]
+        joins = [
+            Join(deep, channels[level], widths[level], level, layers)
+            for level, deep in enumerate(deeper[: len(widths)])
+        ]
         self.joins = nn.ModuleList(reversed(joins))  # deepest first: TorchScript cannot walk a list backwards
 
     def forward(self, features: list[Tensor]) -> Tensor:
@@ -59,15 +57,15 @@ class UNetDecoder(nn.Module):
 class UNetPlusPlusDecoder(nn.Module):
     """Zhou et al., DLMIA 2018, without deep supervision. Each node sees all earlier nodes of its level."""
 
-    def __init__(self, channels: list[int], widths: list[int], classes: int, norm: Norm, block: Block) -> None:
+    def __init__(self, channels: list[int], widths: list[int], classes: int, layers: Layers) -> None:
         super().__init__()
-        self.head = scoring_layer(widths[0], classes)
+        self.head = scoring_layer(widths[0], classes, layers.dims)
         nodes = [(column, level) for column in range(1, len(channels)) for level in range(len(channels) - column)]
         self.levels = [level for _, level in nodes]
         self.joins = nn.ModuleList()
         for column, level in nodes:
             deep = channels[level + 1] if column == 1 else widths[level + 1]
-            self.joins.append(Join(deep, channels[level] + (column - 1) * widths[level], widths[level], norm, block))
+            self.joins.append(Join(deep, channels[level] + (column - 1) * widths[level], widths[level], level, layers))
 
     def forward(self, features: list[Tensor]) -> Tensor:
         rows = [[feature] for feature in features]
@@ -80,16 +78,16 @@ class UNetPlusPlusDecoder(nn.Module):
 class FCNDecoder(nn.Module):
     """FCN-8s (Long et al., CVPR 2015): the three deepest features, each through a 1x1 layer, enlarged and summed."""
 
-    def __init__(self, channels: list[int], widths: list[int], classes: int, norm: Norm, block: Block) -> None:
+    def __init__(self, channels: list[int], widths: list[int], classes: int, layers: Layers) -> None:
         super().__init__()
-        self.head = scoring_layer(widths[1], classes)
-        self.context = convolution(channels[-1], widths[-1], norm)
+        self.head = scoring_layer(widths[1], classes, layers.dims)
+        self.context = layers.convolution(channels[-1], widths[-1], len(channels) - 1)
         inputs = [widths[-1], *channels[-2:-4:-1]]
-        self.scores = nn.ModuleList(convolution(width, widths[1], norm, kernel=1) for width in inputs)
+        self.scores = nn.ModuleList(layers.convolution(width, widths[1], 0, kernel=1) for width in inputs)
 
     def forward(self, features: list[Tensor]) -> Tensor:
         total = self.context(features[-1])
         for depth, score in enumerate(self.scores):
             finer = score(features[-1 - depth] if depth > 0 else total)
-            total = finer + enlarged(total, finer, "bilinear") if depth > 0 else finer
+            total = finer + enlarged(total, finer, smooth=True) if depth > 0 else finer
         return self.head(total)

@@ -1,23 +1,19 @@
 """Encoders. Each returns its features from finest to deepest, and lists their widths as `channels`."""
 
-from collections.abc import Callable
-
 from monai.networks.nets import resnet18
 from torch import Tensor, nn
 
-from pflfe.networks.blocks import Norm, norm_layer
+from pflfe.networks.blocks import Layers, Norm, norm_layer
 
 
 class PlainEncoder(nn.Module):
     """One block per width, each halving the size; the first does so only with a `first_stride` of 2."""
 
-    def __init__(
-        self, inputs: int, widths: list[int], first_stride: int, norm: Norm, block: Callable[..., nn.Module]
-    ) -> None:
+    def __init__(self, inputs: int, widths: list[int], first_stride: int, layers: Layers) -> None:
         super().__init__()
         self.channels = list(widths)
         self.levels = nn.ModuleList(
-            block(before, after, norm, stride=2 if level else first_stride)
+            layers.block(before, after, level, stride=2 if level else first_stride)
             for level, (before, after) in enumerate(zip([inputs, *widths], widths, strict=False))
         )
 

@@ -1,4 +1,4 @@
-"""Run a 2D network over the slices of a scan."""
+"""Run a network over a scan: a 2D one slice by slice."""
 
 from collections.abc import Callable
 from typing import Any, Literal
@@ -9,6 +9,7 @@ from monai.inferers import Inferer
 from torch import Tensor
 
 from data_prep.schema import at_least
+from pflfe.networks.layout import channels_last
 
 Mirror = Literal["none", "horizontal", "both"]
 _MIRRORS: dict[str, list[list[int]]] = {"none": [[]], "horizontal": [[], [-1]], "both": [[], [-1], [-2], [-1, -2]]}
@@ -32,11 +33,22 @@ class NeighbourInferer(Inferer):
         slices = inputs.transpose(0, 1)
         results = []
         for index in torch.from_numpy(neighbourhoods(len(slices), self.neighbours)).split(self.batch_size):
-            batch = slices[index].flatten(1, 2)
-            # One call for all mirrors: a lone picture would spend most of its time fetching weights.
-            mirrored = torch.cat([batch.flip(axes) for axes in self.mirrors])
-            passes = network(mirrored.contiguous(memory_format=torch.channels_last)).sigmoid().split(len(batch))
-            results.append(
-                torch.stack([one.flip(axes) for one, axes in zip(passes, self.mirrors, strict=True)]).mean(0)
-            )
+            results.append(_over_mirrors(network, slices[index].flatten(1, 2), self.mirrors))
         return torch.cat(results).transpose(0, 1).contiguous()
+
+
+class VolumeInferer(Inferer):
+    """The same from a 3D network, which is given the whole volume."""
+
+    def __init__(self, mirror: Mirror) -> None:
+        self.mirrors = _MIRRORS[mirror]
+
+    @torch.no_grad()
+    def __call__(self, inputs: Tensor, network: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Tensor:
+        return _over_mirrors(network, inputs[None], self.mirrors)[0]
+
+
+def _over_mirrors(network: Callable[[Tensor], Tensor], batch: Tensor, mirrors: list[list[int]]) -> Tensor:
+    """In one call: a lone picture would spend most of its time fetching weights."""
+    passes = network(channels_last(torch.cat([batch.flip(axes) for axes in mirrors]))).sigmoid().split(len(batch))
+    return torch.stack([one.flip(axes) for one, axes in zip(passes, mirrors, strict=True)]).mean(0)

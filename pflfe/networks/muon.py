@@ -19,7 +19,7 @@ class Muon(torch.optim.AdamW):
         taken = []
         for group in self.param_groups:
             stepped = [weight for weight in group["params"] if weight.grad is not None]
-            if kernels := [weight for weight in stepped if weight.ndim == 4 and len(weight) >= _FEWEST_FILTERS]:
+            if kernels := [weight for weight in stepped if weight.ndim >= 4 and len(weight) >= _FEWEST_FILTERS]:
                 self._step_kernels(kernels, group["lr"], group["betas"][0], group["weight_decay"])
             taken += [(kernel, kernel.grad) for kernel in kernels]
         for kernel, _ in taken:

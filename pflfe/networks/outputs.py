@@ -12,6 +12,7 @@ from data_prep.errors import InputError
 from data_prep.task import Task
 from pflfe.networks.composite import Composite
 from pflfe.networks.loss import DiceCrossEntropy
+from pflfe.networks.partial_labels import merged_where_unknown, where_known
 from pflfe.networks.segmentation import SegmentationNetwork
 from transforms.regions import with_background
 
@@ -27,10 +28,10 @@ def use_main_output(network: nn.Module) -> nn.Module:
     return network
 
 
-def _main_output(network: nn.Module, _: object, output: Any) -> Tensor:
+def _main_output(network: nn.Module, inputs: tuple[Tensor, ...], output: Any) -> Tensor:
     if isinstance(output, list | tuple):
         return max(reversed(output), key=lambda logits: logits.shape[-1])
-    if isinstance(network, DynUNet) and output.ndim == 5:
+    if isinstance(network, DynUNet) and output.ndim > inputs[0].ndim:
         network.heads[:] = [head.detach() for head in network.heads]  # or the network could not be copied
         return output[:, 0]
     return output
@@ -69,22 +70,27 @@ class ClassLogits(nn.Module):
 
 
 def loss_on_regions(loss: Loss, task: Task) -> Loss:
-    """Labels have a channel per class. For a network with a background channel they are put as its loss expects."""
+    """Labels have a channel per class. For a network with a background channel they are put as its loss expects.
+
+    Where a label is unknown, any loss sees a prediction that is right and has no gradient.
+    """
     parts = list(loss.modules()) if isinstance(loss, nn.Module) else [loss]
     wants_numbers = any(getattr(part, "to_onehot_y", False) for part in parts)
     takes_softmax = any(getattr(part, "softmax", False) is True for part in parts)
 
     def adapted(logits: Tensor, regions: Tensor) -> Tensor:
         if isinstance(loss, DiceCrossEntropy):
-            return loss(class_logits(logits, task), regions)
+            return loss(*where_known(class_logits(logits, task), regions))
         if has_background(logits, task):
-            shares = with_background(regions, task)
-            return loss(logits, shares.argmax(1, keepdim=True) if wants_numbers else shares)
+            shares = with_background(regions.clamp_min(0), task)
+            return loss(
+                merged_where_unknown(logits, regions, task), shares.argmax(1, keepdim=True) if wants_numbers else shares
+            )
         if takes_softmax:
             raise InputError(
                 f"'loss' takes a softmax, so 'network_def' needs {len(task.classes) + 1} channels: the background "
                 "and each class. Add the channel, or use a sigmoid."
             )
-        return loss(logits, regions)
+        return loss(*where_known(logits, regions))
 
     return adapted

@@ -3,6 +3,7 @@
 from torch import Tensor, nn
 
 from data_prep.schema import at_least
+from pflfe.networks.layout import spatial_axes
 
 OUTPUT_WIDTH = 256
 
@@ -25,4 +26,4 @@ class DeepestMean(nn.Module):
     """From an encoder's features to the projector's input."""
 
     def forward(self, features: list[Tensor]) -> Tensor:
-        return features[-1].mean((2, 3))
+        return features[-1].mean(spatial_axes(features[-1]))

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from data_prep.errors import InputError
 from data_prep.schema import at_least
-from pflfe.networks.blocks import Norm, double_convolution, enlarged, residual_unit
+from pflfe.networks.blocks import Layers, Norm, enlarged
 from pflfe.networks.decoders import FCNDecoder, UNetDecoder, UNetPlusPlusDecoder
 from pflfe.networks.encoders import PlainEncoder, ResNet18Encoder
 
@@ -21,7 +21,7 @@ class SegmentationNetwork(nn.Module):
         self.encoder, self.decoder = encoder, decoder
 
     def forward(self, image: Tensor) -> Tensor:
-        return enlarged(self.decoder(self.encoder(image)), image, "bilinear")
+        return enlarged(self.decoder(self.encoder(image)), image, smooth=True)
 
 
 def build_network(
@@ -33,16 +33,23 @@ def build_network(
     encoder: Literal["plain", "resnet18"] = "plain",
     first_stride: int = 1,
     norm: Norm = "batch",
+    spatial_dims: int = 2,
+    flat_levels: int = 0,
 ) -> SegmentationNetwork:
-    """`widths` are the channels of each level, finest first. With ResNet-18 they size the decoder alone."""
+    """`widths` are the channels of each level, finest first. With ResNet-18 they size the decoder alone.
+
+    In 3D, the first `flat_levels` work within each slice, which suits thick slices.
+    """
+    if spatial_dims not in ((2,) if encoder == "resnet18" else (2, 3)):
+        raise InputError(f"'spatial_dims' must be 2 or, with the plain encoder, 3. It is {spatial_dims}.")
     levels = 4 if encoder == "resnet18" else 2
     if len(widths) < levels:
         raise InputError(f"'widths' needs at least {levels} numbers, one per level, not {widths}.")
     at_least(1, widths=min(widths), first_stride=first_stride, in_channels=in_channels)
-    block = residual_unit if architecture == "res_unet" else double_convolution
+    layers = Layers(norm, spatial_dims, flat_levels, residual=architecture == "res_unet")
     body: PlainEncoder | ResNet18Encoder
     if encoder == "resnet18":
         body = ResNet18Encoder(in_channels, norm)
     else:
-        body = PlainEncoder(in_channels, widths, first_stride, norm, block)
-    return SegmentationNetwork(body, _DECODERS[architecture](body.channels, widths, classes, norm, block))
+        body = PlainEncoder(in_channels, widths, first_stride, layers)
+    return SegmentationNetwork(body, _DECODERS[architecture](body.channels, widths, classes, layers))

@@ -21,7 +21,7 @@ _DECODERS = {
     nets.BasicUNet: r"upcat_\d|final_conv",
     nets.BasicUNetPlusPlus: r"(upcat|final_conv)_\d_\d",
 }
-_CONVOLUTIONS = nn.Conv2d | nn.ConvTranspose2d
+_CONVOLUTIONS = nn.Conv2d | nn.ConvTranspose2d | nn.Conv3d | nn.ConvTranspose3d
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ def find_head(network: nn.Module, image: Tensor) -> str:
     channels = shapes.pop("")[1]
     heads = [name for name, shape in shapes.items() if shape[1] == channels]
     if not heads:
-        raise InputError("This algorithm needs a network whose logits come from a 2D convolution.")
+        raise InputError("This algorithm needs a network whose logits come from a convolution.")
     return max(reversed(heads), key=lambda name: network.get_submodule(name).in_channels != channels)
 
 
@@ -134,7 +134,7 @@ def output_shapes(network: nn.Module, image: Tensor, chosen: Callable[[nn.Module
     for layer, training in modes.items():
         layer.training = training
     counts = Counter(name for name, _ in calls)
-    return {name: maps.shape for name, maps in calls if counts[name] == 1 and getattr(maps, "ndim", 0) == 4}
+    return {name: maps.shape for name, maps in calls if counts[name] == 1 and getattr(maps, "ndim", 0) == image.ndim}
 
 
 class _Reached(Exception):

@@ -16,13 +16,15 @@ from pflfe.algorithms import Algorithm
 from pflfe.clinic.segmenter import Segmenter
 from pflfe.devices import find_device
 from pflfe.networks.fast_layers import use_fast_layers
+from pflfe.networks.layout import spatial_dims
 from pflfe.networks.outputs import loss_on_regions, use_main_output
 from pflfe.networks.pretrained import load_pretrained
 from pflfe.runs.declaration import Federation
 from pflfe.runs.shared_bundle import load_encoder
+from pflfe.site.cache import cache_site, cached
 from pflfe.site.settings import Settings
 from pflfe.site.site import Recipe, Site
-from pflfe.site.slices import Pooled, cache_site, cached
+from pflfe.site.slices import Pooled
 from transforms.samples import Sample, as_sample
 
 
@@ -84,9 +86,9 @@ def build_sites(
 def blank_site(federation: Federation, names: Sequence[str], scratch: Path) -> Site:
     """A site with one made-up image and no pretraining: it shows which tensors a real one has."""
     task, values = federation.settings.task, np.arange(64 * 64 * 3).reshape(64, 64, 3) % 256
-    scan = Scan(values, None if task.kind == "picture" else np.eye(4))
+    scan = Scan(values, None if task.kind == "picture" else np.eye(4), further=[values] * len(task.channels[1:]))
     sample = federation.segmenter.preprocessing(as_sample(scan, task.regions(np.zeros(scan.shape))))
-    slices = cached([[sample]], scratch, federation.settings.neighbours)
+    slices = cached([[sample]], scratch, federation.settings)
     site = Site(names[0], build_recipe(federation, names, pretrained=False), slices, slices, torch.device("cpu"))
     federation.algorithm.setup(site)
     return site
@@ -99,7 +101,8 @@ def views_of(segmenter: Segmenter, case: PreparedCase) -> list[Sample]:
         segmenter.closer_look and labels is not None and segmenter.closer_look(sample, torch.from_numpy(labels > 0))
     )
     acquired = {} if scan.affine is None else {"pixel_mm": pixel_mm(scan.affine), "slice_mm": scan.slice_mm}
-    return [segmenter.preprocessing(view) | acquired for view in (sample, closer) if view]
+    drawn = {"drawn": list(map(case.drew, segmenter.task.class_names))}
+    return [segmenter.preprocessing(view) | acquired | drawn for view in (sample, closer) if view]
 
 
 def _admit_without_masks(site: Site, algorithm: Algorithm, folder: Path) -> None:
@@ -113,6 +116,8 @@ def _admit_without_masks(site: Site, algorithm: Algorithm, folder: Path) -> None
 
 
 def check_network(site: Site) -> None:
+    if (spatial_dims(site.model) == 3) != bool(site.settings.patch_size):
+        raise InputError("A 3D 'network_def' needs a 'patch_size', and a 2D one takes none. See the preset 3d.")
     example = site.example()
     image, label = tuple(example.shape[1:]), (len(site.settings.task.classes), *example.shape[2:])
     try:
@@ -120,7 +125,7 @@ def check_network(site: Site) -> None:
             output = tuple(site.model.eval()(example).shape[1:])
     except (RuntimeError, ValueError) as error:
         raise InputError(
-            f"'network_def' cannot take images of shape {image} ({last_line(error)}). Mend it, or 'image_size'."
+            f"'network_def' cannot take images of shape {image} ({last_line(error)}). Mend it, or their size."
         ) from error
     if output not in (label, (label[0] + 1, *label[1:])):
         raise InputError(
@@ -133,5 +138,5 @@ def draws_random_numbers(site: Site) -> bool:
     """True for dropout and the like: they share PyTorch's one generator, so such sites must take turns."""
     before = torch.get_rng_state()
     with torch.no_grad():
-        copy.deepcopy(site.model).cpu().train()(site.example().cpu().repeat(2, 1, 1, 1))
+        copy.deepcopy(site.model).cpu().train()(torch.cat([site.example().cpu()] * 2))
     return not torch.equal(before, torch.get_rng_state())

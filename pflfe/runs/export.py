@@ -13,7 +13,18 @@ from torch import nn
 from data_prep.storage import atomic, write_json, write_text
 from pflfe import __version__
 from pflfe.algorithms import Algorithm
-from pflfe.clinic.site_bundle import CARD, CONFIG, REFERENCE, RESEARCH_USE, TRAINED, WEIGHTS, config_file, filled
+from pflfe.catalog import read_config
+from pflfe.clinic.site_bundle import (
+    CARD,
+    CONFIG,
+    REFERENCE,
+    RESEARCH_USE,
+    TRAINED,
+    WEIGHTS,
+    class_notes,
+    config_file,
+    filled,
+)
 from pflfe.clinic.trust import describe_training_data, inner_indices
 from pflfe.config import Config
 from pflfe.federation.checkpoints import save_weights
@@ -22,7 +33,7 @@ from pflfe.runs.keys import OF_INFERENCE
 from pflfe.runs.metadata import site_metadata
 from pflfe.site.site import Site
 
-_REFERENCE_IMAGES, _REFERENCE_SCANS = 256, 16
+_REFERENCE_IMAGES, _REFERENCE_PATCHES, _REFERENCE_SCANS = 256, 64, 16
 # Each id of the inference config that must be as in training, and the federation's argument that it was.
 _OF_THE_MODEL = {"network_def": "network"} | {
     key: key for key in ("task", "preprocessing", "closer_look", "neighbours", *OF_INFERENCE)
@@ -70,9 +81,15 @@ def export_bundle(
         "test_cases": len(scores["cases"]),
         "pflfe_version": __version__,
     }
+    if site.unlearned:
+        card["missing_classes"] = site.unlearned
+    names = [name for name in site.settings.task.class_names if name not in site.unlearned]
+    if scores["cases"] and (unchecked := [name for name in names if name not in scores["classes"]]):
+        card["unchecked_classes"] = unchecked
     score = "never scored, as the site had no test case with a mask"
     if scores["cases"]:
         score = "mean Dice {test_dice:.3f} on the site's own {test_cases} test case(s)".format(**card)
+    score = ". ".join([score, *(sentence.removesuffix(".") for sentence in class_notes(card))])
     with atomic(folder) as scratch:
         save_weights(scratch / WEIGHTS, network.state_dict())
         write_json(scratch / CARD, card)
@@ -80,7 +97,8 @@ def export_bundle(
         write_text(scratch / CONFIG, yaml.safe_dump(inference, sort_keys=False))
         write_json(scratch / "configs/metadata.json", site_metadata(config.root, algorithm, site))
         write_text(scratch / "configs/inference.json", json.dumps(_FOR_OTHER_TOOLS, indent=1) + "\n")
-        shutil.copyfile(config_file(config.root, "evaluate.yaml"), scratch / "configs/evaluate.yaml")
+        evaluation = read_config(config_file(config.root, "evaluate.yaml"))
+        write_text(scratch / "configs/evaluate.yaml", yaml.safe_dump(evaluation, sort_keys=False))
         write_text(scratch / "docs/README.md", _README.format(**card, score=score, notice=RESEARCH_USE))
         for name in ("LICENSE", "configs/logging.conf"):
             if (config.root / name).is_file():
@@ -99,12 +117,14 @@ def _as_trained(config: Config) -> Config:
 
 def _reference(site: Site, network: nn.Module) -> dict[str, Any]:
     everything = map(site.augment, site.batches("reference", labelled=False))
-    batches = (batch["image"] for batch in islice(everything, -(-_REFERENCE_IMAGES // site.settings.batch_size)))
+    count = _REFERENCE_PATCHES if site.settings.patch_size else _REFERENCE_IMAGES
+    batches = (batch["image"] for batch in islice(everything, -(-count // site.settings.batch_size)))
     slices, task = site.training, site.settings.task
     whole = slices.scans[:_REFERENCE_SCANS] if task.kind == "volume" else []
     scans = (slices.take(scan[inner_indices(len(scan))], site.device)["image"] for scan in whole)
     return describe_training_data(network, task, batches, scans) | {
         "neighbours": site.settings.neighbours,
+        "patch_size": site.settings.patch_size,
         "coarsest_pixel_mm": slices.coarsest_pixel_mm,
         "widest_slice_mm": slices.widest_slice_mm,
     }

@@ -73,7 +73,7 @@ def _data_format(algorithm: Algorithm, site: Site, labels: dict[int, str]) -> di
             "spatial_shape": shape,
             "dtype": "float32",
             "value_range": [],
-            "is_patch_data": False,
+            "is_patch_data": bool(site.settings.patch_size) and "*" not in shape,
             "channel_def": meanings,
         }
 
@@ -84,8 +84,10 @@ def _data_format(algorithm: Algorithm, site: Site, labels: dict[int, str]) -> di
         scan = tensor("magnitude", 3, ["*"] * 2, channels)
     else:
         offsets = range(-site.settings.neighbours, site.settings.neighbours + 1)
-        channels = dict(enumerate(f"slice {offset:+d}" for offset in offsets))
-        scan = tensor("magnitude", 1, ["*"] * 3, {0: "the whole scan, before preprocessing"})
+        names = site.settings.task.channel_names or [""]
+        channels = dict(enumerate(f"slice {offset:+d} {name}".strip() for offset in offsets for name in names))
+        whole = dict(enumerate(f"{name or 'the whole scan'}, before preprocessing" for name in names))
+        scan = tensor("magnitude", len(names), ["*"] * 3, whole)
     return {
         "inputs": {"scan": scan, "image": tensor("magnitude", example.shape[1], shape, channels)},
         "outputs": {"pred": tensor("segmentation", outputs, shape, labels)},

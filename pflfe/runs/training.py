@@ -41,6 +41,8 @@ def train(run: Run, elsewhere: PlayElsewhere | None = None) -> dict[str, Any]:
 
 def _train(run: Run, elsewhere: PlayElsewhere | None) -> None:
     settings, sites = run.settings, run.build_sites()
+    for site in sites:
+        life.admit(run, site, {name for each in sites for name in each.drawn})
     with LocalEngine(sites, side_by_side=settings.side_by_side and not draws_random_numbers(sites[0])) as engine:
         if elsewhere and _rounds_done(run) < settings.rounds:
             elsewhere(run, sites, engine.share)

@@ -16,8 +16,9 @@ from pflfe.console import print_problems
 from pflfe.devices import find_device
 from pflfe.evaluation.scoring import score_case
 from pflfe.runs.assembly import check_network, views_of
+from pflfe.site.cache import cached, training_cases
 from pflfe.site.site import Recipe, Site
-from pflfe.site.slices import Pooled, cached, training_cases
+from pflfe.site.slices import Pooled
 from transforms.samples import Sample
 
 
@@ -29,9 +30,9 @@ def try_one_case(recipe: Recipe, algorithm: Algorithm, segmenter: Segmenter, dat
         segmenter.preprocessing.check_round_trip(case.read()[0], with_label=True)
         views = views_of(segmenter, case)
         _warn_of_another_plane(views[0], settings.task.series.plane)
-        slices = cached([views], scratch, settings.neighbours)
+        slices = cached([views], scratch, settings)
         site = Site(data.name, replace(recipe, most_steps=1), slices, slices, find_device(settings.device))
-        site.validation, site.pooled = cached([], scratch / "validation", 0), Pooled([slices])
+        site.validation, site.pooled = cached([], scratch / "validation", settings), Pooled([slices])
         check_network(site)
         algorithm.setup(site)
         site.begin_round()

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from data_prep.schema import at_least
+from data_prep.errors import InputError
+from data_prep.schema import at_least, fraction
 from data_prep.task import Task
 
 
@@ -19,6 +20,8 @@ class Settings:
     decay_power: float = 0.9
     site_weights: Literal["images", "equal"] = "images"
     neighbours: int = 0
+    patch_size: list[int] | None = None  # slices, rows and columns, for a 3D network
+    foreground_share: float = 0.67
     pretrained: str | None = None
     encoder_weights: str | None = None
     personal_layers: list[str] | None = None
@@ -38,6 +41,11 @@ class Settings:
 
     def __post_init__(self) -> None:
         at_least(1, rounds=self.rounds, steps_per_round=self.steps_per_round, batch_size=self.batch_size)
+        if self.patch_size is not None:
+            if len(self.patch_size) != 3 or self.task.kind != "volume" or self.neighbours:
+                raise InputError("'patch_size' is [slices, rows, columns], for volumes, and needs 'neighbours' of 0.")
+            at_least(1, patch_size=min(self.patch_size))
+        fraction(foreground_share=self.foreground_share)
         at_least(1, validate_every=self.validate_every)
         at_least(1, labelled_patients=1 if self.labelled_patients is None else self.labelled_patients)
         at_least(0, learning_rate=self.learning_rate, decay_power=self.decay_power, neighbours=self.neighbours)

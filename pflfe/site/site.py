@@ -19,7 +19,9 @@ from torch.optim import Optimizer
 
 from data_prep.errors import InputError
 from pflfe.devices import has_bfloat16
+from pflfe.networks.layout import channels_last, laid_out
 from pflfe.networks.outputs import Loss
+from pflfe.networks.partial_labels import with_unknown
 from pflfe.networks.split import Split, find_split, tensors_of
 from pflfe.site.aggregation import Tensors
 from pflfe.site.settings import Settings
@@ -61,6 +63,7 @@ class Site:
         self.training, self.validation = training, validation
         self.index = sorted(recipe.sites).index(name)
         self.pooled: Pooled | None = None
+        self.unlearned: list[str] = []  # the classes that its model will not have
         self.augmentation = Augmentation(copy.deepcopy(recipe.augmentation))
         self.parts = nn.ModuleDict()  # everything that is trained, sent or saved
         self.model = self.add("model", copy.deepcopy(recipe.network))
@@ -83,6 +86,16 @@ class Site:
     def has_masks(self) -> bool:
         """Among its training cases."""
         return self.training.count() > 0
+
+    @property
+    def drawn(self) -> list[str]:
+        """The classes that any of its training masks drew."""
+        columns = zip(self.settings.task.class_names, self.training.drawn.T, strict=False)
+        return [name for name, column in columns if column.any()]
+
+    @property
+    def drew_all(self) -> bool:
+        return self.drawn == self.settings.task.class_names
 
     @property
     def split(self) -> Split:
@@ -116,7 +129,7 @@ class Site:
         self.history[-1] |= numbers
 
     def add(self, name: str, module: nn.Module) -> Any:
-        self.parts[name] = module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.parts[name] = laid_out(module, self.device)
         return module
 
     def names(self, *prefixes: str) -> set[str]:
@@ -149,14 +162,18 @@ class Site:
         torch.manual_seed(self.seed(stream))  # for dropout
         slices = source or self.training
         for index in shuffled(slices.count(labelled=labelled), self.settings.batch_size, rng):
-            batch = slices.take(index, self.device, labelled=labelled)
+            batch = slices.take(index, self.device, labelled=labelled, rng=rng)
             yield self.augment(batch) if labelled else batch
 
     def augment(self, batch: Batch) -> Batch:
         """Never in mixed precision, though an objective calls it: steps would return images of differing types."""
         with self.autocast(wanted=False):
-            batch = self.augmentation(batch)
-        return {**batch, "image": batch["image"].contiguous(memory_format=torch.channels_last)}
+            changed = self.augmentation({key: tensor for key, tensor in batch.items() if key != "drawn"})
+        if "drawn" in batch and not batch["drawn"].all():
+            crops = len(changed["label"]) // len(batch["drawn"])  # a step may cut several from each image
+            drawn = batch["drawn"].repeat_interleave(crops, 0).to(self.device, non_blocking=True)
+            changed["label"] = with_unknown(changed["label"], drawn, self.settings.task)
+        return {**changed, "image": channels_last(changed["image"])}
 
     def fit(
         self,

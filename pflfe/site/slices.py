@@ -1,7 +1,7 @@
 """A site's scans, preprocessed once into files that are mapped into memory a batch at a time."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
@@ -9,14 +9,11 @@ import numpy as np
 import torch
 
 from data_prep.errors import InputError
-from data_prep.progress import progress
-from data_prep.sites.datalist import PreparedCase, PreparedSite
 from pflfe.networks.inferer import neighbourhoods
-from pflfe.site.settings import Settings
 from transforms.batch import Batch
 from transforms.samples import Sample, plain
 
-Views = Callable[[PreparedCase], list[Sample]]
+Random = np.random.Generator | None  # in training, for items that can vary
 
 
 class Source(Protocol):
@@ -24,7 +21,7 @@ class Source(Protocol):
 
     def count(self, *, labelled: bool = True) -> int: ...
 
-    def take(self, index: np.ndarray, device: torch.device, *, labelled: bool = True) -> Batch: ...
+    def take(self, index: np.ndarray, device: torch.device, *, labelled: bool = True, rng: Random = None) -> Batch: ...
 
 
 class SliceFile:
@@ -52,90 +49,73 @@ class SliceFile:
 
 @dataclass
 class Slices:
-    """Labelled slices come first, so that image i has label i."""
+    """The items are slices. Labelled ones come first, so that image i has label i."""
 
     images: SliceFile
     labels: SliceFile
     neighbours: int
-    scans: list[np.ndarray] = field(default_factory=list)  # the slices of each labelled scan's first view
+    scans: list[np.ndarray] = field(default_factory=list)  # the items of each labelled scan's first view
     coarsest_pixel_mm: float | None = None  # among the scans as they were acquired
     widest_slice_mm: float | None = None
+    drawn: np.ndarray = field(init=False)  # for each labelled item and class
+    occurs: np.ndarray = field(init=False)  # for each class, in any label
     context: np.ndarray = field(init=False)
 
     def fill(self, cases: Iterable[list[Sample]]) -> "Slices":
-        context = [np.empty((0, 2 * self.neighbours + 1), int)]
+        context, occurs = [], []
+        drawn: list[list[bool]] = []
         for views in cases:
             for view in views:
-                start, count = self.images.count, view["image"].shape[1]
-                context.append(start + neighbourhoods(count, self.neighbours))
+                context.append(self._items(view))
                 self.images.append(view["image"])
                 if "pixel_mm" in view:
                     self.coarsest_pixel_mm = max(self.coarsest_pixel_mm or 0, view["pixel_mm"])
                     self.widest_slice_mm = max(self.widest_slice_mm or 0, view["slice_mm"])
                 if "label" in view:
                     self.labels.append((plain(view["label"]).clamp(0, 1) * 255).round())
-                    self.scans += [start + np.arange(count)] if view is views[0] else []
-        self.context = np.concatenate(context)
+                    self.scans += [len(drawn) + np.arange(len(context[-1]))] if view is views[0] else []
+                    drawn += [view.get("drawn", [True] * len(view["label"]))] * len(context[-1])
+                    occurs.append(plain(view["label"]).flatten(1).any(1).numpy())
+        self.context = np.concatenate(context or [np.empty(0, int)])
+        self.drawn, self.occurs = np.array(drawn, bool), np.any(occurs, 0)
         return self
 
-    def count(self, *, labelled: bool = True) -> int:
-        return self.labels.count if labelled else self.images.count
+    def _items(self, view: Sample) -> np.ndarray:
+        """A row for each, of a view that is about to be added."""
+        return self.images.count + neighbourhoods(view["image"].shape[1], self.neighbours)
 
-    def take(self, index: np.ndarray, device: torch.device, *, labelled: bool = True) -> Batch:
-        batch = {"image": self.images[self.context[index]].flatten(1, 2).to(device, non_blocking=True).float()}
-        if labelled:
-            batch["label"] = self.labels[index].to(device, non_blocking=True) / 255
+    def count(self, *, labelled: bool = True) -> int:
+        return len(self.drawn if labelled else self.context)
+
+    def take(self, index: np.ndarray, device: torch.device, *, labelled: bool = True, rng: Random = None) -> Batch:
+        """`drawn` stays on the host, where it is read."""
+        image, label = self._read(index, labelled, rng)
+        batch = {"image": image.to(device, non_blocking=True).float()}
+        if label is not None:
+            batch |= {"label": label.to(device, non_blocking=True) / 255, "drawn": torch.from_numpy(self.drawn[index])}
         return batch
+
+    def _read(self, index: np.ndarray, labelled: bool, rng: Random) -> tuple[torch.Tensor, torch.Tensor | None]:
+        return self.images[self.context[index]].flatten(1, 2), self.labels[index] if labelled else None
 
 
 @dataclass
 class Pooled:
-    """Several sites' slices as one set."""
+    """Several sites' items as one set."""
 
     parts: Sequence[Slices]
 
     def count(self, *, labelled: bool = True) -> int:
         return sum(part.count(labelled=labelled) for part in self.parts)
 
-    def take(self, index: np.ndarray, device: torch.device, *, labelled: bool = True) -> Batch:
+    def take(self, index: np.ndarray, device: torch.device, *, labelled: bool = True, rng: Random = None) -> Batch:
         batches = []
         for part in self.parts:
             count = part.count(labelled=labelled)
-            if count:
-                batches.append(part.take(index[(index >= 0) & (index < count)], device, labelled=labelled))
+            if len(own := index[(index >= 0) & (index < count)]):
+                batches.append(part.take(own, device, labelled=labelled, rng=rng))
             index = index - count
         return {key: torch.cat([batch[key] for batch in batches]) for key in batches[0]}
-
-
-def cached(cases: Iterable[list[Sample]], folder: Path, neighbours: int) -> Slices:
-    return Slices(SliceFile(folder / "images", np.float16), SliceFile(folder / "labels", np.uint8), neighbours).fill(
-        cases
-    )
-
-
-def cache_site(site: PreparedSite, settings: Settings, views: Views, folder: Path) -> tuple[Slices, Slices]:
-    """The training slices, unlabelled ones included, and the validation slices."""
-
-    def cache(name: str, cases: Sequence[PreparedCase]) -> Slices:
-        shown = progress(map(views, cases), f"Preprocessing {site.name}", len(cases))
-        return cached(shown, folder / name, settings.neighbours)
-
-    validation = site.section("validation", settings.fold)
-    return cache("training", training_cases(site, settings)), cache("validation", validation)
-
-
-def training_cases(site: PreparedSite, settings: Settings) -> list[PreparedCase]:
-    """Those with a mask first. The seed draws the `labelled_patients` who keep theirs."""
-    fold = settings.fold
-    labelled, unlabelled = site.section("training", fold), site.section("unlabelled", fold)
-    if not labelled + unlabelled:
-        raise InputError(
-            f"{site.folder}: has no training case in fold {fold}. Prepare it with fewer --folds, or add cases."
-        )
-    patients = sorted({case.group for case in labelled})
-    kept = set(np.random.default_rng(settings.seed).permutation(patients)[: settings.labelled_patients])
-    hidden = [replace(case, label=None) for case in labelled if case.group not in kept]
-    return [*(case for case in labelled if case.group in kept), *hidden, *unlabelled]
 
 
 def shuffled(count: int, batch_size: int, rng: np.random.Generator) -> Iterator[np.ndarray]:

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from pflfe.networks.layout import channels_last, spatial_axes
 from pflfe.networks.outputs import class_logits
 from pflfe.site.site import Site
 
@@ -13,19 +14,20 @@ _MOST_SLICES = 48
 
 @torch.no_grad()
 def validation_dice(network: nn.Module, site: Site) -> float:
-    """The mean over scans and classes, from one plain pass: no mirroring and no post-processing."""
+    """The mean over scans and their drawn classes, from one plain pass: no mirroring and no post-processing."""
     network.eval()
     index = np.concatenate(site.validation.scans)
     counts = []
     for start in range(0, len(index), site.settings.batch_size):
         batch = site.validation.take(index[start : start + site.settings.batch_size], site.device)
-        logits = network(batch["image"].contiguous(memory_format=torch.channels_last))
+        logits = network(channels_last(batch["image"]))
         predicted = class_logits(logits, site.settings.task) > 0
-        truth = batch["label"] > 0.5
-        counts.append(torch.stack([2 * (predicted & truth).sum((2, 3)), predicted.sum((2, 3)) + truth.sum((2, 3))], 1))
+        truth, axes = batch["label"] > 0.5, spatial_axes(logits)
+        counts.append(torch.stack([2 * (predicted & truth).sum(axes), predicted.sum(axes) + truth.sum(axes)], 1))
     scans = torch.cat(counts).cpu().split([len(scan) for scan in site.validation.scans])
     overlap, total = torch.stack([scan.sum(0) for scan in scans]).unbind(1)
-    return float(torch.where(total > 0, overlap / total, 1.0).mean())
+    drawn = torch.from_numpy(site.validation.drawn[[scan[0] for scan in site.validation.scans]])
+    return float(((torch.where(total > 0, overlap / total, 1.0) * drawn).sum(1) / drawn.sum(1)).mean())
 
 
 def fisher_ratio(features: Tensor, foreground: Tensor) -> float:
@@ -50,7 +52,9 @@ def separation(site: Site) -> float:
     site.model.eval()
     for part in np.array_split(index, -(-len(index) // site.settings.batch_size)):
         batch = site.validation.take(part, site.device)
-        deepest = site.encoder(batch["image"].contiguous(memory_format=torch.channels_last))[-1]
-        features.append(deepest.movedim(1, -1).flatten(0, 2))
-        shares.append(functional.adaptive_avg_pool2d(batch["label"].amax(1), deepest.shape[-2:]).flatten())
+        deepest = site.encoder(channels_last(batch["image"]))[-1]
+        features.append(deepest.movedim(1, -1).flatten(0, -2))
+        shares.append(
+            functional.interpolate(batch["label"].amax(1, keepdim=True), deepest.shape[2:], mode="area").flatten()
+        )
     return fisher_ratio(torch.cat(features), torch.cat(shares))

@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from data_prep.storage import write_text
 from pflfe.catalog import training_configs
 from pflfe.config import Config
+from pflfe.evaluation.metrics import dice
 from tests.support import ROOT, TINY, disc, oblique_affine, save_picture, save_volume
 
 LEARN = TINY | {"rounds": 5, "steps_per_round": 40, "learning_rate": 0.02}
@@ -80,28 +82,55 @@ def test_fundus_scores_both_classes_and_segments_photographs_and_crops(pflfe, pr
         assert ((mask > 0) != (truth > 0)).sum() < 0.3 * (truth > 0).sum()
 
 
-def test_the_page_on_your_own_task(pflfe, tmp_path, monkeypatch):
-    """Lays the page's YAML over a copy of the bundle and runs the page's commands."""
-    page = (ROOT / "docs/your-own-task.md").read_text()
-    config = shutil.copytree(ROOT / "bundles/prostate", tmp_path / "abdomen") / "configs/train.yaml"
-    text = config.read_text()
-    for block in re.findall(r"```yaml\n(.*?)```", page, re.DOTALL):
-        text, count = re.subn(rf"(?m)^{block.partition(':')[0]}:.*\n( .*\n)*", block, text)
-        assert count == 1
-    config.write_text(text)
+def write_abdomens(folder):
     labels = np.zeros((40, 40, 4), np.uint8)
     labels[6:22, 8:32], labels[10:18, 14:26], labels[27:36, 14:28] = 1, 2, 5
-    for seed in range(4):
+    grid = oblique_affine(spacing=(9, 9, 5))
+    for seed in range(8):
         image = np.array([0, 300, 700, 0, 0, -400])[labels] + np.random.default_rng(seed).normal(0, 20, labels.shape)
-        for voxels, name in (
-            (image, f"archive/north/ct{seed}"),
-            (labels, f"archive/north/ct{seed}_mask"),
-            (image, "scan"),
-        ):
-            save_volume(voxels, tmp_path / f"{name}.nii.gz", oblique_affine(spacing=(9, 9, 5)))
+        site, mask = ("north", labels) if seed < 4 else ("south", np.where(labels == 2, 1, labels))
+        save_volume(image, folder / f"archive/{site}/ct{seed}.nii.gz", grid)
+        save_volume(mask, folder / f"archive/{site}/ct{seed}_mask.nii.gz", grid)
+    save_volume(image, folder / "scan.nii.gz", grid)
+    return labels
+
+
+def write_lesions(folder):
+    """The lesion shows in the second channel alone, which has a coarser grid."""
+    fine = oblique_affine(spacing=(4, 4, 4))
+    for seed in range(7):
+        rng = np.random.default_rng(seed)
+        coarse = np.zeros((20, 20, 4), np.uint8)
+        coarse[(top := rng.integers(2, 12)) : top + 6, (left := rng.integers(2, 12)) : left + 6] = 1
+        mask, name = coarse.repeat(2, 0).repeat(2, 1), f"lesions/imagesTr/case{seed}" if seed else "new"
+        to_fine = nib.affines.from_matvec(np.diag([2, 2, 1]), [0.5, 0.5, 0])
+        save_volume(rng.normal(500, 50, mask.shape), folder / f"{name}_0000.nii.gz", fine)
+        save_volume(rng.normal(1500, 50, coarse.shape) - 700.0 * coarse, folder / f"{name}_0001.nii.gz", fine @ to_fine)
+        save_volume(mask, folder / (f"lesions/labelsTr/case{seed}.nii.gz" if seed else "truth.nii.gz"), fine)
+    return nib.load(folder / "truth.nii.gz").get_fdata()
+
+
+def test_the_page_on_your_own_task(pflfe, tmp_path, monkeypatch):
+    """A block of YAML is the file that its first line names, or else replaces a key of the copied bundle."""
+    page, abdomen, lesion = (
+        (ROOT / "docs/your-own-task.md").read_text(),
+        write_abdomens(tmp_path),
+        write_lesions(tmp_path),
+    )
+    config = shutil.copytree(ROOT / "bundles/prostate", tmp_path / "abdomen") / "configs/train.yaml"
     monkeypatch.chdir(tmp_path)
-    for command in re.findall(r"(?m)^pflfe (.*)", page):
-        pflfe(*command.split(), **LEARN | {"widths": [8, 16]} if command.startswith("train") else {})
-    predicted = nib.load(tmp_path / "results/scan/mask.nii.gz").get_fdata()
-    for ours, theirs in ((1, 1), (2, 2), (3, 5)):
-        assert (predicted[labels == theirs] == ours).mean() > 0.6
+    for kind, block in re.findall(r"```(yaml|sh)\n(.*?)```", page, re.DOTALL):
+        if named := re.match(r"# (\S+)\n", block):
+            write_text(tmp_path / named[1], block)
+        elif kind == "yaml":
+            text, count = re.subn(rf"(?m)^{block.partition(':')[0]}:.*\n( .*\n)*", block, config.read_text())
+            assert count == 1
+            config.write_text(text)
+        for command in re.findall(r"(?m)^pflfe (.*)", block):
+            small = {"widths": [8, 16]} | ({"patch_size": [4, 32, 32], "batch_size": 2} if "3d" in command else {})
+            pflfe(*command.split(), **LEARN | small if command.startswith("train") else {})
+    for folder in ("results", "results-south", "results-3d"):
+        predicted = nib.load(tmp_path / folder / "scan/mask.nii.gz").get_fdata()
+        assert min((predicted[abdomen == theirs] == ours).mean() for ours, theirs in ((1, 1), (2, 2), (3, 5))) > 0.6
+    assert "not checked at this one: tumour" in (tmp_path / "results-south/scan/result.json").read_text()
+    assert dice(nib.load(tmp_path / "results/new_0000/mask.nii.gz").get_fdata() > 0, lesion > 0) > 0.8

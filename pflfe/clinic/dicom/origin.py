@@ -34,6 +34,7 @@ _GEOMETRY = {
 }
 _FIRST_SERIES = 9000
 _MEANINGS = {"41216001": "Prostate", "68496003": "Polyp of colon", "81016008": "Optic disc"}
+_MEANINGS |= {"279706003": "Peripheral zone of the prostate", "399384005": "Transition zone of the prostate"}
 
 
 class Origin:

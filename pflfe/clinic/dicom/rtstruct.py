@@ -53,14 +53,12 @@ def structure_set(result: Result, origin: Origin) -> Dataset:
             RTROIObservationsSequence=[],
         )
     )
-    for label, (name, region) in enumerate(
-        zip(result.task.class_names, result.task.regions(result.labels), strict=True), 1
-    ):
+    for label, (target, region) in enumerate(result.segments(), 1):
         dataset.StructureSetROISequence.append(
             _item(
                 ROINumber=label,
                 ReferencedFrameOfReferenceUID=space,
-                ROIName=short_text(name),
+                ROIName=short_text(target.name),
                 ROIGenerationAlgorithm="AUTOMATIC",
             )
         )

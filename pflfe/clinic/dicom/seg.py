@@ -28,7 +28,7 @@ def segmentation(result: Result, origin: Origin) -> hd.seg.Segmentation:
             tracking_id=short_text(target.name),
             display_color=hd.color.CIELabColor.from_rgb(*COLOURS[(label - 1) % len(COLOURS)]),
         )
-        for label, target in enumerate(result.task.classes, 1)
+        for label, (target, _) in enumerate(result.segments(), 1)
     ]
     seg = hd.seg.Segmentation(
         source_images=origin.images,
@@ -48,7 +48,7 @@ def segmentation(result: Result, origin: Origin) -> hd.seg.Segmentation:
 
 def _frames(result: Result, origin: Origin) -> np.ndarray:
     """(frames, rows, columns, classes), in the source's order. Slice k of a scan is its frame k, transposed."""
-    regions = result.task.regions(result.labels).astype(np.uint8)
+    regions = np.array([region for _, region in result.segments()], np.uint8)
     if result.scan.affine is None:
         return regions.transpose(1, 2, 0)[None]
     frames = regions.T

@@ -30,6 +30,11 @@ _CODED: dict[str, Coded] = {
         Code("ng/mL/mL", "UCUM", "ng/mL/mL"),
         None,
     ),
+    "transition_zone_psa_density": (
+        Code("psad-tz", PRIVATE_SCHEME, "PSA over the transition zone's volume"),
+        Code("ng/mL/mL", "UCUM", "ng/mL/mL"),
+        None,
+    ),
     "polyp_count": (Code("polyp-count", PRIVATE_SCHEME, "Number of regions"), Code("1", "UCUM", "no units"), None),
     "vertical_cup_to_disc_ratio": (
         Code("vcdr", PRIVATE_SCHEME, "Vertical cup-to-disc ratio"),
@@ -61,8 +66,8 @@ def _group(
     result: Result, origin: Origin, seg: hd.seg.Segmentation, label: int
 ) -> hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations:
     """What is said of the whole scan goes with the first segment."""
-    target = result.task.classes[label - 1]
-    size = result.size_of(result.task.regions(result.labels)[label - 1])
+    target, region = result.segments()[label - 1]
+    size = result.size_of(region)
     coded: list[tuple[float, Coded]] = []
     if size is not None:
         coded.append((size, _SHARE if result.scan.affine is None else (_VOLUME, _ML, _BY_VOXELS)))

@@ -5,12 +5,14 @@ import torch
 from monai.bundle import ckpt_export, onnx_export, verify_net_in_out
 
 from pflfe.clinic.site_model import open_model
+from pflfe.networks.layout import spatial_dims
 from tests.support import TINY
 
 OTHERS = [
     {"algorithm": "apfl", "architecture": "fcn"},
     {"algorithm": "lc_fed", "architecture": "unetpp"},
     {"algorithm": "fedsm", "architecture": "res_unet"},
+    {"algorithm": "lc_fed", "preset": "cpu_3d", "patch_size": "[8,24,24]"},
 ]
 
 
@@ -30,7 +32,8 @@ def files(bundle):
 def test_monai_verifies_it_and_both_exports_give_the_same_logits(bundle, tmp_path):
     verify_net_in_out("network_def", **files(bundle), device="cpu")
     network = open_model(bundle, {"device": "cpu"}).network
-    image = torch.randn(1, 3, 32, 32, generator=torch.Generator().manual_seed(0))
+    shape = (1, 1, 8, 24, 24) if spatial_dims(network) == 3 else (1, 3, 32, 32)
+    image = torch.randn(shape, generator=torch.Generator().manual_seed(0))
     weights = {"ckpt_file": str(bundle / "models/model.pt"), **files(bundle)}
     ckpt_export("network_def", str(tmp_path / "model.ts"), **weights)
     onnx_export("network_def", str(tmp_path / "model.onnx"), **weights)

@@ -11,8 +11,8 @@ from data_prep.errors import InputError
 from data_prep.sites.datalist import load_site
 from pflfe.algorithms import ALGORITHMS
 from pflfe.evaluation.metrics import dice
+from pflfe.site.cache import training_cases
 from pflfe.site.settings import Settings
-from pflfe.site.slices import training_cases
 from tests.federations import federate, make_sites, play, same, slices
 from tests.flare import SITES, Wired, assert_same_weights
 from tests.support import PROSTATE, TINY

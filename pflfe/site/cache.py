@@ -1,0 +1,48 @@
+"""Which of a site's cases are trained and validated on, and their way into the files that batches come from."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from data_prep.errors import InputError
+from data_prep.progress import progress
+from data_prep.sites.datalist import PreparedCase, PreparedSite
+from pflfe.site.patches import Patches
+from pflfe.site.settings import Settings
+from pflfe.site.slices import SliceFile, Slices
+from transforms.samples import Sample
+
+Views = Callable[[PreparedCase], list[Sample]]
+
+
+def cached(cases: Iterable[list[Sample]], folder: Path, settings: Settings) -> Slices:
+    files = SliceFile(folder / "images", np.float16), SliceFile(folder / "labels", np.uint8)
+    if settings.patch_size:
+        return Patches(*files, 0, size=settings.patch_size, foreground_share=settings.foreground_share).fill(cases)
+    return Slices(*files, settings.neighbours).fill(cases)
+
+
+def cache_site(site: PreparedSite, settings: Settings, views: Views, folder: Path) -> tuple[Slices, Slices]:
+    """The training slices, unlabelled ones included, and the validation slices."""
+
+    def cache(name: str, cases: Sequence[PreparedCase]) -> Slices:
+        return cached(progress(map(views, cases), f"Preprocessing {site.name}", len(cases)), folder / name, settings)
+
+    validation = site.section("validation", settings.fold)
+    return cache("training", training_cases(site, settings)), cache("validation", validation)
+
+
+def training_cases(site: PreparedSite, settings: Settings) -> list[PreparedCase]:
+    """Those with a mask first. The seed draws the `labelled_patients` who keep theirs."""
+    fold = settings.fold
+    labelled, unlabelled = site.section("training", fold), site.section("unlabelled", fold)
+    if not labelled + unlabelled:
+        raise InputError(
+            f"{site.folder}: has no training case in fold {fold}. Prepare it with fewer --folds, or add cases."
+        )
+    patients = sorted({case.group for case in labelled})
+    kept = set(np.random.default_rng(settings.seed).permutation(patients)[: settings.labelled_patients])
+    hidden = [replace(case, label=None) for case in labelled if case.group not in kept]
+    return [*(case for case in labelled if case.group in kept), *hidden, *unlabelled]
