@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
-PREPARE := prep-prostate prep-polyp prep-fundus
+PREPARE := prep-prostate prep-prostate_zones prep-polyp prep-fundus
 
 # Paths reach the commands through the environment, so that no character in them is special.
 override SOURCE := $(value SOURCE)

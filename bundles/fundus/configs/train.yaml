@@ -9,7 +9,7 @@ task:
   kind: picture
   classes:
     - {name: disc, snomed: "81016008", aliases: [disk, optic disc, od, ODsegSoftmap]}
-    - {name: cup, inside: disc, aliases: [optic cup, oc, cupsegSoftmap]}
+    - {name: cup, inside: disc, always: true, aliases: [optic cup, oc, cupsegSoftmap]}
   # For masks in one file. The first mapping that leaves the border empty and the cup inside the disc is taken.
   labels:
     - {0: background, 1: disc, 2: cup}

@@ -53,7 +53,7 @@ network_def:
   _target_: pflfe.networks.build_network
   architecture: "@architecture"
   encoder: "@encoder"
-  in_channels: $2 * @neighbours + 1
+  in_channels: $(2 * @neighbours + 1) * len(@task.get("channels") or [1])
   classes: $len(@task::classes)
   widths: "@widths"
   first_stride: "@first_stride"

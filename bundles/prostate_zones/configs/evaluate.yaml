@@ -1,0 +1,4 @@
+extends: prostate/configs/evaluate.yaml
+
+initialize: {_target_: pflfe.bundle.check}
+run: {_target_: pflfe.bundle.run, workflow: "@evaluator"}
