@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 
 def spatial_dims(network: nn.Module) -> int:
-    return 3 if any(weight.ndim == 5 for weight in network.parameters()) else 2
+    return 3 if any(tensor.ndim == 5 for tensor in (*network.parameters(), *network.buffers())) else 2
 
 
 def spatial_axes(batch: Tensor) -> list[int]:
