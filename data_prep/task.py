@@ -102,6 +102,11 @@ class Task:
     def inner(self, name: str) -> list[TargetClass]:
         return [target for target in self.classes if target.inside == name]
 
+    def parts_of(self, name: str) -> list[str]:
+        """The classes that make up this one, as zones do a gland: several inside it, which every patient has."""
+        inner = self.inner(name)
+        return [target.name for target in inner] if len(inner) > 1 and all(target.always for target in inner) else []
+
     def with_outer(self, names: Collection[str]) -> list[str]:
         """These classes, and those that contain them."""
         found = set(names)
@@ -110,10 +115,10 @@ class Task:
         return [name for name in self.class_names if name in found]
 
     def with_wholes(self, names: Collection[str]) -> list[str]:
-        """These classes, and those that they make up: several that every patient has, as zones make up a gland."""
+        """These classes, and those that they make up."""
         found = set(names)
         for name in reversed(self.class_names):
-            if len(parts := self.inner(name)) > 1 and all(part.always and part.name in found for part in parts):
+            if (parts := self.parts_of(name)) and found.issuperset(parts):
                 found.add(name)
         return [name for name in self.class_names if name in found]
 

@@ -80,7 +80,7 @@ def loss_on_regions(loss: Loss, task: Task) -> Loss:
 
     def adapted(logits: Tensor, regions: Tensor) -> Tensor:
         if isinstance(loss, DiceCrossEntropy):
-            return loss(*where_known(class_logits(logits, task), regions))
+            return loss(*where_known(class_logits(logits, task), regions, task))
         if has_background(logits, task):
             shares = with_background(regions.clamp_min(0), task)
             return loss(
@@ -91,6 +91,6 @@ def loss_on_regions(loss: Loss, task: Task) -> Loss:
                 f"'loss' takes a softmax, so 'network_def' needs {len(task.classes) + 1} channels: the background "
                 "and each class. Add the channel, or use a sigmoid."
             )
-        return loss(*where_known(logits, regions))
+        return loss(*where_known(logits, regions, task))
 
     return adapted

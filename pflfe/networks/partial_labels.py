@@ -6,7 +6,7 @@ from torch import Tensor
 from data_prep.task import Task
 from pflfe.networks.layout import over_places
 
-UNKNOWN = -1.0
+UNKNOWN, RULED_OUT = -1.0, -2.0
 _ROUNDING = 0.05  # of a pixel: resizing and augmentation leave soft edges
 _CERTAINLY_NOT = -30.0  # a logit
 
@@ -19,14 +19,29 @@ def with_unknown(regions: Tensor, drawn: Tensor, task: Task) -> Tensor:
         beside = sum(own[other.name] for other in task.classes if other.inside == target.inside and other != target)
         at_most[target.name] = torch.where(known, own[target.name], at_most[target.inside] - beside)
     doubt = torch.cat([at_most[name] for name in task.class_names], 1) - regions
-    return regions.masked_fill(doubt > _ROUNDING, UNKNOWN)
+    ruled_out = ~over_places(drawn, regions) & (regions < _ROUNDING)
+    return regions.masked_fill(ruled_out, RULED_OUT).masked_fill(doubt > _ROUNDING, UNKNOWN)
 
 
-def where_known(logits: Tensor, regions: Tensor) -> tuple[Tensor, Tensor]:
-    """For a logit per class: what is unknown becomes a certain and correct 'no'."""
+def where_known(logits: Tensor, regions: Tensor, task: Task) -> tuple[Tensor, Tensor]:
+    """For a logit per class: what is unknown becomes a certain and correct 'no'.
+
+    A site that only ever says 'no' to a class would erase it, as Adam makes full steps of the faintest gradient. So a
+    place that is ruled out counts only while the model marks it, and parts of a whole are scored together against it.
+    """
     if regions.shape[1] == 1:
         return logits, regions
-    return torch.where(regions < 0, _CERTAINLY_NOT, logits), regions.clamp_min(0)
+    scores, targets = list(logits.split(1, 1)), list(regions.split(1, 1))
+    for whole, name in enumerate(task.class_names):
+        if parts := [task.label_of(part) - 1 for part in task.parts_of(name)]:
+            undrawn = (regions[:, parts] < 0).all(1, keepdim=True) & (regions[:, [whole]] >= 0)
+            together = logits[:, parts].logsumexp(1, keepdim=True).to(logits.dtype)
+            for part in parts:
+                scores[part] = torch.where(undrawn, together, scores[part])
+                targets[part] = torch.where(undrawn, targets[whole], targets[part])
+    logits, regions = torch.cat(scores, 1), torch.cat(targets, 1)
+    left_out = (regions == UNKNOWN) | ((regions == RULED_OUT) & (logits < 0))
+    return torch.where(left_out, _CERTAINLY_NOT, logits), regions.clamp_min(0)
 
 
 def merged_where_unknown(logits: Tensor, regions: Tensor, task: Task) -> Tensor:
