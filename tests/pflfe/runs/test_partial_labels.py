@@ -18,7 +18,8 @@ from tests.flare import Wired
 from tests.programs import call
 from tests.support import ROOT, TINY, ZONES, flags, python
 
-LEARN = TINY | {"rounds": 10, "steps_per_round": 12, "learning_rate": 0.03, "widths": [8, 16, 16], "first_stride": 1}
+LEARN = TINY | {"rounds": 30, "steps_per_round": 8, "batch_size": 8, "learning_rate": 0.03}
+LEARN |= {"widths": [8, 16, 16], "first_stride": 1}
 INNER = ["peripheral_zone", "transition_zone"]
 
 
