@@ -1,5 +1,5 @@
 # The prostate and its two zones on axial T2 MRI. Sites that drew only the gland take part too.
-# Every other key, and every preset, is the prostate bundle's.
+# Every other key is the prostate bundle's.
 extends: prostate/configs/train.yaml
 
 task:
