@@ -194,7 +194,10 @@ def _keep_only(drawn: Sequence[str], labels: np.ndarray, task: Task, flags: list
     for target in reversed(task.classes):
         if target.name not in drawn and (stray := labels == task.label_of(target.name)).any():
             labels[stray] = task.label_of(target.inside or BACKGROUND)
-            flags.append(f"The mask holds {target.name}, which 'drawn' does not list. It was left out.")
+            flags.append(
+                f"The mask holds {target.name}, which 'drawn' does not list. It was left out. "
+                "If its value means another class, pass --labels."
+            )
 
 
 def _check_sides(labels: np.ndarray, scan: Scan, task: Task) -> None:

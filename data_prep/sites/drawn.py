@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
+import numpy as np
+
 from data_prep.sites.convert import Record
 from data_prep.task import Task
 
@@ -32,4 +34,10 @@ def drawn_classes(task: Task, cases: Sequence[tuple[Record, Told]]) -> tuple[lis
         for meaning, counts in (("not drawn", guessed_undrawn), ("absent", guessed_absent))
         for name, count in counts.items()
     ]
+    sizes = np.array([record.sizes for record, told in cases if not told]).reshape(-1, len(task.classes))
+    for own_sizes, target in zip(sizes.T, task.classes, strict=True):
+        if target.inside and own_sizes.any() and np.array_equal(own_sizes, sizes[:, task.label_of(target.inside) - 1]):
+            warnings.append(
+                f"The {target.inside} is nowhere more than its {target.name}, and counts as drawn. {remedy}"
+            )
     return drawn, warnings if len(task.classes) > 1 else []

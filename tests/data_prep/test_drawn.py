@@ -5,6 +5,7 @@ import pytest
 
 from data_prep.sites.datalist import load_site
 from data_prep.sites.prepare import prepare
+from data_prep.task import TargetClass, Task
 from tests.support import FUNDUS, ZONES, disc, lopsided, photograph, save_picture, save_volume, volume, write_site
 
 BOTH, DISC = ("disc", "cup"), ("disc",)
@@ -49,6 +50,14 @@ def test_the_site_and_the_table_have_the_last_word(tmp_path):
     assert drawn(source)[0] == [DISC, DISC, BOTH]
     (source / "site.yaml").write_text("drawn: [cupp]")
     assert "Did you mean 'cup'" in prepare(FUNDUS, source, tmp_path / "out").faults[0]
+
+
+def test_a_site_that_drew_only_an_inner_class_is_asked_to_say_so(tmp_path):
+    task = Task("a", "volume", [TargetClass("liver"), TargetClass("tumour", "liver")], [{1: "tumour"}])
+    source = write_site(tmp_path / "site", range(3))
+    assert "liver is nowhere more than its tumour" in drawn(source, task)[1]
+    (source / "site.yaml").write_text("drawn: [tumour]")
+    assert drawn(source, task) == ([("tumour",)] * 3, "")
 
 
 def test_a_cup_without_its_disc_is_refused(tmp_path):
