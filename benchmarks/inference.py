@@ -73,7 +73,7 @@ def measure(data: Path, scratch: Path, repeats: int) -> dict[str, Any]:
 def _mask_only(model: SiteModel, series: Path) -> None:
     scan = read_scan(series, model.task)
     with tempfile.TemporaryDirectory() as folder:
-        write_image(model.segmenter.segment(model.network, scan), scan.affine, Path(folder), "mask")
+        write_image(model.segment(scan), scan.affine, Path(folder), "mask")
 
 
 @torch.no_grad()

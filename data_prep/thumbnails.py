@@ -12,10 +12,13 @@ Colour = tuple[int, int, int]
 COLOURS: tuple[Colour, ...] = ((255, 214, 0), (0, 229, 255), (118, 255, 3), (255, 64, 255))
 
 
-def thumbnail(scan: Scan, outlines: Sequence[tuple[np.ndarray, Colour]], side: int) -> Image.Image:
-    """The axial slice on which the first region is largest."""
+def thumbnail(
+    scan: Scan, outlines: Sequence[tuple[np.ndarray, Colour]], side: int, focus: np.ndarray | None = None
+) -> Image.Image:
+    """The axial slice on which `focus`, by default the first region, is largest."""
     slices = scan.as_viewed(scan.voxels)
-    areas = np.count_nonzero(scan.as_viewed(outlines[0][0]), axis=(1, 2)) if outlines else np.zeros(1)
+    focus = outlines[0][0] if focus is None and outlines else focus
+    areas = np.zeros(1) if focus is None else np.count_nonzero(scan.as_viewed(focus), axis=(1, 2))
     index = int(areas.argmax()) if areas.any() else len(slices) // 2
     plane = slices[index]
     if scan.affine is not None:

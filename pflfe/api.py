@@ -16,8 +16,11 @@ from pflfe.clinic.result_folder import FILES, write_result
 from pflfe.clinic.site_bundle import CONFIG, load_config
 from pflfe.clinic.site_model import open_model
 from pflfe.config import Config
-from pflfe.evaluation.saved_model import across_models, check_output, print_evaluation, write_evaluation
+from pflfe.evaluation.page import check_output, write_evaluation
+from pflfe.evaluation.saved_model import across_models
+from pflfe.evaluation.tables import COMMON, models_in, print_evaluation
 from pflfe.runs.declaration import build_federation
+from pflfe.runs.folder import RunFolder
 
 Place = str | PathLike[str]
 
@@ -32,6 +35,11 @@ class Segmentation:
     def labels(self) -> np.ndarray:
         """Classes count from 1. A volume's lie on its own grid, as (i, j, k); a picture's as (rows, columns)."""
         return self._result.labels
+
+    @property
+    def probabilities(self) -> np.ndarray | None:
+        """As `labels`, with the classes on a last axis. None unless the model was loaded with `probabilities=True`."""
+        return None if self._result.probabilities is None else self._result.probabilities.voxels
 
     @property
     def affine(self) -> np.ndarray | None:
@@ -101,20 +109,25 @@ def evaluate(
 ) -> dict[str, Any]:
     """Score a site's bundle, or each bundle of a run, on every prepared site in `data`.
 
-    Returns scores in the shape of a run's metrics.json, which it also writes where `out` is given.
+    Returns scores in the shape of a run's metrics.json, which it also writes, with a page, where `out` is given.
     `keys` are those of evaluate.yaml, such as `fold` and `device`.
     """
 
-    def score(bundle: Path) -> dict[str, Any]:
+    def evaluator(bundle: Path) -> Any:
         config = load_config(bundle, {**keys, "split": split}, "evaluate.yaml")
         config.set_paths(dataset_dir=Path(data))
-        return config.get("evaluator").score()
+        return config.get("evaluator")
 
     if out is not None:
         check_output(Path(out))
-    bundles = sorted(path.parents[1] for path in Path(model).glob(f"sites/[!.]*/{CONFIG}"))
-    metrics = across_models({each.name: score(each) for each in bundles}) if bundles else score(Path(model))
-    print_evaluation(metrics)
+    run = RunFolder(Path(model))
+    bundles = {path.parents[1].name: path.parents[1] for path in sorted(run.sites.glob(f"[!.]*/{CONFIG}"))}
+    bundles |= {COMMON: run.shared} if (run.shared / CONFIG).is_file() else {}
+    evaluators = {name: evaluator(bundle) for name, bundle in (bundles or {"": run.root}).items()}
+    scores = {name: each.score() for name, each in evaluators.items()}
+    common = scores.pop(COMMON, None)
+    print_evaluation(metrics := across_models(scores, common) if bundles else scores[""])
     if out is not None:
-        write_evaluation(metrics, Path(out))
+        models = dict(zip(models_in(metrics), (each.model for each in evaluators.values()), strict=True))
+        write_evaluation(metrics, models, Path(data), Path(out))
     return metrics

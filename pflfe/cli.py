@@ -11,7 +11,7 @@ from pflfe import __version__
 from pflfe.commands.clinic import segment, serve
 from pflfe.commands.data import phantoms, prep
 from pflfe.commands.hospitals import check, federate, join, provision, server
-from pflfe.commands.research import adapt, compare, evaluate, train
+from pflfe.commands.research import adapt, compare, ensemble, evaluate, train
 from pflfe.exits import short_errors
 
 COMMANDS: list[Callable[..., None]] = [
@@ -19,6 +19,7 @@ COMMANDS: list[Callable[..., None]] = [
     train,
     evaluate,
     adapt,
+    ensemble,
     compare,
     segment,
     serve,

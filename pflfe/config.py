@@ -39,6 +39,8 @@ class Config:
         layers = [read_json(files[-1]).get("config", {})] if files[-1].name == RECORD else map(read_config, files)
         for layer in (*layers, _with_sites_as_text(overrides or {})):
             config.override(layer)
+        if start := (overrides or {}).get("start_from"):
+            config.set_paths(start_from=Path(start))
         return config
 
     def override(self, keys: Mapping[str, Any]) -> None:

@@ -1,14 +1,18 @@
 """What a bundle's configs build, and what the Python API and the command line run."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal
 
 from data_prep.errors import InputError
+from data_prep.schema import at_least
 from pflfe.clinic.batch import segment_all
 from pflfe.clinic.site_model import SiteModel
-from pflfe.evaluation.saved_model import check_output, choose_fold, print_evaluation, score_model, write_evaluation
+from pflfe.evaluation.measures import TOLERANCE
+from pflfe.evaluation.page import check_output, write_evaluation
+from pflfe.evaluation.saved_model import SavedModel
+from pflfe.evaluation.tables import models_in, print_evaluation
 from pflfe.exits import require_extra
 from pflfe.runs import training
 from pflfe.runs.assembly import choose_sites
@@ -59,25 +63,26 @@ class Evaluation:
         output_dir: str | None,
         split: Literal["test", "all"] = "test",
         fold: int | None = None,
+        surface_tolerance: float = TOLERANCE,
         **model: Any,
     ) -> None:
         self.dataset_dir, self.output_dir, self.split, self.fold = dataset_dir, output_dir, split, fold
-        self.load = partial(SiteModel, **model)
+        at_least(0, surface_tolerance=surface_tolerance)
+        self.tolerance, self.load = surface_tolerance, partial(SiteModel, **model)
+
+    @cached_property
+    def model(self) -> SavedModel:
+        model = self.load()
+        return SavedModel(model.segment, model.task, model.card, model.root)
 
     def score(self) -> dict[str, Any]:
-        data, model = _given("dataset_dir", self.dataset_dir), self.load()
-        fold, warnings = choose_fold(model.card, model.root, self.split, self.fold)
-        if missing := model.card.get("missing_classes"):
-            warnings.append(f"The model of {model.card['site']} lacks {' and '.join(missing)}, and scores 0 on that.")
-        scores = score_model(partial(model.segmenter.segment, model.network), model.task, data, self.split, fold)
-        heading = {"task": model.task.name, "algorithm": model.card["algorithm"], "fold": fold, "split": self.split}
-        return {**heading, "model": model.card, **scores, "warnings": warnings}
+        return self.model.score(_given("dataset_dir", self.dataset_dir), self.split, self.fold, self.tolerance)
 
     def run(self) -> dict[str, Any]:
         """Returns the content of metrics.json."""
         check_output(folder := _given("output_dir", self.output_dir))
         print_evaluation(metrics := self.score())
-        write_evaluation(metrics, folder)
+        write_evaluation(metrics, dict.fromkeys(models_in(metrics), self.model), Path(str(self.dataset_dir)), folder)
         return metrics
 
 

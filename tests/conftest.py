@@ -42,3 +42,12 @@ def one_thread():
     torch.set_num_threads(1)
     yield
     torch.set_num_threads(before)
+
+
+@pytest.fixture(scope="session")
+def two_sites(pflfe, data, tmp_path_factory):
+    """A finished run with a common model, in which synthetic-c took no part."""
+    folder = tmp_path_factory.mktemp("two-sites")
+    keys = {"rounds": 8, "steps_per_round": 10, "learning_rate": 0.02, "sites": "[synthetic-a, synthetic-b]"}
+    pflfe("train", "prostate", data, folder, **TINY | keys)
+    return folder

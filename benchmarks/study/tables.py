@@ -7,8 +7,8 @@ from typing import Any
 
 from benchmarks.study.experiments import TOO_SMALL
 from benchmarks.study.scores import stored
-from pflfe.comparison.bootstrap import Scores, interval, resampled_acli
 from pflfe.comparison.plan import Row
+from pflfe.evaluation.bootstrap import Scores, interval, resampled_acli
 from pflfe.evaluation.metrics import across_sites
 
 Records = list[dict[str, Any]]

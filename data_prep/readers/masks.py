@@ -16,13 +16,11 @@ from data_prep.readers.mask_grid import on_grid
 from data_prep.readers.mask_values import check_cover, drawn_region, map_labels
 from data_prep.readers.pictures import PICTURE_SUFFIXES, read_drawing
 from data_prep.readers.slicer import slicer_segments
-from data_prep.readers.sources import stem
+from data_prep.readers.sources import RESULT, stem
 from data_prep.readers.structure import Origin, Structure
 from data_prep.readers.volumes import VOLUME_SUFFIXES, read_volume
 from data_prep.scan import Scan
 from data_prep.task import BACKGROUND, ReadOptions, Task, plain
-
-RESULT = "result.json"  # beside a mask that this toolkit wrote
 
 
 @dataclass(frozen=True)

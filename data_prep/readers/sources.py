@@ -16,6 +16,7 @@ from data_prep.readers.pictures import PICTURE_SUFFIXES
 from data_prep.readers.volumes import VOLUME_SUFFIXES
 from data_prep.task import Task
 
+RESULT, PROBABILITIES = "result.json", "probabilities"  # in a folder that `pflfe segment` wrote
 SUFFIXES = {"volume": (*VOLUME_SUFFIXES, ".zip"), "picture": PICTURE_SUFFIXES}
 FORMATS = {"volume": "DICOM, NIfTI, MetaImage or NRRD volume", "picture": "PNG, JPEG, TIFF, BMP or DICOM picture"}
 _EXTENSIONS = (*VOLUME_SUFFIXES, *PICTURE_SUFFIXES, ".zip", ".dcm", ".dicom")
@@ -74,6 +75,8 @@ def survey(root: Path, task: Task) -> Contents:
     contents, kind = Contents(), task.kind
     for path in progress(paths, "Listing files", len(paths)):
         name = path.name.lower()
+        if stem(path) == PROBABILITIES and path != root and path.with_name(RESULT).is_file():
+            continue
         if name.endswith(SUFFIXES[kind]):
             contents.files += [path] if path == root or not follows_another(path, task) else []
         elif name.endswith((".csv", ".tsv")):

@@ -3,7 +3,7 @@
 import pydoc
 
 from data_prep.errors import unknown_name
-from pflfe.algorithms.adapt import Adapt
+from pflfe.algorithms.adapt import Adapt, FineTune, Unadapted
 from pflfe.algorithms.apfl import APFL
 from pflfe.algorithms.base import Algorithm, fit_masks
 from pflfe.algorithms.centralized import Centralized
@@ -44,7 +44,7 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
 }
 FINE_TUNED = "_ft"  # after a global method's name
 _NAMED = ALGORITHMS | {name + FINE_TUNED: kind for name, kind in ALGORITHMS.items() if issubclass(kind, FedAvg)}
-_NAMED["adapt"] = Adapt
+_NAMED |= {"adapt": Adapt, "fine_tune": FineTune, "unadapted": Unadapted}
 
 
 def find_algorithm(name: str) -> type[Algorithm]:

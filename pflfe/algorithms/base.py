@@ -26,6 +26,7 @@ class Algorithm:
     splits_network: ClassVar[bool] = False  # needs to know the network's encoder and decoder
     pools_images: ClassVar[bool] = False  # needs `site.pooled`, and so one machine
     reveals_personal_weights: ClassVar[bool] = False  # to other sites, so a hospital must agree to it
+    needs_masks: ClassVar[bool] = True  # at one site at least
 
     aggregator: Aggregator = component(_MEAN)
 
@@ -49,6 +50,10 @@ class Algorithm:
     def teaches_undrawn_classes(self, site: Site) -> bool:
         """True if a site's model gets the classes that only other sites drew."""
         return self.works_without_masks(site)
+
+    def has_common_model(self, site: Site) -> bool:
+        """True if `site.model` is the same whole model at every site, once a round is over."""
+        return self.works_without_masks(site) and site.names("model") <= self.shared(site)
 
     def aggregate(self, replies: Sequence[Reply]) -> Tensors:
         """A pure function, on the server."""

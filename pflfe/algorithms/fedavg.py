@@ -12,6 +12,5 @@ def fine_tune(site: Site) -> None:
     """Local epochs on all weights, after the last round."""
     settings = site.settings
     steps = -(-settings.finetune_epochs * site.training.count() // settings.batch_size)
-    rate = settings.learning_rate / 4 if settings.finetune_learning_rate is None else settings.finetune_learning_rate
     site.begin_round()
-    fit_masks(site, site.model, "finetune", stream="finetune", steps=steps, learning_rate=rate)
+    fit_masks(site, site.model, "finetune", stream="finetune", steps=steps, learning_rate=settings.fine_tuning_rate)

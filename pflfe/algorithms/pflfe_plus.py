@@ -43,8 +43,12 @@ class PFLFEPlus(Algorithm):
             )
         else:
             fit_masks(site, site.model)
-        # A plain mean at first, so that the untrained start leaves no trace.
-        torch._foreach_lerp_(_state(personal), _state(site.model), max(1 - self.personal_memory, 1 / site.round))
+        torch._foreach_lerp_(_state(personal), _state(site.model), self._share_of_this_round(site))
+
+    def _share_of_this_round(self, site: Site) -> float:
+        if site.settings.start_from:  # the first steps are too small to make the common model personal again
+            return (1 - self.personal_memory) * site.warmth(*[site.settings.steps_per_round] * 2)
+        return max(1 - self.personal_memory, 1 / site.round)  # a plain mean, so the untrained start leaves no trace
 
     @torch.no_grad()
     def _look_ahead(self, site: Site) -> None:

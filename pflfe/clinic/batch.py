@@ -12,9 +12,9 @@ from pydicom import Dataset
 
 from data_prep.errors import InputError, about, one_of_many
 from data_prep.readers.archives import is_zip, unpacked
-from data_prep.readers.masks import RESULT
 from data_prep.readers.scans import read_scan, refuse_nested_zip
-from data_prep.readers.sources import Source, find_sources, stem
+from data_prep.readers.sources import RESULT, Source, find_sources, stem
+from data_prep.sites.datalist import DATALIST
 from data_prep.storage import write_csv
 from pflfe.clinic.result_folder import write_result
 from pflfe.clinic.site_bundle import RESEARCH_USE
@@ -88,9 +88,9 @@ class _Batch:
 
     def under(self, path: Path, name: str, *, zipped: bool = False) -> Iterator[Outcome]:
         """A lone DICOM study, and the lone scan of a zip, take the `name` of what was given."""
-        sources = [each for each in find_sources(path, self.model.task) if not _is_earlier_result(each, path)]
+        sources = [each for each in find_sources(path, self.model.task) if not _is_a_mask(each, path)]
         if not sources:
-            raise InputError(f"{path}: holds results and no scan. Give the scans' folder.")
+            raise InputError(f"{path}: holds masks and no scan. Give the scans' folder.")
         self.found += len(sources) - 1
         if self.psa is not None and self.found > 1:
             raise InputError(f"{path}: holds {len(sources)} scans, and a PSA belongs to one. Give that scan alone.")
@@ -148,8 +148,12 @@ def _numbered(name: str) -> Iterator[str]:
     return (f"{name}-{number}" if number > 1 else name for number in itertools.count(1))
 
 
-def _is_earlier_result(source: Source, given: Path) -> bool:
-    return source.path != given and stem(source.path) == "mask" and source.path.with_name(RESULT).is_file()
+def _is_a_mask(source: Source, given: Path) -> bool:
+    """That of an earlier result, or a prepared site's label."""
+    path = source.path.absolute()
+    of_a_result = stem(path) == "mask" and path.with_name(RESULT).is_file()
+    of_a_site = path.parent.name == "labels" and (path.parent.parent / DATALIST).is_file()
+    return source.path != given and (of_a_result or of_a_site)
 
 
 def _write_summary(outcomes: list[Outcome], model: SiteModel, output_dir: Path) -> None:

@@ -15,7 +15,7 @@ from data_prep.scan import VIEW_AXES, Scan
 from data_prep.thumbnails import COLOURS
 from pflfe.clinic.outlines import outlines
 from pflfe.clinic.result import Result
-from pflfe.clinic.site_bundle import RESEARCH_USE, class_notes
+from pflfe.clinic.site_bundle import RESEARCH_USE, model_notes
 
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("pflfe.clinic", "."), autoescape=True)
 _SCRIPT = files("pflfe.clinic").joinpath("report.js").read_text(encoding="utf-8")
@@ -33,7 +33,7 @@ def render_report(result: Result, name: str) -> str:
         identity=identity(result.scan),
         view=_view(result),
         colours=[f"rgb{COLOURS[index % len(COLOURS)]}" for index in range(len(result.task.classes))],
-        class_notes=class_notes(result.card),
+        model_notes=model_notes(result.card),
         notice=RESEARCH_USE,
         script=_SCRIPT,
         script_hash=_SCRIPT_HASH,

@@ -8,7 +8,7 @@ import numpy as np
 from data_prep.scan import Scan
 from data_prep.task import TargetClass, Task
 from pflfe.clinic.measures import Findings, Regions
-from pflfe.clinic.site_bundle import RESEARCH_USE, class_notes
+from pflfe.clinic.site_bundle import RESEARCH_USE, model_notes
 
 if TYPE_CHECKING:
     from pydicom import Dataset
@@ -25,10 +25,12 @@ class Result:
     measures: Regions
     card: dict[str, Any]
     replaces: "Dataset | None" = None  # the earlier report of this scan in the PACS
+    probabilities: Scan | None = None  # the classes on a last axis, on the grid that was outlined
 
     @property
     def model(self) -> str:
-        return "pFLFE {task} model {weights} ({algorithm}), fitted to site {site}".format(**self.card)
+        whose = "common to its federation" if self.card.get("common") else f"fitted to site {self.card['site']}"
+        return "pFLFE {task} model {weights} ({algorithm}), ".format(**self.card) + whose
 
     def size_of(self, region: np.ndarray) -> float | None:
         return None if self.findings.cut_off else self.scan.size_of(region)
@@ -41,7 +43,7 @@ class Result:
     def statement(self) -> list[str]:
         """What must travel with every output."""
         flags = (f"FLAG: {flag}" for flag in self.findings.flags)
-        return [RESEARCH_USE, f"{self.model}.", *class_notes(self.card), *flags]
+        return [RESEARCH_USE, f"{self.model}.", *model_notes(self.card), *flags]
 
     def as_json(self) -> dict[str, Any]:
         """Holds no patient detail."""

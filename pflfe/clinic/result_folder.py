@@ -5,7 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from data_prep.errors import InputError
-from data_prep.readers.masks import RESULT, mask_digest
+from data_prep.readers.masks import mask_digest
+from data_prep.readers.sources import PROBABILITIES, RESULT
+from data_prep.scan import Scan
 from data_prep.storage import atomic, write_json, write_text
 from data_prep.writers import write_image
 from pflfe.clinic.report import render_report
@@ -13,7 +15,7 @@ from pflfe.clinic.result import Result
 
 REPORT = "report.html"
 DICOM_FILES = ("seg.dcm", "sr.dcm", "rtstruct.dcm")
-FILES = (REPORT, RESULT, "mask.nii.gz", "mask.png", *DICOM_FILES)
+FILES = (REPORT, RESULT, "mask.nii.gz", "mask.png", f"{PROBABILITIES}.nii.gz", f"{PROBABILITIES}.npy", *DICOM_FILES)
 
 
 def write_result(result: Result, folder: Path, *, rtstruct: bool = False, name: str | None = None) -> None:
@@ -24,10 +26,22 @@ def write_result(result: Result, folder: Path, *, rtstruct: bool = False, name: 
         result.findings.notes.append("No RTSTRUCT was written: it needs a DICOM series to refer to.")
     with atomic(folder) as scratch:
         mask = write_image(labels, scan.affine, scratch, "mask", scan.placement)
+        if result.probabilities:
+            _write_probabilities(result.probabilities, scan, scratch)
         if scan.frames:
             _write_dicom(result, scratch, rtstruct and scan.affine is not None)
         write_text(scratch / REPORT, render_report(result, name or folder.name))
         write_json(scratch / RESULT, result.as_json() | {"mask_digest": mask_digest(mask)})
+
+
+def _write_probabilities(chances: Scan, scan: Scan, folder: Path) -> None:
+    values = chances.voxels[..., 0] if chances.voxels.shape[-1] == 1 else chances.voxels
+    if chances.affine is None:
+        np.save(folder / PROBABILITIES, values)
+    else:
+        write_image(
+            values, chances.affine, folder, PROBABILITIES, scan.placement if chances.shape == scan.shape else None
+        )
 
 
 def _write_dicom(result: Result, folder: Path, rtstruct: bool) -> None:

@@ -18,7 +18,7 @@ from pflfe.config import Config
 
 RESEARCH_USE = "For research use only. Not a medical device, and no diagnosis."
 CONFIG, WEIGHTS, CARD = "configs/inference.yaml", "models/model.pt", "models/model.json"
-REFERENCE = "models/reference.json"
+REFERENCE, ENCODER = "models/reference.json", "models/encoder.pt"
 TRAINED = "pflfe.bundle.trained"
 COPY_AGAIN = "Copy the whole bundle again."
 _LEFT_UNREAD = ("image_size", "input")  # where a user replaces the transforms or the dataset
@@ -77,11 +77,12 @@ def load_config(folder: Path, overrides: Mapping[str, Any] | None = None, name: 
     return check_inference(config)
 
 
-def class_notes(card: Mapping[str, Any]) -> list[str]:
-    """What a site's own masks could not give its model."""
+def model_notes(card: Mapping[str, Any]) -> list[str]:
+    """What a user of this model must be told with every result."""
     sentences = {
         "unchecked_classes": "Learned from other sites' outlines, and not checked at this one: {}.",
         "missing_classes": "This model does not outline: {}.",
+        "missing_checks": "This model knows no site's scans, so it cannot check: {}. `pflfe adapt` adds that.",
     }
     return [text.format(", ".join(card[key]).replace("_", " ")) for key, text in sentences.items() if card.get(key)]
 
@@ -101,19 +102,36 @@ def _completed(config: Config) -> Config:
 
 def _require_site(folder: Path) -> None:
     if not (folder / CONFIG).is_file() or not (folder / "models").is_dir():
-        sites = sorted(path.parents[1] for pattern in ("*", "sites/*") for path in folder.glob(f"{pattern}/{CARD}"))
+        sites = [path.parents[1] for pattern in ("sites/*", "*") for path in sorted(folder.glob(f"{pattern}/{CARD}"))]
         raise InputError(f"{folder}: is no site's bundle. Give one such as {sites[0] if sites else 'RUN/sites/SITE'}.")
+
+
+def read_card(folder: Path) -> dict[str, Any]:
+    """Whose model it is, with the digest of its weights."""
+    _require_site(folder)
+    card = read_json(folder / CARD, COPY_AGAIN)
+    card.pop("format_version", None)
+    with reading(folder / WEIGHTS, "this bundle's weights", COPY_AGAIN):
+        return card | {"weights": hashlib.sha256((folder / WEIGHTS).read_bytes()).hexdigest()[:12]}
+
+
+def lineage(card: Mapping[str, Any]) -> dict[str, Any]:
+    """What a descendant's card says of this model, and so of that one's own ancestors."""
+    return {key: card[key] for key in ("weights", "site", "algorithm", "fold", "descends_from") if key in card}
+
+
+def read_weights(path: Path) -> dict[str, torch.Tensor]:
+    with reading(path, "this bundle's weights", COPY_AGAIN):
+        if zipfile.is_zipfile(path):  # PyTorch writes checksums, and does not read them
+            with zipfile.ZipFile(path) as archive:
+                if any(member.CRC for member in archive.infolist()) and archive.testzip():
+                    raise ValueError("a checksum is wrong")
+        return dict(torch.load(path, "cpu", weights_only=True))
 
 
 def load_weights(folder: Path, network: nn.Module) -> dict[str, Any]:
     """Returns the card that says whose they are."""
-    _require_site(folder)
-    card = read_json(folder / CARD, COPY_AGAIN)
+    card, weights = read_card(folder), read_weights(folder / WEIGHTS)
     with reading(folder / WEIGHTS, "this bundle's weights", COPY_AGAIN):
-        if zipfile.is_zipfile(folder / WEIGHTS):  # PyTorch writes checksums, and does not read them
-            with zipfile.ZipFile(folder / WEIGHTS) as archive:
-                if any(member.CRC for member in archive.infolist()) and archive.testzip():
-                    raise ValueError("a checksum is wrong")
-        network.load_state_dict(torch.load(folder / WEIGHTS, "cpu", weights_only=True))
-    del card["format_version"]
-    return card | {"weights": hashlib.sha256((folder / WEIGHTS).read_bytes()).hexdigest()[:12]}
+        network.load_state_dict(weights)
+    return card

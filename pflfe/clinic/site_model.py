@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch import nn
 
 from data_prep.errors import InputError, explained
@@ -15,7 +16,7 @@ from pflfe.clinic.large_volumes import coarsened
 from pflfe.clinic.measures import Findings, Regions
 from pflfe.clinic.result import EMPTY, Result
 from pflfe.clinic.segmenter import Segmenter
-from pflfe.clinic.site_bundle import COPY_AGAIN, REFERENCE, class_notes, load_config, load_weights
+from pflfe.clinic.site_bundle import COPY_AGAIN, REFERENCE, load_config, load_weights, model_notes
 from pflfe.clinic.trust import Checks
 from pflfe.devices import find_device
 from pflfe.memory import keep_memory
@@ -38,11 +39,13 @@ class SiteModel:
         acquisition: int | None = None,
         channel: int | None = None,
         rtstruct: bool = False,
+        probabilities: bool = False,
         **segmenter: Any,
     ) -> None:
         """`network` gets the bundle's weights. `segmenter` holds Segmenter's arguments."""
         self.root, self.task = Path(bundle_root), build(Task, task, "task")
         self.rtstruct = convert(rtstruct, bool, "rtstruct")
+        self.keeps_probabilities = convert(probabilities, bool, "probabilities")
         self.options = build(ReadOptions, {"series": series, "acquisition": acquisition, "channel": channel})
         with explained("'evaluator' has a wrong argument", "Mend the config."):
             self.segmenter = Segmenter(self.task, **segmenter)
@@ -64,6 +67,10 @@ class SiteModel:
             raise InputError(f"The PSA must lie between 0 and {_MOST_PSA:,} ng/mL. Check the number and its unit.")
         return float(psa)
 
+    def segment(self, scan: Scan) -> np.ndarray:
+        """The labels alone, with no measurement or check."""
+        return self.segmenter.segment(self.network, scan)
+
     def examine(self, original: Scan, psa: float | None = None) -> Result:
         scan = (working := coarsened(original)).scan
         prediction = self.segmenter.predict(self.network, scan)
@@ -75,11 +82,13 @@ class SiteModel:
         findings = Findings(
             measured.measurements,
             [*empty, *scan.flags, *checked.flags, *measured.flags],
-            [*class_notes(self.card), *scan.notes, *measured.notes],
+            [*model_notes(self.card), *scan.notes, *measured.notes],
             checked.details | measured.details,
             measured.cut_off,
         )
-        return Result(original, working.restored(prediction.labels), findings, self.task, self.measures, self.card)
+        chances = Scan(np.moveaxis(prediction.probabilities, 0, -1), scan.affine) if self.keeps_probabilities else None
+        labels = working.restored(prediction.labels)
+        return Result(original, labels, findings, self.task, self.measures, self.card, probabilities=chances)
 
 
 def open_model(folder: Path, keys: Mapping[str, Any] | None = None) -> SiteModel:

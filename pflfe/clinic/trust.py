@@ -1,6 +1,6 @@
 """Checks on every scan: how sure the model is, and whether the scan resembles what it was trained on."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from data_prep.task import Task
 from pflfe.clinic.measures import Findings
 from pflfe.clinic.mirroring import describe_orientation, mirror_flags
 from pflfe.clinic.segmenter import Prediction
-from pflfe.networks import SegmentationNetwork
+from pflfe.networks import Ensemble, SegmentationNetwork
 from pflfe.networks.inferer import neighbourhoods
 from pflfe.networks.layout import channels_last, spatial_axes
 from pflfe.networks.outputs import ClassLogits
@@ -39,18 +39,18 @@ class Checks:
     def __call__(
         self, scan: Scan, prediction: Prediction, task: Task, network: nn.Module, reference: dict[str, Any]
     ) -> Findings:
-        sure = confidence(prediction.probabilities, task.regions(prediction.labels))
-        image = prediction.sample["image"]
-        slices = _inner_items(plain(image).float(), reference).to(next(network.parameters()).device)
-        features = _standardised(_describe(network, slices), reference)
-        distance = _distance(features) / reference["usual_distance"]
-        flags = _wrong_kind(scan, task, reference, self.fine_pixel_mm)
-        if scan.affine is not None:
-            flags += mirror_flags(ClassLogits(network, task), slices, features, image.affine, reference)
-        if distance > self.max_distance:
-            flags.append(
-                f"The scan does not resemble the training data (distance {distance:.2f}, limit {self.max_distance:g})."
-            )
+        sure, distance = confidence(prediction.probabilities, task.regions(prediction.labels)), None
+        flags, image = _wrong_kind(scan, task), prediction.sample["image"]
+        if compared := [_compared(image, *pair) for pair in _with_references(network, reference)]:
+            distance, nearest, known, slices, features = min(compared, key=lambda each: each[0])
+            if scan.affine is not None:
+                flags += _too_coarse(scan, known, self.fine_pixel_mm)
+                flags += mirror_flags(ClassLogits(nearest, task), slices, features, image.affine, known)
+            if distance > self.max_distance:
+                flags.append(
+                    "The scan does not resemble the training data "
+                    f"(distance {distance:.2f}, limit {self.max_distance:g})."
+                )
         if sure is not None and sure < self.min_confidence:
             flags.append(f"The model is unsure of this outline (confidence {sure:.2f}, limit {self.min_confidence:g}).")
         return Findings(
@@ -61,7 +61,7 @@ class Checks:
 def confidence(probabilities: np.ndarray, regions: np.ndarray) -> float | None:
     """The Dice that the model expects of its own mask, over the classes that it found. None for an empty mask.
 
-    The probabilities are means over mirrored passes, so passes that disagree lower it.
+    The probabilities are means over mirrored passes and an ensemble's members, so their disagreement lowers it.
     """
     expected = [
         2 * chance[region].sum(dtype=float) / (chance.sum(dtype=float) + np.count_nonzero(region))
@@ -82,6 +82,32 @@ def describe_training_data(
     described = ((items, _standardised(_describe(network, items), reference)) for items in scans)
     usual = max(_distance(_standardised(rows, reference)), 1e-9)
     return {**reference, "usual_distance": usual, **describe_orientation(ClassLogits(network, task), described)}
+
+
+def checks_that_need_scans(task: Task) -> list[str]:
+    """A model that holds nothing of any site's scans cannot make these."""
+    return [
+        "resemblance to the training data",
+        *["pixel size", "slice distance", "mirroring"] * (task.kind == "volume"),
+    ]
+
+
+def _with_references(network: nn.Module, reference: dict[str, Any]) -> Iterator[tuple[nn.Module, dict[str, Any]]]:
+    """The network, or each member of an ensemble, with what it knows of its training scans."""
+    if isinstance(network, Ensemble):
+        for_all = {key: value for key, value in reference.items() if key != "members"}
+        for member, own in zip(network.members, reference["members"], strict=True):
+            yield from _with_references(member, own | for_all)
+    elif "mean" in reference:
+        yield network, reference
+
+
+def _compared(
+    image: Tensor, network: nn.Module, reference: dict[str, Any]
+) -> tuple[float, nn.Module, dict[str, Any], Tensor, Tensor]:
+    slices = _inner_items(plain(image).float(), reference).to(next(network.parameters()).device)
+    features = _standardised(_describe(network, slices), reference)
+    return _distance(features) / reference["usual_distance"], network, reference, slices, features
 
 
 def inner_indices(count: int) -> np.ndarray:
@@ -116,7 +142,7 @@ def _describe(network: nn.Module, images: Tensor) -> Tensor:
     return functional.interpolate(images, 8, mode="area").flatten(1).cpu()
 
 
-def _wrong_kind(scan: Scan, task: Task, reference: dict[str, Any], fine_pixel_mm: float) -> list[str]:
+def _wrong_kind(scan: Scan, task: Task) -> list[str]:
     """The signs that survive conversion to NIfTI."""
     if scan.affine is None:
         return []
@@ -125,6 +151,12 @@ def _wrong_kind(scan: Scan, task: Task, reference: dict[str, Any], fine_pixel_mm
         flags.append(f"The slices are {scan.plane}, and the model expects {task.series.plane} ones.")
     if not scan.frames and task.series.modality == "MR" and np.mean(scan.voxels < _AIR_IN_CT) > 0.05:
         flags.append("The values look like those of CT, and the model expects MR.")
+    return flags
+
+
+def _too_coarse(scan: Scan, reference: dict[str, Any], fine_pixel_mm: float) -> list[str]:
+    assert scan.affine is not None
+    flags = []
     if (pixel := pixel_mm(scan.affine)) > max(fine_pixel_mm, _COARSER * reference["coarsest_pixel_mm"]):
         flags.append(
             f"The pixels ({pixel:.2g} mm) are much coarser than any that the model was trained on "

@@ -16,7 +16,7 @@ def segment(scan: str, *, model: str, output_dir: str, **keys: str) -> None:
         scan: a file, a DICOM series or study, a zip, or a folder of them.
         model: the site's bundle, RUN/sites/SITE.
         output_dir: gets a folder per scan, with its report, mask and measurements.
-        keys: --psa, --rtstruct, --series, --acquisition, --channel or --device.
+        keys: --psa, --rtstruct, --probabilities, --series, --acquisition, --channel or --device.
     """
     with _quick_imports():
         from pflfe.clinic.site_bundle import load_config

@@ -14,7 +14,7 @@ def train(task: str, data: str, run: str, *, preset: str = "", **keys: str) -> N
         data: the folder that prep wrote.
         run: where history, scores and the sites' bundles go.
         preset: cpu, paper, or a YAML file to lay over train.yaml.
-        keys: any key of the config, such as --algorithm fedavg or --rounds 20.
+        keys: any key of the config, such as --algorithm fedavg, --rounds 20 or --start_from RUN.
     """
     from pflfe.catalog import training_configs
 
@@ -30,10 +30,10 @@ def evaluate(data: str, out: str, *, model: str, split: str = "test", **keys: st
 
     Args:
         data: the folder that prep wrote. Every site in it is scored.
-        out: where metrics.json goes.
+        out: where metrics.json and report.html go.
         model: a site's bundle, or a run, of which every site's model is scored.
         split: test, or all for every case that has a mask.
-        keys: --fold, --device, or a key of the bundle such as --mirror none.
+        keys: --fold, --surface_tolerance, --device, or a key of the bundle such as --mirror none.
     """
     from pflfe import api
 
@@ -41,20 +41,40 @@ def evaluate(data: str, out: str, *, model: str, split: str = "test", **keys: st
 
 
 def adapt(run: str, data: str, out: str, **keys: str) -> None:
-    """Give a hospital that was not in the federation its own model: the shared encoder stays frozen.
+    """Give a hospital that was not in the federation its own model. By default the shared encoder stays frozen.
 
     Args:
         run: a finished run, or only its `shared` folder.
-        data: the new site, as prep wrote it.
+        data: the new site, as prep wrote it. It needs no masks where the run has a common model.
         out: where its scores and its bundle go.
-        keys: any key of the config, such as --rounds 50.
+        keys: --algorithm fine_tune to go on from the whole common model, or unadapted to keep that as it is;
+            or any key of the config, such as --rounds 50.
     """
+    from data_prep.sites.datalist import load_sites
     from pflfe.runs.declaration import build_federation
-    from pflfe.runs.shared_bundle import load_adapt_config
+    from pflfe.runs.shared_bundle import has_whole_model, load_adapt_config
 
+    if "algorithm" not in keys and has_whole_model(Path(run)):
+        if any(case.label for site in load_sites(Path(data)) for case in site.cases):
+            print("The encoder stays frozen. With --algorithm fine_tune it would go on from the whole common model.")
+        else:
+            keys["algorithm"] = "fine_tune"
     config = load_adapt_config(Path(run), parsed(keys))
     config.set_paths(dataset_dir=Path(data), output_dir=Path(out))
     build_federation(config).run()
+
+
+def ensemble(out: str, *bundles: str) -> None:
+    """Join bundles, such as one site's from several folds, into one that averages their probabilities.
+
+    Args:
+        out: a new folder for the joined bundle.
+        bundles: two or more of one task and preset.
+    """
+    from pflfe.runs.ensemble import write_ensemble
+
+    write_ensemble(Path(out), list(map(Path, bundles)))
+    print(f"{out} is a bundle of {len(bundles)} models. Score it on cases that none of them has learned from.")
 
 
 def compare(

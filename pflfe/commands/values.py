@@ -19,6 +19,9 @@ def parsed(keys: dict[str, str]) -> dict[str, Any]:
         if name == "sites" and text not in ("null", "~") and not text.startswith("$["):
             values[name] = _names(text)
             continue
+        if name == "start_from" and text != "null":
+            values[name] = text
+            continue
         try:
             values[name] = yaml.safe_load(text)
         except yaml.YAMLError as error:

@@ -24,7 +24,7 @@ def draw_outlines(run: Path, metrics: dict[str, Any], data: Path) -> None:
         model = open_model(run / "sites" / site.name, {"device": "cpu"})
         scan, labels = site.section("test", metrics["fold"])[0].read()
         assert labels is not None
-        truth, predicted = model.task.regions(labels), model.task.regions(model.segmenter.segment(model.network, scan))
+        truth, predicted = model.task.regions(labels), model.task.regions(model.segment(scan))
         outlines = [*((region, COLOURS[0]) for region in truth), *((region, COLOURS[1]) for region in predicted)]
         with atomic(path, durable=False) as scratch:
             thumbnail(scan, outlines, _SIDE).save(scratch, quality=90)

@@ -6,12 +6,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from data_prep.errors import InputError
-from pflfe.algorithms import ALGORITHMS, FINE_TUNED, find_algorithm
+from pflfe.algorithms import ALGORITHMS, FINE_TUNED, Algorithm, FedAvg, FedSM, find_algorithm
 from pflfe.algorithms.fedbn import FedBN
 from pflfe.algorithms.lg_fedavg import LGFedAvg
 
 _ALL = (*ALGORITHMS, "fedavg_ft", "fedprox_ft", "scaffold_ft")
 _UNSEEN = ("fedavg", "scaffold", "fedprox", "ditto", "fedrep", "pflfe")
+_FROM_THE_COMMON_MODEL: dict[str, dict[str, Any]] = {
+    "unadapted": {"algorithm": "unadapted", "rounds": 1},
+    "without masks": {"algorithm": "fine_tune", "labelled_patients": 0},
+    "fine-tuned": {"algorithm": "fine_tune"},
+}
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,10 @@ class Plan:
         ]
 
     def unseen(self, algorithms: Sequence[str], sites: Sequence[str]) -> list[Row]:
-        """Each site in turn is left out, and then fits a decoder to the others' encoder. Two controls follow."""
+        """Each site in turn is left out, and then fits a decoder to the others' encoder. Two controls follow.
+
+        A method with a common model gets further rows, which go on from all of that model.
+        """
         if len(sites) < 2:
             raise InputError("--unseen leaves one site out at a time, so it needs at least 2 sites.")
         algorithms = [name for name in algorithms or _UNSEEN if name != "local"]
@@ -54,10 +62,11 @@ class Plan:
         rows = []
         for architecture in self.architectures:
             for algorithm in algorithms:
-                jobs = [
-                    _leave_out(job, site, sites) for job in self._repeats(algorithm, architecture) for site in sites
-                ]
-                rows.append(Row(algorithm, architecture, jobs))
+                ways = _FROM_THE_COMMON_MODEL if _has_common_model(algorithm) else {}
+                for way, keys in {"": {}, **ways}.items():
+                    repeats = self._repeats(algorithm, architecture)
+                    jobs = [_leave_out(job, site, sites, way, keys) for job in repeats for site in sites]
+                    rows.append(Row(", ".join(filter(None, (algorithm, way))), architecture, jobs))
             rows.append(Row("random encoder", architecture, self._repeats("adapt", architecture, pretrained=None)))
             rows.append(Row("local", architecture, self._repeats("local", architecture)))
         return rows
@@ -74,9 +83,15 @@ class Plan:
         return [job(algorithm, seed, fold) for seed, fold in itertools.product(self.seeds, self.folds)]
 
 
-def _leave_out(job: Job, site: str, sites: Sequence[str]) -> Job:
+def _has_common_model(algorithm: str) -> bool:
+    kind = find_algorithm(algorithm)
+    return issubclass(kind, FedAvg | FedSM) or kind.shared is Algorithm.shared
+
+
+def _leave_out(job: Job, site: str, sites: Sequence[str], way: str, keys: dict[str, Any]) -> Job:
     federation = Job(f"{job.name}-without-{site}", job.keys | {"sites": [other for other in sites if other != site]})
-    return Job(f"{job.name}-adapted-to-{site}", {"sites": [site], "fold": job.keys["fold"]}, federation, adapts=True)
+    name = "-".join([job.name, *way.split(), "adapted-to", site])
+    return Job(name, {"sites": [site], "fold": job.keys["fold"], **keys}, federation, adapts=True)
 
 
 def all_jobs(rows: Sequence[Row]) -> list[Job]:

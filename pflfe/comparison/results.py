@@ -5,11 +5,13 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 from data_prep.storage import read_json
 from pflfe.algorithms import find_algorithm
-from pflfe.comparison.bootstrap import Scores
 from pflfe.comparison.plan import Row
+from pflfe.evaluation.bootstrap import Scores
+from pflfe.evaluation.measures import Measure, measures_for
 from pflfe.evaluation.metrics import across_sites
 from pflfe.runs.folder import RunFolder
 
@@ -21,6 +23,7 @@ class Result:
     rounds: list[dict[str, float]]  # the history, as means over sites and runs
     pools_images: bool
     classes: dict[str, list[str]] = field(default_factory=dict)  # those that each site drew, and is scored on
+    measures: dict[Measure, dict[str, Any]] = field(default_factory=dict)  # those beside Dice
 
     @property
     def by_site(self) -> dict[str, list[float]]:
@@ -36,6 +39,7 @@ class Result:
 
 def collect(row: Row, runs: Path) -> Result:
     repeats = defaultdict(list)
+    cases: dict[str, list[Any]] = defaultdict(list)
     classes: dict[str, dict[str, float]] = defaultdict(dict)
     history: dict[int, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for job in row.jobs:
@@ -43,6 +47,7 @@ def collect(row: Row, runs: Path) -> Result:
         metrics = read_json(run.metrics)
         for site, scored in metrics["sites"].items():
             classes[site] |= scored["classes"]
+            cases[site] += scored["cases"]
             for case in scored["cases"]:
                 repeats[site, case["group"], case["id"]].append(case["dice"])
         with run.history.open(newline="", encoding="utf-8") as stream:
@@ -54,4 +59,5 @@ def collect(row: Row, runs: Path) -> Result:
         scores.setdefault(site, {}).setdefault(group, []).append(fmean(values))
     rounds = [{key: fmean(values) for key, values in history[n].items() if values} for n in sorted(history)]
     drawn = {site: list(own) for site, own in classes.items()}
-    return Result(row, scores, rounds, find_algorithm(metrics["algorithm"]).pools_images, drawn)
+    measures = {measure: measure.over(cases) for measure in measures_for(cases)[1:]}
+    return Result(row, scores, rounds, find_algorithm(metrics["algorithm"]).pools_images, drawn, measures)

@@ -7,8 +7,9 @@ from pathlib import Path
 from statistics import fmean
 
 from data_prep.storage import write_csv, write_text
-from pflfe.comparison.bootstrap import interval, resampled_acli
 from pflfe.comparison.results import Result
+from pflfe.evaluation.bootstrap import interval, resampled_acli
+from pflfe.evaluation.measures import TOLERANCE, UNDEFINED
 
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"} | {sign: f"\\{sign}" for sign in "&%$#_{}"}
@@ -51,6 +52,11 @@ def build_table(results: Sequence[Result], reference: str) -> Table:
                 "" if result.pools_images else sent,
                 steps,
                 seconds,
+                *(
+                    value
+                    for figure in result.measures.values()
+                    for value in (figure["mean"], *(figure["interval"] or ("", "")))
+                ),
             ]
         )
         cells.append([
@@ -59,6 +65,7 @@ def build_table(results: Sequence[Result], reference: str) -> Table:
             f"{variance:.4f}",
             "{:.3f} to {:.3f}".format(*bounds),
             "reference" if result is base else "{:+.3f} ({:+.3f} to {:+.3f})".format(*difference),
+            *(measure.text(figure) for measure, figure in result.measures.items()),
             "images" if result.pools_images else f"{sent / 1e6:.1f}",
             f"{steps:.0f}",
             f"{seconds:.0f}",
@@ -67,13 +74,20 @@ def build_table(results: Sequence[Result], reference: str) -> Table:
     caption = (
         "Test Dice on the scans' own grids. Intervals (95%) and paired differences are of Dice_ACli, by a bootstrap "
         f"over the test patients or sequences of each site ({patients}); they leave out the chance in training itself. "
+        f"The other measures are means of the sites' means too. Surface Dice allows {TOLERANCE:g} mm, or pixels in a "
+        "picture, and errors of size count without their sign. "
         "MB sent and steps are means per site, and seconds are the training time of one run."
     )
     if len(set(map(frozenset, (classes := results[0].classes).values()))) > 1:
         drawn = "; ".join(f"{site} on {', '.join(classes[site])}" for site in sites)
         caption += f" Each site is scored on the classes that it drew: {drawn}."
-    figures = ["Dice_ACli", "Dice_AImg", "VDice_ACli", "Interval", "Difference", "MB sent", "Steps", "Seconds"]
+    if any(figure["undefined_cases"] for result in results for figure in result.measures.values()):
+        caption += f" {UNDEFINED}"
+    measures = results[0].measures
+    figures = ["Dice_ACli", "Dice_AImg", "VDice_ACli", "Interval", "Difference"]
+    figures += [*(measure.title for measure in measures), "MB sent", "Steps", "Seconds"]
     csv_header = ["method", "network", *sites, *_NUMBERS, *_NUMBERS_AFTER]
+    csv_header += [measure.key + end for measure in measures for end in ("", "_low", "_high")]
     return Table(["Method", "Network", *sites, *figures], cells, csv_header, numbers, caption)
 
 

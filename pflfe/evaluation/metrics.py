@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from monai.metrics import compute_hausdorff_distance
+from monai.metrics.utils import get_edge_surface_distance
 
 warnings.filterwarnings("ignore", ".*always_return_as_numpy", FutureWarning)  # MONAI warns of its own call
 
@@ -18,12 +18,20 @@ def dice(predicted: np.ndarray, truth: np.ndarray) -> float:
     return float(2 * np.count_nonzero(predicted & truth) / total) if total else 1.0
 
 
-def hausdorff95(predicted: np.ndarray, truth: np.ndarray, spacing: Sequence[float] | None) -> float | None:
-    """The larger of the two directed 95th percentiles between the surfaces. None if just one mask is empty."""
+def surface_scores(
+    predicted: np.ndarray, truth: np.ndarray, spacing: Sequence[float] | None, tolerance: float
+) -> tuple[float | None, float]:
+    """The 95% Hausdorff distance and the surface Dice, as MONAI defines them, from one search for nearest points.
+
+    The first is the larger of the two directed percentiles, and None if just one mask is empty. The second is the
+    share of both surfaces' voxels that lie within `tolerance` of the other surface.
+    """
     if not (predicted.any() and truth.any()):
-        return None if predicted.any() or truth.any() else 0.0
-    first, second = (torch.from_numpy(region)[None, None] for region in (predicted, truth))
-    return float(compute_hausdorff_distance(first, second, True, percentile=95, spacing=spacing))
+        return (None, 0.0) if predicted.any() or truth.any() else (0.0, 1.0)
+    first, second = map(torch.from_numpy, (predicted, truth))
+    _, distances, _ = get_edge_surface_distance(first, second, spacing=spacing, symmetric=True)
+    near = torch.cat(distances) <= tolerance
+    return max(float(each.quantile(0.95)) for each in distances), int(near.sum()) / len(near)
 
 
 def across_sites(scores: Mapping[str, Sequence[float]]) -> dict[str, Any]:

@@ -1,82 +1,77 @@
 """Score a saved model on prepared sites, and say when those scores flatter it."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from data_prep.errors import InputError
-from data_prep.scan import Scan
-from data_prep.sites.datalist import load_sites
-from data_prep.storage import read_json, write_json
+from data_prep.sites.datalist import PreparedSite, load_sites
+from data_prep.storage import read_json
 from data_prep.task import Task
 from pflfe.config import RECORD
-from pflfe.console import print_problems, print_table
-from pflfe.evaluation.scoring import print_figures, print_sites, score_site, summarise
-
-_METRICS = "metrics.json"
+from pflfe.evaluation.scoring import Segment, score_site, seen_warnings, summarise
+from pflfe.evaluation.seen import run_around, seen_by
 
 
-def choose_fold(card: dict[str, Any], bundle: Path, split: str, asked: int | None) -> tuple[int, list[str]]:
-    """By default the fold that the model was trained for. The rest are warnings."""
-    trained = card.get("fold")
-    if trained is None and (record := bundle.resolve().parent.parent / RECORD).is_file():
-        trained = read_json(record)["config"].get("fold", 0)
-    fold = (trained or 0) if asked is None else asked
-    if split == "all":
-        cause = "Every case with a mask is scored"
-    elif trained is None:
-        cause = f"The bundle does not say which fold it was trained for, and fold {fold} is scored (see --fold)"
-    elif fold != trained:
-        cause = f"The model was trained for fold {trained}, and fold {fold} is scored"
-    else:
-        return fold, []
-    return fold, [f"{cause}. At a site that took part in training, the model may have learned from these cases."]
+@dataclass(frozen=True)
+class SavedModel:
+    segment: Segment
+    task: Task
+    card: Mapping[str, Any]
+    bundle: Path
+
+    @cached_property
+    def fold(self) -> int | None:
+        """That it was trained for. A bundle of release 0.2 does not say, though its run does."""
+        if "fold" not in self.card and (run := run_around(self.bundle)):
+            return read_json(run / RECORD)["config"].get("fold", 0)
+        return self.card.get("fold")
+
+    def score(self, data: Path, split: str, fold: int | None, tolerance: float) -> dict[str, Any]:
+        """By default on the fold that it was trained for."""
+        fold, seen, scores = (self.fold or 0) if fold is None else fold, seen_by(self.bundle), {}
+        sites = load_sites(data)
+        for site in sites:
+            site.check_task(self.task)
+        for site in sites:
+            cases = site.section("test", fold) if split == "test" else [case for case in site.cases if case.label]
+            scores[site.name] = score_site(self.segment, cases, self.task, site.name, seen.among(site), tolerance)
+        if not (summary := summarise(scores))["sites"]:
+            raise InputError(f"{data}: has no case with a mask to score. Add masks, or pass --split all.")
+        unknown = [site for site in sites if site.name in summary["sites"] and not seen.speaks_for(site)]
+        warnings = [*seen_warnings(scores), *self.doubts(unknown, split, fold)]
+        if missing := self.card.get("missing_classes"):
+            warnings.append(f"The model of {self.card['site']} lacks {' and '.join(missing)}, and scores 0 on that.")
+        heading = {"task": self.task.name, "algorithm": self.card["algorithm"], "fold": fold, "split": split}
+        return {**heading, "surface_tolerance": tolerance, "model": self.card, **summary, "warnings": warnings}
+
+    def doubts(self, unknown: list[PreparedSite], split: str, fold: int) -> list[str]:
+        """Of sites whose training cases the bundle does not list."""
+        if split == "all":
+            cause = "as every case with a mask is scored"
+        elif self.fold is None:
+            cause = f"as the bundle does not say which fold it was trained for, and fold {fold} is scored (see --fold)"
+        elif fold != self.fold:
+            cause = f"as it was trained for fold {self.fold}, and fold {fold} is scored"
+        else:
+            cause = "unless the site is split as it was then"
+        names = ", ".join(site.name for site in unknown)
+        return [
+            f"The bundle lists no training case of {names}. At a site that took part in training, "
+            f"the model may have learned from the scored cases, {cause}."
+        ] * bool(unknown)
 
 
-def score_model(segment: Callable[[Scan], np.ndarray], task: Task, data: Path, split: str, fold: int) -> dict[str, Any]:
-    cases = {}
-    for site in load_sites(data):
-        site.check_task(task)
-        cases[site.name] = (
-            site.section("test", fold) if split == "test" else [case for case in site.cases if case.label]
-        )
-    if not any(cases.values()):
-        raise InputError(f"{data}: has no case with a mask to score. Add masks, or pass --split all.")
-    return summarise({name: score_site(segment, own, task, name) for name, own in cases.items()})
-
-
-def across_models(models: dict[str, dict[str, Any]]) -> dict[str, Any]:
+def across_models(models: dict[str, dict[str, Any]], common: dict[str, Any] | None) -> dict[str, Any]:
     """A run's shape, in which each site has its own model, and under `models` each model on every site."""
-    first = next(iter(models.values()))
+    everything = [*models.values(), *filter(None, [common])]
     own = {name: each["sites"][name] for name, each in models.items() if name in each["sites"]}
     return {
-        **{key: first[key] for key in ("task", "algorithm", "fold", "split")},
-        "warnings": list(dict.fromkeys(warning for each in models.values() for warning in each["warnings"])),
+        **{key: everything[0][key] for key in ("task", "algorithm", "fold", "split", "surface_tolerance")},
+        "warnings": list(dict.fromkeys(warning for each in everything for warning in each["warnings"])),
         **summarise(own),
         "models": models,
+        **({"common": common} if common else {}),
     }
-
-
-def print_evaluation(metrics: dict[str, Any]) -> None:
-    if "models" in metrics:
-        sites = list(next(iter(metrics["models"].values()))["sites"])
-        rows = [[name, *(each["sites"][site]["dice"] for site in sites)] for name, each in metrics["models"].items()]
-        print_table([["Dice: model \\ data", *sites], *rows])
-        print("With each site's own model: " * bool(metrics["sites"]), end="")
-        print_figures(metrics)
-    else:
-        print_sites(metrics)
-    print_problems("warning", metrics["warnings"])
-
-
-def check_output(folder: Path) -> None:
-    """An earlier evaluation may be replaced, and nothing else."""
-    if (folder / RECORD).exists() or ((folder / _METRICS).exists() and "split" not in read_json(folder / _METRICS)):
-        raise InputError(f"{folder}: holds a run or other scores, which would be replaced. Choose another folder.")
-
-
-def write_evaluation(metrics: dict[str, Any], folder: Path) -> None:
-    write_json(folder / _METRICS, metrics)
-    print(f"Scores: {folder / _METRICS}")

@@ -1,6 +1,6 @@
 """Score a model on labelled cases, each on the scan's own grid."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -11,45 +11,66 @@ from data_prep.scan import Scan
 from data_prep.sites.datalist import PreparedCase
 from data_prep.task import Task
 from pflfe.console import print_table
-from pflfe.evaluation.metrics import across_sites, dice, hausdorff95
+from pflfe.evaluation.measures import TOLERANCE, measured
+from pflfe.evaluation.metrics import across_sites, dice, surface_scores
+from pflfe.evaluation.seen import SEEN
+
+Segment = Callable[[Scan], np.ndarray]
 
 
 def score_site(
-    segment: Callable[[Scan], np.ndarray], cases: Sequence[PreparedCase], task: Task, name: str
+    segment: Segment,
+    cases: Sequence[PreparedCase],
+    task: Task,
+    name: str,
+    seen: Collection[str] = (),
+    tolerance: float = TOLERANCE,
 ) -> dict[str, Any]:
+    """`seen` are the ids of cases that the model has learned from."""
     if not cases:
         return {"dice": None, "cases": []}
-    scored = [score_case(segment, case, task) for case in progress(cases, f"Scoring {name}", len(cases))]
+    scored = [
+        score_case(segment, case, task, tolerance) | ({SEEN: True} if case.id in seen else {})
+        for case in progress(cases, f"Scoring {name}", len(cases))
+    ]
     per_class = {target: fmean(own) for target in task.class_names if (own := _dice_of(target, scored))}
     dice_means = {key: fmean(case[key] for case in scored) for key in scored[0] if key.startswith("dice")}
-    return {**dice_means, "classes": per_class, "cases": scored}
+    return {**dice_means, "classes": per_class, "measures": measured({name: scored}), "cases": scored}
 
 
 def _dice_of(target: str, cases: Sequence[dict[str, Any]]) -> list[float]:
     return [case["classes"][target]["dice"] for case in cases if target in case["classes"]]
 
 
-def score_case(segment: Callable[[Scan], np.ndarray], case: PreparedCase, task: Task) -> dict[str, Any]:
+def score_case(segment: Segment, case: PreparedCase, task: Task, tolerance: float = TOLERANCE) -> dict[str, Any]:
     """On the classes that it drew."""
     scan, labels = case.read()
     assert labels is not None
     pairs = zip(task.class_names, task.regions(segment(scan)), task.regions(labels), strict=True)
-    classes = {target: _score_region(predicted, truth, scan) for target, predicted, truth in pairs if case.drew(target)}
+    classes = {
+        target: _score_region(predicted, truth, scan, tolerance)
+        for target, predicted, truth in pairs
+        if case.drew(target)
+    }
     return {"id": case.id, "group": case.group, **_means(list(classes.values())), "classes": classes}
 
 
-def _score_region(predicted: np.ndarray, truth: np.ndarray, scan: Scan) -> dict[str, float | None]:
-    scores = {"dice": dice(predicted, truth)}
-    distance = hausdorff95(predicted, truth, scan.spacing)
-    difference = int(np.count_nonzero(predicted)) - int(np.count_nonzero(truth))
-    relative = 100 * difference / int(np.count_nonzero(truth)) if truth.any() else None
+def _score_region(predicted: np.ndarray, truth: np.ndarray, scan: Scan, tolerance: float) -> dict[str, float | None]:
+    distance, surface_dice = surface_scores(predicted, truth, scan.spacing, tolerance)
+    scores = {"dice": dice(predicted, truth), "surface_dice": surface_dice}
+    true_size, size = int(np.count_nonzero(truth)), int(np.count_nonzero(predicted))
+    difference = size - true_size
+    relative = 100 * difference / true_size if true_size else None
     if scan.affine is None:
-        return {**scores, "hd95_pixels": distance, "area_error_pixels": difference, "area_error_percent": relative}
+        sizes = {"true_pixels": true_size, "predicted_pixels": size, "area_error_pixels": difference}
+        return {**scores, "hd95_pixels": distance, **sizes, "area_error_percent": relative}
     held = scan.as_viewed(truth).any(axis=(1, 2))
     return {
         **scores,
         "dice_on_labelled_slices": dice(scan.as_viewed(predicted)[held], scan.as_viewed(truth)[held]),
         "hd95_mm": distance,
+        "true_ml": true_size * scan.voxel_ml,
+        "predicted_ml": size * scan.voxel_ml,
         "volume_error_ml": difference * scan.voxel_ml,
         "volume_error_percent": relative,
     }
@@ -75,6 +96,7 @@ def summarise(scores: dict[str, dict[str, Any]]) -> dict[str, Any]:
         target: across_sites({name: own for name, site in sites.items() if (own := _dice_of(target, site["cases"]))})
         for target in dict.fromkeys(target for site in sites.values() for target in site["classes"])
     }
+    summary["measures"] = measured({name: site["cases"] for name, site in sites.items()})
     return {**summary, "sites": sites, "unscored_sites": unscored}
 
 
@@ -100,3 +122,16 @@ def print_sites(metrics: dict[str, Any]) -> None:
     if any("-" in row[1:] for row in rows):
         print("-: not drawn there. A case's Dice is the mean over the classes that it drew.")
     print_figures(metrics)
+
+
+def count_seen(site: dict[str, Any]) -> int:
+    return sum(SEEN in case for case in site["cases"])
+
+
+def seen_warnings(sites: dict[str, dict[str, Any]]) -> list[str]:
+    return [
+        f"{name}: {count} of the {len(site['cases'])} scored case(s) are of patients used in training. "
+        "They are no test cases, and flatter the scores."
+        for name, site in sites.items()
+        if (count := count_seen(site))
+    ]

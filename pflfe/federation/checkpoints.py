@@ -53,11 +53,22 @@ class Checkpoints:
             self._load(site, path)
         return found
 
+    def newest_parts(self, site: str) -> dict[str, torch.Tensor]:
+        """Empty where the checkpoints are gone."""
+        if not (held := self.held(site)):
+            return {}
+        with reading(held[max(held)], "a checkpoint", "Delete it, and the new run starts from the bundles alone."):
+            return _read(held[max(held)])["parts"]
+
     def _load(self, site: Site, path: Path) -> None:
         with reading(path, "a checkpoint", "Delete it, and the run goes on from the round before."):
-            state = torch.load(path, "cpu", weights_only=True)
-            check_version(path, state["format_version"])
-            site.load_state_dict(state)
+            site.load_state_dict(_read(path))
+
+
+def _read(path: Path) -> dict[str, Any]:
+    state = torch.load(path, "cpu", weights_only=True)
+    check_version(path, state["format_version"])
+    return state
 
 
 def common_round(held: Mapping[str, Collection[int]]) -> int:

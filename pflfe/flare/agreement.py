@@ -7,6 +7,7 @@ import hashlib
 import json
 import re
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 from pflfe import __version__
@@ -14,9 +15,20 @@ from pflfe.algorithms import ALGORITHMS
 from pflfe.config import Config, keys_of
 from pflfe.flare.messages import BadMessage
 from pflfe.runs.keys import SIZES, recorded_keys
+from pflfe.runs.start import Start
 from pflfe.site.settings import Settings
 
-_OF_THE_SITE = {"task", "pretrained", "encoder_weights", "sites", "device", "engine", "side_by_side", "overwrite"}
+_OF_THE_SITE = {
+    "task",
+    "pretrained",
+    "encoder_weights",
+    "start_from",
+    "sites",
+    "device",
+    "engine",
+    "side_by_side",
+    "overwrite",
+}
 JOB_KEYS = {*keys_of(Settings, *ALGORITHMS.values()), *SIZES, "mirror"} - _OF_THE_SITE
 
 
@@ -38,8 +50,10 @@ def _is_inert(value: object) -> bool:
 
 
 def fingerprint(config: Config) -> dict[str, str]:
-    """By name, so that a difference can be named. A pretrained encoder may come from a file at one site."""
+    """By name, so that a difference can be named. Each party has its own copy of pretrained or earlier weights."""
     keys = recorded_keys(config.content) | {"pretrained": bool(config.content.get("pretrained")), "sites": None}
+    if start := config.get("start_from", required=False):
+        keys["start_from"] = Start(Path(start)).shared_digest()
     digests = {
         f"the key '{key}'": hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
         for key, value in keys.items()

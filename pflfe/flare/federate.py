@@ -15,14 +15,16 @@ from nvflare.fuel.flare_api.flare_api import Session, new_secure_session
 from data_prep.errors import InputError, last_line
 from data_prep.storage import exclusive, read_json, remove
 from pflfe.config import Config
-from pflfe.console import print_table
+from pflfe.console import print_problems, print_table
 from pflfe.evaluation.scoring import print_figures
 from pflfe.flare.kits import Kit
 from pflfe.flare.processes import Mailbox
 from pflfe.flare.server_protocol import ROUNDS, JobPlan
+from pflfe.flare.site_protocol import portable
 from pflfe.runs.declaration import build_federation
 from pflfe.runs.folder import Record, RunFolder
 from pflfe.runs.handlers import Handlers
+from pflfe.runs.start import Start
 
 _POLL_SECONDS = 0.25
 _STATUS_SECONDS = 3
@@ -36,6 +38,8 @@ def federate(kit: Kit, config: Config, out: Path, *, wait_seconds: float, silenc
     if unknown := set(settings.sites or ()) - set(kit.federation.sites):
         raise InputError(f"{kit.folder}: has no site {min(unknown)}. Its sites: {', '.join(kit.federation.sites)}.")
     sites, folder = settings.sites or kit.federation.sites, RunFolder(out)
+    if settings.start_from:
+        Start(Path(settings.start_from)).check([], config, settings.task, out)
     with exclusive(out):
         record = Record(config.content, dict.fromkeys(sites, "elsewhere"))
         if not folder.is_finished(record, overwrite=settings.overwrite):
@@ -43,7 +47,7 @@ def federate(kit: Kit, config: Config, out: Path, *, wait_seconds: float, silenc
             if settings.overwrite:
                 remove(out / ROUNDS)
             clients = {site: site for site in sites}
-            plan = JobPlan(config.content, str(config.root), clients, str(out.resolve()), silence_seconds)
+            plan = JobPlan(portable(config), str(config.root), clients, str(out.resolve()), silence_seconds)
             with federation.handlers as handlers:
                 see_through(kit, plan, wait_seconds, handlers)
     metrics = read_json(folder.metrics)
@@ -51,6 +55,7 @@ def federate(kit: Kit, config: Config, out: Path, *, wait_seconds: float, silenc
         [["site", "test cases", "Dice"], *([n, s["test_cases"], s["dice"]] for n, s in metrics["sites"].items())]
     )
     print_figures(metrics)
+    print_problems("warning", metrics.get("warnings", ()))
     print(f"Scores: {folder.metrics}" + (f"  For `pflfe adapt`: {folder.shared}" if folder.shared.is_dir() else ""))
 
 

@@ -19,6 +19,7 @@ from pflfe.runs.declaration import without_handlers
 from pflfe.runs.folder import RunFolder
 from pflfe.runs.keys import check_training
 from pflfe.runs.run import Run, print_scores
+from pflfe.runs.start import Start
 
 _SOON_DAYS = 30
 
@@ -85,6 +86,8 @@ def join(kit: Kit, plan: SitePlan) -> None:
     folder = RunFolder(Path(plan.run))
     settings = check_training(Config(plan.config, Path(plan.bundle)))
     plan.prepared().check_task(settings.task)
+    if settings.start_from:  # before anything is discarded
+        Start(Path(settings.start_from)).check([], Config(plan.config), settings.task, folder.root)
     with exclusive(kit.folder):
         if settings.overwrite:
             with exclusive(folder.root):

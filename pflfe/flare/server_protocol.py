@@ -1,7 +1,6 @@
 """The server's half of a federation: agree, find the round that all hold, play the rest, and collect the scores."""
 
 import json
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from data_prep.errors import InputError
-from data_prep.storage import write_json
+from data_prep.storage import remove, write_json
 from pflfe.algorithms import Algorithm
 from pflfe.config import Config
 from pflfe.evaluation.metrics import across_sites
@@ -24,6 +23,7 @@ from pflfe.runs.declaration import without_handlers
 from pflfe.runs.folder import RunFolder
 from pflfe.runs.run import heading
 from pflfe.runs.shared_bundle import export_shared
+from pflfe.runs.start import Start
 from pflfe.site.aggregation import Reply, Tensors
 
 T = TypeVar("T")
@@ -58,9 +58,8 @@ class ServerProtocol:
         self.config = Config(plan.config, Path(plan.bundle))
         federation = without_handlers(self.config)
         self.settings, self.algorithm = federation.settings, federation.algorithm
-        with tempfile.TemporaryDirectory() as scratch:
-            # The server's own copy says which tensors a reply must hold, and ends as the shared weights.
-            self.blank = blank_site(federation, self.names, Path(scratch))
+        # The server's own copy says which tensors a reply must hold, and ends as the shared weights.
+        self.blank = blank_site(federation, self.names, self.folder.cache)
         self._pending: Message = {}
         self._serial = 0
         self._traffic = dict.fromkeys(("bytes_up", "bytes_down", "overhead_seconds"), 0.0)
@@ -78,6 +77,8 @@ class ServerProtocol:
         except InputError as error:
             self._send({"step": "end", "reason": str(error)})
             raise
+        finally:
+            remove(self.folder.cache)
         self._send({"step": "end"})
 
     def _agree(self) -> int:
@@ -93,6 +94,8 @@ class ServerProtocol:
 
         hello = {"sites": self.names, "keys": job_keys(self.config), "fingerprint": fingerprint(self.config)}
         held = dict(zip(self.names, self._exchange({"step": "hello", **hello}, rounds_held), strict=True))
+        start = Start(Path(self.settings.start_from)) if self.settings.start_from else None
+        self.blank.unlearned = [name for name in nowhere if not start or name not in start.classes(start.common)]
         self._pending |= {"undrawn": nowhere} if nowhere else {}
         return common_round(held)
 
@@ -130,7 +133,11 @@ class ServerProtocol:
         return rows
 
     def _collect(self) -> None:
-        def summary(_: str, reply: Message) -> dict[str, Any]:
+        warnings = []
+
+        def summary(name: str, reply: Message) -> dict[str, Any]:
+            if reply.get("flattered"):
+                warnings.append(f"{name}: the model to start from may have learned from its test cases. Ask that site.")
             if not number(reply, "test_cases", 0, 1e6):
                 return {"dice": None}
             return {"dice": number(reply, "dice", 0, 1), "test_cases": int(number(reply, "test_cases", 1, 1e6))}
@@ -140,9 +147,8 @@ class ServerProtocol:
             dict(zip(self.names, self._exchange({"step": "finish"}, summary), strict=True))
         )
         figures = across_sites({name: [site["dice"]] * site["test_cases"] for name, site in sites.items()})
-        write_json(
-            self.folder.metrics, {**heading(self.settings), **figures, "sites": sites, "unscored_sites": unscored}
-        )
+        metrics = {**heading(self.settings), **figures, "sites": sites, "unscored_sites": unscored}
+        write_json(self.folder.metrics, metrics | ({"warnings": warnings} if warnings else {}))
 
     def _send(self, message: Message) -> dict[str, Message]:
         self._serial += 1

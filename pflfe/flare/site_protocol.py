@@ -21,6 +21,7 @@ from pflfe.runs import life
 from pflfe.runs.declaration import without_handlers
 from pflfe.runs.keys import check_training
 from pflfe.runs.run import Run, print_scores
+from pflfe.runs.shared_bundle import export_shared
 
 AUDIT, RELEASED = "audit.jsonl", ".released"
 _LOCK_SECONDS = 60  # the process of an interrupted attempt may still be ending
@@ -50,7 +51,11 @@ class SitePlan:
 def portable(config: Config) -> dict[str, Any]:
     """The config's content, for a process that works from another folder."""
     pretrained = Path(str(config.content.get("pretrained")))
-    return config.content | ({"pretrained": str(pretrained.resolve())} if pretrained.is_file() else {})
+    paths = {
+        "pretrained": pretrained if pretrained.is_file() else None,
+        "start_from": config.get("start_from", required=False),
+    }
+    return config.content | {key: str(Path(path).resolve()) for key, path in paths.items() if path}
 
 
 class _Refusal(InputError):
@@ -169,11 +174,15 @@ class SiteProtocol:
         if site.round != run.settings.rounds:
             raise BadMessage("the end before the last round")
         if not run.folder.metrics.is_file():
+            export_shared(run.folder.shared, run.config, run.algorithm, site)
             life.conclude(run, [site], [life.finish(run, site)])
         metrics = read_json(run.folder.metrics)
         print_scores(metrics, run.folder)
         self.finished = True
-        return {"dice": metrics["dice_acli"], "test_cases": sum(len(own["cases"]) for own in metrics["sites"].values())}
+        count = sum(len(own["cases"]) for own in metrics["sites"].values())
+        return {"dice": metrics["dice_acli"], "test_cases": count} | (
+            {"flattered": True} if "warnings" in metrics else {}
+        )
 
     def _end(self, message: Message) -> Message:
         if message.get("reason"):

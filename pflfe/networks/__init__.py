@@ -1,7 +1,7 @@
 """What a config can name: networks, the projector, losses, the optimiser and its schedule, and an inferer."""
 
 from pflfe.networks.calibrated import Calibrated, CalibratedWhole
-from pflfe.networks.composite import Mixture, Routed
+from pflfe.networks.composite import Ensemble, Mixture, Routed
 from pflfe.networks.enhancement_loss import CosineDistance
 from pflfe.networks.inferer import NeighbourInferer
 from pflfe.networks.loss import DiceCrossEntropy
@@ -17,6 +17,7 @@ __all__ = [
     "CalibratedWhole",
     "CosineDistance",
     "DiceCrossEntropy",
+    "Ensemble",
     "Mixture",
     "Muon",
     "NeighbourInferer",

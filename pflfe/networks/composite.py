@@ -1,4 +1,4 @@
-"""What APFL and FedSM deploy: several networks that predict together."""
+"""Several networks that predict together: what APFL and FedSM deploy, and ensembles."""
 
 import copy
 from itertools import pairwise
@@ -55,6 +55,27 @@ class Routed(Composite):
             if _exporting() or bool(routed.any()):
                 logits = torch.where(over_places(routed[:, None], logits), expert(image), logits)
         return logits
+
+
+class Ensemble(nn.Module):
+    """The logits of the members' mean probabilities. With more channels than `classes`, those are a softmax."""
+
+    def __init__(self, members: list[nn.Module], classes: int) -> None:
+        super().__init__()
+        self.members, self.classes = nn.ModuleList(members), classes
+
+    def forward(self, image: Tensor) -> Tensor:
+        outputs = []
+        for member in self.members:
+            outputs.append(member(image))
+        logits = torch.stack(outputs)
+        if logits.shape[2] > self.classes:
+            return _log_mean(logits.softmax(2))
+        return _log_mean(logits.sigmoid()) - _log_mean((-logits).sigmoid())
+
+
+def _log_mean(probabilities: Tensor) -> Tensor:
+    return probabilities.mean(0).clamp_min(1e-6).log()
 
 
 def _exporting() -> bool:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from data_prep.errors import InputError
 from data_prep.task import Task
-from pflfe.networks.composite import Composite
+from pflfe.networks.composite import Composite, Ensemble
 from pflfe.networks.loss import DiceCrossEntropy
 from pflfe.networks.partial_labels import merged_where_unknown, where_known
 from pflfe.networks.segmentation import SegmentationNetwork
@@ -21,6 +21,10 @@ Loss = Callable[[Tensor, Tensor], Tensor]
 
 def use_main_output(network: nn.Module) -> nn.Module:
     """In place. Of several outputs, as UNet++ and deep supervision give, the network returns only its final one."""
+    if isinstance(network, Ensemble):
+        for member in network.members:
+            use_main_output(member)
+        return network
     kind = type(next(network.children()) if isinstance(network, Composite) else network)
     for module in network.modules() if kind is not SegmentationNetwork else ():
         if type(module) is kind and _main_output not in module._forward_hooks.values():

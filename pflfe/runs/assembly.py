@@ -12,7 +12,7 @@ from data_prep.errors import InputError, last_line, unknown_name
 from data_prep.progress import in_parallel
 from data_prep.scan import Scan, pixel_mm
 from data_prep.sites.datalist import PreparedCase, PreparedSite, load_sites
-from pflfe.algorithms import Algorithm
+from pflfe.algorithms import Algorithm, find_algorithm
 from pflfe.clinic.segmenter import Segmenter
 from pflfe.devices import find_device
 from pflfe.networks.fast_layers import use_fast_layers
@@ -20,7 +20,7 @@ from pflfe.networks.layout import spatial_dims
 from pflfe.networks.outputs import loss_on_regions, use_main_output
 from pflfe.networks.pretrained import load_pretrained
 from pflfe.runs.declaration import Federation
-from pflfe.runs.shared_bundle import load_encoder
+from pflfe.runs.start import Start, load_encoder
 from pflfe.site.cache import cache_site, cached
 from pflfe.site.settings import Settings
 from pflfe.site.site import Recipe, Site
@@ -36,7 +36,7 @@ def choose_sites(data_dir: Path, settings: Settings) -> list[PreparedSite]:
     chosen = [site for name, site in found.items() if name in (settings.sites or found)]
     for site in chosen:
         site.check_task(settings.task)
-    for split in ("training", "test"):
+    for split in ("training", "test") if find_algorithm(settings.algorithm).needs_masks else ():
         if not any(site.section(split, settings.fold) for site in chosen):
             raise InputError(
                 f"{data_dir}: has no {split} case with a mask in fold {settings.fold}. "
@@ -51,6 +51,7 @@ def build_recipe(federation: Federation, names: Sequence[str], *, pretrained: bo
     recipe = Recipe(settings, network, federation.augmentation, loss, federation.optimizer, federation.schedule, names)
     if federation.algorithm.splits_network or settings.pretrained or settings.encoder_weights:
         split = recipe.required_split()
+        pretrained = pretrained and not settings.start_from
         if pretrained and settings.encoder_weights:
             load_encoder(split.encoder_state(network), federation.config.root / settings.encoder_weights)
         elif pretrained and settings.pretrained:
@@ -76,11 +77,20 @@ def build_sites(
         sites.append(Site(prepared.name, recipe, *slices, devices[number % len(devices)]))
         if algorithm.pools_images:
             sites[-1].pooled = Pooled([training for training, _ in caches])
-        torch.manual_seed(settings.seed)  # what an algorithm adds starts alike at every site
-        algorithm.setup(sites[-1])
+        if begins_with := set_up(sites[-1], algorithm):
+            print(f"Site {prepared.name} starts from {begins_with}.", flush=True)
         if not sites[-1].has_masks:
             _admit_without_masks(sites[-1], algorithm, prepared.folder)
     return sites
+
+
+def set_up(site: Site, algorithm: Algorithm) -> str:
+    """Returns the trained weights that it begins with, in words."""
+    torch.manual_seed(site.settings.seed)  # what an algorithm adds starts alike at every site
+    if site.settings.start_from:
+        return Start(Path(site.settings.start_from)).set_up(site, algorithm)
+    algorithm.setup(site)
+    return ""
 
 
 def blank_site(federation: Federation, names: Sequence[str], scratch: Path) -> Site:

@@ -10,7 +10,7 @@ from torch import nn
 from torch.optim import Optimizer
 
 from data_prep.errors import InputError, unknown_name
-from data_prep.schema import build
+from data_prep.schema import at_least, build
 from pflfe.algorithms import FedAvg, find_algorithm
 from pflfe.clinic.segmenter import Segmenter
 from pflfe.clinic.site_model import clinical_parts
@@ -101,6 +101,8 @@ def _check_arguments(keys: dict[str, Any], config: Config, settings: Settings) -
         raise InputError(
             f"'finetune_epochs' is for global methods such as fedavg, not {settings.algorithm}. Remove it."
         )
+    if kind.needs_masks and settings.labelled_patients is not None:
+        at_least(1, labelled_patients=settings.labelled_patients)
     if settings.engine == "nvflare" and kind.pools_images:
         raise InputError(f"{settings.algorithm} pools the sites' images, so it runs in one process only.")
     find_device(settings.device)

@@ -1,36 +1,29 @@
-"""Write a site's model as a complete MONAI bundle."""
+"""From a trained site to a bundle: of its own model, or of the common one."""
 
 import json
 import re
-import shutil
 from itertools import islice
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
-import yaml
+import torch
 from torch import nn
 
-from data_prep.storage import atomic, write_json, write_text
-from pflfe import __version__
+from data_prep.storage import atomic
 from pflfe.algorithms import Algorithm
-from pflfe.catalog import read_config
-from pflfe.clinic.site_bundle import (
-    CARD,
-    CONFIG,
-    REFERENCE,
-    RESEARCH_USE,
-    TRAINED,
-    WEIGHTS,
-    class_notes,
-    config_file,
-    filled,
-)
-from pflfe.clinic.trust import describe_training_data, inner_indices
+from pflfe.catalog import BUNDLES
+from pflfe.clinic.site_bundle import TRAINED, WEIGHTS, config_file, filled
+from pflfe.clinic.trust import checks_that_need_scans, describe_training_data, inner_indices
 from pflfe.config import Config
-from pflfe.federation.checkpoints import save_weights
+from pflfe.evaluation.seen import SEEN, digests_of, listed_in, write_list
 from pflfe.networks.composite import Composite
+from pflfe.runs.bundle_files import write_bundle
 from pflfe.runs.keys import OF_INFERENCE
 from pflfe.runs.metadata import site_metadata
+from pflfe.runs.run import Run, heading
+from pflfe.runs.start import Start
+from pflfe.site.cache import training_cases
 from pflfe.site.site import Site
 
 _REFERENCE_IMAGES, _REFERENCE_PATCHES, _REFERENCE_SCANS = 256, 64, 16
@@ -38,71 +31,81 @@ _REFERENCE_IMAGES, _REFERENCE_PATCHES, _REFERENCE_SCANS = 256, 64, 16
 _OF_THE_MODEL = {"network_def": "network"} | {
     key: key for key in ("task", "preprocessing", "closer_look", "neighbours", *OF_INFERENCE)
 }
-# MONAI Label and monai.bundle.load read only JSON. This one points at inference.yaml, and repeats nothing of it.
-_FOR_OTHER_TOOLS = {
-    **dict.fromkeys(("bundle_root", "input", "output_dir")),
-    "dataset_dir": "@input",
-    "device": "auto",
-    **{key: {"_target_": TRAINED, "key": key} for key in ("network_def", "dataset", "evaluator")},
-    "preprocessing": [{"_target_": "pflfe.clinic.monai_label.LoadScan", "evaluator": "@evaluator"}],
-    "inferer": {"_target_": "pflfe.clinic.monai_label.WholeScanInferer", "evaluator": "@evaluator"},
-    "run": {"_target_": "pflfe.bundle.segment"},
-}
-_README = """# {task} model of one site
-
-Trained with {algorithm}; {score}.
-It needs the pflfe package.
-
-    pflfe segment SCAN --model THIS_FOLDER --output_dir OUT
-    python -m monai.bundle run --config_file THIS_FOLDER/configs/inference.yaml --input SCAN --output_dir OUT
-    python -m monai.bundle run --config_file THIS_FOLDER/configs/evaluate.yaml --dataset_dir DATA --output_dir OUT
-
-{notice}
-"""
 
 
-def export_bundle(
-    folder: Path, config: Config, algorithm: Algorithm, site: Site, network: nn.Module, scores: dict[str, Any]
-) -> None:
-    """The inference config is cut from the training config, so the two cannot drift apart."""
-    template = Config.load([config_file(config.root, "inference.yaml")])
+def export_bundle(run: Run, site: Site, network: nn.Module, scores: dict[str, Any]) -> None:
+    tested = [case["dice"] for case in scores["cases"] if SEEN not in case]
+    card = {
+        "site": site.name,
+        **_card(site, site.name),
+        "test_dice": fmean(tested) if tested else None,
+        "test_cases": len(tested),
+    }
+    names = [name for name in site.settings.task.class_names if name not in site.unlearned]
+    if tested and (unchecked := [name for name in names if name not in scores["classes"]]):
+        card["unchecked_classes"] = unchecked
+    score = "never scored, as the site had no test case with a mask"
+    if tested:
+        score = "mean Dice {test_dice:.3f} on the site's own {test_cases} test case(s)".format(**card)
+    with atomic(run.folder.sites / site.name) as scratch:
+        write_bundle(
+            scratch,
+            _inference(run.config, network),
+            weights=network.state_dict(),
+            card=card,
+            reference=_reference(site, network),
+            metadata=site_metadata(run.config.root, run.algorithm, site),
+            about=f"One site's, trained with {card['algorithm']}; {score}.",
+        )
+        write_list(scratch, _learned_from(run, site.name))
+
+
+def write_common_model(folder: Path, config: Config, algorithm: Algorithm, site: Site) -> None:
+    """Only what the server has seen: no score, no statistics of scans, and not the site's count of batches."""
+    state = site.model.state_dict()
+    card = {"site": "common", "common": True, **_card(site, None), "test_dice": None, "test_cases": 0}
+    write_bundle(
+        folder,
+        _inference(config, site.model),
+        weights={
+            name: torch.zeros_like(each) if name.endswith("num_batches_tracked") else each
+            for name, each in state.items()
+        },
+        card=card | {"missing_checks": checks_that_need_scans(site.settings.task)},
+        reference={},
+        metadata=site_metadata(config.root, algorithm, site),
+        about=f"The common one of a federation, trained with {card['algorithm']}.",
+    )
+
+
+def _card(site: Site, whose: str | None) -> dict[str, Any]:
+    card = heading(site.settings)
+    if site.unlearned:
+        card["missing_classes"] = site.unlearned
+    if site.settings.start_from:
+        card["descends_from"] = Start(Path(site.settings.start_from)).lineage(whose)
+    return card
+
+
+def _learned_from(run: Run, site: str) -> frozenset[str]:
+    data = run.data[site]
+    digests = digests_of(training_cases(data, run.settings))
+    if run.start:
+        digests |= digests_of(data.cases) & run.start.seen(site).digests
+        digests |= listed_in(bundle) if (bundle := run.start.bundle(site)) else set()
+    return digests
+
+
+def _inference(config: Config, network: nn.Module) -> Config:
+    """Cut from the training config, so the two cannot drift apart. A trained bundle's own is no template."""
+    root = BUNDLES / "prostate" if (config.root / WEIGHTS).exists() else config.root
+    template = Config.load([config_file(root, "inference.yaml")])
     template.content |= {key: {"_target_": TRAINED, "key": key} for key in _OF_THE_MODEL}
     inference = filled(template, _as_trained(config)).content
     if isinstance(network, Composite):
         target = f"pflfe.networks.{type(network).__name__}"
         inference["network_def"] = {"_target_": target, "network": inference["network_def"], **network.arguments}
-    # The site's name stays out of the configs, where MONAI would read a leading $, @ or % as code.
-    card = {
-        "site": site.name,
-        "task": site.settings.task.name,
-        "algorithm": site.settings.algorithm,
-        "fold": site.settings.fold,
-        "test_dice": scores["dice"],
-        "test_cases": len(scores["cases"]),
-        "pflfe_version": __version__,
-    }
-    if site.unlearned:
-        card["missing_classes"] = site.unlearned
-    names = [name for name in site.settings.task.class_names if name not in site.unlearned]
-    if scores["cases"] and (unchecked := [name for name in names if name not in scores["classes"]]):
-        card["unchecked_classes"] = unchecked
-    score = "never scored, as the site had no test case with a mask"
-    if scores["cases"]:
-        score = "mean Dice {test_dice:.3f} on the site's own {test_cases} test case(s)".format(**card)
-    score = ". ".join([score, *(sentence.removesuffix(".") for sentence in class_notes(card))])
-    with atomic(folder) as scratch:
-        save_weights(scratch / WEIGHTS, network.state_dict())
-        write_json(scratch / CARD, card)
-        write_json(scratch / REFERENCE, _reference(site, network))
-        write_text(scratch / CONFIG, yaml.safe_dump(inference, sort_keys=False))
-        write_json(scratch / "configs/metadata.json", site_metadata(config.root, algorithm, site))
-        write_text(scratch / "configs/inference.json", json.dumps(_FOR_OTHER_TOOLS, indent=1) + "\n")
-        evaluation = read_config(config_file(config.root, "evaluate.yaml"))
-        write_text(scratch / "configs/evaluate.yaml", yaml.safe_dump(evaluation, sort_keys=False))
-        write_text(scratch / "docs/README.md", _README.format(**card, score=score, notice=RESEARCH_USE))
-        for name in ("LICENSE", "configs/logging.conf"):
-            if (config.root / name).is_file():
-                shutil.copyfile(config.root / name, scratch / name)
+    return Config(inference, config.root)
 
 
 def _as_trained(config: Config) -> Config:

@@ -10,7 +10,9 @@ from typing import Any
 
 from data_prep.storage import write_json
 from pflfe.algorithms.fedavg import fine_tune
+from pflfe.clinic.site_model import open_model
 from pflfe.console import print_problems
+from pflfe.evaluation.change import change
 from pflfe.evaluation.scoring import score_site, summarise
 from pflfe.federation.checkpoints import Checkpoints
 from pflfe.federation.rounds import Row
@@ -26,9 +28,9 @@ def admit(run: Run, site: Site, drawn_anywhere: Collection[str]) -> None:
     """Before round 1: settle, and say, what becomes of each class that this site did not draw."""
     task, taught = run.settings.task, run.algorithm.teaches_undrawn_classes(site)
     undrawn = [name for name in task.class_names if name not in site.drawn]
-    site.unlearned = [name for name in undrawn if not (taught and name in drawn_anywhere)]
+    site.unlearned = [name for name in undrawn if not ((taught and name in drawn_anywhere) or name in site.inherited)]
     given = [name for name in undrawn if name not in site.unlearned]
-    nowhere = [name for name in undrawn if name not in drawn_anywhere]
+    nowhere = [name for name in site.unlearned if name not in drawn_anywhere]
     kept_from = [name for name in site.unlearned if name in drawn_anywhere]
     empty = [name for name in site.drawn if not site.training.occurs[task.label_of(name) - 1]]
     too_little = f"{run.settings.algorithm} shares too little. Choose pflfe_plus or fedavg to get one"
@@ -39,7 +41,8 @@ def admit(run: Run, site: Site, drawn_anywhere: Collection[str]) -> None:
     ):
         print_problems("warning", [f"Site {site.name}: {warning.format(' or '.join(names))}."] if names else [])
     if given and site.has_masks:
-        print(f"Site {site.name} did not draw {' or '.join(given)}. It learns that from the others, unchecked.")
+        print(f"Site {site.name} did not draw {' or '.join(given)}. It has that from the others, unchecked.")
+    print_problems("warning", _flattered(run, site.name))
 
 
 def resume(run: Run, site: Site, done: int) -> None:
@@ -66,8 +69,13 @@ def finish(run: Run, site: Site) -> dict[str, Any]:
     network = run.algorithm.deployed(site)
     cases = run.data[site.name].section("test", run.settings.fold)
     segmenter = run.segmenter.without(site.unlearned)
-    scores = score_site(partial(segmenter.segment, network), cases, run.settings.task, site.name)
-    export_bundle(run.folder.sites / site.name, run.config, run.algorithm, site, network, scores)
+    score = partial(score_site, cases=cases, task=run.settings.task, name=site.name, seen=_seen_before(run, site.name))
+    scores = score(partial(segmenter.segment, network))
+    if cases and run.start and (bundle := run.start.bundle(site.name)):
+        old = open_model(bundle, {"device": str(site.device)})
+        before = score(old.segment)
+        scores["before"] = {"model": old.card, **change(before, scores), **before}
+    export_bundle(run, site, network, scores)
     own.prune(site, keep=1)
     return scores
 
@@ -76,7 +84,33 @@ def conclude(run: Run, sites: Sequence[Site], scores: Sequence[dict[str, Any]]) 
     """Write the history and the scores of this process's sites, which marks the run as finished."""
     write_history(sites, run.folder)
     by_name = {site.name: own for site, own in zip(sites, scores, strict=True)}
-    write_json(run.folder.metrics, heading(run.settings) | summarise(by_name))
+    warnings = [warning for site in sites for warning in _flattered(run, site.name)]
+    write_json(
+        run.folder.metrics, heading(run.settings) | summarise(by_name) | ({"warnings": warnings} if warnings else {})
+    )
+
+
+def _seen_before(run: Run, site: str) -> set[str]:
+    return run.start.seen(site).among(run.data[site]) if run.start else set()
+
+
+def _flattered(run: Run, site: str) -> list[str]:
+    """Warnings of test cases that the model to start from has learned from, or may have."""
+    if not run.start:
+        return []
+    tested = {case.id for case in run.data[site].section("test", run.settings.fold)}
+    if count := len(tested & _seen_before(run, site)):
+        return [
+            f"{site}: the model to start from has learned from the patients of {count} of the {len(tested)} test "
+            "case(s), which flatters the scores. Keep its fold, and the prepared data with its splits."
+        ]
+    fold = run.start.lineage(site)[0].get("fold", run.settings.fold)
+    if tested and fold != run.settings.fold and not run.start.seen(site).speaks_for(run.data[site]):
+        return [
+            f"{site}: the model to start from was trained for fold {fold}. If this site took part then, "
+            f"it may have learned from the test cases of fold {run.settings.fold}."
+        ]
+    return []
 
 
 def _validate(run: Run, site: Site, seconds: float) -> None:

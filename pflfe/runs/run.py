@@ -7,12 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from data_prep.sites.datalist import PreparedSite
+from pflfe.console import print_problems
+from pflfe.evaluation.change import print_change
 from pflfe.evaluation.scoring import print_sites
 from pflfe.federation.checkpoints import Checkpoints
 from pflfe.memory import keep_memory
 from pflfe.runs.assembly import build_recipe, build_sites
 from pflfe.runs.declaration import Federation
 from pflfe.runs.folder import Record, RunFolder
+from pflfe.runs.start import Start
 from pflfe.runs.trial import try_one_case
 from pflfe.site.settings import Settings
 from pflfe.site.site import Site
@@ -33,6 +36,9 @@ class Run:
         self.folder = RunFolder(folder)
         self.checkpoints = Checkpoints(checkpoints or self.folder.checkpoints)
         self.data = {site.name: site for site in data}
+        self.start = Start(Path(self.settings.start_from)) if self.settings.start_from else None
+        if self.start:
+            self.start.check(self.data, self.config, self.settings.task, folder)
         self.recipe = build_recipe(federation, names)
 
     def claim(self) -> None:
@@ -40,6 +46,8 @@ class Run:
         digests = {name: self.data[name].digest() if name in self.data else "elsewhere" for name in self.recipe.sites}
         if weights := self.settings.encoder_weights:
             digests["the shared encoder"] = hashlib.sha256((self.config.root / weights).read_bytes()).hexdigest()
+        if self.start:
+            digests["the model to start from"] = self.start.digest(self.data)
         record, overwrite = Record(self.config.content, digests), self.settings.overwrite
         exported = all((self.folder.sites / name).is_dir() for name in self.data)
         trained = all(self.settings.rounds in self.checkpoints.held(name) for name in self.data)
@@ -65,4 +73,6 @@ def heading(settings: Settings) -> dict[str, Any]:
 
 def print_scores(metrics: dict[str, Any], folder: RunFolder) -> None:
     print_sites(metrics)
+    print_change(metrics)
+    print_problems("warning", metrics.get("warnings", ()))
     print(f"Scores: {folder.metrics}  Plot: {folder.plot}  Models: {folder.sites}")

@@ -1,74 +1,83 @@
-"""RUN/shared: the config and the shared encoder, with which a hospital can join later. It holds nothing of a site."""
+"""RUN/shared: the shared weights, and the configs with which a hospital can join later. It holds nothing of a site."""
 
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import torch
 import yaml
 
-from data_prep.errors import InputError, reading
+from data_prep.errors import InputError
 from data_prep.storage import atomic, write_text
 from pflfe.algorithms import Algorithm
+from pflfe.clinic.site_bundle import ENCODER
 from pflfe.config import Config, keys_of
 from pflfe.federation.checkpoints import save_weights
+from pflfe.runs.bundle_files import copy_files
+from pflfe.runs.export import write_common_model
 from pflfe.runs.keys import FREE_TO_CHANGE, OF_ALGORITHMS, PATHS
 from pflfe.site.site import Site
 
-_CONFIG, _WEIGHTS = "configs/adapt.yaml", "models/encoder.pt"
+_FROZEN_ENCODER, _WHOLE_MODEL = "configs/adapt.yaml", "configs/fine_tune.yaml"
+FROM_THE_WHOLE_MODEL = ("fine_tune", "unadapted")
 _OF_THE_FEDERATION = (
     *FREE_TO_CHANGE,
     *OF_ALGORITHMS,
-    "sites",
-    "fold",
-    "labelled_patients",
-    "pretrained",
-    "finetune_epochs",
+    *("sites", "fold", "labelled_patients", "pretrained", "encoder_weights", "start_from", "finetune_epochs"),
 )
 
 
 def export_shared(folder: Path, config: Config, algorithm: Algorithm, site: Site) -> None:
-    """Writes nothing where the sites do not share a whole encoder."""
-    encoder = site.encoder_names() if site.recipe.split else set()
-    if not encoder or not encoder <= algorithm.shared(site):
+    """Writes nothing where the sites share neither a whole model nor a whole encoder."""
+    encoder, settings = site.encoder_names() if site.recipe.split else set(), site.settings
+    has_encoder = bool(encoder) and encoder <= algorithm.shared(site)
+    if not (has_encoder or algorithm.has_common_model(site)):
         return
-    left_out = {*_OF_THE_FEDERATION, *keys_of(type(algorithm))} - {
-        "cpu_bfloat16",
-        *PATHS,
-    }  # the first suits the network
-    own = {"algorithm": "adapt", "encoder_weights": _WEIGHTS}
+    with atomic(folder) as scratch:
+        if has_encoder:
+            save_weights(scratch / ENCODER, site.split.encoder_state(site.model))
+            _write_config(scratch / _FROZEN_ENCODER, config, algorithm, algorithm="adapt", encoder_weights=ENCODER)
+            copy_files(config.root, scratch, "LICENSE", "configs/metadata.json", "configs/logging.conf")
+        if algorithm.has_common_model(site):
+            write_common_model(scratch, config, algorithm, site)
+            budget = {"rounds": -(-settings.rounds // 4), "learning_rate": settings.fine_tuning_rate}
+            _write_config(
+                scratch / _WHOLE_MODEL, config, algorithm, algorithm="fine_tune", start_from="@bundle_root", **budget
+            )
+
+
+def _write_config(path: Path, config: Config, trained_by: Algorithm, **own: Any) -> None:
+    left_out = {*_OF_THE_FEDERATION, *keys_of(type(trained_by))} - {"cpu_bfloat16"}  # that one suits the network
     federation = {name: value for name, value in config.content["federation"].items() if name not in left_out}
     federation |= {"_target_": "pflfe.workflow.FederatedTraining"} | {key: f"@{key}" for key in (*PATHS, *own)}
-    adapt = {
+    content = {
         **Config(config.content | own | {"federation": federation}).extract(["imports", "federation"]),
         **dict.fromkeys(("bundle_root", *PATHS)),
         "initialize": {"_target_": "pflfe.bundle.check"},
         "run": {"_target_": "pflfe.bundle.run", "workflow": "@federation"},
     }
-    with atomic(folder) as scratch:
-        save_weights(scratch / _WEIGHTS, site.split.encoder_state(site.model))
-        write_text(scratch / _CONFIG, yaml.safe_dump(adapt, sort_keys=False))
-        for name in ("LICENSE", "configs/metadata.json", "configs/logging.conf"):
-            if (config.root / name).is_file():
-                shutil.copyfile(config.root / name, scratch / name)
+    write_text(path, yaml.safe_dump(content, sort_keys=False))
 
 
-def load_adapt_config(folder: Path, overrides: Mapping[str, Any] | None = None) -> Config:
-    """`folder` is a run, or its `shared` folder alone."""
-    for path in (folder / "shared" / _CONFIG, folder / _CONFIG):
-        if path.is_file():
-            return Config.load([path], overrides)
+def has_whole_model(folder: Path) -> bool:
+    return _find(folder, _WHOLE_MODEL) is not None
+
+
+def load_adapt_config(folder: Path, overrides: Mapping[str, Any]) -> Config:
+    """`folder` is a run, or its `shared` folder alone. The `algorithm` among `overrides` chooses the config."""
+    whole = overrides.get("algorithm") in FROM_THE_WHOLE_MODEL
+    if path := _find(folder, _WHOLE_MODEL if whole else _FROZEN_ENCODER):
+        return Config.load([path], overrides)
+    if has_whole_model(folder):
+        raise InputError(f"{folder}: its network has no known encoder. Pass --algorithm fine_tune.")
+    if _find(folder, _FROZEN_ENCODER):
+        raise InputError(
+            f"{folder}: holds an encoder and no common model. Leave out --algorithm, or adapt from a run of "
+            "pflfe_plus or fedavg."
+        )
     if (folder / "metrics.json").is_file():
         raise InputError(f"{folder}: its algorithm shares no whole encoder. Adapt from a run of pflfe or fedavg.")
     raise InputError(f"{folder}: is no finished run. Give one, or its 'shared' folder.")
 
 
-def load_encoder(state: Mapping[str, torch.Tensor], path: Path) -> None:
-    """Into the encoder's own tensors."""
-    with reading(path, "weights for this encoder", "Keep the run's network keys, or copy its 'shared' folder again."):
-        saved = torch.load(path, "cpu", weights_only=True)
-        if saved.keys() != state.keys() or any(saved[name].shape != state[name].shape for name in state):
-            raise ValueError("it holds other tensors")
-        for name, tensor in state.items():
-            tensor.copy_(saved[name])
+def _find(folder: Path, name: str) -> Path | None:
+    return next((path for path in (folder / "shared" / name, folder / name) if path.is_file()), None)

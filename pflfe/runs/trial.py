@@ -15,7 +15,7 @@ from pflfe.clinic.segmenter import Segmenter
 from pflfe.console import print_problems
 from pflfe.devices import find_device
 from pflfe.evaluation.scoring import score_case
-from pflfe.runs.assembly import check_network, views_of
+from pflfe.runs.assembly import check_network, set_up, views_of
 from pflfe.site.cache import cached, training_cases
 from pflfe.site.site import Recipe, Site
 from pflfe.site.slices import Pooled
@@ -34,7 +34,7 @@ def try_one_case(recipe: Recipe, algorithm: Algorithm, segmenter: Segmenter, dat
         site = Site(data.name, replace(recipe, most_steps=1), slices, slices, find_device(settings.device))
         site.validation, site.pooled = cached([], scratch / "validation", settings), Pooled([slices])
         check_network(site)
-        algorithm.setup(site)
+        set_up(site, algorithm)
         site.begin_round()
         for stage in algorithm.stages:
             with explained(f"A trial step of '{stage}' failed", "Check the loss, optimiser, projector and network."):

@@ -24,6 +24,7 @@ class Settings:
     foreground_share: float = 0.67
     pretrained: str | None = None
     encoder_weights: str | None = None
+    start_from: str | None = None
     personal_layers: list[str] | None = None
     finetune_epochs: int = 0
     finetune_learning_rate: float | None = None
@@ -39,6 +40,10 @@ class Settings:
     overwrite: bool = False
     cpu_bfloat16: bool = False
 
+    @property
+    def fine_tuning_rate(self) -> float:
+        return self.learning_rate / 4 if self.finetune_learning_rate is None else self.finetune_learning_rate
+
     def __post_init__(self) -> None:
         at_least(1, rounds=self.rounds, steps_per_round=self.steps_per_round, batch_size=self.batch_size)
         if self.patch_size is not None:
@@ -47,7 +52,7 @@ class Settings:
             at_least(1, patch_size=min(self.patch_size))
         fraction(foreground_share=self.foreground_share)
         at_least(1, validate_every=self.validate_every)
-        at_least(1, labelled_patients=1 if self.labelled_patients is None else self.labelled_patients)
+        at_least(0, labelled_patients=self.labelled_patients or 0)
         at_least(0, learning_rate=self.learning_rate, decay_power=self.decay_power, neighbours=self.neighbours)
         at_least(0, fold=self.fold, seed=self.seed, finetune_epochs=self.finetune_epochs)
         at_least(

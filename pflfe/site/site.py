@@ -29,6 +29,8 @@ from pflfe.site.slices import Pooled, Slices, Source, shuffled
 from transforms.augmentation import Augmentation
 from transforms.batch import Batch
 
+_WARM_UP_STEPS = 20
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -64,6 +66,7 @@ class Site:
         self.index = sorted(recipe.sites).index(name)
         self.pooled: Pooled | None = None
         self.unlearned: list[str] = []  # the classes that its model will not have
+        self.inherited: list[str] = []  # those of the model that it started from
         self.augmentation = Augmentation(copy.deepcopy(recipe.augmentation))
         self.parts = nn.ModuleDict()  # everything that is trained, sent or saved
         self.model = self.add("model", copy.deepcopy(recipe.network))
@@ -202,7 +205,7 @@ class Site:
             for step, batch in zip(range(steps), self.batches(stream, labelled=labelled, source=source), strict=False):
                 if self.recipe.stop.is_set():
                     raise KeyboardInterrupt
-                decayed = rate * self.recipe.schedule(self._progress(step / steps))
+                decayed = rate * self.recipe.schedule(self._progress(step / steps)) * self.warmth(step + 1, steps)
                 for group in optimizer.param_groups:
                     group["lr"] = decayed * group["rate_factor"]
                 with self.autocast():
@@ -222,6 +225,10 @@ class Site:
         """Fine-tuning comes after the last round and has a schedule of its own."""
         rounds = self.settings.rounds
         return (self.round - 1 + through_stage) / rounds if self.round <= rounds else through_stage
+
+    def warmth(self, step: int, steps: int) -> float:
+        """A factor that rises to 1 from trained weights, which a new optimiser's large first steps would spoil."""
+        return min(1.0, ((self.round - 1) * steps + step) / _WARM_UP_STEPS) if self.settings.start_from else 1.0
 
     def _record(self, name: str, total: Tensor, steps: int) -> None:
         """Read once a stage, so that no step waits for the device."""

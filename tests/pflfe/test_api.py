@@ -1,5 +1,4 @@
 import json
-import shutil
 
 import nibabel as nib
 import numpy as np
@@ -10,8 +9,7 @@ from monai.transforms import LoadImage
 import pflfe
 from data_prep.sites.datalist import load_site
 from pflfe.cli import main
-from pflfe.evaluation.metrics import dice
-from tests.support import ROOT, snapshot
+from tests.support import snapshot
 
 SITE = "sites/synthetic-b"
 
@@ -67,27 +65,3 @@ def test_what_a_user_can_mend_is_raised(run, model, data, tmp_path):
     ):
         with pytest.raises(pflfe.InputError, match=words):
             call()
-
-
-def test_a_run_is_scored_with_every_model_on_every_site(run, data, tmp_path):
-    main(["evaluate", str(data), str(tmp_path), "--model", str(run)])
-    scores, trained = (json.loads((folder / "metrics.json").read_text()) for folder in (tmp_path, run))
-    assert trained.items() <= scores.items() and not scores["warnings"]
-    (case,) = load_site(data / "synthetic-a").section("test")
-    crossed = dice(pflfe.load(run / SITE).segment(case.image).labels > 0, case.read()[1] > 0)
-    assert scores["models"]["synthetic-b"]["sites"]["synthetic-a"]["dice"] == crossed
-
-
-@pytest.mark.parametrize(("keys", "cases"), [({"split": "all"}, 5), ({"fold": 1}, 1)])
-def test_cases_that_the_model_may_have_learned_from_get_a_warning(run, data, capsys, keys, cases):
-    scores = pflfe.evaluate(run / SITE, data / "synthetic-b", **keys)
-    assert len(scores["sites"]["synthetic-b"]["cases"]) == cases
-    assert "may have learned" in scores["warnings"][0] and "may have learned" in capsys.readouterr().err
-
-
-def test_a_bundle_of_the_first_release_is_scored_and_a_guess_at_its_fold_is_said(tmp_path):
-    stored = ROOT / "tests/format1/stored"
-    scores = pflfe.evaluate(stored / "finished", stored / "data")
-    assert scores["dice_acli"] == pytest.approx(0.8256, abs=0.005) and not scores["warnings"]
-    alone = shutil.copytree(stored / "finished/sites/north", tmp_path / "north")
-    assert "does not say which fold" in pflfe.evaluate(alone, stored / "data")["warnings"][0]

@@ -10,6 +10,7 @@ series: null
 acquisition: null
 channel: null
 rtstruct: false
+probabilities: false
 
 task: {_target_: pflfe.bundle.trained, key: task}
 network_def: {_target_: pflfe.bundle.trained, key: network_def}
@@ -48,6 +49,7 @@ evaluator:
   checks: "@checks"
   output_dir: "@output_dir"
   rtstruct: "@rtstruct"
+  probabilities: "@probabilities"
 
 initialize: {_target_: pflfe.bundle.check}
 run: {_target_: pflfe.bundle.run, workflow: "@evaluator"}

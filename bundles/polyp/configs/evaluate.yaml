@@ -5,6 +5,7 @@ output_dir: null
 device: auto
 split: test  # or all
 fold: null  # by default the one that the model was trained for
+surface_tolerance: 2  # of the surface Dice: mm in a volume, pixels in a picture
 
 task: {_target_: pflfe.bundle.trained, key: task}
 network_def: {_target_: pflfe.bundle.trained, key: network_def}
@@ -23,6 +24,7 @@ evaluator:
   dataset_dir: "@dataset_dir"
   split: "@split"
   fold: "@fold"
+  surface_tolerance: "@surface_tolerance"
   preprocessing: "@preprocessing"
   closer_look: "@closer_look"
   network: "@network_def"

@@ -182,3 +182,12 @@ def test_a_bundle_that_its_owner_edited_still_runs(run, scan, tmp_path):
     config = shutil.copytree(run / "sites/synthetic-b", tmp_path / "bundle") / "configs/inference.yaml"
     config.write_text("# Stricter here.\n" + config.read_text().replace("min_confidence: 0.8", "min_confidence: 1.0"))
     assert "limit 1)" in " ".join(open_model(tmp_path / "bundle").examine(scan).findings.flags)
+
+
+def test_a_prepared_site_gives_its_images_and_results_give_nothing(pflfe, run, data, tmp_path):
+    model, site = run / "sites/synthetic-a", data / "synthetic-a"
+    pflfe("segment", site, model=model, output_dir=tmp_path, probabilities="true")
+    images = {path.name.removesuffix(".nii.gz") for path in (site / "images").iterdir()}
+    assert {path.parent.name for path in tmp_path.glob("*/probabilities.nii.gz")} == images
+    with pytest.raises(SystemExit, match="holds masks and no scan"):
+        pflfe("segment", tmp_path, model=model, output_dir=tmp_path)

@@ -6,6 +6,7 @@ from statistics import fmean
 import pytest
 import torch
 
+from pflfe import evaluate
 from tests.federations import same
 from tests.support import TINY
 
@@ -100,3 +101,27 @@ def test_a_slip_stops_it_before_any_run(pflfe, data, tmp_path, words, message):
     with pytest.raises(SystemExit, match=message):
         pflfe("compare", "prostate", data, tmp_path / "out", *words)
     assert not (tmp_path / "out").exists()
+
+
+def test_unseen_also_goes_on_from_a_common_model(pflfe, compared):
+    pflfe(
+        "compare",
+        "prostate",
+        compared / "data",
+        compared / "out",
+        "--unseen",
+        algorithms="fedavg",
+        architectures="res_unet",
+        **KEYS,
+    )
+    rows = table(compared / "out/unseen.csv")
+    assert list(rows)[:4] == ["fedavg", "fedavg, unadapted", "fedavg, without masks", "fedavg, fine-tuned"]
+    runs = compared / "out/runs"
+    common = [
+        evaluate(runs / f"fedavg-res_unet-seed0-fold0-without-{site}/shared", compared / "data" / site)
+        for site in ("a", AWKWARD)
+    ]
+    for key in ("dice_acli", "surface_dice"):
+        expected = fmean(each["measures"][key.removesuffix("_acli")]["mean"] for each in common)
+        assert float(rows["fedavg, unadapted"][key]) == pytest.approx(expected, abs=1e-3)
+    assert [float(rows[f"fedavg, {way}"]["steps"]) for way in ("unadapted", "fine-tuned")] == [0, 10]

@@ -1,10 +1,13 @@
 import numpy as np
 import pytest
+import torch
+from monai.metrics import compute_surface_dice
 from scipy import ndimage
 from scipy.spatial.distance import cdist
 
 from data_prep.sites.datalist import PreparedCase
-from pflfe.evaluation.metrics import across_sites, dice, hausdorff95
+from pflfe.evaluation.measures import measured
+from pflfe.evaluation.metrics import across_sites, dice, surface_scores
 from pflfe.evaluation.scoring import score_site
 from tests.support import PROSTATE, save_volume, volume
 
@@ -21,11 +24,28 @@ def test_the_papers_three_figures_by_hand():
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_hausdorff_distance_is_that_of_all_pairs_of_surface_voxels(seed):
+def test_the_surface_measures_are_those_of_all_pairs_of_surface_voxels(seed):
     masks = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(2, 24, 20, 9)), (0, 3, 3, 1)) > 0.05
     distances = cdist(*(np.argwhere(mask & ~ndimage.binary_erosion(mask)) * (0.5, 0.7, 3.0) for mask in masks))
     expected = max(np.percentile(distances.min(axis), 95) for axis in (0, 1))
-    assert hausdorff95(*masks, (0.5, 0.7, 3.0)) == pytest.approx(expected, rel=1e-5)
+    near = np.mean(np.concatenate([distances.min(axis) for axis in (0, 1)]) <= 1.9)
+    assert surface_scores(*masks, (0.5, 0.7, 3.0), 1.9) == pytest.approx((expected, near), rel=1e-5)
+    tensors = [torch.from_numpy(mask)[None, None] for mask in masks]
+    assert near == pytest.approx(float(compute_surface_dice(*tensors, [1.9], True, spacing=(0.5, 0.7, 3.0))))
+
+
+def test_errors_of_size_do_not_cancel_and_an_undefined_distance_is_counted():
+    def case(group, distance, *errors):
+        scores = {"dice": 0.5, "surface_dice": 0.5, "hd95_mm": distance}
+        return {
+            "group": group,
+            **scores,
+            "classes": {str(each): scores | {"volume_error_percent": each} for each in errors},
+        }
+
+    figures = measured({"a": [case("x", 2, 10, -30), case("y", None, -40)], "b": [case("z", 6, 2)]})
+    assert figures["absolute_volume_error_percent"] == {"mean": 16, "interval": [11, 21], "undefined_cases": 0}
+    assert figures["hd95_mm"] == {"mean": 4, "interval": None, "undefined_cases": 1}
 
 
 def test_a_false_positive_on_an_empty_slice_counts(tmp_path):

@@ -26,7 +26,25 @@ def test_sites_end_as_in_one_process_although_each_message_comes_twice(pflfe, da
         assert_same_weights(tmp_path / site, tmp_path / "one", site)
     ours, theirs = (json.loads((tmp_path / run / "metrics.json").read_text()) for run in ("server", "one"))
     assert ours["dice_acli"] == theirs["dice_acli"]
+    common = [run / "shared/models/model.pt" for run in (tmp_path / "one", tmp_path / "server", tmp_path / SITES[0])]
     assert (tmp_path / "server/shared").is_dir() == (tmp_path / "one/shared").is_dir()
+    if algorithm.removesuffix("_ft") in ("fedavg", "fedprox", "scaffold", "apfl", "ditto", "fedsm", "pflfe_plus"):
+        assert len({path.read_bytes() for path in common}) == 1
+    else:
+        assert not any(path.exists() for path in common)
+
+
+def test_each_party_starts_from_its_own_copy_of_one_earlier_run(pflfe, two_sites, data, tmp_path):
+    (old := tmp_path / "old").mkdir()
+    Wired(data, old).conduct()
+    pflfe("train", "prostate", data, old / "one", **TINY, sites=SITES)
+    pflfe("train", "prostate", data, tmp_path / "one", **TINY, sites=SITES, start_from=old / "one")
+    own = {site: {"start_from": old / site} for site in SITES}
+    with pytest.raises(InputError, match=f"{SITES[0]} disagrees with the coordinator on the key 'start_from'"):
+        Wired(data, tmp_path, own | {SITES[0]: {"start_from": two_sites}}, start_from=old / "server").conduct()
+    Wired(data, tmp_path, own, start_from=old / "server").conduct()
+    for site in SITES:
+        assert_same_weights(tmp_path / site, tmp_path / "one", site)
 
 
 def test_the_coordinator_ends_with_the_encoder_that_adapt_needs_and_sites_with_an_audit(pflfe, data, tmp_path):

@@ -1,9 +1,12 @@
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 import torch
 
+from data_prep.sites.datalist import load_site
+from pflfe import evaluate, load
 from tests.federations import same
 from tests.support import TINY, flags, python, snapshot
 
@@ -30,3 +33,40 @@ def test_a_run_without_a_common_encoder_says_so(pflfe, data, tmp_path):
     pflfe("train", "prostate", data, tmp_path / "run", algorithm="fedbn", **TINY)
     with pytest.raises(SystemExit, match="shares no whole encoder"):
         pflfe("adapt", tmp_path / "run", data / "synthetic-a", tmp_path / "out")
+
+
+def test_the_common_model_is_the_mean_and_says_which_checks_it_lacks(two_sites, phantoms, tmp_path):
+    shared = shutil.copytree(two_sites / "shared", tmp_path / "received")
+    assert not any(b"synthetic" in content for content in snapshot(shared).values())
+    common = torch.load(shared / "models/model.pt")
+    held = torch.load(two_sites / "checkpoints/synthetic-b/round-00008.pt")["parts"]
+    floats = [name for name, tensor in common.items() if tensor.is_floating_point()]
+    assert all(torch.equal(common[name], held[f"model.{name}"]) for name in floats)
+    assert not any(common[name] for name in common.keys() - floats)
+    result = load(shared).segment(phantoms / "new-scan")
+    assert result.labels.any() and "cannot check: resemblance" in result.notes[0]
+    assert "cannot check: resemblance" in (result.save(tmp_path / "result") / "report.html").read_text()
+
+
+def test_a_late_site_fine_tunes_the_common_model_by_both_commands(pflfe, two_sites, data, tmp_path):
+    pflfe("adapt", two_sites, data / "synthetic-c", tmp_path / "one", algorithm="fine_tune", mirror="none")
+    keys = {"config_file": two_sites / "shared/configs/fine_tune.yaml", "dataset_dir": data / "synthetic-c"}
+    done = python("-m", "monai.bundle", "run", *flags(keys | {"output_dir": tmp_path / "two"}))
+    assert done.returncode == 0, done.stderr
+    assert same(*(torch.load(tmp_path / name / "sites/synthetic-c/models/model.pt") for name in ("one", "two")))
+    assert "mirror: none" in (tmp_path / "one/sites/synthetic-c/configs/inference.yaml").read_text()
+    scores = json.loads((tmp_path / "one/metrics.json").read_text())["sites"]["synthetic-c"]
+    unadapted = evaluate(two_sites, data / "synthetic-c", tmp_path / "scores")["common"]["dice_acli"]
+    assert scores["dice"] > scores["before"]["dice"] == unadapted
+
+
+def test_a_late_site_without_masks_gets_a_model_with_every_check(pflfe, run, two_sites, data, phantoms, tmp_path):
+    site = load_site(shutil.copytree(data / "synthetic-c", tmp_path / "newcomer"))
+    site.cases = [replace(case, label=None, place="unlabelled") for case in site.cases]
+    site.save()
+    pflfe("adapt", two_sites / "shared", site.folder, tmp_path / "out")
+    result = load(tmp_path / "out/sites/newcomer").segment(phantoms / "new-scan").save(tmp_path / "result")
+    figures = json.loads((result / "result.json").read_text())
+    assert figures["volume_ml"] > 0 and figures["distance_to_training"] > 0 and "cannot check" not in str(figures)
+    with pytest.raises(SystemExit, match="no common model"):
+        pflfe("adapt", run, site.folder, tmp_path / "other", algorithm="fine_tune")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pflfe.comparison.bootstrap import interval, resampled_acli
+from pflfe.evaluation.bootstrap import interval, resampled_acli
 
 
 def patients(values, frames=1):

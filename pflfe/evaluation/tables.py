@@ -1,0 +1,78 @@
+"""An evaluation's scores as tables of text, for the terminal and the page."""
+
+from typing import Any
+
+from pflfe.console import print_problems, print_table
+from pflfe.evaluation.measures import UNDEFINED, Measure, cases_of, measures_for
+from pflfe.evaluation.scoring import count_seen, print_figures
+
+Metrics = dict[str, Any]
+Rows = list[list[str]]
+COMMON = "(common)"
+
+
+def models_in(metrics: Metrics) -> dict[str, Metrics]:
+    """Each model's scores, by the name of its row."""
+    if "models" not in metrics:
+        return {COMMON if metrics["model"].get("common") else metrics["model"]["site"]: metrics}
+    return metrics["models"] | ({COMMON: metrics["common"]} if "common" in metrics else {})
+
+
+def tables_of(metrics: Metrics) -> list[Rows]:
+    """For one model, sites by measures. For a run, models by sites for each measure. Then Dice by class."""
+    models = models_in(metrics)
+    first = next(iter(models.values()))
+    measures, sites = measures_for(cases_of(first)), first["sites"]
+    if "models" in metrics:
+        tables = [
+            [
+                [f"{measure.title}: model \\ data", *sites],
+                *([name, *(_cell(measure, site) for site in own["sites"].values())] for name, own in models.items()),
+            ]
+            for measure in measures
+        ]
+    else:
+        rows = [
+            [name, str(len(site["cases"])), *(_cell(each, site) for each in measures)] for name, site in sites.items()
+        ]
+        mean = ["mean of the sites", "", *(each.text(metrics["measures"][each.key]) for each in measures)]
+        tables = [[["site", "cases", *(each.title for each in measures)], *rows, *[mean] * (len(rows) > 1)]]
+    for target in first["classes"] if len(first["classes"]) > 1 else ():
+        rows = [
+            [
+                name,
+                *(
+                    f"{site['classes'][target]:.3f}" if target in site["classes"] else "-"
+                    for site in own["sites"].values()
+                ),
+            ]
+            for name, own in models.items()
+        ]
+        tables.append([[f"Dice of {target}: model \\ data", *sites], *rows])
+    return tables
+
+
+def caption_of(metrics: Metrics) -> str:
+    scored = [site for own in models_in(metrics).values() for site in own["sites"].values()]
+    unit = "mm" if "hd95_mm" in scored[0]["measures"] else "pixels"
+    sentences = [
+        "Means, with 95% intervals from a bootstrap over each site's patients or sequences.",
+        f"Surface Dice allows {metrics['surface_tolerance']:g} {unit}, and errors of size count without their sign.",
+        UNDEFINED * any(each["undefined_cases"] for site in scored for each in site["measures"].values()),
+        "* Holds cases of patients used in training." * any(map(count_seen, scored)),
+    ]
+    return " ".join(filter(None, sentences))
+
+
+def print_evaluation(metrics: Metrics) -> None:
+    for table in tables_of(metrics):
+        print_table(table)
+        print()
+    print(caption_of(metrics))
+    print("With each site's own model: " * bool("models" in metrics and metrics["sites"]), end="")
+    print_figures(metrics)
+    print_problems("warning", metrics["warnings"])
+
+
+def _cell(measure: Measure, site: Metrics) -> str:
+    return measure.text(site["measures"][measure.key]) + "*" * bool(count_seen(site))

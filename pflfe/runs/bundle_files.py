@@ -1,0 +1,69 @@
+"""The files of a trained model's MONAI bundle: a site's, the common one, or an ensemble."""
+
+import json
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from torch import Tensor
+
+from data_prep.storage import write_json, write_text
+from pflfe import __version__
+from pflfe.catalog import read_config
+from pflfe.clinic.site_bundle import CARD, CONFIG, REFERENCE, RESEARCH_USE, TRAINED, WEIGHTS, config_file, model_notes
+from pflfe.config import Config
+from pflfe.federation.checkpoints import save_weights
+
+# MONAI Label and monai.bundle.load read only JSON. This one points at inference.yaml, and repeats nothing of it.
+_FOR_OTHER_TOOLS = {
+    **dict.fromkeys(("bundle_root", "input", "output_dir")),
+    "dataset_dir": "@input",
+    "device": "auto",
+    **{key: {"_target_": TRAINED, "key": key} for key in ("network_def", "dataset", "evaluator")},
+    "preprocessing": [{"_target_": "pflfe.clinic.monai_label.LoadScan", "evaluator": "@evaluator"}],
+    "inferer": {"_target_": "pflfe.clinic.monai_label.WholeScanInferer", "evaluator": "@evaluator"},
+    "run": {"_target_": "pflfe.bundle.segment"},
+}
+_README = """# A {task} model
+
+{about}
+It needs the pflfe package.
+
+    pflfe segment SCAN --model THIS_FOLDER --output_dir OUT
+    python -m monai.bundle run --config_file THIS_FOLDER/configs/inference.yaml --input SCAN --output_dir OUT
+    python -m monai.bundle run --config_file THIS_FOLDER/configs/evaluate.yaml --dataset_dir DATA --output_dir OUT
+
+{notice}
+"""
+
+
+def write_bundle(
+    folder: Path,
+    inference: Config,
+    *,
+    weights: Mapping[str, Tensor],
+    card: dict[str, Any],
+    reference: dict[str, Any],
+    metadata: dict[str, Any],
+    about: str,
+) -> None:
+    """The site's name is in the `card` alone: in a config MONAI would read a leading $, @ or % as code."""
+    save_weights(folder / WEIGHTS, weights)
+    write_json(folder / CARD, card | {"pflfe_version": __version__})
+    write_json(folder / REFERENCE, reference)
+    write_text(folder / CONFIG, yaml.safe_dump(inference.content, sort_keys=False))
+    write_json(folder / "configs/metadata.json", metadata)
+    write_text(folder / "configs/inference.json", json.dumps(_FOR_OTHER_TOOLS, indent=1) + "\n")
+    evaluation = read_config(config_file(inference.root, "evaluate.yaml"))
+    write_text(folder / "configs/evaluate.yaml", yaml.safe_dump(evaluation, sort_keys=False))
+    about = " ".join([about, *model_notes(card)])
+    write_text(folder / "docs/README.md", _README.format(task=card["task"], about=about, notice=RESEARCH_USE))
+    copy_files(inference.root, folder, "LICENSE", "configs/logging.conf")
+
+
+def copy_files(source: Path, folder: Path, *names: str) -> None:
+    for name in names:
+        if (source / name).is_file():
+            shutil.copyfile(source / name, folder / name)

@@ -1,0 +1,120 @@
+"""Join trained bundles into one, whose network averages their probabilities."""
+
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from data_prep.errors import InputError, explained
+from data_prep.storage import atomic, read_json
+from pflfe.clinic.site_bundle import COPY_AGAIN, REFERENCE, lineage, load_config
+from pflfe.clinic.site_model import SiteModel, open_model
+from pflfe.config import Config
+from pflfe.console import print_problems
+from pflfe.evaluation.seen import listed_in, write_list
+from pflfe.networks import Ensemble
+from pflfe.runs.bundle_files import write_bundle
+
+_ALIKE = ("preprocessing", "closer_look", "neighbours")  # one input goes to all members
+_OF_THE_FIRST = ("mirror", "inferer", "postprocessing", "measurements", "checks")
+
+
+def write_ensemble(out: Path, bundles: Sequence[Path]) -> None:
+    if len(bundles) < 2:
+        raise InputError("An ensemble needs at least two bundles. Give the output folder first, and then the bundles.")
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise InputError(f"{out}: is not empty. Give a new folder first, and then the bundles.")
+    configs, models = (
+        [load_config(bundle) for bundle in bundles],
+        [open_model(each, {"device": "cpu"}) for each in bundles],
+    )
+    metadata = [read_json(bundle / "configs/metadata.json", COPY_AGAIN) for bundle in bundles]
+    _check_members(bundles, configs, models, metadata)
+    classes = len(models[0].task.classes)
+    about = f"An ensemble of {len(bundles)} models, whose probabilities are averaged."
+    with atomic(out) as scratch:
+        write_bundle(
+            scratch,
+            _joined(configs, classes),
+            weights=Ensemble([model.network for model in models], classes).state_dict(),
+            card=_card([model.card for model in models]),
+            reference={"members": [read_json(bundle / REFERENCE) for bundle in bundles]},
+            metadata=metadata[0] | {"description": f"{about} The first: {metadata[0].get('description', '')}"},
+            about=f"{about} It has no test score of its own.",
+        )
+        write_list(scratch, frozenset().union(*map(listed_in, bundles)))
+        with explained(f"{out}: the joined config cannot be built", "Check the bundles' 'network_def'."):
+            open_model(scratch, {"device": "cpu"})
+
+
+def _check_members(
+    bundles: Sequence[Path], configs: Sequence[Config], models: Sequence[SiteModel], metadata: Sequence[dict[str, Any]]
+) -> None:
+    traits = [
+        {
+            "the task's kind, classes or channels": (model.task.kind, model.task.class_names, model.task.channel_names),
+            "the classes that they outline": model.card.get("missing_classes"),
+            **{f"'{name}'": value for key in _ALIKE for name, value in reversed(config.extract([key]).items())},
+            "the network's input or output": _shapes(described),
+        }
+        for config, model, described in zip(configs, models, metadata, strict=True)
+    ]
+    weights = [model.card["weights"] for model in models]
+    for number, bundle in enumerate(bundles):
+        if (first := weights.index(weights[number])) < number:
+            raise InputError(f"{bundle}: has the same weights as {bundles[first]}. Give each model once.")
+        if differing := [name for name, value in traits[0].items() if traits[number].get(name) != value]:
+            raise InputError(
+                f"{bundle} and {bundles[0]} differ in {' and '.join(differing)}. Join bundles of one task and preset."
+            )
+        if keys := [key for key in _OF_THE_FIRST if configs[number].content.get(key) != configs[0].content.get(key)]:
+            print_problems(
+                "warning", [f"{bundle}: differs in {', '.join(keys)}. The ensemble has those of {bundles[0]}."]
+            )
+
+
+def _shapes(metadata: dict[str, Any]) -> tuple[object, ...]:
+    described = metadata["network_data_format"]
+    image, output = described["inputs"]["image"], described["outputs"]["pred"]
+    return image["num_channels"], image["spatial_shape"], output["num_channels"]
+
+
+def _joined(configs: Sequence[Config], classes: int) -> Config:
+    """The first config, with each member's network and all that it refers to under names of its own."""
+    content, imports = (
+        dict(configs[0].content),
+        [line for config in configs for line in config.content.get("imports", ())],
+    )
+    members: dict[str, Any] = {}
+    for number, config in enumerate(configs, 1):
+        own = config.extract(["network_def"])
+        text = re.sub(rf"([@%])({'|'.join(map(re.escape, own))})\b", rf"\1member{number}_\2", json.dumps(own))
+        members |= {f"member{number}_{key}": value for key, value in json.loads(text).items()}
+    listed = [f"@member{number}_network_def" for number in range(1, len(configs) + 1)]
+    content["network_def"] = {"_target_": "pflfe.networks.Ensemble", "members": listed, "classes": classes}
+    stale = configs[0].extract(["network_def"]).keys() - Config(content).extract(["evaluator"]).keys()
+    kept = {key: value for key, value in content.items() if key not in stale}
+    return Config(members | kept | ({"imports": list(dict.fromkeys(imports))} if imports else {}), configs[0].root)
+
+
+def _card(cards: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    def distinct(key: str) -> list[Any]:
+        return list(dict.fromkeys(card.get(key) for card in cards))
+
+    card = {
+        "site": " + ".join(distinct("site")),
+        "task": cards[0]["task"],
+        "algorithm": f"ensemble of {len(cards)}",
+        "fold": distinct("fold")[0] if len(distinct("fold")) == 1 else None,
+        "test_dice": None,
+        "test_cases": 0,
+        "descends_from": list(map(lineage, cards)),
+    }
+    unchecked = list(dict.fromkeys(name for each in cards for name in each.get("unchecked_classes", ())))
+    of_all = {
+        key: cards[0][key]
+        for key in ("common", "missing_classes", "missing_checks")
+        if all(key in each for each in cards)
+    }
+    return card | of_all | ({"unchecked_classes": unchecked} if unchecked else {})

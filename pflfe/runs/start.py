@@ -1,0 +1,176 @@
+"""`start_from`: the earlier run or bundle whose weights a new run begins with."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from data_prep.errors import InputError, reading
+from data_prep.schema import build
+from data_prep.task import Task
+from pflfe.algorithms import Algorithm
+from pflfe.clinic.site_bundle import ENCODER, WEIGHTS, lineage, load_config, read_card, read_weights
+from pflfe.config import Config
+from pflfe.console import print_problems
+from pflfe.evaluation.seen import Seen, seen_by
+from pflfe.federation.checkpoints import Checkpoints
+from pflfe.runs.folder import RunFolder
+from pflfe.runs.keys import SIZES
+from pflfe.site.site import Site
+
+State = Mapping[str, Tensor]
+_REMEDY = "Give the preset and keys that it was trained with."
+
+
+class Start:
+    """A site begins with its own earlier model, or else with the common one, or else with the shared encoder."""
+
+    def __init__(self, root: Path) -> None:
+        self.root, self._run = root, RunFolder(root)
+        if not (root / "models").is_dir() and not self._run.metrics.is_file():
+            raise InputError(f"{root}: is no finished run and no bundle. Give one of those as 'start_from'.")
+        shared = root if (root / "models").is_dir() else self._run.shared
+        self.common = shared if (shared / WEIGHTS).is_file() else None
+        self.encoder = shared / ENCODER if (shared / ENCODER).is_file() else None
+
+    def bundle(self, site: str) -> Path | None:
+        """The model that this site had."""
+        return own if (own := self._run.sites / site).is_dir() else self.common
+
+    def lineage(self, site: str | None) -> list[dict[str, Any]]:
+        """Without a site it is for the common model, and names none."""
+        if bundle := self.common if site is None else self.bundle(site):
+            entry = lineage(read_card(bundle))
+            return [_without_sites(entry) if site is None else entry]
+        return [{"shared_weights": self.shared_digest() or None}]
+
+    def shared_digest(self) -> str:
+        """Of what all sites begin with alike, wherever it was exported."""
+        path = self.common / WEIGHTS if self.common else self.encoder
+        return _digest([read_weights(path)]) if path else ""
+
+    def digest(self, sites: Iterable[str]) -> str:
+        bundles = filter(None, map(self.bundle, sites))
+        return self.shared_digest() + _digest(read_weights(bundle / WEIGHTS) for bundle in bundles)
+
+    @staticmethod
+    def classes(bundle: Path | None) -> list[str]:
+        """Those that this model outlines."""
+        if not bundle:
+            return []
+        names = build(Task, load_config(bundle).content["task"], "task").class_names
+        return [name for name in names if name not in read_card(bundle).get("missing_classes", ())]
+
+    def seen(self, site: str) -> Seen:
+        return seen_by(self.bundle(site) or self._run.shared)
+
+    def check(self, sites: Iterable[str], config: Config, task: Task, out: Path) -> None:
+        if self.root.resolve().is_relative_to(out.resolve()):
+            raise InputError(f"{out}: holds the model to start from, which must stay. Choose another output folder.")
+        bundles = {site: self.bundle(site) for site in sites}
+        for site, bundle in bundles.items():
+            if not (bundle or self.encoder):
+                raise InputError(
+                    f"{self.root}: has no model of the site {site}, and none in common. "
+                    "Start from one site's bundle, or leave out that site."
+                )
+        for number, bundle in enumerate(dict.fromkeys(filter(None, [*bundles.values(), self.common]))):
+            before = load_config(bundle).content
+            _check_fit(bundle, before, config.content, task)
+            if not number and (size := before.get("image_size")) != (now := config.content.get("image_size")):
+                print_problems(
+                    "warning", [f"{self.root}: was trained at an 'image_size' of {size}, and now it is {now}."]
+                )
+
+    def set_up(self, site: Site, algorithm: Algorithm) -> str:
+        """In place of `algorithm.setup`, which copies the model. Returns what the site begins with, in words."""
+        own = self.bundle(site.name)
+        if not own:
+            load_encoder(site.split.encoder_state(site.model), Path(str(self.encoder)))
+            algorithm.setup(site)
+            return f"the shared encoder of {self.root}, and an untrained decoder"
+        base = self.common or own
+        misfit = _load(site.model, _common_part(read_weights(base / WEIGHTS)))
+        algorithm.setup(site)
+        if read_card(own)["algorithm"] == site.settings.algorithm:
+            self._restore_other_parts(site)
+        personal_misfit = _load(algorithm.deployed(site), read_weights(own / WEIGHTS))
+        if misfit and personal_misfit:
+            raise InputError(f"{own}: does not fit this run's network: {misfit}. {_REMEDY}")
+        site.inherited = self.classes(own)
+        return f"the common part of {base}" if personal_misfit else str(own)
+
+    def _restore_other_parts(self, site: Site) -> None:
+        """Those that no bundle holds, such as the projector."""
+        saved = Checkpoints(self._run.checkpoints).newest_parts(site.name)
+        for name, part in site.parts.items():
+            if not {*map(id, part.modules())} & {*map(id, site.model.modules())}:
+                _load(part, _under(name, saved))
+
+
+def _check_fit(bundle: Path, before: Mapping[str, Any], now: Mapping[str, Any], task: Task) -> None:
+    earlier = build(Task, before["task"], "task")
+    for what, old, new in (
+        ("kind", earlier.kind, task.kind),
+        ("classes", earlier.class_names, task.class_names),
+        (
+            "channels",
+            earlier.channel_names[1:] and earlier.channel_names,
+            task.channel_names[1:] and task.channel_names,
+        ),
+    ):
+        if old != new:
+            raise InputError(f"{bundle}: has the {what} {old}, and the task '{task.name}' has {new}. Use its task.")
+    if before["network_def"].get("_target_") == "pflfe.networks.Ensemble":
+        raise InputError(f"{bundle}: is an ensemble, which cannot be trained. Start from one of its members.")
+    for key in (*SIZES, "neighbours"):
+        if key != "image_size" and None not in (before.get(key), now.get(key)) and before[key] != now[key]:
+            raise InputError(
+                f"{bundle}: was trained with '{key}' {before[key]}, and this run has {now[key]}. {_REMEDY}"
+            )
+
+
+def _load(network: nn.Module, saved: State) -> str:
+    """Loads all or nothing. Returns what does not fit."""
+    own = network.state_dict()
+    for name in {**own, **saved}:
+        if name not in own or name not in saved:
+            return f"only one has the tensor {name}"
+        if own[name].shape != saved[name].shape:
+            return f"{name} has the shape {list(saved[name].shape)}, and not {list(own[name].shape)}"
+    network.load_state_dict(saved)
+    return ""
+
+
+def load_encoder(state: State, path: Path) -> None:
+    """Into the encoder's own tensors."""
+    with reading(path, "weights for this encoder", "Keep the run's network keys, or copy its 'shared' folder again."):
+        saved = torch.load(path, "cpu", weights_only=True)
+        if saved.keys() != state.keys() or any(saved[name].shape != state[name].shape for name in state):
+            raise ValueError("it holds other tensors")
+        for name, tensor in state.items():
+            tensor.copy_(saved[name])
+
+
+def _under(prefix: str, state: State) -> State:
+    return {name.removeprefix(f"{prefix}."): tensor for name, tensor in state.items() if name.startswith(f"{prefix}.")}
+
+
+def _common_part(state: State) -> State:
+    """APFL and FedSM deploy the config's network among others."""
+    return _under("common", state) or state
+
+
+def _digest(states: Iterable[State]) -> str:
+    digest = hashlib.sha256()
+    for tensor in (tensor for state in states for tensor in state.values() if tensor.is_floating_point()):
+        digest.update(tensor.float().numpy().tobytes())
+    return digest.hexdigest()[:12]
+
+
+def _without_sites(entry: dict[str, Any]) -> dict[str, Any]:
+    ancestors = {"descends_from": list(map(_without_sites, entry["descends_from"]))} if "descends_from" in entry else {}
+    return {key: value for key, value in entry.items() if key != "site"} | ancestors

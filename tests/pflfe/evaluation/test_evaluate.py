@@ -1,0 +1,76 @@
+import json
+import shutil
+from dataclasses import replace
+
+import nibabel as nib
+import numpy as np
+import pytest
+
+from data_prep.sites.datalist import load_site
+from pflfe import evaluate, load
+from pflfe.evaluation.metrics import dice
+from tests.support import ROOT
+
+SITE = "sites/synthetic-b"
+
+
+def seen(scores, site):
+    return {case["id"] for case in scores["sites"][site]["cases"] if case.get("seen_in_training")}
+
+
+def test_a_run_is_scored_with_every_model_on_every_site(pflfe, run, data, tmp_path, capsys):
+    pflfe("evaluate", data, tmp_path, model=run)
+    scores, trained = (json.loads((folder / "metrics.json").read_text()) for folder in (tmp_path, run))
+    assert trained.items() <= scores.items() and not scores["warnings"]
+    (case,) = load_site(data / "synthetic-a").section("test")
+    crossed = dice(load(run / SITE).segment(case.image).labels > 0, case.read()[1] > 0)
+    assert scores["models"]["synthetic-b"]["sites"]["synthetic-a"]["dice"] == crossed
+    printed, page = capsys.readouterr().out, (tmp_path / "report.html").read_text()
+    for text in (f"{crossed:.3f}", "HD95, mm", "Surface Dice", "Volume error, %"):
+        assert text in printed and text in page
+    assert page.count("<img") == 1 + 3 * 2
+
+
+def test_a_wrong_mask_heads_the_worst_cases(run, data, tmp_path):
+    site = load_site(shutil.copytree(data / "synthetic-b", tmp_path / "<b>"))
+    wrong = nib.load(site.cases[3].label)
+    nib.save(nib.Nifti1Image(np.roll(wrong.dataobj, 20, 0), wrong.affine), site.cases[3].label)
+    scores = evaluate(run / SITE, site.folder, tmp_path / "out", split="all")
+    low, high = scores["measures"]["dice"]["interval"]
+    assert low < scores["dice_acli"] < high
+    page = (tmp_path / "out/report.html").read_text()
+    assert page.split("<h3>&lt;b&gt;,")[1].split("<b>")[1].startswith(site.cases[3].id)
+
+
+def test_cases_used_in_training_are_marked_whatever_the_site_is_called_and_however_it_is_split(
+    run, data, tmp_path, capsys
+):
+    site = load_site(shutil.copytree(data / "synthetic-a", tmp_path / "renamed"))
+    trained = {case.id for case in site.section("training")}
+    assert seen(evaluate(run / SITE, site.folder, split="all"), "renamed") == trained
+    site.cases = [replace(case, place="test") for case in site.cases]
+    site.save()
+    capsys.readouterr()
+    scores = evaluate(run / SITE, site.folder)
+    assert seen(scores, "renamed") == trained and "3 of the 5" in scores["warnings"][0]
+    printed = capsys.readouterr()
+    assert "used in training" in printed.err and ")*" in printed.out
+
+
+def test_a_bundle_alone_knows_its_own_site_and_says_that_it_does_not_know_the_others(run, data, tmp_path):
+    alone = shutil.copytree(run / SITE, tmp_path / "alone")
+    scores = evaluate(alone, data, split="all")
+    assert [len(seen(scores, name)) for name in scores["sites"]] == [0, 3, 0]
+    assert "no training case of synthetic-a, synthetic-c" in scores["warnings"][1]
+    assert not any(
+        case.id in (alone / "models/cases.json").read_text() for case in load_site(data / "synthetic-b").cases
+    )
+
+
+def test_a_bundle_of_the_first_release_is_scored_and_a_guess_at_its_fold_is_said(tmp_path):
+    stored = ROOT / "tests/format1/stored"
+    scores = evaluate(stored / "finished", stored / "data")
+    assert scores["dice_acli"] == pytest.approx(0.8256, abs=0.005)
+    assert "unless the site is split as it was then" in scores["warnings"][0]
+    alone = shutil.copytree(stored / "finished/sites/north", tmp_path / "north")
+    assert "does not say which fold" in evaluate(alone, stored / "data")["warnings"][0]

@@ -1,0 +1,110 @@
+import json
+import shutil
+
+import pytest
+import torch
+
+from data_prep.sites.datalist import load_site
+from pflfe import InputError, evaluate, train
+from pflfe.clinic.site_bundle import read_card
+from tests.federations import same
+from tests.support import ROOT, TINY, flags, python, snapshot
+
+ONE_STEP = TINY | {"rounds": 1, "steps_per_round": 1}
+A, B, C = (f"synthetic-{letter}" for letter in "abc")
+
+
+def model(run, site):
+    return torch.load(run / "sites" / site / "models/model.pt")
+
+
+def test_one_step_later_each_site_has_its_model_and_sees_it_beside_the_old(two_sites, data, tmp_path, capsys):
+    before = json.loads((two_sites / "metrics.json").read_text())
+    scores = train("prostate", data, tmp_path, start_from=two_sites, **ONE_STEP)
+    for name, old in before["sites"].items():
+        assert scores["sites"][name]["before"]["cases"] == old["cases"]
+        assert scores["sites"][name]["dice"] == pytest.approx(old["dice"], abs=0.02) and old["dice"] > 0.7
+    assert "before -> now" in capsys.readouterr().out and "warnings" not in scores
+    for new, old in ((f"sites/{A}", f"sites/{A}"), (f"sites/{C}", "shared"), ("shared", "shared")):
+        assert read_card(tmp_path / new)["descends_from"][0]["weights"] == read_card(two_sites / old)["weights"]
+    assert not any(b"synthetic" in each or b"two-sites" in each for each in snapshot(tmp_path / "shared").values())
+
+
+@pytest.mark.parametrize("algorithm", ["pflfe", "apfl", "ditto", "lc_fed", "fedsm", "fedbn"])
+def test_personal_parts_come_along(data, tmp_path, algorithm):
+    keys = TINY | {"algorithm": algorithm, "sites": [A, B], "rounds": 1}
+    train("prostate", data, tmp_path / "old", **keys)
+    still = dict.fromkeys(("learning_rate", "enhance_learning_rate", "selector_learning_rate"), 0)
+    train("prostate", data, tmp_path / "new", start_from=tmp_path / "old", seed=1, softpull_lambda=1, **keys | still)
+    old, new = (torch.load(tmp_path / run / "checkpoints" / B / "round-00001.pt")["parts"] for run in ("old", "new"))
+    learned = [
+        name for name in old if "running_" not in name and "moment" not in name and old[name].is_floating_point()
+    ]
+    torch.testing.assert_close({name: new[name] for name in learned}, {name: old[name] for name in learned})
+    assert not same(model(tmp_path / "new", A), model(tmp_path / "new", B)) or algorithm == "fedsm"
+
+
+def test_a_worse_model_is_called_so(pflfe, two_sites, data, tmp_path, capsys):
+    keys = TINY | {"algorithm": "local", "learning_rate": 30, "start_from": two_sites / "sites" / A}
+    pflfe("train", "prostate", data / A, tmp_path, **keys)
+    assert f"At {A} the new model is WORSE" in capsys.readouterr().out
+    assert json.loads((tmp_path / "metrics.json").read_text())["sites"][A]["before"]["worse"]
+
+
+def test_test_cases_that_the_old_model_learned_from_are_said_and_remembered(two_sites, data, tmp_path, capsys):
+    site = load_site(data / A)
+    trained = {case.id for case in site.section("training")}
+    fold = next(fold for fold in range(5) if site.section("test", fold)[0].id in trained)
+    scores = train("prostate", data / A, tmp_path, start_from=two_sites, fold=fold, **ONE_STEP)
+    assert "1 of the 1 test" in scores["warnings"][0] and capsys.readouterr().err.count("flatters") == 2
+    assert read_card(tmp_path / "sites" / A)["test_dice"] is None
+    assert "used in training" in evaluate(tmp_path / "sites" / A, data / A)["warnings"][0]
+
+
+def test_a_new_site_gets_the_encoder_where_nothing_more_is_common(run, data, tmp_path, capsys):
+    newcomer = shutil.copytree(data / C, tmp_path / "newcomer")
+    train(
+        "prostate", newcomer, tmp_path / "new", start_from=run, **ONE_STEP | {"learning_rate": 0, "algorithm": "fedper"}
+    )
+    assert "an untrained decoder" in capsys.readouterr().out
+    kernels = [name for name, tensor in model(run, A).items() if name.startswith("encoder") and tensor.ndim == 4]
+    assert kernels and all(
+        torch.equal(model(tmp_path / "new", "newcomer")[name], model(run, A)[name]) for name in kernels
+    )
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"widths": [4, 8, 12]}, "'widths' .4, 8, 16., and this run has .4, 8, 12."),
+        ({"first_stride": 1}, "'first_stride' 2"),
+        ({"network_def::norm": "group"}, "only one has the tensor"),
+        ({"start_from": "nowhere"}, "nowhere: is no finished run"),
+    ],
+)
+def test_what_does_not_fit_is_named(two_sites, data, tmp_path, keys, words):
+    with pytest.raises(InputError, match=words):
+        train("prostate", data, tmp_path, **ONE_STEP | {"start_from": two_sites} | keys)
+    assert not (tmp_path / "run.json").exists()
+
+
+def test_a_run_is_never_overwritten_by_its_own_continuation_nor_resumed_from_another(two_sites, data, tmp_path):
+    old = shutil.copytree(two_sites, tmp_path / "old")
+    with pytest.raises(InputError, match="must stay"):
+        train("prostate", data, old, start_from=old, overwrite=True, **ONE_STEP)
+    train("prostate", data / A, tmp_path / "new", start_from=old, **ONE_STEP)
+    shutil.copy(old / "sites" / B / "models/model.pt", old / "sites" / A / "models/model.pt")
+    with pytest.raises(InputError, match="the model to start from changed"):
+        train("prostate", data / A, tmp_path / "new", start_from=old, **ONE_STEP)
+
+
+def test_a_run_of_the_first_release_is_continued_by_monais_command(tmp_path):
+    stored = ROOT / "tests/format1/stored"
+    shutil.copytree(stored / "finished", tmp_path / "2024_01")
+    recorded = json.loads((stored / "finished/run.json").read_text())["config"]
+    keys = {key: recorded[key] for key in ("algorithm", "image_size", "widths", "first_stride")}
+    keys |= {"dataset_dir": stored / "data", "output_dir": "new", "start_from": "2024_01"}
+    config = ROOT / "bundles/prostate/configs/train.yaml"
+    done = python("-m", "monai.bundle", "run", "--config_file", config, *flags(ONE_STEP | keys), cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert json.loads((tmp_path / "new/metrics.json").read_text())["dice_acli"] == pytest.approx(0.8256, abs=0.02)
