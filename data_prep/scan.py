@@ -75,6 +75,13 @@ class Scan:
             return array[None]
         return nib.apply_orientation(array, reorientation(self.affine, VIEW_AXES[plane]))
 
+    def from_viewed(self, array: np.ndarray) -> np.ndarray:
+        """The inverse of `as_viewed`, for axial slices."""
+        if self.affine is None:
+            return array[0]
+        viewed = nib.orientations.axcodes2ornt(tuple(VIEW_AXES["axial"]))
+        return nib.apply_orientation(array, nib.orientations.ornt_transform(viewed, nib.io_orientation(self.affine)))
+
     def digest(self) -> str:
         """The same for the same voxels, in any format, number type or axis order."""
         slices = self.as_viewed(self.voxels)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import fire
 
 from pflfe import __version__
-from pflfe.commands.clinic import segment, serve
+from pflfe.commands.clinic import reviewed, segment, serve
 from pflfe.commands.data import phantoms, prep
 from pflfe.commands.hospitals import check, federate, join, provision, server
 from pflfe.commands.research import adapt, compare, ensemble, evaluate, train
@@ -23,6 +23,7 @@ COMMANDS: list[Callable[..., None]] = [
     compare,
     segment,
     serve,
+    reviewed,
     provision,
     server,
     check,

@@ -101,11 +101,18 @@ def _at_the_full_budget() -> list[Row]:
 
 
 def _unseen(setting: str) -> list[Row]:
+    """With a frozen encoder."""
     rows = Plan(["unet"], [0], [0]).unseen(_UNSEEN, SITES[SETTINGS[setting].task])
     skipped = tuple(f"-adapted-to-{site}" for site in TOO_SMALL)
-    return _within(
-        setting, [replace(row, jobs=[job for job in row.jobs if not job.name.endswith(skipped)]) for row in rows]
-    )
+    kept = [replace(row, jobs=[job for job in row.jobs if not job.name.endswith(skipped)]) for row in rows]
+    return _within(setting, [row for row in kept if "," not in row.method])
+
+
+def _joining_later() -> list[Row]:
+    rows = [row for row in Plan(["unet"], [0], [0]).unseen([OURS], SITES["prostate"]) if row.method != "random encoder"]
+    names = {OURS: "frozen encoder"}
+    named = [replace(row, method=names.get(row.method, row.method.rpartition(", ")[2])) for row in rows]
+    return [*_within("prostate", named), replace(_methods("prostate", [OURS], [0])[0], method="taking part")]
 
 
 _NETWORKS = Plan(["unet", "fcn", "res_unet", "unetpp"], [0], FOLDS).federations(["pflfe"])
@@ -123,6 +130,7 @@ TABLES: dict[str, tuple[list[Row], str]] = {
     "one-mask": (_methods("one-mask", _WITH_FEW_MASKS), OURS),
     "three-masks": (_methods("three-masks", _WITH_FEW_MASKS), OURS),
     "networks": (_within("short", [replace(row, method=row.architecture) for row in _NETWORKS]), "unet"),
+    "joining-later": (_joining_later(), "local"),
     "unseen-prostate": (_unseen("short"), "fedrep"),
     "unseen-polyp": (_unseen("short-polyp"), "fedrep"),
 }

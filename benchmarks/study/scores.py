@@ -23,7 +23,7 @@ _NOT_IN_A_SCORE = {"checks", "measurements", "validate_every", *keys_of(*ALGORIT
 def recipe_of(job: Job) -> str:
     """Of the algorithms' own keys, only this one's count."""
     setting, own = setting_of(job), {"algorithm": "adapt"} if job.adapts else {}
-    config = Config.load(training_configs(setting.task, setting.preset), setting.keys | job.keys | own)
+    config = Config.load(training_configs(setting.task, setting.preset), setting.keys | own | job.keys)
     keys, algorithm = recorded_keys(config.content), config.section(find_algorithm(config.content["algorithm"]))
     common = {key: value for key, value in keys.items() if key not in _NOT_IN_A_SCORE}
     content = [

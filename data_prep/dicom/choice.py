@@ -102,7 +102,14 @@ def choose_series(
     if not equals:
         problem = f"has no series {asked}" if asked is not None else f"has no series that is {rule}"
         problem += f" for the channel '{channel}'" if channel else ""
-        listing = "".join(f"\n  series {traits.series.number}: {traits}; {traits.details()}" for traits in found)
+        if (
+            asked is None
+            and len(kinds := {each.modality for each in found}) == 1
+            and not kinds & {None, rule.modality}
+            and rule.modality
+        ):
+            problem = f"is a {kinds.pop()}, and {problem}"
+        listing = "".join(f"\n  series {series.number}: {text}" for series, text in describe_series(study, options))
         raise InputError(f"{path}: {problem}. Choose one with --series NUMBER. Found:{listing}")
     # The sort is stable and the study is in order of series number, which settles equal times.
     chosen = sorted(equals, key=lambda traits: traits.series.frames[0].acquired)[-1]
@@ -115,6 +122,12 @@ def choose_series(
     if not chosen.fits(rule):
         flags.append(f"The series is not {rule}: it is {chosen}.")
     return Choice(chosen.series, f"Series {chosen.series.number} ({chosen}) was chosen because {why}.", flags)
+
+
+def describe_series(study: list[Series], options: ReadOptions) -> list[tuple[Series, str]]:
+    """Each with what a person tells it by."""
+    found = [_traits(series, options.acquisition) for series in study]
+    return [(each.series, f"{each}; {each.details()}") for each in found]
 
 
 def _best(fitting: list[_Traits], rule: SeriesRule) -> tuple[list[_Traits], list[_Traits]]:

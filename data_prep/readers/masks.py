@@ -4,8 +4,9 @@ import hashlib
 import json
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 from scipy import ndimage
@@ -27,6 +28,7 @@ from data_prep.task import BACKGROUND, ReadOptions, Task, plain
 class MaskFile:
     path: Path
     target: str | None = None  # the class, where the file holds only one
+    origin: Origin | None = None  # where the user says it
 
     @property
     def is_dicom(self) -> bool:
@@ -44,9 +46,9 @@ class Labels:
 def read_labels(masks: Sequence[MaskFile], scan: Scan, task: Task, options: ReadOptions) -> Labels | None:
     """The task's labels on the scan's grid, or None if only a program drew them. Doubts go to the scan's flags."""
     named = {mask: _structures(mask, options) for mask in masks}
-    origins = {mask: _origin(mask.path) for mask in masks if not (mask.is_dicom or named[mask])}
+    origins = {mask: mask.origin or _origin(mask.path) for mask in masks if not (mask.is_dicom or named[mask])}
     files = [mask for mask, origin in origins.items() if origin != "predicted" or options.automatic_masks]
-    every = [structure for own in named.values() for structure in own]
+    every = [replace(each, origin=mask.origin or each.origin) for mask, own in named.items() for each in own]
     structures = [each for each in every if each.origin != "predicted" or options.automatic_masks]
     if len(files) < len(origins) or len(structures) < len(every):
         scan.flags.append(
@@ -70,7 +72,7 @@ def read_labels(masks: Sequence[MaskFile], scan: Scan, task: Task, options: Read
     if options.drawn:
         _keep_only(task.with_wholes(options.drawn), values, task, scan.flags)
     _check_sides(values, scan, task)
-    origin = max((origin for _, origin in used), key=["drawn", "corrected", "predicted"].index)
+    origin = max((origin for _, origin in used), key=get_args(Origin).index)
     if origin == "predicted":
         scan.flags.append("The label is a program's prediction. A score against it says nothing of accuracy.")
     if not values.any():
@@ -88,7 +90,8 @@ def _origin(path: Path) -> Origin:
     with suppress(OSError, ValueError, KeyError, TypeError):
         result = json.loads(path.with_name(RESULT).read_bytes()) if stem(path) == "mask" else {}
         if "pflfe_version" in result["model"]:
-            return "predicted" if result.get("mask_digest") in (None, mask_digest(path)) else "corrected"
+            unedited = result.get("mask_digest") in (None, mask_digest(path))
+            return (result.get("review") or {"verdict": "predicted"})["verdict"] if unedited else "corrected"
     return "drawn"
 
 

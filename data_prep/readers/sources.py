@@ -49,6 +49,12 @@ class Contents:
     tables: list[Path] = field(default_factory=list)
     json: list[Path] = field(default_factory=list)
 
+    def without(self, folders: list[Path]) -> "Contents":
+        def outside(item: Path | DicomFile) -> bool:
+            return not any(map((item if isinstance(item, Path) else item.path).is_relative_to, folders))
+
+        return Contents(**{kind: list(filter(outside, items)) for kind, items in vars(self).items()})
+
     def by_folder(self, root: Path) -> dict[str, "Contents"]:
         """The contents of each folder directly in `root`."""
         parts: dict[str, Contents] = defaultdict(Contents)

@@ -9,7 +9,8 @@ import numpy as np
 
 from data_prep.scan import Scan
 
-Origin = Literal["drawn", "corrected", "predicted"]  # by a person; by a program and then a person; by a program alone
+# By a person; by a program and then a person; by a program, and a person changed nothing; by a program alone.
+Origin = Literal["drawn", "corrected", "accepted", "predicted"]
 
 
 @dataclass

@@ -15,6 +15,7 @@ class Case:
     split: str = ""
     drawn: list[str] | None = None
     folder: str = ""  # the patient's own, where the site has one for each
+    labels: dict[int, str] | None = None  # what its mask's values mean, where that is known
 
 
 @dataclass

@@ -65,7 +65,7 @@ def stamp(case: Case, task: Task, options: ReadOptions) -> str:
         for path in paths
         if path.exists()
     ]
-    facts = (FORMAT_VERSION, case.name, files, [mask.target for mask in case.masks], task, options)
+    facts = (FORMAT_VERSION, case.name, files, [(mask.target, mask.origin) for mask in case.masks], task, options)
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
 
 

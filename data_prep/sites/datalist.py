@@ -26,7 +26,7 @@ class PreparedCase:
     place: Place
     image: Path
     label: Path | None
-    origin: str | None = None  # of the label: drawn, corrected or predicted. Release 0.2 did not keep it
+    origin: str | None = None  # of the label: an `Origin`. Release 0.2 did not keep it
     drawn: tuple[str, ...] | None = None  # the classes that the label speaks for; None means all
 
     def drew(self, name: str) -> bool:

@@ -55,7 +55,8 @@ class Draft:
             taken.add(record.id)
             people = [folded(case.group)] if case.group else people_of(record, case.folder)
             ties, place = [(self.name, person) for person in people], self.ledger.place_of(record, people)
-            member = Member(self.name, record.id, record.sizes is not None, [*ties], case.split, place)
+            asked = "training" if record.origin == "accepted" else case.split
+            member = Member(self.name, record.id, record.sizes is not None, [*ties], asked, place)
             self.entries.append(Entry(case, record, member, people))
         labelled = [entry for entry in self.entries if entry.member.labelled]
         drawn, guesses = drawn_classes(self.task, [(each.record, self._options(each.case).drawn) for each in labelled])
@@ -69,6 +70,8 @@ class Draft:
             )
 
     def _options(self, case: Case) -> ReadOptions:
+        if case.labels:  # what the site says of its own masks does not hold for these
+            return ReadOptions(labels=case.labels, drawn=case.drawn)
         return replace(self.source.options, drawn=case.drawn or self.source.options.drawn)
 
     def _read_case(self, case: Case) -> Record | str:
@@ -92,7 +95,14 @@ class Draft:
     def settle(self, folds: int) -> PreparedSite | None:
         """After dealing: the site as it will be written, or None, with a fault, if it cannot be."""
         for entry in self.entries:
-            if entry.member.torn:
+            # An accepted mask is the model's own, so it is never scored against, in any fold.
+            if entry.record.origin == "accepted" and (entry.member.torn or entry.member.place != "training"):
+                entry.member.torn = True
+                self.warnings.append(
+                    f"{entry.case.image.path}: its mask was only accepted, and its patient is tested in some fold. "
+                    "It was left out."
+                )
+            elif entry.member.torn:
                 self.faults.append(
                     f"{entry.case.image.path}: belongs with cases in another split, or was asked to change its "
                     "split, and no case ever moves. Mend the table, or prepare into a new folder."
@@ -129,6 +139,8 @@ class Draft:
             )
             if groups < 3 <= max(Counter(real_id(e.record.patient) or id(e) for e in self.entries).values(), default=0):
                 remedy = "Many scans share one PatientID. If an anonymiser did that, name the patients in a groups.csv."
+            if any(entry.record.origin == "accepted" for entry in self.entries):
+                remedy = "Accepted masks only train. Add corrected ones, or put this folder into the site's archive."
             self.faults.append(
                 f"{self.name}: would have no {' or '.join(empty)} case, so it was not written. A site needs at "
                 f"least 3 labelled patients or sequences, one per split; it has {groups}. {remedy}"

@@ -13,7 +13,7 @@ from data_prep.sites import names
 from data_prep.sites.cases import Listing
 from data_prep.sites.pairing import pair
 from data_prep.sites.people import are_patients, group_by_folder
-from data_prep.sites.tables import apply_groups, cases_from_table
+from data_prep.sites.tables import REVIEWED, apply_groups, cases_from_table
 from data_prep.task import ReadOptions, Task
 
 SITE_FILE = "site.yaml"
@@ -23,6 +23,7 @@ Folders = Literal["sites", "patients"]
 @dataclass
 class SourceSite:
     name: str
+    folder: Path
     options: ReadOptions
     listing: Listing
     from_table: bool = False
@@ -45,8 +46,41 @@ def find_sites(
         if source.suffix.lower() not in (".csv", ".tsv"):
             raise InputError(f"{source}: is a file. Give a folder of scans, or a CSV of images and masks.")
         listing = cases_from_table(source, task) or Listing(faults=[str(_no_columns(source))])
-        return [SourceSite(one_site or source.absolute().parent.name, _options(source.parent, options, task), listing)]
+        return [
+            SourceSite(
+                one_site or source.absolute().parent.name,
+                source.parent,
+                _options(source.parent, options, task),
+                listing,
+            )
+        ]
     contents = survey(source, task)
+    archives = [path.parent for path in contents.json if path.name == REVIEWED and path.parent != source]
+    if not archives:
+        return _sites_in(source, contents, task, options, one_site, folders, known)
+    # What `pflfe reviewed` wrote joins the site that it lies in, and says nothing of the layout.
+    rest = contents.without(archives)
+    sites = _sites_in(source, rest, task, options, one_site, folders, known) if rest.files or rest.dicom else []
+    for archive in archives:
+        own = _site(one_site or archive.name, archive, Contents(tables=[archive / "cases.csv"]), task, options)
+        if home := next((site for site in sites if archive.is_relative_to(site.folder)), None):
+            inside = archive.relative_to(home.folder).as_posix()
+            home.listing.cases += [replace(case, name=f"{inside}/{case.name}") for case in own.listing.cases]
+            home.listing.faults += own.listing.faults
+        else:
+            sites.append(own)
+    return sites
+
+
+def _sites_in(
+    source: Path,
+    contents: Contents,
+    task: Task,
+    options: dict[str, Any],
+    one_site: str | None,
+    folders: Folders | None,
+    known: Collection[str],
+) -> list[SourceSite]:
     whole = _site(one_site or source.resolve().name, source, contents, task, options)
     if not whole.listing.cases and not whole.listing.faults and not contents.tables:
         raise InputError(f"{source}: holds no {FORMATS[task.kind]}. Check the path, and that the task fits the data.")
@@ -90,7 +124,7 @@ def _hold_patients(source: Path, folders: list[SourceSite], known: Collection[st
 
 
 def _site(name: str, folder: Path, contents: Contents, task: Task, given: dict[str, Any]) -> SourceSite:
-    site = SourceSite(name, ReadOptions(), Listing())
+    site = SourceSite(name, folder, ReadOptions(), Listing())
     try:
         site.options = _options(folder, given, task)
         tables = [path for path in contents.tables if path.parent == folder]

@@ -1,4 +1,4 @@
-"""The two tables that a site may bring: cases (image, mask, group, split, drawn) and groups (case, group)."""
+"""The two tables that a site may bring: of its cases, and of their groups."""
 
 import csv
 import difflib
@@ -16,10 +16,14 @@ from data_prep.errors import InputError, about, reading, unknown_name
 from data_prep.readers.masks import MaskFile
 from data_prep.readers.scans import only_source
 from data_prep.readers.sources import stem
+from data_prep.readers.structure import Origin
+from data_prep.schema import convert
 from data_prep.sites.cases import Case, Listing
 from data_prep.sites.names import folded
-from data_prep.task import Task, plain
+from data_prep.storage import read_json
+from data_prep.task import BACKGROUND, Task, plain
 
+REVIEWED = "reviewed.json"  # marks an archive that `pflfe reviewed` wrote, and names its classes
 Row = tuple[int, dict[str, str]]  # line number, cells by column
 
 _SYNONYMS = {
@@ -28,6 +32,7 @@ _SYNONYMS = {
     "group": ("patient", "patientid", "sequence", "video"),
     "split": (),
     "drawn": (),
+    "labelorigin": (),
 }
 _COLUMNS = {other: name for name, others in _SYNONYMS.items() for other in others}
 _LOOSER = dict.fromkeys(("subject", "subjectid", "groupid"), "group") | dict.fromkeys(("set", "subset"), "split")
@@ -111,7 +116,17 @@ def cases_from_table(path: Path, task: Task) -> Listing | None:
                 listing.cases.append(case)
         except InputError as error:
             listing.faults.append(str(error))
+    if path.with_name(REVIEWED).is_file():
+        _mark_reviewed(path.with_name(REVIEWED), listing, task)
     return listing
+
+
+def _mark_reviewed(card: Path, listing: Listing, task: Task) -> None:
+    classes = read_json(card).get("classes", [])
+    if foreign := [name for name in classes if name not in task.class_names]:
+        raise InputError(f"{card}: holds outlines of {foreign[0]}, which the task '{task.name}' lacks. Use their task.")
+    for case in listing.cases:
+        case.labels = dict(enumerate([BACKGROUND, *classes]))
 
 
 def _case(folder: Path, row: dict[str, str], mask_columns: dict[str, str | None], task: Task) -> Case:
@@ -120,7 +135,10 @@ def _case(folder: Path, row: dict[str, str], mask_columns: dict[str, str | None]
     split = folded(row.get("split", ""))
     if split and split not in _SPLITS:
         raise unknown_name("split", split, set(_SPLITS.values()))
-    masks = [MaskFile(_locate(folder, row[name]), target) for name, target in mask_columns.items() if row.get(name)]
+    origin = convert(row.get("labelorigin") or None, Origin | None, "label_origin")
+    masks = [
+        MaskFile(_locate(folder, row[name]), target, origin) for name, target in mask_columns.items() if row.get(name)
+    ]
     image = only_source(_locate(folder, row["image"]), task)
     drawn = task.classes_named(re.findall(r"[^,;+\s][^,;+]*", row.get("drawn", ""))) or None
     return Case(row["image"].replace("\\", "/"), image, masks, row.get("group", ""), _SPLITS.get(split, ""), drawn)

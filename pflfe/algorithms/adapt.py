@@ -1,13 +1,25 @@
 """What a hospital that joins later can do alone with a finished federation's weights."""
 
+import copy
 import itertools
+from collections.abc import Iterator
 
+import torch
+from torch import nn
 from torch.optim.swa_utils import update_bn
 
 from data_prep.errors import InputError
 from pflfe.algorithms.base import fit_masks
 from pflfe.algorithms.local import Local
+from pflfe.algorithms.pflfe_plus import Taught
+from pflfe.evaluation.metrics import dice
+from pflfe.networks.layout import channels_last
+from pflfe.networks.outputs import ClassLogits
 from pflfe.site.site import Site
+from transforms.batch import Batch
+
+_BATCHES = 20
+_LEAST_AGREEMENT = 0.5
 
 
 class Adapt(Local):
@@ -18,7 +30,9 @@ class Adapt(Local):
     def setup(self, site: Site) -> None:
         if not (site.settings.encoder_weights or site.settings.pretrained or site.settings.start_from):
             # Blank statistics would shrink the features layer by layer, and make the control needlessly weak.
-            update_bn((batch["image"] for batch in itertools.islice(site.batches("statistics"), 20)), site.encoder)
+            update_bn(
+                (batch["image"] for batch in itertools.islice(site.batches("statistics"), _BATCHES)), site.encoder
+            )
 
     def supervise(self, site: Site) -> None:
         fit_masks(site, site.model, frozen=[site.encoder])
@@ -41,5 +55,42 @@ class Unadapted(Local):
 
 
 class FineTune(Unadapted):
+    """On the site's masks. Without any, the model takes the site's normalisation statistics (AdaBN, Li et al., 2016).
+
+    It then learns, on augmented scans, the outlines that it draws on the plain ones.
+    """
+
+    def setup(self, site: Site) -> None:
+        super().setup(site)
+        for name in () if site.has_masks else ("original", "teacher"):
+            site.add(name, copy.deepcopy(site.model))
+
     def supervise(self, site: Site) -> None:
-        fit_masks(site, site.model)
+        if site.has_masks:
+            fit_masks(site, site.model)
+            return
+        original, teacher = site.parts["original"], site.parts["teacher"]
+        if site.round == 1:
+            original.load_state_dict(site.model.state_dict())
+            update_bn((site.augment(batch)["image"] for batch in _scans(site)), site.model)
+            teacher.load_state_dict(site.model.state_dict())
+        fit_masks(
+            site, site.model, source=Taught(site.training, ClassLogits(teacher, site.settings.task)), frozen=[teacher]
+        )
+        if site.round == site.settings.rounds and (agreement := _agreement(site, original)) < _LEAST_AGREEMENT:
+            site.model.load_state_dict(original.state_dict())
+            print(
+                f"Site {site.name}: the adapted model agrees little with the common one (Dice {agreement:.2f}), and "
+                "without masks nothing shows which is right. The common one is kept as it is. Check its outlines."
+            )
+
+
+def _scans(site: Site) -> Iterator[Batch]:
+    return itertools.islice(site.batches("statistics", labelled=False), _BATCHES)
+
+
+@torch.no_grad()
+def _agreement(site: Site, original: nn.Module) -> float:
+    networks = [ClassLogits(network, site.settings.task).eval() for network in (site.model, original)]
+    outlines = [[(network(channels_last(batch["image"])) > 0).cpu() for network in networks] for batch in _scans(site)]
+    return dice(*(torch.cat(own).numpy() for own in zip(*outlines, strict=True)))

@@ -12,10 +12,13 @@ from pydicom import Dataset
 
 from data_prep.errors import InputError, about, one_of_many
 from data_prep.readers.archives import is_zip, unpacked
+from data_prep.readers.mask_values import looks_like_a_mask
 from data_prep.readers.scans import read_scan, refuse_nested_zip
 from data_prep.readers.sources import RESULT, Source, find_sources, stem
 from data_prep.sites.datalist import DATALIST
 from data_prep.storage import write_csv
+from pflfe.clinic.patient import fingerprint, patient_in, patient_of
+from pflfe.clinic.result import Result
 from pflfe.clinic.result_folder import write_result
 from pflfe.clinic.site_bundle import RESEARCH_USE
 from pflfe.clinic.site_model import SiteModel
@@ -32,8 +35,20 @@ class Outcome:
     values: dict[str, Any] = field(default_factory=dict)
     flags: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    patient: dict[str, str] = field(default_factory=dict, repr=False)
+    fingerprint: str = ""
+
+    @classmethod
+    def of(cls, name: str, result: Result) -> "Outcome":
+        findings, scan = result.findings, result.scan
+        headline = ", ".join(f"{each.label} {each}" for each in findings.measurements if each.headline)
+        values = {each.key: each.value for each in findings.measurements}
+        values |= {key: findings.details[key] for key in ("confidence", "distance_to_training")}
+        patient = patient_of(scan.frames[0].dataset) if scan.frames else {}
+        return cls(name, "", headline, values, findings.flags, findings.notes, patient, fingerprint(scan))
 
 
+UNUSED_MASK = "A SEG or RTSTRUCT came with the study, and was not used."
 Progress = Callable[[Outcome, int, int], None]  # the latest outcome, scans done, scans found so far
 
 
@@ -106,15 +121,19 @@ class _Batch:
                         outcome = self._one(source, own_name)
                     yield outcome
             except InputError as error:
-                yield Outcome(own_name, str(error))
+                yield Outcome(own_name, str(error), patient=patient_in(source))
 
     def _unzipped(self, path: Path, name: str) -> Iterator[Outcome]:
         with unpacked(path) as folder:
             for outcome in self.under(folder, name, zipped=True):
-                yield Outcome(outcome.name, outcome.error.replace(str(folder), str(path))) if outcome.error else outcome
+                yield replace(outcome, error=outcome.error.replace(str(folder), str(path)))
 
     def _one(self, source: Source, name: str) -> Outcome:
         scan = read_scan(source, self.model.task, self.model.options)
+        if any(file.is_mask for file in source.dicom):
+            scan.notes.append(UNUSED_MASK)
+        if looks_like_a_mask(scan.voxels, picture=scan.affine is None):
+            scan.flags.append("This has so few values that it looks like a mask, and not like a scan.")
         with about(source.path):
             result = self.model.examine(scan, self.psa)
         name = name.lstrip(".").encode(errors="replace")[:200].decode(errors="ignore") or "scan"
@@ -129,11 +148,7 @@ class _Batch:
             if not folder.exists():
                 draft.rename(folder)
         self.written.add(folder)
-        findings = result.findings
-        headline = ", ".join(f"{each.label} {each}" for each in findings.measurements if each.headline)
-        values = {each.key: each.value for each in findings.measurements}
-        values |= {key: findings.details[key] for key in ("confidence", "distance_to_training")}
-        return Outcome(folder.name, "", headline, values, findings.flags, findings.notes)
+        return Outcome.of(folder.name, result)
 
 
 def _holds(folder: Path, result: Path) -> bool:

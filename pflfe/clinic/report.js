@@ -19,6 +19,7 @@ function move(input, by) {
 }
 
 document.addEventListener("input", draw);
+document.addEventListener("pointerup", ({ target }) => target.type === "range" && target.blur()); // or it would keep the arrow keys
 
 let wheeled = 0; // a touchpad sends many small steps
 stage.addEventListener("wheel", (event) => {
@@ -40,7 +41,7 @@ stage.addEventListener("pointermove", (event) => {
 document.addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey) return;
   const step = { ArrowUp: -1, ArrowLeft: -1, PageUp: -5, ArrowDown: 1, ArrowRight: 1, PageDown: 5 }[event.key];
-  if (step && event.target.type !== "range") {
+  if (step && ![width, level].includes(event.target)) {
     event.preventDefault();
     move(slice, step);
   }

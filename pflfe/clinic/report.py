@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import io
-import re
 from importlib.resources import files
 from typing import Any
 
@@ -14,6 +13,7 @@ from PIL import Image
 from data_prep.scan import VIEW_AXES, Scan
 from data_prep.thumbnails import COLOURS
 from pflfe.clinic.outlines import outlines
+from pflfe.clinic.patient import patient_of
 from pflfe.clinic.result import Result
 from pflfe.clinic.site_bundle import RESEARCH_USE, model_notes
 
@@ -43,21 +43,12 @@ def render_report(result: Result, name: str) -> str:
 def identity(scan: Scan) -> dict[str, str]:
     """Whose scan it is, as far as its headers say."""
 
-    def text(keyword: str) -> str:
-        return str(scan.frames[0].get(keyword) or "") if scan.frames else ""
-
-    fields = {
-        "Patient": person(text("PatientName")),
-        "ID": text("PatientID"),
-        "Study date": re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", text("StudyDate")),
-        "Series": f"{text('SeriesNumber')} {text('SeriesDescription')}".strip(),
-    }
+    if not scan.frames:
+        return {}
+    header, patient = scan.frames[0], patient_of(scan.frames[0].dataset)
+    series = f"{header.get('SeriesNumber') or ''} {header.get('SeriesDescription') or ''}".strip()
+    fields = {"Patient": patient["name"], "ID": patient["id"], "Study date": patient["study_date"], "Series": series}
     return {label: value for label, value in fields.items() if value}
-
-
-def person(name: object) -> str:
-    """A DICOM name, for reading."""
-    return ", ".join(filter(None, str(name or "").split("^")))
 
 
 def _view(result: Result) -> dict[str, Any]:
@@ -68,7 +59,7 @@ def _view(result: Result) -> dict[str, Any]:
     regions = [scan.as_viewed(region, plane) for _, region in result.segments()]
     areas = np.count_nonzero(scan.as_viewed(result.labels, plane), axis=(1, 2))
     _, down, across = scan.viewed_spacing(plane)
-    low, high, window = _grey_scale(scan)
+    low, high, window = grey_scale(scan)
     _, bottom, right = list(VIEW_AXES[plane])
     return {
         "slices": [
@@ -88,7 +79,7 @@ def _view(result: Result) -> dict[str, Any]:
     }
 
 
-def _grey_scale(scan: Scan) -> tuple[float, float, float]:
+def grey_scale(scan: Scan) -> tuple[float, float, float]:
     """The values stored as black and white, and the share of that range which is shown at first."""
     if scan.affine is None:
         return 0.0, 255.0, 1.0

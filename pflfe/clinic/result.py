@@ -1,7 +1,7 @@
 """All that is known of one segmented scan. Every output is written from this."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -14,6 +14,22 @@ if TYPE_CHECKING:
     from pydicom import Dataset
 
 EMPTY = "No region segmented."
+Verdict = Literal["accepted", "corrected", "rejected"]
+
+
+@dataclass(frozen=True)
+class Review:
+    verdict: Verdict
+    reviewer: str
+    time: str  # ISO 8601, with the site's offset
+    organisation: str
+    reason: str = ""
+
+    def __str__(self) -> str:
+        sentence = f"The outline was {self.verdict} by {self.reviewer} on {self.time[:10]} at {self.time[11:16]}."
+        return (
+            sentence + " Do not use it." * (self.verdict == "rejected") + f" Reason: {self.reason}" * bool(self.reason)
+        )
 
 
 @dataclass(frozen=True)
@@ -26,14 +42,24 @@ class Result:
     card: dict[str, Any]
     replaces: "Dataset | None" = None  # the earlier report of this scan in the PACS
     probabilities: Scan | None = None  # the classes on a last axis, on the grid that was outlined
+    review: Review | None = None
 
     @property
     def model(self) -> str:
         whose = "common to its federation" if self.card.get("common") else f"fitted to site {self.card['site']}"
         return "pFLFE {task} model {weights} ({algorithm}), ".format(**self.card) + whose
 
+    @property
+    def verdict(self) -> Verdict | None:
+        return self.review.verdict if self.review else None
+
+    @property
+    def drawn_by(self) -> str:
+        """In DICOM's words."""
+        return "SEMIAUTOMATIC" if self.verdict == "corrected" else "AUTOMATIC"
+
     def size_of(self, region: np.ndarray) -> float | None:
-        return None if self.findings.cut_off else self.scan.size_of(region)
+        return None if self.findings.cut_off or self.verdict == "rejected" else self.scan.size_of(region)
 
     def segments(self) -> list[tuple[TargetClass, np.ndarray]]:
         """Each class that the model has, with its region."""
@@ -43,10 +69,10 @@ class Result:
     def statement(self) -> list[str]:
         """What must travel with every output."""
         flags = (f"FLAG: {flag}" for flag in self.findings.flags)
-        return [RESEARCH_USE, f"{self.model}.", *model_notes(self.card), *flags]
+        return [RESEARCH_USE, f"{self.model}.", *map(str, filter(None, [self.review])), *model_notes(self.card), *flags]
 
     def as_json(self) -> dict[str, Any]:
-        """Holds no patient detail."""
+        """Holds no patient detail, and so not a reviewer's free text."""
         scan, findings = self.scan, self.findings
         size = "area_percent" if scan.affine is None else "volume_ml"
         series = scan.frames[0].number("SeriesNumber") if scan.frames else None
@@ -64,5 +90,6 @@ class Result:
                 "series": None if series is None else int(series),
             },
             "model": self.card,
+            "review": self.review and {key: value for key, value in asdict(self.review).items() if key != "reason"},
             "notice": RESEARCH_USE,
         }

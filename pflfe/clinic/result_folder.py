@@ -2,13 +2,16 @@
 
 from pathlib import Path
 
+import nibabel as nib
 import numpy as np
+from PIL import Image
 
 from data_prep.errors import InputError
 from data_prep.readers.masks import mask_digest
 from data_prep.readers.sources import PROBABILITIES, RESULT
 from data_prep.scan import Scan
 from data_prep.storage import atomic, write_json, write_text
+from data_prep.task import Task
 from data_prep.writers import write_image
 from pflfe.clinic.report import render_report
 from pflfe.clinic.result import Result
@@ -25,13 +28,22 @@ def write_result(result: Result, folder: Path, *, rtstruct: bool = False, name: 
     if rtstruct and not (scan.frames and scan.affine is not None):
         result.findings.notes.append("No RTSTRUCT was written: it needs a DICOM series to refer to.")
     with atomic(folder) as scratch:
-        mask = write_image(labels, scan.affine, scratch, "mask", scan.placement)
+        figures = {}
+        if result.verdict != "rejected":
+            figures["mask_digest"] = mask_digest(write_image(labels, scan.affine, scratch, "mask", scan.placement))
         if result.probabilities:
             _write_probabilities(result.probabilities, scan, scratch)
         if scan.frames:
             _write_dicom(result, scratch, rtstruct and scan.affine is not None)
         write_text(scratch / REPORT, render_report(result, name or folder.name))
-        write_json(scratch / RESULT, result.as_json() | {"mask_digest": mask_digest(mask)})
+        write_json(scratch / RESULT, result.as_json() | figures)
+
+
+def read_mask(folder: Path, task: Task) -> np.ndarray:
+    """The labels that `write_result` wrote."""
+    if task.kind == "volume":
+        return np.asarray(nib.Nifti1Image.from_filename(folder / "mask.nii.gz").dataobj, np.uint8)
+    return (np.asarray(Image.open(folder / "mask.png")) * (len(task.classes) / 255)).round().astype(np.uint8)
 
 
 def _write_probabilities(chances: Scan, scan: Scan, folder: Path) -> None:
@@ -52,6 +64,6 @@ def _write_dicom(result: Result, folder: Path, rtstruct: bool) -> None:
     except InputError as error:
         result.findings.flags.append(f"No DICOM results were written: {error}")
         return
-    for name, dataset in zip(DICOM_FILES, datasets, strict=False):
-        with atomic(folder / name) as scratch:
+    for dataset in datasets:
+        with atomic(folder / f"{dataset.Modality.lower()}.dcm") as scratch:
             dataset.save_as(scratch, enforce_file_format=True)

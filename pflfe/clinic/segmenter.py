@@ -32,6 +32,11 @@ class Prediction:
     to_scan_grid: Callable[[Tensor], np.ndarray]
     missing: Collection[str] = ()  # the classes that the model lacks
 
+    @classmethod
+    def drawn(cls, labels: np.ndarray, task: Task, missing: Collection[str]) -> "Prediction":
+        """By a person, who saw the whole scan."""
+        return cls(labels, task.regions(labels), {"image": torch.empty(0, *labels.shape)}, np.asarray, missing)
+
     def field_of_view(self) -> np.ndarray:
         """True where the network looked."""
         return self.to_scan_grid(torch.ones(1, *self.sample["image"].shape[1:]))[0] > 0.5

@@ -1,5 +1,7 @@
 """A site's bundle, loaded once and applied to scans."""
 
+import copy
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -23,6 +25,7 @@ from pflfe.memory import keep_memory
 from pflfe.networks.layout import laid_out
 
 _MOST_PSA = 50_000
+_PSA_UNIT = re.compile(r"(ng\s*/\s*ml|[u\u00b5\u03bc]g\s*/\s*l)\s*$", re.IGNORECASE)  # the two are equal
 
 
 class SiteModel:
@@ -56,13 +59,22 @@ class SiteModel:
         self.network = laid_out(network, find_device(str(device))).eval()
         self.reference = read_json(self.root / REFERENCE, COPY_AGAIN)
 
+    def reading(self, choices: Mapping[str, Any]) -> "SiteModel":
+        """The same model, with another series, acquisition or channel."""
+        other = copy.copy(self)
+        other.options = build(ReadOptions, vars(self.options) | dict(choices))
+        return other
+
     def read_psa(self, given: object) -> float | None:
-        """In ng/mL, with a decimal point or comma."""
+        """In ng/mL, with a decimal point or comma, and with or without its unit."""
         if given is None or not str(given).strip():
             return None
         if not self.measures.takes_psa:
             raise InputError(f"The {self.task.name} model has no use for a PSA. Leave it out.")
-        psa = convert(str(given).replace(",", "."), float, "psa")
+        try:
+            psa = float(_PSA_UNIT.sub("", str(given)).replace(",", "."))
+        except ValueError:
+            raise InputError("The PSA must be a number in ng/mL, such as 6.5.") from None
         if not 0 <= psa <= _MOST_PSA:
             raise InputError(f"The PSA must lie between 0 and {_MOST_PSA:,} ng/mL. Check the number and its unit.")
         return float(psa)

@@ -32,8 +32,8 @@ def serve(*, model: str, **keys: str) -> None:
     Args:
         model: the site's bundle, RUN/sites/SITE.
         keys: --port, --dicom_port, --ae_title, --pacs AE@HOST:PORT, --store, --keep_days, --max_upload_mb,
-            --quiet_seconds, --retry_seconds, --rtstruct, --device. Beyond this machine also --host, --token_file,
-            --senders, and for TLS --certificate, --key and --dicom_ca.
+            --hold_for_review, --organisation, --quiet_seconds, --retry_seconds, --rtstruct, --device.
+            Beyond this machine also --host, --token_file, --senders, and for TLS --certificate, --key and --dicom_ca.
     """
     from data_prep.schema import build
     from pflfe.exits import require_extra
@@ -48,6 +48,19 @@ def serve(*, model: str, **keys: str) -> None:
     from pflfe.service import serve as service
 
     service.serve(open_model(Path(model), parsed(of_the_model)), settings)
+
+
+def reviewed(store: str, out: str) -> None:
+    """Write the scans that were accepted or corrected as an archive for `pflfe prep`.
+
+    Args:
+        store: the store of `pflfe serve`, which may be running.
+        out: a new folder, or one that this command wrote, which then grows. It may lie in the site's own archive.
+    """
+    from pflfe.service.archive import export_reviewed
+
+    counts = export_reviewed(Path(store), Path(out))
+    print(f"{out} holds {counts['corrected']} corrected and {counts['accepted']} accepted scan(s), with patient IDs.")
 
 
 @contextmanager

@@ -1,32 +1,38 @@
 """Store results in the PACS, object by object. What can change is tried again, and what cannot is shown."""
 
+import dataclasses
 import time
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from pydicom import Dataset, dcmread
 from pynetdicom import AE
 from pynetdicom.status import STATUS_SUCCESS, STATUS_WARNING, STORAGE_SERVICE_CLASS_STATUS, code_to_category
 
-from pflfe.clinic.result_folder import DICOM_FILES
-from pflfe.service.jobs import Job, Store
+from data_prep.errors import InputError
+from pflfe.service.job import Job
+from pflfe.service.jobs import Store
 from pflfe.service.settings import ServeSettings
 
-Delivery = dict[str, str]  # an object's `state` (waiting, sent or refused), and in `status` why
+Delivery = dict[str, Any]  # an object's `state` (waiting, sent or refused), in `status` why, and the `time` of that
 _ALREADY_THERE = 0x0111
 _PASSING = (0x0110, 0x0213, *range(0xA700, 0xA800))  # a failure in processing, or a lack of resources
 _NO_ANSWER = {"state": "waiting", "status": "The PACS does not answer, or turns this sender away."}
 
 
-def objects_of(job: Job) -> list[str]:
-    return [f"{scan['name']}/{name}" for scan in job.scans for name in scan["files"] if name in DICOM_FILES]
+def retry(store: Store, job: Job) -> None:
+    """At once, and also what the PACS refused."""
+    with store.changed:
+        if job.state != "done" or not job.pacs:
+            raise InputError("This job has nothing for the PACS.")
+        delivery = {name: answer for name, answer in job.delivery.items() if answer["state"] == "sent"}
+        store.not_before.pop(job.id, None)
+        store.update(job, delivery=delivery, pacs=dataclasses.replace(job, delivery=delivery).pacs_state())
 
 
 class Courier:
     def __init__(self, store: Store, settings: ServeSettings) -> None:
-        self.store, self.settings = store, settings
-        self.not_before: dict[str, float] = {}
+        self.store, self.settings, self.not_before = store, settings, store.not_before
 
     def deliver_once(self) -> None:
         with self.store.changed:
@@ -37,23 +43,29 @@ class Courier:
                 return
             scans, first_try = job.scans, job.id not in self.not_before
             self.not_before[job.id] = time.monotonic() + self.settings.retry_seconds
-            names = [name for name in objects_of(job) if job.delivery.get(name, _NO_ANSWER)["state"] == "waiting"]
-            datasets = {name: dcmread(Path(self.store.results(job.id), name)) for name in names}
-        answers = self._send(job, datasets)
-        self.not_before[job.id] = time.monotonic() + self.settings.retry_seconds
+            datasets = {
+                name: dcmread(self.store.current(job, scan) / name.rpartition("/")[2])
+                for scan in scans
+                for name in job.objects(scan)
+                if job.delivery.get(name, _NO_ANSWER)["state"] == "waiting"
+            }
+        answers = {name: answer | {"time": time.time()} for name, answer in self._send(job, datasets).items()}
         with self.store.changed:
-            if job.pacs != "waiting" or job.scans is not scans:  # replaced by newer results meanwhile
+            if job.pacs != "waiting" or job.scans is not scans or not self.store.find(job.id):  # replaced or deleted
                 return
+            self.not_before[job.id] = time.monotonic() + self.settings.retry_seconds
             delivery = job.delivery | answers
-            states = {each["state"] for each in delivery.values()}
-            pacs = next(state for state in ("waiting", "refused", "sent") if state in states | {"sent"})
+            pacs = dataclasses.replace(job, delivery=delivery).pacs_state() or "sent"
             self.store.update(job, delivery=delivery, pacs=pacs)
         if pacs != "waiting":
-            del self.not_before[job.id]
+            self.not_before.pop(job.id, None)
         if pacs != "waiting" or first_try:
-            reasons = " ".join(dict.fromkeys(each["status"] for each in delivery.values() if each["state"] != "sent"))
+            reasons = " ".join(
+                dict.fromkeys(str(each["status"]) for each in delivery.values() if each["state"] != "sent")
+            )
             said = {
                 "sent": "stored in the PACS.",
+                "held": "what is reviewed was offered to the PACS.",
                 "refused": "partly refused.",
                 "waiting": "results wait and are retried.",
             }
@@ -72,8 +84,11 @@ class Courier:
         except OSError:
             return dict.fromkeys(datasets, _NO_ANSWER)
         try:
-            if association.is_established and not job.offered:  # before it is sent, so that no crash can forget it
-                self.store.update(job, offered=True)
+            with self.store.changed:
+                if not self.store.find(job.id):
+                    return {}
+                if association.is_established and not job.offered:  # before it is sent, so that no crash can forget it
+                    self.store.update(job, offered=True)
             return {name: _store(association, dataset) for name, dataset in datasets.items()}
         finally:
             association.release()

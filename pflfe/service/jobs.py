@@ -6,37 +6,18 @@ import io
 import secrets
 import threading
 import time
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from pydicom import dcmread
 
-from data_prep.storage import atomic, read_json, remove, sync, write_json
+from data_prep.storage import atomic, remove, sync, write_json
+from pflfe.clinic.patient import patient_of
+from pflfe.service.job import EXPORTED, RECORD, REVIEWS, UNFINISHED, Job, ScanEntry, read_job
+from pflfe.service.tally import Tally
 
-_RECORD = "job.json"
 _DAY = 86400
 _ABORTED_SECONDS = 3600
-UNFINISHED = ("receiving", "queued", "working")
-
-
-@dataclass
-class Job:
-    id: str
-    door: Literal["web", "dicom"]
-    name: str
-    state: Literal["receiving", "queued", "working", "done", "failed"]
-    received: float = field(default_factory=time.time)
-    size: int = 0
-    psa: float | None = None
-    attempts: int = 0
-    progress: tuple[int, int] = (0, 0)
-    error: str = ""
-    scans: list[dict[str, Any]] = field(default_factory=list)
-    pacs: Literal["waiting", "sent", "refused"] | None = None
-    delivery: dict[str, dict[str, str]] = field(default_factory=dict)  # by each DICOM object's path in the results
-    offered: bool = False  # the PACS may hold some of these results
-    aborted: bool = False  # its last sender broke off, so it may lack images
 
 
 class Store:
@@ -47,18 +28,20 @@ class Store:
         self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.changed = threading.Condition()
         self._jobs: dict[str, Job] = {}
+        self.tally = Tally(self.root.parent)
+        self.not_before: dict[str, float] = {}  # when each job's delivery may next be tried
         self._senders: dict[str, dict[Any, set[Path]]] = {}  # each study's open associations, and what they brought
         for folder in self.root.iterdir():
-            if (folder / _RECORD).is_file():
+            if (folder / RECORD).is_file():
                 self._reopen(folder)
             elif (folder / "input").is_dir():
                 remove(folder)  # an upload that was never acknowledged, or a deletion cut short
 
     def _reopen(self, folder: Path) -> None:
-        content = read_json(folder / _RECORD)
-        del content["format_version"]
-        content.setdefault("offered", content["pacs"] is not None)
-        job = self._jobs[folder.name] = Job(**content)
+        job = self._jobs[folder.name] = read_job(folder)
+        for scan in (scan for scan in job.scans if "patient" not in scan):  # of release 0.2
+            report = self.current(job, scan) / "sr.dcm"
+            scan["patient"] = patient_of(dcmread(report)) if report.is_file() else {}
         if job.state == "working":
             job.state = "queued"
         if job.state == "receiving":  # the sender needs time to come back
@@ -69,6 +52,17 @@ class Store:
 
     def results(self, identifier: str) -> Path:
         return self.root / identifier / "results"
+
+    def current(self, job: Job, scan: ScanEntry) -> Path:
+        """The folder of the scan's files: its review's, or else the model's."""
+        return self.of_review(job, scan["review"]) if scan.get("review") else self.results(job.id) / scan["name"]
+
+    def of_review(self, job: Job, review: dict[str, Any]) -> Path:
+        return self.root / job.id / REVIEWS / review["id"]
+
+    def has_unexported(self, job: Job) -> bool:
+        corrections = (review for review in job.standing_reviews() if review["verdict"] == "corrected")
+        return not all((self.of_review(job, review) / EXPORTED).exists() for review in corrections)
 
     def replaced(self, identifier: str) -> Path:
         """Holds the report that each of the job's results replaces in the PACS."""
@@ -84,7 +78,7 @@ class Store:
 
     def update(self, job: Job, **changes: Any) -> None:
         with self.changed:
-            write_json(self.root / job.id / _RECORD, dataclasses.asdict(job) | changes)
+            write_json(self.root / job.id / RECORD, dataclasses.asdict(job) | changes)
             sync(self.root / job.id)
             vars(job).update(changes)
             self._jobs[job.id] = job
@@ -104,7 +98,7 @@ class Store:
 
     def add_instance(self, study: str, name: str, content: bytes, sender: object, most_bytes: int) -> bool:
         """False if the study would grow past `most_bytes`. A late or changed image has its study segmented again."""
-        identifier = hashlib.sha256(study.encode()).hexdigest()[:16]
+        identifier = _identifier(study)
         path = self.input(identifier) / _file_name(content)
         with self.changed:
             job = self._jobs.get(identifier) or Job(identifier, "dicom", name, "receiving")
@@ -127,6 +121,11 @@ class Store:
             job.received, job.size = time.time(), size
             self._senders.setdefault(identifier, {}).setdefault(sender, set()).add(path)
         return True
+
+    def note_unused_mask(self, study: str) -> None:
+        with self.changed:
+            if (job := self._jobs.get(_identifier(study))) and not job.unused_mask:
+                self.update(job, unused_mask=True)
 
     def sender_left(self, sender: object, *, aborted: bool) -> None:
         with self.changed:
@@ -151,19 +150,24 @@ class Store:
                     self.update(job, state="queued")
 
     def expire(self, keep_days: float) -> None:
-        """Never what still has to be segmented or sent."""
+        """Never what still has to be segmented, reviewed for the PACS, sent or exported."""
         with self.changed:
             for job in self.jobs():
-                settled = job.state not in UNFINISHED and job.pacs != "waiting"
-                if settled and time.time() - job.received > keep_days * _DAY:
+                settled = job.state not in UNFINISHED and job.pacs not in ("waiting", "held")
+                if settled and time.time() - job.received > keep_days * _DAY and not self.has_unexported(job):
                     self.delete(job)
 
     def delete(self, job: Job) -> None:
         with self.changed:
+            self.tally.keep(job)
             del self._jobs[job.id]
-            remove(self.root / job.id / _RECORD)
+            remove(self.root / job.id / RECORD)
             remove(self.results(job.id))
             remove(self.root / job.id)
+
+
+def _identifier(study: str) -> str:
+    return hashlib.sha256(study.encode()).hexdigest()[:16]
 
 
 def _file_name(content: bytes) -> str:

@@ -9,7 +9,7 @@ from pynetdicom.service_class import StorageServiceClass
 from pynetdicom.sop_class import Verification, uid_to_service_class  # type: ignore[attr-defined]
 
 from data_prep.dicom.pixels import DECODABLE
-from pflfe.clinic.report import person
+from pflfe.clinic.patient import patient_of
 from pflfe.service.jobs import Store
 from pflfe.service.settings import ServeSettings
 
@@ -35,13 +35,15 @@ def start_node(store: Store, settings: ServeSettings) -> Any:
 
     def receive(event: evt.Event) -> int:
         dataset = event.dataset
+        study = repr((str(dataset.get("PatientID")), str(dataset.get("StudyInstanceUID"))))
+        if dataset.get("Modality") in ("SEG", "RTSTRUCT") and dataset.get("ManufacturerModelName") != "pflfe":
+            store.note_unused_mask(study)
         # Our own results come back where a PACS forwards everything, and must not start another round.
         if "Rows" not in dataset or dataset.get("Modality") in ("SEG", "RTDOSE"):
             return _SUCCESS
         if not dataset.get("StudyInstanceUID"):
             return _CANNOT_UNDERSTAND
-        study = repr((str(dataset.get("PatientID")), str(dataset.StudyInstanceUID)))
-        name = " ".join(filter(None, (person(dataset.get("PatientName")), str(dataset.get("PatientID") or ""))))
+        name = "{name} {id}".format(**patient_of(dataset)).strip()
         try:
             stored = store.add_instance(study, name, event.encoded_dataset(), event.assoc, settings.max_bytes)
         except OSError:

@@ -66,7 +66,7 @@ def serve(model: SiteModel, settings: ServeSettings) -> None:
             stop.wait(0.25)
 
         threading.Thread(target=web.serve, daemon=True).start()
-        chores = [tidy, partial(work_once, store, model, to_pacs=bool(settings.pacs))]
+        chores = [tidy, partial(work_once, store, model, to_pacs=bool(settings.pacs), hold=settings.hold_for_review)]
         for chore in chores + ([Courier(store, settings).deliver_once] if settings.pacs else []):
             thread = threading.Thread(target=_repeat, args=(chore, stop), daemon=True)
             thread.start()

@@ -33,6 +33,8 @@ class ServeSettings:
     dicom_port: int = 11112
     ae_title: str = "PFLFE"
     pacs: str | None = None
+    hold_for_review: bool = False
+    organisation: str = ""
     senders: list[str] = field(default_factory=list)
     token_file: str | None = None
     certificate: str | None = None

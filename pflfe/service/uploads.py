@@ -13,7 +13,7 @@ from data_prep import limits
 from data_prep.errors import InputError
 
 _CHUNK = 1 << 16
-_LONGEST_FIELD, _MOST_FIELDS = 100, 100
+_LONGEST_FIELD, _MOST_FIELDS = 1000, 100
 
 logging.getLogger("python_multipart").setLevel(logging.CRITICAL)
 

@@ -1,23 +1,33 @@
-"""The web door: one page, and the small HTTP API that it uses."""
+"""The web door: the pages, and the small HTTP API that they use."""
 
 import dataclasses
 import hmac
 import tempfile
 import zipfile
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from flask import Flask, Response, abort, jsonify, request, send_file, send_from_directory
+from flask import Flask, Response, abort, jsonify, render_template_string, request, send_file, send_from_directory
 from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
 
 from data_prep.errors import InputError
-from data_prep.storage import remove
+from data_prep.readers.sources import RESULT
+from data_prep.schema import convert
+from data_prep.storage import read_json, remove
 from pflfe.clinic.result_folder import REPORT
 from pflfe.clinic.site_bundle import RESEARCH_USE
 from pflfe.clinic.site_model import SiteModel
-from pflfe.service.jobs import UNFINISHED, Job, Store
+from pflfe.service.courier import retry
+from pflfe.service.job import UNFINISHED, Job, ScanEntry
+from pflfe.service.jobs import Store
+from pflfe.service.reviews import Editors, current_labels, sign
 from pflfe.service.settings import ServeSettings
+from pflfe.service.stored_scans import opened, series_of
 from pflfe.service.uploads import receive
+from pflfe.service.viewer import view_of
+from pflfe.service.worker import queue_again
+from pflfe.service.worklist import file_stem, find_rows, row_of
 
 _HEADERS = {
     "Cache-Control": "no-store",
@@ -28,11 +38,13 @@ _HEADERS = {
     "X-Frame-Options": "DENY",
 }
 _PAGE_POLICY = "default-src 'self'; img-src data:; style-src 'unsafe-inline'"
-_MOST_LISTED = 200
+_MOST_LISTED, _LONGEST_FORM = 200, 1 << 16
+_REFUSAL = """<!doctype html><html lang="en"><meta charset="utf-8"><title>pFLFE</title>
+<link rel="stylesheet" href="/static/style.css"><main><h1>{{ words }}</h1><p><a href="/">To the worklist</a></main>"""
 
 
 def create_app(store: Store, model: SiteModel, settings: ServeSettings) -> Flask:
-    app = Flask(__name__)
+    app, editors = Flask(__name__), Editors()
     app.config["MAX_CONTENT_LENGTH"] = settings.max_bytes
     app.before_request(lambda: _guard(settings))
 
@@ -48,41 +60,46 @@ def create_app(store: Store, model: SiteModel, settings: ServeSettings) -> Flask
     def explain(error: Exception) -> tuple[Response, int]:
         if isinstance(error, RequestEntityTooLarge):
             limit = f"The upload is past the limit of {settings.max_upload_mb:g} MB."
-            return jsonify(error=f"{limit} Send one study at a time, or raise --max_upload_mb."), 413
+            return _refusal(f"{limit} Send one study at a time.", 413)
         if isinstance(error, HTTPException):
-            return jsonify(error=error.description), error.code or 500
+            return _refusal(str(error.description), error.code or 500)
         if isinstance(error, InputError):
-            return jsonify(error=str(error)), 400
+            return _refusal(str(error), 400)
         cause = getattr(error, "strerror", None) or type(error).__name__  # never the words, which may hold a name
-        return jsonify(error=f"The request failed ({cause}). Check the store's disk, and try again."), 500
+        return _refusal(f"The request failed ({cause}). Check the store's disk, and try again.", 500)
 
     def job_of(identifier: str) -> Job:
-        return store.find(identifier) or abort(404, "There is no such job. It may have passed --keep_days.")
+        return store.find(identifier) or abort(
+            404, f"This scan is not here. It was deleted, by hand or after {settings.keep_days:g} days."
+        )
 
-    @app.get("/")
-    def page() -> Response:
-        response = app.send_static_file("index.html")
+    def scan_of(job: Job, name: str) -> ScanEntry:
+        found = (scan for scan in job.scans if scan["name"] == name and not scan["error"])
+        return next(found, None) or abort(404, "This job has no such result.")
+
+    def page(name: str) -> Response:
+        response = app.send_static_file(name)
         response.headers["Content-Security-Policy"] = _PAGE_POLICY
         return response
+
+    app.add_url_rule("/", "worklist", lambda: page("index.html"))
+    app.add_url_rule("/review", "review", lambda: page("review.html"))
 
     @app.get("/api/model")
     def describe_model() -> dict[str, Any]:
         limits = {"max_upload_mb": settings.max_upload_mb, "keep_days": settings.keep_days}
         measures = {"title": model.measures.title, "takes_psa": model.measures.takes_psa}
-        return {**model.card, **measures, **limits, "notice": RESEARCH_USE}
+        tally = store.tally.of(model.card["weights"], store.jobs())
+        return {**model.card, **measures, **limits, "reviews": tally, "notice": RESEARCH_USE}
 
     @app.post("/api/jobs")
     def submit() -> tuple[dict[str, Any], int]:
-        boundary = request.mimetype_params.get("boundary")
-        if request.mimetype != "multipart/form-data" or not boundary:
+        if request.mimetype != "multipart/form-data":
             raise InputError("Send the scan as multipart/form-data, as in: curl -F file=@scan.zip")
         identifier = store.begin_upload()
         folder = store.input(identifier)
         try:
-            try:
-                fields = receive(request.stream, boundary, folder)
-            except ValueError as error:
-                raise InputError("The upload is cut short or ill-formed. Send it again.") from error
+            fields = _fields(folder)
             names = sorted(path.name for path in folder.iterdir())
             if not names:
                 raise InputError("The upload holds no file. Choose a scan.")
@@ -98,6 +115,11 @@ def create_app(store: Store, model: SiteModel, settings: ServeSettings) -> Flask
         found = [job for job in reversed(store.jobs()) if sought in job.name.casefold()]
         return {"jobs": [_shown(job) for job in found[:_MOST_LISTED]], "total": len(found)}
 
+    @app.get("/api/scans")
+    def list_scans() -> dict[str, Any]:
+        filters = {key: convert(request.args.get(key, False), bool, key) for key in ("flagged", "unreviewed")}
+        return find_rows(store, request.args.get("q", ""), request.args.get("page", 1, int), **filters)
+
     @app.get("/api/jobs/<identifier>")
     def show_job(identifier: str) -> dict[str, Any]:
         return _shown(job_of(identifier))
@@ -110,25 +132,96 @@ def create_app(store: Store, model: SiteModel, settings: ServeSettings) -> Flask
             store.delete(job)
         return "", 204
 
+    @app.get("/api/jobs/<identifier>/series")
+    def list_series(identifier: str) -> dict[str, Any]:
+        return {"series": series_of(store, model, job := job_of(identifier)), "choices": job.choices}
+
+    @app.post("/api/jobs/<identifier>/again")
+    def segment_again(identifier: str) -> tuple[dict[str, Any], int]:
+        with tempfile.TemporaryDirectory() as scratch:
+            queue_again(store, model, job := job_of(identifier), _fields(Path(scratch)))
+        return _shown(job), 202
+
+    @app.post("/api/jobs/<identifier>/deliver")
+    def deliver_again(identifier: str) -> tuple[dict[str, Any], int]:
+        if not settings.pacs:
+            abort(409, "The service knows no PACS. Ask whoever runs it.")
+        retry(store, job := job_of(identifier))
+        return _shown(job), 202
+
+    @app.get("/api/jobs/<identifier>/scans/<name>")
+    def show_scan(identifier: str, name: str) -> dict[str, Any]:
+        row = row_of(store, job := job_of(identifier), scan_of(job, name))
+        return row | {"others_editing": editors.others(identifier, name, request.args.get("editor"))}
+
+    @app.get("/api/jobs/<identifier>/scans/<name>/view")
+    def view(identifier: str, name: str) -> Response:
+        entry = scan_of(job := job_of(identifier), name)
+        with opened(store, model, job, entry) as scan:
+            missing = read_json(store.current(job, entry) / RESULT)["model"].get("missing_classes", [])
+            content = view_of(scan, current_labels(store, job, entry, model.task), model.task, missing)
+        return Response(content, mimetype="application/octet-stream")
+
+    @app.post("/api/jobs/<identifier>/scans/<name>/review")
+    def review(identifier: str, name: str) -> dict[str, Any]:
+        with tempfile.TemporaryDirectory() as scratch:
+            fields, job = _fields(Path(scratch)), job_of(identifier)
+            masks = [path for path in Path(scratch).rglob("*") if path.is_file()]
+            if len(masks) > 1:
+                raise InputError("A correction is one file. Send it alone, as 'mask'.")
+            earlier = scan_of(job, name).get("review") if job.state == "done" else None
+            sign(store, model, settings, job, name, fields, next(iter(masks), None))
+        return _shown(job) | {"replaced_review": earlier}
+
     @app.get("/api/jobs/<identifier>/results/<path:name>")
     def download(identifier: str, name: str) -> Response:
-        folder = store.results(job_of(identifier).id)
+        job, (scan_name, _, file) = job_of(identifier), name.rpartition("/")
+        scan = scan_of(job, scan_name) if scan_name else None
+        if scan and file not in scan["files"]:
+            abort(404, "This result has no such file. One that was rejected has no outline.")
+        folder = store.current(job, scan) if scan else store.results(job.id)
         # Named as bytes: a browser would unpack a .gz that is sent with its encoding.
-        kind = "application/gzip" if name.endswith(".gz") else None
-        return send_from_directory(folder, name, mimetype=kind, as_attachment=not name.endswith(REPORT))
+        kind, saved_as = "application/gzip" if file.endswith(".gz") else None, f"{file_stem(job, scan)}_{file}"
+        return send_from_directory(folder, file, mimetype=kind, as_attachment=file != REPORT, download_name=saved_as)
 
     @app.get("/api/jobs/<identifier>/results.zip")
     def download_all(identifier: str) -> Response:
-        if job_of(identifier).state != "done":
+        if (job := job_of(identifier)).state != "done":
             abort(409, "This job has no results yet.")
-        folder, packed = store.results(identifier), tempfile.TemporaryFile(dir=store.root)  # noqa: SIM115 Flask closes it
+        packed = tempfile.TemporaryFile(dir=store.root)  # noqa: SIM115 Flask closes it
         with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
-            for path in sorted(folder.rglob("*")):
-                archive.write(path, path.relative_to(folder))
+            for scan in job.scans:
+                for name in scan["files"]:
+                    archive.write(store.current(job, scan) / name, f"{scan['name']}/{name}")
+            for summary in store.results(job.id).glob("*.csv"):  # of the model's results
+                archive.write(summary, "before-review-" * bool(job.reviews) + summary.name)
         packed.seek(0)
-        return send_file(packed, "application/zip", True, f"results-{identifier}.zip")
+        return send_file(
+            packed,
+            "application/zip",
+            True,
+            f"{file_stem(job, job.scans[0] if len(job.scans) == 1 else None)}_results.zip",
+        )
 
     return app
+
+
+def _fields(folder: Path) -> dict[str, str]:
+    """Of a form in either encoding. Its files go into `folder`."""
+    if request.mimetype != "multipart/form-data":
+        request.max_content_length = _LONGEST_FORM
+        return request.form.to_dict()
+    try:
+        return receive(request.stream, request.mimetype_params.get("boundary") or "-", folder)
+    except ValueError as error:
+        raise InputError("The upload is cut short or ill-formed. Send it again.") from error
+
+
+def _refusal(words: str, status: int) -> tuple[Response, int]:
+    """A person who followed a link gets a page, and a program JSON."""
+    if request.accept_mimetypes.best != "text/html":
+        return jsonify(error=words), status
+    return Response(render_template_string(_REFUSAL, words=words)), status
 
 
 def _shown(job: Job) -> dict[str, Any]:
@@ -140,7 +233,7 @@ def _guard(settings: ServeSettings) -> Response | None:
     # A hostile name can be made to resolve to this machine, and its page would then count as our own.
     if not settings.token and urlsplit(f"//{request.host}").hostname not in ("localhost", settings.address):
         abort(403, "Without a token, only localhost or the loopback address may be used in the URL.")
-    followed_link = request.path == "/" and request.headers.get("Sec-Fetch-Mode") == "navigate"
+    followed_link = request.path in ("/", "/review") and request.headers.get("Sec-Fetch-Mode") == "navigate"
     foreign_site = request.headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin")
     foreign_origin = "Origin" in request.headers and urlsplit(request.headers["Origin"]).netloc != request.host
     if foreign_origin or (foreign_site and not followed_link):

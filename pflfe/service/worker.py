@@ -1,26 +1,44 @@
 """Segment the queued jobs, one at a time, so that memory stays level however many wait."""
 
 import dataclasses
-import os
 import shutil
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from pydicom import dcmread
+from werkzeug.exceptions import Conflict
 
 from data_prep.errors import InputError
 from data_prep.storage import atomic, remove, sync
-from pflfe.clinic.batch import Outcome, segment_path
+from pflfe.clinic.batch import UNUSED_MASK, Outcome, segment_path
 from pflfe.clinic.result_folder import DICOM_FILES, FILES
 from pflfe.clinic.site_model import SiteModel
-from pflfe.service.jobs import Job, Store
+from pflfe.service.job import UNFINISHED, Job, ScanEntry
+from pflfe.service.jobs import Store
+from pflfe.service.wording import for_the_page
 
 _REPORT = DICOM_FILES[1]
 _MOST_ATTEMPTS = 5  # a scan that kills the process must not do so for ever
 
 
-def work_once(store: Store, model: SiteModel, *, to_pacs: bool) -> None:
+def queue_again(store: Store, model: SiteModel, job: Job, fields: Mapping[str, str]) -> None:
+    """With another PSA, series, acquisition or channel. An empty field takes an earlier answer back."""
+    asked = job.choices | {key: fields[key].strip() for key in ("series", "acquisition", "channel") if key in fields}
+    choices, psa = {key: text for key, text in asked.items() if text}, model.read_psa(fields.get("psa", job.psa))
+    model.reading(choices)
+    with store.changed:
+        if job.state in UNFINISHED:
+            raise Conflict("This job is not finished. Change it when it is.")
+        if len(job.scans) > 1 and (choices or psa is not None):
+            raise Conflict("This upload holds several scans. Give a PSA when you sign one, or upload that one alone.")
+        if psa != job.psa and any(scan.get("review") for scan in job.scans):
+            raise Conflict("This result is signed. Sign it again with the new PSA.")
+        store.update(job, state="queued", psa=psa, choices=choices, attempts=0, error="", pacs=None)
+
+
+def work_once(store: Store, model: SiteModel, *, to_pacs: bool, hold: bool = False) -> None:
     with store.changed:
         job = next((job for job in store.jobs() if job.state == "queued"), None)
         if job is None:
@@ -36,23 +54,38 @@ def work_once(store: Store, model: SiteModel, *, to_pacs: bool) -> None:
     try:
         scans = _segment(store, model, job)
     except InputError as refusal:
-        error = _without_paths(str(refusal), store, job)
+        error = _reworded(str(refusal), store, job)
     except OSError:  # a full disk is no fault of the scan's
         _put_back(store, job)
         raise
     except Exception as failure:  # its words might quote a header
         error = f"An unexpected {type(failure).__name__}. `pflfe segment` on this scan shows more."
     failed = all(scan["error"] for scan in scans)
-    send = to_pacs and job.door == "dicom" and any(DICOM_FILES[0] in scan["files"] for scan in scans)
+    send = to_pacs and job.door == "dicom"
     with store.changed:
         if job.state == "working":  # otherwise more images came meanwhile, and it will be queued again
             state = "failed" if failed else "done"
             try:
-                store.update(job, state=state, scans=scans, error=error, delivery={}, pacs="waiting" if send else None)
+                changes: dict[str, Any] = {
+                    "scans": _with_reviews(scans, job),
+                    "error": error,
+                    "delivery": {},
+                    "held": send and hold,
+                }
+                pacs = dataclasses.replace(job, **changes).pacs_state() if send else None
+                unused = job.unused_mask or any(UNUSED_MASK in scan["notes"] for scan in scans)
+                store.not_before.pop(job.id, None)
+                store.update(job, **changes, state=state, pacs=pacs, unused_mask=unused)
             except OSError:
                 _put_back(store, job)
                 raise
             print(f"Job {job.id}: {state}.", flush=True)
+
+
+def _with_reviews(scans: list[ScanEntry], job: Job) -> list[ScanEntry]:
+    """A study that is merely sent again keeps its signature."""
+    signed = {(scan["name"], scan["fingerprint"]): scan for scan in job.scans if scan.get("review")}
+    return [signed.get((scan["name"], scan["fingerprint"]), scan) for scan in scans]
 
 
 def _put_back(store: Store, job: Job) -> None:
@@ -74,8 +107,13 @@ def _segment(store: Store, model: SiteModel, job: Job) -> list[dict[str, Any]]:
     def segment_into(scratch: Path) -> list[Outcome]:
         remove(scratch)
         scratch.mkdir()
-        earlier = {path.parent.name: dcmread(path) for path in replaced.glob(f"*/{_REPORT}")}
-        return segment_path(model, source, scratch, name=name, psa=job.psa, progress=progress, replaces=earlier)
+        paths = [(path.parent.name, path) for path in replaced.glob(f"*/{_REPORT}")]
+        paths += [(each["scan"], store.of_review(job, each) / _REPORT) for each in job.reviews]
+        reports = [(scan, dcmread(path)) for scan, path in paths if path.is_file()]
+        earlier = dict(sorted(reports, key=lambda pair: pair[1].SeriesNumber))  # each scan's last
+        return segment_path(
+            model.reading(job.choices), source, scratch, name=name, psa=job.psa, progress=progress, replaces=earlier
+        )
 
     with atomic(results) as scratch:
         outcomes = segment_into(scratch)
@@ -91,7 +129,7 @@ def _segment(store: Store, model: SiteModel, job: Job) -> list[dict[str, Any]]:
     return [
         dataclasses.asdict(outcome)
         | {
-            "error": _without_paths(outcome.error, store, job),
+            "error": _reworded(outcome.error, store, job),
             "files": [name for name in FILES if not outcome.error and (results / outcome.name / name).is_file()],
         }
         for outcome in outcomes
@@ -102,6 +140,5 @@ def _reports(results: Path) -> dict[str, Path]:
     return {dcmread(path).SOPInstanceUID: path for path in results.glob(f"*/{_REPORT}")}
 
 
-def _without_paths(message: str, store: Store, job: Job) -> str:
-    folder = str(store.input(job.id))
-    return message.replace(folder + os.sep, "").replace(folder, "This study" if job.door == "dicom" else "The upload")
+def _reworded(message: str, store: Store, job: Job) -> str:
+    return for_the_page(message, store.input(job.id), "This study" if job.door == "dicom" else "The upload")

@@ -58,7 +58,7 @@ class Origin:
                 _share_geometry(image, frame, scan.spacing[2])
         self.replaces = result.replaces
         self.version = 1 if self.replaces is None else (self.replaces.SeriesNumber - _FIRST_SERIES) // 10 + 2
-        self.task = result.task.name
+        self.task, self.verdict = result.task.name, result.verdict
         self.flagged = bool(result.findings.flags)
         self.weights = result.card["weights"]
         said: list[object] = [result.statement(), result.findings.measurements, list(self.classes), scan.digest()]
@@ -82,6 +82,8 @@ class Origin:
     def series(self, kind: str, number: int) -> dict[str, Any]:
         """The arguments that every highdicom object takes."""
         version = f" v{self.version}, replaces v{self.version - 1}" if self.replaces else ""
+        if self.verdict:
+            version = f" v{self.version} FINAL {self.verdict.replace('rejected', 'REJECTED')}"
         ending = f"{version}, research use" + (", FLAGGED" if self.flagged else "")
         description = f"pFLFE {self.task[:20]} {kind}"[: 64 - len(ending)] + ending
         return {

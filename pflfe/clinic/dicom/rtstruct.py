@@ -59,7 +59,7 @@ def structure_set(result: Result, origin: Origin) -> Dataset:
                 ROINumber=label,
                 ReferencedFrameOfReferenceUID=space,
                 ROIName=short_text(target.name),
-                ROIGenerationAlgorithm="AUTOMATIC",
+                ROIGenerationAlgorithm=result.drawn_by,
             )
         )
         drawn = _item(ReferencedROINumber=label, ROIDisplayColor=list(COLOURS[(label - 1) % len(COLOURS)]))

@@ -22,7 +22,7 @@ def segmentation(result: Result, origin: Origin) -> hd.seg.Segmentation:
             segment_label=short_text(target.name),
             segmented_property_category=_ABNORMAL if result.measures.lesions else _ANATOMICAL,
             segmented_property_type=code_of(target, label),
-            algorithm_type="AUTOMATIC",
+            algorithm_type=result.drawn_by,
             algorithm_identification=algorithm,
             tracking_uid=origin.uid("tracking", label),
             tracking_id=short_text(target.name),

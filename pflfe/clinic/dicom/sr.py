@@ -1,4 +1,6 @@
-"""The measurements as a TID 1500 structured report, marked unverified."""
+"""The measurements as a TID 1500 structured report. It is verified once a person has reviewed the outline."""
+
+from typing import Any
 
 import highdicom as hd
 from pydicom.sr.coding import Code
@@ -44,22 +46,35 @@ _CODED: dict[str, Coded] = {
 }
 
 
-def measurement_report(result: Result, origin: Origin, seg: hd.seg.Segmentation) -> hd.sr.ComprehensiveSR:
+def measurement_report(result: Result, origin: Origin, seg: hd.seg.Segmentation | None) -> hd.sr.ComprehensiveSR:
+    """A rejected result has no `seg`, and its report only says so."""
+    tracking = hd.sr.TrackingIdentifier(origin.uid("tracking"), "rejected outline")
+    groups: list[Any] = [_group(result, origin, seg, label) for label in seg.segment_numbers] if seg else []
+    first, *others = groups or [hd.sr.MeasurementsAndQualitativeEvaluations(tracking)]
+    for sentence in result.statement():
+        first[0].ContentSequence.append(hd.sr.TextContentItem(_COMMENT, sentence, "CONTAINS"))
     device = hd.sr.DeviceObserverIdentifyingAttributes(uid=origin.uid("device"), name=result.model)
     observer = hd.sr.ObserverContext(hd.sr.CodedConcept("121007", "DCM", "Device"), device)
     report = hd.sr.MeasurementReport(
         observation_context=hd.sr.ObservationContext(observer_device_context=observer),
         procedure_reported=_PROSTATE_MRI if isinstance(result.measures, Prostate) else _IMAGING,
-        imaging_measurements=[_group(result, origin, seg, label) for label in seg.segment_numbers],
+        imaging_measurements=[first, *others],
     )
-    return hd.sr.ComprehensiveSR(
-        evidence=[*origin.images, seg],
+    review = result.review
+    document = hd.sr.ComprehensiveSR(
+        evidence=[*origin.images, *filter(None, [seg])],
         content=report[0],
         is_complete=True,
-        is_verified=False,
+        is_final=bool(review),
+        is_verified=bool(review),
+        verifying_observer_name=short_text(review.reviewer).replace("=", " ") if review else None,
+        verifying_organization=short_text(review.organisation) if review else None,
         previous_versions=[origin.replaces] if origin.replaces else None,
         **origin.series("report" if origin.replaces else "measurements", 2),
     )
+    if review and origin.replaces:  # the PACS may have been sent any of them
+        document.PredecessorDocumentsSequence.extend(origin.replaces.get("PredecessorDocumentsSequence", []))
+    return document
 
 
 def _group(
@@ -74,7 +89,7 @@ def _group(
     if label == 1:
         measured = result.findings.measurements
         coded += [(each.value, _CODED[each.key]) for each in measured if each.key in _CODED and each.value is not None]
-    group = hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
+    return hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
         tracking_identifier=hd.sr.TrackingIdentifier(origin.uid("tracking", label), short_text(target.name)),
         referenced_segment=hd.sr.ReferencedSegment(
             seg.SOPClassUID,
@@ -85,6 +100,3 @@ def _group(
         finding_type=code_of(target, label),
         measurements=[hd.sr.Measurement(name, round(value, 4), unit, method=how) for value, (name, unit, how) in coded],
     )
-    for sentence in result.statement() if label == 1 else ():
-        group[0].ContentSequence.append(hd.sr.TextContentItem(_COMMENT, sentence, "CONTAINS"))
-    return group

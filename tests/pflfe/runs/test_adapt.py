@@ -70,3 +70,12 @@ def test_a_late_site_without_masks_gets_a_model_with_every_check(pflfe, run, two
     assert figures["volume_ml"] > 0 and figures["distance_to_training"] > 0 and "cannot check" not in str(figures)
     with pytest.raises(SystemExit, match="no common model"):
         pflfe("adapt", run, site.folder, tmp_path / "other", algorithm="fine_tune")
+
+
+@pytest.mark.parametrize(("rate", "kept"), [(0.002, False), (1000, True)])
+def test_adapting_without_masks_is_taken_back_if_it_goes_astray(pflfe, two_sites, data, tmp_path, capsys, rate, kept):
+    keys = {"algorithm": "fine_tune", "labelled_patients": 0, "learning_rate": rate, "rounds": 1, "steps_per_round": 4}
+    pflfe("adapt", two_sites, data / "synthetic-c", tmp_path, **keys)
+    assert ("kept as it is" in capsys.readouterr().out) == kept
+    models = tmp_path / "sites/synthetic-c", two_sites / "shared"
+    assert same(*(torch.load(folder / "models/model.pt") for folder in models)) == kept

@@ -1,0 +1,67 @@
+"""From the model's result and a person's decision to the reviewed result."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from data_prep.dicom.files import identify
+from data_prep.errors import InputError
+from data_prep.readers.masks import MaskFile, read_labels
+from data_prep.scan import Scan
+from data_prep.task import ReadOptions, Task
+from pflfe.clinic.measures import Regions
+from pflfe.clinic.result import EMPTY, Result, Review
+from pflfe.clinic.segmenter import Prediction
+
+_OF_THE_CHECKS = ("confidence", "distance_to_training", "doubted")
+
+
+def read_correction(path: Path, scan: Scan, task: Task) -> np.ndarray:
+    """Doubts go to the scan's flags. A person vouches for it, whatever the file says of who drew it."""
+    mask = MaskFile(path, origin="corrected")
+    if mask.is_dicom and not ((file := identify(path)) and file.is_mask):
+        raise InputError(f"{path}: is no mask. Give a SEG, an RTSTRUCT, NIfTI, NRRD or, for a picture, a PNG.")
+    if mask.is_dicom and file and file.patient and scan.patient and file.patient != scan.patient:
+        raise InputError(f"{path}: belongs to another patient. Choose the correction of this scan.")
+    labels = read_labels([mask], scan, task, ReadOptions())
+    assert labels is not None
+    return labels.values
+
+
+def reviewed(
+    scan: Scan,
+    labels: np.ndarray,
+    task: Task,
+    measures: Regions,
+    psa: float | None,
+    review: Review,
+    earlier: Mapping[str, Any],
+) -> Result:
+    """`earlier` is the model's result.json. Everything is measured again, as the mask or the PSA may be new."""
+    lacked = earlier["model"].get("missing_classes", ())
+    always = [
+        target.name for target in task.classes if target.always and review.verdict == "corrected" and labels.any()
+    ]
+    regions = zip(task.class_names, task.regions(labels), strict=True)
+    missing = [name for name, region in regions if name in (*lacked, *always) and not region.any()]
+    findings = measures(scan, Prediction.drawn(labels, task, missing), task, psa)
+    findings.details |= {key: earlier.get(key) for key in _OF_THE_CHECKS}
+    if review.verdict == "corrected":
+        findings.flags = [*[EMPTY] * (not labels.any()), *scan.flags, *findings.flags]
+        dropped = [f"Before the correction: {flag}" for flag in earlier["flags"] if flag not in findings.flags]
+        findings.notes = [*scan.notes, *findings.notes, *dropped]
+        findings.details["confidence"] = None
+    else:
+        findings.flags, findings.notes = list(earlier["flags"]), list(earlier["notes"])
+        findings.measurements = [
+            replace(each, value=None) if review.verdict == "rejected" or earlier.get(each.key, 0) is None else each
+            for each in findings.measurements
+        ]
+    if review.verdict == "rejected":
+        findings.details.pop("polyps", None)
+    card = {key: value for key, value in earlier["model"].items() if key != "missing_classes"}
+    card |= {"missing_classes": missing} if missing else {}
+    return Result(scan, labels, findings, task, measures, card, review=review)

@@ -1,0 +1,50 @@
+export const $ = (id) => document.getElementById(id);
+export const OFFLINE = "The service does not answer.";
+export const FILES = {
+  "seg.dcm": "DICOM SEG", "sr.dcm": "DICOM SR", "rtstruct.dcm": "RTSTRUCT",
+  "mask.nii.gz": "Mask", "mask.png": "Mask", "result.json": "JSON",
+};
+
+// Children are nodes or plain text, so that no name is ever read as markup.
+export function element(tag, properties, ...children) {
+  const node = Object.assign(document.createElement(tag), properties);
+  node.append(...children.filter(Boolean));
+  return node;
+}
+
+// Throws the service's own words, with its `status`. Without an answer there is none.
+export async function ask(path, method = "GET", fields) {
+  const body = fields && new FormData();
+  for (const [name, value] of Object.entries(fields ?? {})) body.append(name, value);
+  const signal = method === "GET" && !path.endsWith("/view") ? AbortSignal.timeout(15000) : null;
+  const answer = await fetch(path, { method, body, signal }).catch(() => { throw new Error(OFFLINE); });
+  if (answer.ok) return answer;
+  const { error } = await answer.json().catch(() => ({ error: OFFLINE }));
+  throw Object.assign(new Error(error), { status: answer.status });
+}
+
+export const json = async (...request) => (await ask(...request)).json();
+export const when = (time) => new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+export const capitalised = (text) => text[0].toUpperCase() + text.slice(1);
+export const resultPath = (row, file) => `api/jobs/${row.job}/results/${encodeURIComponent(row.name)}/${file}`;
+
+// A number, or "" for none.
+export function readPsa(text) {
+  const bare = text.replace(/(ng\s*\/\s*ml|[u\u00b5\u03bc]g\s*\/\s*l)\s*$/i, "").trim().replace(",", ".");
+  if (text.trim() && !(/^(\d+\.?\d*|\.\d+)$/.test(bare) && bare <= 50000)) {
+    throw new Error("The PSA must be a number in ng/mL, such as 6.5.");
+  }
+  return bare && Number(bare);
+}
+
+export function reviewBadge({ review }) {
+  return element("span", { className: `badge ${review?.verdict ?? ""}` }, capitalised(review?.verdict ?? "unreviewed"));
+}
+
+export async function seriesChoice(job) {
+  const { series, choices } = await json(`api/jobs/${job}/series`);
+  const option = (each) => element("option",
+    { value: each.series, selected: [each.series, each.number].includes(choices.series) }, `${each.number}: ${each.text}`);
+  const automatic = element("option", { value: "" }, "Chosen automatically");
+  return series.length > 1 && element("select", { ariaLabel: "Series" }, automatic, ...series.map(option));
+}
