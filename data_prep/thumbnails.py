@@ -4,30 +4,54 @@ from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image
+from scipy import ndimage
 from skimage.segmentation import find_boundaries
 
 from data_prep.scan import Scan
 
 Colour = tuple[int, int, int]
 COLOURS: tuple[Colour, ...] = ((255, 214, 0), (0, 229, 255), (118, 255, 3), (255, 64, 255))
+Outlines = Sequence[tuple[np.ndarray, Colour]]
+_IN_A_STRIP = 5
 
 
-def thumbnail(
-    scan: Scan, outlines: Sequence[tuple[np.ndarray, Colour]], side: int, focus: np.ndarray | None = None
-) -> Image.Image:
+def thumbnail(scan: Scan, outlines: Outlines, side: int, focus: np.ndarray | None = None) -> Image.Image:
     """The axial slice on which `focus`, by default the first region, is largest."""
-    slices = scan.as_viewed(scan.voxels)
     focus = outlines[0][0] if focus is None and outlines else focus
     areas = np.zeros(1) if focus is None else np.count_nonzero(scan.as_viewed(focus), axis=(1, 2))
-    index = int(areas.argmax()) if areas.any() else len(slices) // 2
-    plane = slices[index]
+    index = int(areas.argmax()) if areas.any() else len(scan.as_viewed(scan.voxels)) // 2
+    return Image.fromarray(_drawn(scan, outlines, side, (index,)))
+
+
+def strip(scan: Scan, outlines: Outlines, side: int) -> Image.Image:
+    """A picture whole. Of a volume the largest outline, then close views from the first outlined slice to the last."""
+    whole = thumbnail(scan, outlines, side)
+    if scan.affine is None:
+        return whole
+    shape = scan.as_viewed(scan.voxels).shape
+    boxes = ndimage.find_objects(scan.as_viewed(outlines[0][0]).astype(np.uint8)) if outlines else []
+    held, *in_plane = boxes[0] if boxes else [slice(0, length) for length in shape]
+    reach = 0.8 * max(each.stop - each.start for each in in_plane)
+    middles = [(each.start + each.stop) / 2 for each in in_plane]
+    around = [slice(max(0, round(middle - reach)), round(middle + reach)) for middle in middles]
+    sheet = Image.new("RGB", ((side + 2) * (_IN_A_STRIP + 1), side))
+    sheet.paste(whole)
+    for place, index in enumerate(
+        np.unique(np.linspace(held.start, held.stop - 1, _IN_A_STRIP).round().astype(int)), 1
+    ):
+        sheet.paste(Image.fromarray(_drawn(scan, outlines, side, (index, *around))), (place * (side + 2), 0))
+    return sheet
+
+
+def _drawn(scan: Scan, outlines: Outlines, side: int, part: tuple[int | slice, ...]) -> np.ndarray:
+    plane = scan.as_viewed(scan.voxels)[part]
     if scan.affine is not None:
         low, high = np.percentile(plane, (1, 99))
         plane = (np.clip((plane - low) / max(high - low, 1e-6), 0, 1) * 255).astype(np.uint8)
     rows, columns = plane.shape[:2]
-    width, height = (max(1, round(side * length / max(rows, columns))) for length in (columns, rows))
-    picture = np.array(Image.fromarray(plane).resize((width, height), Image.Resampling.BOX).convert("RGB"))
+    size = (max(1, round(side * columns / max(rows, columns))), max(1, round(side * rows / max(rows, columns))))
+    picture = np.array(Image.fromarray(plane).resize(size, Image.Resampling.BILINEAR).convert("RGB"))
     for region, colour in outlines:
-        small = Image.fromarray(scan.as_viewed(region)[index]).resize((width, height), Image.Resampling.NEAREST)
+        small = Image.fromarray(scan.as_viewed(region)[part]).resize(size, Image.Resampling.NEAREST)
         picture[find_boundaries(np.asarray(small).astype(np.uint8) > 0, mode="inner")] = colour
-    return Image.fromarray(picture)
+    return picture

@@ -24,12 +24,13 @@ from data_prep.readers.structure import Origin
 from data_prep.readers.volumes import read_channels
 from data_prep.scan import LPS_TO_RAS, Scan
 from data_prep.sites.cases import Case
+from data_prep.sites.mask_checks import check_mask
 from data_prep.storage import FORMAT_VERSION
 from data_prep.task import ReadOptions, Task
-from data_prep.thumbnails import COLOURS, thumbnail
+from data_prep.thumbnails import COLOURS, strip
 from data_prep.writers import write_image
 
-THUMBNAIL = 128
+THUMBNAIL = 160
 
 
 @dataclass
@@ -52,6 +53,8 @@ class Record:
     origin: Origin | None = None  # of the label
     mask_files: list[str] = field(default_factory=list)
     named: list[str] | None = None  # the classes that have a file or a segment of their own
+    edge_fit: float | None = None
+    doubts: list[str] = field(default_factory=list)  # of its mask
 
 
 def stamp(case: Case, task: Task, options: ReadOptions) -> str:
@@ -85,7 +88,7 @@ def convert(case: Case, task: Task, options: ReadOptions, folder: Path, case_sta
         write_image(labels.values, scan.affine, folder, "label")
         outlines = list(zip(task.regions(labels.values), itertools.cycle(COLOURS)))
         sizes = [scan.size_of(region) for region, _ in outlines]
-    thumbnail(scan, outlines, THUMBNAIL).save(folder / "thumbnail.jpg", quality=85)
+    strip(scan, outlines, THUMBNAIL).save(folder / "thumbnail.jpg", quality=85)
     known: dict[str, Any] = {
         "name": case.name,
         "stamp": case_stamp,
@@ -94,6 +97,7 @@ def convert(case: Case, task: Task, options: ReadOptions, folder: Path, case_sta
     }
     if labels:
         known |= {"origin": labels.origin, "named": labels.named, "mask_files": [str(path) for path in labels.files]}
+        known["edge_fit"], known["doubts"] = check_mask(scan, labels.values > 0)
     return record_of(scan, **known)
 
 

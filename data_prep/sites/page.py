@@ -1,9 +1,14 @@
-"""The page that describes a prepared site. It names cases by their anonymous ids alone."""
+"""The page that describes a prepared site. It names cases by their anonymous ids, which lead to a private page."""
 
 import base64
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from urllib.parse import quote
 
 import jinja2
 import numpy as np
@@ -11,12 +16,14 @@ import numpy as np
 from data_prep.sites.convert import Record
 from data_prep.sites.datalist import SECTIONS, PreparedSite
 from data_prep.sites.draft import Draft, Entry
+from data_prep.sites.mask_checks import site_doubts
 from data_prep.sites.splits import split_of
 from data_prep.storage import write_text
 from data_prep.task import Task
 
 PAGE = "report.html"
-_MOST_THUMBNAILS = 200
+_SOURCES = "sources.html"
+_CASES_ON_A_PAGE = 1000
 _QUOTED = re.compile("\u201c.*?\u201d")  # free text from a header, which stays out of the prepared site
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("data_prep.sites", "."), autoescape=True)
 
@@ -27,13 +34,19 @@ def write_page(draft: Draft, site: PreparedSite, twins: list[tuple[Entry, Entry]
     for entry in draft.entries:
         for name, value in _measures(entry.record, draft.task, entry.drawn or draft.task.class_names):
             measures[name][entry.record.id] = value
-    remarks = {record.id: [_QUOTED.sub("\u2026", flag) for flag in record.flags] for record in records}
+    doubts = site_doubts({record.id: (record.edge_fit, record.doubts) for record in records})
+    remarks = {each.id: [*doubts[each.id], *(_QUOTED.sub("\u2026", flag) for flag in each.flags)] for each in records}
     for name, values in measures.items():
         for case_id, median in _outliers(values):
             remarks[case_id].append(f"Outlier. {name}: {values[case_id]:.4g}, where the median is {median:.4g}.")
     sections = {case.id: split_of(case.place, site.folds) if case.label else "unlabelled" for case in site.cases}
-    shown = sorted(records, key=lambda record: not remarks[record.id])[:_MOST_THUMBNAILS]
-    html = _TEMPLATES.get_template("page.html").render(
+    records.sort(key=lambda record: (not doubts[record.id], not remarks[record.id]))
+    parts = [records[start : start + _CASES_ON_A_PAGE] for start in range(0, len(records), _CASES_ON_A_PAGE)]
+    pages = [PAGE, *(f"report-{number}.html" for number in range(2, len(parts) + 1))]
+    render = partial(
+        _TEMPLATES.get_template("page.html").render,
+        pages=pages,
+        sources=_link(draft.ledger.folder / _SOURCES, site.folder),
         site=site,
         task=draft.task,
         sections=sections,
@@ -42,11 +55,36 @@ def write_page(draft: Draft, site: PreparedSite, twins: list[tuple[Entry, Entry]
         groups=len({case.group for case in site.cases}),
         faults=len(draft.faults),
         ranges={name: np.percentile(list(values.values()), (0, 50, 100)) for name, values in measures.items()},
-        remarks={case_id: texts for case_id, texts in remarks.items() if texts},
+        remarks={record.id: remarks[record.id] for record in records if remarks[record.id]},
         twins=[pair for pair in twins if site.name in (entry.member.site for entry in pair)],
-        sheet=[(record, base64.b64encode(draft.ledger.thumbnail(record).read_bytes()).decode()) for record in shown],
     )
-    write_text(site.folder / PAGE, html)
+    for stale in site.folder.glob("report-*.html"):
+        stale.unlink()
+    for name, part in zip(pages, parts, strict=False):
+        sheet = [(record, base64.b64encode(draft.ledger.thumbnail(record).read_bytes()).decode()) for record in part]
+        write_text(site.folder / name, render(sheet=sheet, page=name))
+    _write_sources(draft)
+    if count := sum(map(bool, doubts.values())):
+        draft.warnings.append(
+            f"{site.folder / PAGE}: lists {count} mask(s) that may not fit their images. Look at them."
+        )
+
+
+def _write_sources(draft: Draft) -> None:
+    def linked(path: Path | str) -> tuple[str, str]:
+        return Path(path).absolute().as_uri(), str(path)
+
+    rows = [
+        (each.record.id, linked(each.case.image.path), list(map(linked, each.record.mask_files)))
+        for each in draft.entries
+    ]
+    write_text(draft.ledger.folder / _SOURCES, _TEMPLATES.get_template(_SOURCES).render(site=draft.name, rows=rows))
+
+
+def _link(path: Path, folder: Path) -> str:
+    with suppress(ValueError):  # on another drive
+        return quote(os.fsencode(Path(os.path.relpath(path, folder)).as_posix()))
+    return path.absolute().as_uri()
 
 
 def _measures(record: Record, task: Task, drawn: list[str]) -> Iterator[tuple[str, float]]:

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 
 import torch
 from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
 from torch.optim.swa_utils import update_bn
 
 from data_prep.errors import InputError
 from pflfe.algorithms.base import fit_masks
 from pflfe.algorithms.local import Local
-from pflfe.algorithms.pflfe_plus import Taught
 from pflfe.evaluation.metrics import dice
 from pflfe.networks.layout import channels_last
 from pflfe.networks.outputs import ClassLogits
@@ -55,34 +55,26 @@ class Unadapted(Local):
 
 
 class FineTune(Unadapted):
-    """On the site's masks. Without any, the model takes the site's normalisation statistics (AdaBN, Li et al., 2016).
-
-    It then learns, on augmented scans, the outlines that it draws on the plain ones.
-    """
-
-    def setup(self, site: Site) -> None:
-        super().setup(site)
-        for name in () if site.has_masks else ("original", "teacher"):
-            site.add(name, copy.deepcopy(site.model))
+    """On the site's masks. Without any, only the normalisation statistics change (AdaBN, Li et al., 2016)."""
 
     def supervise(self, site: Site) -> None:
         if site.has_masks:
             fit_masks(site, site.model)
-            return
-        original, teacher = site.parts["original"], site.parts["teacher"]
-        if site.round == 1:
-            original.load_state_dict(site.model.state_dict())
-            update_bn((site.augment(batch)["image"] for batch in _scans(site)), site.model)
-            teacher.load_state_dict(site.model.state_dict())
-        fit_masks(
-            site, site.model, source=Taught(site.training, ClassLogits(teacher, site.settings.task)), frozen=[teacher]
-        )
-        if site.round == site.settings.rounds and (agreement := _agreement(site, original)) < _LEAST_AGREEMENT:
-            site.model.load_state_dict(original.state_dict())
-            print(
-                f"Site {site.name}: the adapted model agrees little with the common one (Dice {agreement:.2f}), and "
-                "without masks nothing shows which is right. The common one is kept as it is. Check its outlines."
-            )
+        elif site.round == 1:
+            print(f"Site {site.name}: {_adapt_statistics(site)}", flush=True)
+
+
+def _adapt_statistics(site: Site) -> str:
+    """Returns what became of it."""
+    if not any(isinstance(layer, _BatchNorm) for layer in site.model.modules()):
+        return "the network has no batch normalisation to adapt, and is kept as it is."
+    original = copy.deepcopy(site.model)
+    update_bn((site.augment(batch)["image"] for batch in _scans(site)), site.model)
+    agreement = f"Its outlines agree with the common model's at a Dice of {(overlap := _agreement(site, original)):.2f}"
+    if overlap >= _LEAST_AGREEMENT:
+        return f"the model is normalised for its scans. {agreement}."
+    site.model.load_state_dict(original.state_dict())
+    return f"adapting went astray. {agreement}, so that one is kept as it is. Check it before relying on it."
 
 
 def _scans(site: Site) -> Iterator[Batch]:

@@ -58,7 +58,7 @@ def adapt(run: str, data: str, out: str, **keys: str) -> None:
         if any(case.label for site in load_sites(Path(data)) for case in site.cases):
             print("The encoder stays frozen. With --algorithm fine_tune it would go on from the whole common model.")
         else:
-            keys["algorithm"] = "fine_tune"
+            keys = {"algorithm": "fine_tune", "rounds": "1", **keys}
     config = load_adapt_config(Path(run), parsed(keys))
     config.set_paths(dataset_dir=Path(data), output_dir=Path(out))
     build_federation(config).run()

@@ -37,7 +37,7 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "X-Frame-Options": "DENY",
 }
-_PAGE_POLICY = "default-src 'self'; img-src data:; style-src 'unsafe-inline'"
+_PAGE_POLICY = "default-src 'self'; img-src data:; style-src 'self' 'unsafe-inline'"
 _MOST_LISTED, _LONGEST_FORM = 200, 1 << 16
 _REFUSAL = """<!doctype html><html lang="en"><meta charset="utf-8"><title>pFLFE</title>
 <link rel="stylesheet" href="/static/style.css"><main><h1>{{ words }}</h1><p><a href="/">To the worklist</a></main>"""
@@ -83,7 +83,7 @@ def create_app(store: Store, model: SiteModel, settings: ServeSettings) -> Flask
         return response
 
     app.add_url_rule("/", "worklist", lambda: page("index.html"))
-    app.add_url_rule("/review", "review", lambda: page("review.html"))
+    app.add_url_rule("/review", "review_page", lambda: page("review.html"))
 
     @app.get("/api/model")
     def describe_model() -> dict[str, Any]:

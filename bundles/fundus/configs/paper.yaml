@@ -1,9 +1,11 @@
 # The RGB pipeline of the pFLFE paper and nothing else, on a U-Net without pretraining: resize to 256,
 # colour changes in random order, grey, flip, blur. The strengths and widths are ours (docs/method.md).
+algorithm: pflfe
 image_size: 256
 widths: [32, 64, 128, 256, 512]
 first_stride: 1
 learning_rate: 0.001
+optimizer: {_target_: torch.optim.AdamW, _mode_: callable, weight_decay: 0.01, fused: true}
 site_weights: images
 mirror: none
 augmentation:

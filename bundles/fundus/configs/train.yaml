@@ -18,17 +18,17 @@ task:
     - {0: background, 255: disc, 128: cup}
 
 # The algorithm, and each site's training
-algorithm: pflfe
+algorithm: pflfe_plus
 rounds: 150
 steps_per_round: 20
 batch_size: 8
-learning_rate: 0.002
-site_weights: images
+learning_rate: 0.01
+site_weights: equal
 validate_every: 10
 fold: 0
 seed: 0
 device: auto
-optimizer: {_target_: torch.optim.AdamW, _mode_: callable, weight_decay: 0.01, fused: true}
+optimizer: {_target_: pflfe.networks.Muon, _mode_: callable, weight_decay: 0.01, fused: true}
 loss: {_target_: pflfe.networks.DiceCrossEntropy, per_image: true}
 decay_power: 0.9
 schedule: {_target_: pflfe.networks.PolynomialDecay, power: "@decay_power"}

@@ -52,7 +52,7 @@ export class Editor {
     $("outlined").checked = scan.outlined;
     [$("undo").disabled, $("redo").disabled] = [!this.outline.changed, !this.outline.undone.length];
     $("sizes").replaceChildren(...scan.classes.map((target) => element("div", {},
-      element("p", { className: "quiet" }, element("i", { style: `background: ${target.colour}` }), capitalised(target.name)),
+      element("p", { className: "quiet" }, element("i", { style: `background: ${target.colour}` }), `${capitalised(target.name)}, as outlined`),
       element("b", {}, (this.outline.sizeOf(target) * scan.voxel_size).toFixed(scan.plane ? 1 : 2)), scan.plane ? " mL" : " % of the picture")));
     this.onChange();
   }

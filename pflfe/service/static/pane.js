@@ -98,6 +98,7 @@ export class Pane {
     if (brush) {
       const ring = new Path2D();
       ring.ellipse(...brush.point, brush.radius / this.across, brush.radius / this.down, 0, 0, 2 * Math.PI);
+      stroke(ring, "#000", 3);
       stroke(ring, "#fff", 1);
     }
     if (this.scan.plane) this.#letter(pen, width, height);

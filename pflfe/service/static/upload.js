@@ -24,7 +24,7 @@ function send(files, psa, accepted) {
   body.append("psa", psa);
   for (const [path, file] of files) body.append("file", file, path);
   const attempt = () => {
-    const progress = element("progress", { ariaLabel: `Upload of ${label}` });
+    const progress = element("progress", { ariaLabel: "Upload" });
     line.replaceChildren(`Uploading ${label}`, progress);
     const request = Object.assign(new XMLHttpRequest(), { responseType: "json" });
     request.open("POST", "api/jobs");

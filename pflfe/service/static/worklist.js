@@ -3,6 +3,7 @@ import { takeUploads } from "./upload.js";
 
 const STATES = { receiving: "Receiving", queued: "Waiting", working: "Segmenting" };
 const PACS = { held: "Held for review", waiting: "Not yet sent", sent: "Stored", refused: "Refused" };
+const SHORT = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
 let model;
 let page = 1;
 let latest = 0;
@@ -79,7 +80,7 @@ function rowNode(row) {
   const hasResult = row.name && !row.error;
   const cells = [
     [element("b", {}, row.title), id && id !== row.title && line("quiet small", id)],
-    [line("", date || "\u2013"), accession && line("quiet small", accession), line("quiet small", `Came ${when(row.received * 1000)}`)],
+    [line("", date || "\u2013"), accession && line("quiet small", accession), line("quiet small", `Received ${new Date(row.received * 1000).toLocaleString([], SHORT)}`)],
     result(row),
     hasResult ? [reviewBadge(row), row.review && line("quiet small", row.review.reviewer)] : [],
     delivery(row),

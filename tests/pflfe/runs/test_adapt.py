@@ -7,6 +7,7 @@ import torch
 
 from data_prep.sites.datalist import load_site
 from pflfe import evaluate, load
+from pflfe.algorithms import adapt
 from tests.federations import same
 from tests.support import TINY, flags, python, snapshot
 
@@ -72,10 +73,13 @@ def test_a_late_site_without_masks_gets_a_model_with_every_check(pflfe, run, two
         pflfe("adapt", run, site.folder, tmp_path / "other", algorithm="fine_tune")
 
 
-@pytest.mark.parametrize(("rate", "kept"), [(0.002, False), (1000, True)])
-def test_adapting_without_masks_is_taken_back_if_it_goes_astray(pflfe, two_sites, data, tmp_path, capsys, rate, kept):
-    keys = {"algorithm": "fine_tune", "labelled_patients": 0, "learning_rate": rate, "rounds": 1, "steps_per_round": 4}
-    pflfe("adapt", two_sites, data / "synthetic-c", tmp_path, **keys)
+@pytest.mark.parametrize(("least", "kept"), [(0.5, False), (1, True)])
+def test_without_masks_only_statistics_change_and_not_even_those_if_the_outlines_move_too_far(
+    pflfe, two_sites, data, tmp_path, capsys, monkeypatch, least, kept
+):
+    monkeypatch.setattr(adapt, "_LEAST_AGREEMENT", least)
+    pflfe("adapt", two_sites, data / "synthetic-c", tmp_path, algorithm="fine_tune", labelled_patients=0)
     assert ("kept as it is" in capsys.readouterr().out) == kept
-    models = tmp_path / "sites/synthetic-c", two_sites / "shared"
-    assert same(*(torch.load(folder / "models/model.pt") for folder in models)) == kept
+    new, old = (torch.load(each / "models/model.pt") for each in (tmp_path / "sites/synthetic-c", two_sites / "shared"))
+    changed = {name.rpartition(".")[2] for name in old if not torch.equal(new[name], old[name])}
+    assert changed == (set() if kept else {"running_mean", "running_var", "num_batches_tracked"})

@@ -1,28 +1,17 @@
 """The store, the worker and the courier in this process, against a PACS whose answers the test decides."""
 
 import errno
-from contextlib import contextmanager
-from types import SimpleNamespace
 
 import pydicom
 import pytest
-from pydicom.uid import ComprehensiveSRStorage, RTStructureSetStorage, SegmentationStorage
-from pynetdicom import AE, evt
+from pydicom.uid import ComprehensiveSRStorage
 
 from pflfe.clinic import result_folder
 from pflfe.clinic.site_model import open_model
 from pflfe.service import jobs
-from pflfe.service.courier import Courier
 from pflfe.service.jobs import Store
-from pflfe.service.settings import ServeSettings
 from pflfe.service.worker import work_once
-
-KINDS = (SegmentationStorage, ComprehensiveSRStorage, RTStructureSetStorage)
-
-
-class Sender:
-    def is_alive(self):
-        return True
+from tests.pacs import KINDS, pacs, receive
 
 
 @pytest.fixture(scope="module")
@@ -33,36 +22,6 @@ def model(run):
 @pytest.fixture
 def store(tmp_path):
     return Store(tmp_path / "store")
-
-
-def receive(store, paths, aborted=False):
-    sender = Sender()
-    for path in paths:
-        assert store.add_instance("study", "name", path.read_bytes(), sender, 10**9)
-    store.sender_left(sender, aborted=aborted)
-    store.queue_complete_studies(0)
-    (job,) = store.jobs()
-    return job
-
-
-@contextmanager
-def pacs(store, answers):
-    """`answers` holds the status for each class that it takes."""
-    offers = []
-
-    def answer(event):
-        offers.append(event.dataset)
-        return answers[event.dataset.SOPClassUID]
-
-    node = AE("PACS")
-    for kind in answers:
-        node.add_supported_context(kind)
-    server = node.start_server(("127.0.0.1", 0), block=False, evt_handlers=[(evt.EVT_C_STORE, answer)])
-    settings = ServeSettings(pacs=f"PACS@127.0.0.1:{server.server_address[1]}", retry_seconds=0)
-    try:
-        yield SimpleNamespace(offers=offers, deliver=Courier(store, settings).deliver_once)
-    finally:
-        server.shutdown()
 
 
 @pytest.mark.parametrize(

@@ -2,53 +2,17 @@ import itertools
 import json
 import re
 import subprocess
-import urllib.request
-from contextlib import contextmanager, suppress
 
 import pydicom
 from pydicom import uid
 from pynetdicom import AE
 
+from tests.pacs import orthanc
 from tests.programs import call, free_port, program, wait_for
 
 
 def send(service, paths):
     return call("storescu", "127.0.0.1", service.dicom_port, *paths)
-
-
-@contextmanager
-def orthanc(folder, dicom_port, our_port):
-    http_port = free_port()
-    settings = {
-        "StorageDirectory": str(folder),
-        "IndexDirectory": str(folder),
-        "HttpPort": http_port,
-        "DicomPort": dicom_port,
-        "RemoteAccessAllowed": False,
-        "OverwriteInstances": True,
-        "DicomAlwaysAllowStore": False,
-        "DicomCheckModalityHost": True,
-        "DicomModalities": {"pflfe": ["PFLFE", "127.0.0.1", our_port]},
-    }
-    folder.mkdir(exist_ok=True)
-    (folder / "orthanc.json").write_text(json.dumps(settings))
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-    def ask(path, body=None):
-        with direct.open(f"http://127.0.0.1:{http_port}{path}", body) as answer:
-            return json.load(answer)
-
-    def is_up():
-        with suppress(OSError):
-            return ask("/system")
-
-    process = subprocess.Popen([program("Orthanc"), folder / "orthanc.json"], stderr=subprocess.DEVNULL)
-    try:
-        wait_for(is_up)
-        yield ask
-    finally:
-        process.terminate()
-        process.wait()
 
 
 def modalities(ask, study):

@@ -1,0 +1,76 @@
+"""Signs that a mask does not belong where it lies. They are doubts for a person to look at, and change nothing."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+from scipy import ndimage
+
+from data_prep.scan import Scan
+
+_SIDE = 60  # pixels, to which a structure is brought before its edges are compared
+_MOST_SLICES = 12
+_FITS, _BETTER_BY = 0.25, 0.05
+_GAP = "The mask has empty slices between its first and its last."
+_JUMP = "The mask jumps aside from one slice to the next."
+_POOR = (
+    "The mask follows the image's edges far less than the site's others do. It may be displaced, or another patient's."
+)
+
+
+def check_mask(scan: Scan, region: np.ndarray) -> tuple[float | None, list[str]]:
+    """How well its outline follows the image's edges, and the doubts that need no other case."""
+    if not region.any():
+        return None, []
+    slices, masks = (scan.as_viewed(each, scan.plane or "axial") for each in (scan.voxels, region))
+    if scan.affine is None:
+        return edge_fit(slices[..., 1], masks), []
+    own, held = edge_fit(slices, masks), np.flatnonzero(masks.any((1, 2)))
+    areas, overlaps = np.count_nonzero(masks, (1, 2)), np.count_nonzero(masks[1:] & masks[:-1], (1, 2))
+    doubts = [_GAP] * bool((np.diff(held) > 1).any())
+    doubts += [_JUMP] * bool((overlaps < 0.3 * np.minimum(areas[1:], areas[:-1])).any())
+    best, how = max((edge_fit(slices, other), how) for how, other in _mistakes_undone(masks))
+    return own, doubts + [f"The mask fits its image better {how}."] * (best > max(own + _BETTER_BY, _FITS))
+
+
+def _mistakes_undone(masks: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+    yield "with its slices in reverse order", masks[::-1]
+    yield "upside down", masks[:, ::-1]
+    yield "mirrored left to right", masks[:, :, ::-1]
+    for shift in (-2, 2):
+        yield "when it is moved by some slices", np.roll(masks, shift, 0)
+
+
+def edge_fit(slices: np.ndarray, masks: np.ndarray) -> float:
+    """From -1 to 1: the mean cosine of twice the angle between the mask's and the image's gradients. Chance gives 0."""
+    agreement = total = 0.0
+    held = np.flatnonzero(masks.any((1, 2)))
+    for index in held[:: -(-len(held) // _MOST_SLICES)]:
+        rows, columns = (np.flatnonzero(masks[index].any(axis)) for axis in (1, 0))
+        scale = max(1.0, max(np.ptp(rows), np.ptp(columns)) / _SIDE)
+        step, margin = max(1, int(scale / 2)), round(6 * scale)
+        box = tuple(slice(max(own[0] - margin, 0), own[-1] + margin, step) for own in (rows, columns))
+        of_image, of_mask = (_gradient(each[index][box], scale / step) for each in (slices, masks))
+        product = of_image * of_mask.conj()
+        agreement += float((np.abs(product) * np.cos(2 * np.angle(product))).sum())
+        total += float(np.abs(product).sum())
+    return agreement / total if total else 0.0
+
+
+def _gradient(plane: np.ndarray, sigma: float) -> np.ndarray:
+    across, down = (ndimage.gaussian_filter(plane.astype(np.float64), sigma, order) for order in ((0, 1), (1, 0)))
+    return across + 1j * down
+
+
+def site_doubts(checked: Mapping[str, tuple[float | None, list[str]]]) -> dict[str, list[str]]:
+    """By case. Gaps and jumps that half of the masks have belong to the anatomy, as with scattered lesions."""
+    fits = {case: fit for case, (fit, _) in checked.items() if fit is not None}
+    counts = Counter(doubt for _, doubts in checked.values() for doubt in doubts)
+    usual = {doubt for doubt in (_GAP, _JUMP) if counts[doubt] > max(2, len(fits) / 2)}
+    median = float(np.median(list(fits.values()))) if len(fits) > 2 else 0.0
+    spread = 1.48 * float(np.median([abs(fit - median) for fit in fits.values()] or [0]))
+    least = min(0.6 * median, median - 3 * spread) if median > _FITS else -1
+    return {
+        case: [*(doubt for doubt in doubts if doubt not in usual), *[_POOR] * (fits.get(case, 1) < least)]
+        for case, (_, doubts) in checked.items()
+    }

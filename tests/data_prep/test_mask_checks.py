@@ -1,0 +1,63 @@
+import re
+import shutil
+from urllib.parse import unquote
+
+import nibabel as nib
+import numpy as np
+import pytest
+
+from data_prep.phantoms import SCANNERS, make_phantom
+from data_prep.readers.volumes import read_volume
+from data_prep.sites import page
+from data_prep.sites.mask_checks import check_mask, edge_fit, site_doubts
+from data_prep.sites.prepare import prepare
+from tests.support import PROSTATE, REAL, disc, needs_real_data, save_volume
+
+
+def without_a_slice(mask):
+    return mask * (np.arange(mask.shape[2]) != mask.sum((0, 1)).argmax())
+
+
+def with_a_slice_aside(mask):
+    return without_a_slice(mask) + np.roll(mask - without_a_slice(mask), mask.shape[0] // 3, 0)
+
+
+def test_edges_that_run_along_the_outline_give_1_and_those_across_it_minus_1():
+    rows, columns = np.indices((40, 56))
+    assert edge_fit(100.0 * disc(9)[None], disc(9)[None]) == pytest.approx(1)
+    assert edge_fit(rows[None], (columns < 20)[None]) == pytest.approx(-1)
+
+
+def test_the_page_shows_every_case_with_doubts_first_and_leads_to_both_files(tmp_path, monkeypatch):
+    spoiled = {0: without_a_slice, 1: with_a_slice_aside, 2: lambda mask: np.roll(mask, 12, 0)}
+    for number in range(9):
+        scan, mask = make_phantom(SCANNERS["synthetic-a"], np.random.default_rng(number))
+        save_volume(scan.voxels, tmp_path / f"site/Surname{number}.nii", scan.affine)
+        save_volume(
+            spoiled.get(number, np.copy)(mask.astype(np.uint8)),
+            tmp_path / f"site/Surname{number}_mask.nii",
+            scan.affine,
+        )
+    monkeypatch.setattr(page, "_CASES_ON_A_PAGE", 5)
+    outcome = prepare(PROSTATE, tmp_path / "site", tmp_path / "out")
+    assert any("lists 3 mask(s)" in warning for warning in outcome.warnings)
+    first, second = ((tmp_path / "out/site" / name).read_text() for name in ("report.html", "report-2.html"))
+    assert (first.count("<img"), second.count("<img")) == (5, 4) and "Surname" not in first
+    links = re.findall(r'<figcaption><a href="(.*?)#(.*?)"', first)[:3]
+    sources = (tmp_path / "out/site" / unquote(links[0][0])).read_text()
+    rows = [sources.split(f'id="{case}"')[1].split("</tr>")[0] for _, case in links]
+    assert {name for row in rows for name in re.findall(r">[^<]*(Surname\w+)", row)} == {
+        f"Surname{number}{ending}" for number in spoiled for ending in ("", "_mask")
+    }
+
+
+@needs_real_data
+def test_real_masks_raise_no_doubt_and_spoiled_ones_do(tmp_path):
+    shutil.copytree(REAL / "prostate/HK", tmp_path / "HK")
+    (site,) = prepare(PROSTATE, tmp_path / "HK", tmp_path / "out").sites
+    cases = {case.id: (read_volume(case.image), np.asarray(nib.load(case.label).dataobj) > 0) for case in site.cases}
+    checked = {name: check_mask(*pair) for name, pair in cases.items()}
+    assert not any(site_doubts(checked).values())
+    for name, (scan, mask) in cases.items():
+        assert "reverse order" in " ".join(check_mask(scan, mask[:, :, ::-1])[1])
+        assert site_doubts(checked | {name: check_mask(scan, np.roll(mask, 12, 0))})[name]
