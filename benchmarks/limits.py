@@ -1,10 +1,11 @@
-"""Time and peak memory on the largest volume that is allowed, and the time to list many patients' folders.
+"""Time and peak memory on the largest volume that is allowed, and the times to list many patients.
 
 python -m benchmarks.limits SITE_BUNDLE
 """
 
 import argparse
 import tempfile
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
@@ -16,6 +17,12 @@ from data_prep.phantoms import SCANNERS, make_phantom, write_dicom_series
 from data_prep.scan import Scan
 from data_prep.sites.layout import find_sites
 from pflfe.catalog import read_task
+from pflfe.clinic.batch import Outcome
+from pflfe.clinic.site_model import open_model
+from pflfe.service.job import Job
+from pflfe.service.jobs import Store
+from pflfe.service.settings import ServeSettings
+from pflfe.service.web import create_app
 
 _LARGEST = (1024, 1024, 512)
 
@@ -43,9 +50,24 @@ def listing(scratch: Path) -> None:
         print(f"{count} patients' folders: {took:.2f} s", flush=True)
 
 
+def worklist(bundle: Path, scratch: Path) -> None:
+    """The slowest of five requests of each kind."""
+    store, rng = Store(scratch / "store"), np.random.default_rng(0)
+    for number in range(10_000):
+        name = ", ".join("".join(rng.choice(list("abc\u00e9\u00f8\u0159st"), 8)) for _ in range(2))
+        patient = {"name": name, "id": f"ID{number}", "study_date": "2024-01-01", "accession": f"A{number}"}
+        scan = asdict(Outcome("study", flags=["cut"] * (number % 7 == 0), patient=patient)) | {"files": []}
+        store.update(Job(str(number), "dicom", name, "done", scans=[scan]))
+    web = create_app(store, open_model(bundle), ServeSettings()).test_client()
+    for query in ("page=1", "page=200", "flagged=true&unreviewed=true", "q=est+ID99"):
+        took = max(seconds(partial(web.get, f"/api/scans?{query}")) for _ in range(5))
+        print(f"A worklist of 10,000 with {query}: {took:.3f} s", flush=True)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bundle", type=Path, help="of the prostate task")
     with tempfile.TemporaryDirectory() as temporary:
-        largest(parser.parse_args().bundle, Path(temporary))
+        largest(bundle := parser.parse_args().bundle, Path(temporary))
+        worklist(bundle, Path(temporary))
         listing(Path(temporary))

@@ -13,6 +13,7 @@ import pytest
 
 from data_prep.phantoms import SCANNERS, make_phantom, write_dicom_series
 from data_prep.sites.datalist import load_site
+from data_prep.sites.prepare import prepare
 from pflfe.clinic.site_model import open_model
 from pflfe.service.job import Job
 from pflfe.service.jobs import Store
@@ -21,7 +22,7 @@ from pflfe.service.web import create_app
 from pflfe.service.worker import work_once
 from tests.pacs import KINDS, pacs, receive
 from tests.programs import call
-from tests.support import ROOT, TINY
+from tests.support import PROSTATE, ROOT, TINY, disc, photograph, save_picture, write_site
 
 
 @pytest.fixture(scope="module")
@@ -293,3 +294,41 @@ def test_reviews_become_an_archive_a_site_and_a_new_model(pflfe, desk, run, phan
     pflfe("train", "prostate", tmp_path / "data", tmp_path / "new", **TINY, start_from=run / "sites/synthetic-b")
     card = json.loads((tmp_path / "new/sites/synthetic-b/models/model.json").read_text())
     assert card["descends_from"][0]["weights"] == desk.model.card["weights"]
+
+
+def test_a_picture_is_corrected_by_the_pages_bytes_and_prepared_with_its_classes(pflfe, tmp_path):
+    eye = (disc(12).astype(np.uint8) + disc(5)).astype(np.uint8)
+    for number in range(3):
+        save_picture(photograph(number), tmp_path / f"site/images/{number}.png")
+        save_picture(eye, tmp_path / f"site/masks/{number}.png")
+    pflfe("prep", "fundus", tmp_path / "site", tmp_path / "data")
+    pflfe("train", "fundus", tmp_path / "data", tmp_path / "run", **TINY)
+    desk = Desk(tmp_path / "store", open_model(tmp_path / "run/sites/site"))
+    job = desk.upload([save_picture(photograph(9), tmp_path / "new/eye.png")])
+    assert desk.review(job, "corrected", (io.BytesIO(eye.tobytes()), "labels.raw")).status_code == 200
+    assert desk.file(job, "result.json").json["vertical_cup_to_disc_ratio"] == 9 / 23
+    view = desk.web.get(f"/api/jobs/{job.id}/scans/eye/view").data
+    assert view.endswith(photograph(9).tobytes() + eye.tobytes())
+    pflfe("reviewed", tmp_path / "store", tmp_path / "site/reviewed")
+    pflfe("prep", "fundus", tmp_path / "site", tmp_path / "data")
+    (case,) = (case for case in load_site(tmp_path / "data/site").cases if case.origin == "corrected")
+    assert np.array_equal(case.read()[1], eye) and case.drawn == ("disc", "cup")
+
+
+def test_an_accepted_mask_of_a_patient_who_is_tested_in_any_fold_is_left_out(tmp_path):
+    write_site(tmp_path / "site", range(6))
+    rows = [
+        f"case{seed}.nii.gz,case{seed}_segmentation.nii.gz,p{seed % 5},{'accepted' * (seed == 5)}" for seed in range(6)
+    ]
+    for count in (5, 6):
+        (tmp_path / "site/cases.csv").write_text("\n".join(["image,mask,group,label_origin", *rows[:count]]))
+        outcome = prepare(PROSTATE, tmp_path / "site", tmp_path / "data")
+    assert len(outcome.sites[0].cases) == 5 and not outcome.faults
+    assert any("only accepted" in warning for warning in outcome.warnings)
+
+
+def test_an_ensemble_is_served_and_reviewed(pflfe, run, study, tmp_path):
+    pflfe("ensemble", tmp_path / "joined", run / "sites/synthetic-a", run / "sites/synthetic-b")
+    desk = Desk(tmp_path / "store", open_model(tmp_path / "joined"))
+    desk.correct(job := desk.upload(study("a")))
+    assert "ensemble of 2" in desk.dicom(job, "seg.dcm").ImageComments
