@@ -58,7 +58,8 @@ def check_cover(labels: np.ndarray, values: np.ndarray, *, told: bool = False) -
 
 
 def looks_like_a_mask(voxels: np.ndarray, *, picture: bool) -> bool:
-    sample = voxels[::2, ::2]
+    step = max(2, round((voxels.size / 2**20) ** 0.5))
+    sample = voxels[::step, ::step]
     black_and_white = picture and np.mean((sample < 16) | (sample > 239)) > 0.98
     return bool(black_and_white or len(np.unique(sample)) <= _FEW_LEVELS)
 

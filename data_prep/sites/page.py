@@ -1,14 +1,11 @@
-"""The page that describes a prepared site. It names cases by their anonymous ids, which lead to a private page."""
+"""The page that describes a prepared site. Only the private copy names the source files."""
 
 import base64
-import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from urllib.parse import quote
 
 import jinja2
 import numpy as np
@@ -22,7 +19,6 @@ from data_prep.storage import write_text
 from data_prep.task import Task
 
 PAGE = "report.html"
-_SOURCES = "sources.html"
 _CASES_ON_A_PAGE = 1000
 _QUOTED = re.compile("\u201c.*?\u201d")  # free text from a header, which stays out of the prepared site
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("data_prep.sites", "."), autoescape=True)
@@ -45,8 +41,6 @@ def write_page(draft: Draft, site: PreparedSite, twins: list[tuple[Entry, Entry]
     pages = [PAGE, *(f"report-{number}.html" for number in range(2, len(parts) + 1))]
     render = partial(
         _TEMPLATES.get_template("page.html").render,
-        pages=pages,
-        sources=_link(draft.ledger.folder / _SOURCES, site.folder),
         site=site,
         task=draft.task,
         sections=sections,
@@ -61,30 +55,17 @@ def write_page(draft: Draft, site: PreparedSite, twins: list[tuple[Entry, Entry]
     for stale in site.folder.glob("report-*.html"):
         stale.unlink()
     for name, part in zip(pages, parts, strict=False):
-        sheet = [(record, base64.b64encode(draft.ledger.thumbnail(record).read_bytes()).decode()) for record in part]
-        write_text(site.folder / name, render(sheet=sheet, page=name))
-    _write_sources(draft)
+        sheet = [(record, _embedded(draft.ledger.thumbnail(record))) for record in part]
+        write_text(site.folder / name, render(sheet=sheet, pages=pages, page=name))
+    sources = {each.record.id: [each.case.image.path, *map(Path, each.record.mask_files)] for each in draft.entries}
+    sheet = [(record, draft.ledger.thumbnail(record).relative_to(draft.ledger.folder).as_posix()) for record in records]
+    write_text(private := draft.ledger.folder / PAGE, render(sheet=sheet, pages=[], sources=sources))
     if count := sum(map(bool, doubts.values())):
-        draft.warnings.append(
-            f"{site.folder / PAGE}: lists {count} mask(s) that may not fit their images. Look at them."
-        )
+        draft.warnings.append(f"{private}: lists {count} mask(s) that may not fit their images. Look at them.")
 
 
-def _write_sources(draft: Draft) -> None:
-    def linked(path: Path | str) -> tuple[str, str]:
-        return Path(path).absolute().as_uri(), str(path)
-
-    rows = [
-        (each.record.id, linked(each.case.image.path), list(map(linked, each.record.mask_files)))
-        for each in draft.entries
-    ]
-    write_text(draft.ledger.folder / _SOURCES, _TEMPLATES.get_template(_SOURCES).render(site=draft.name, rows=rows))
-
-
-def _link(path: Path, folder: Path) -> str:
-    with suppress(ValueError):  # on another drive
-        return quote(os.fsencode(Path(os.path.relpath(path, folder)).as_posix()))
-    return path.absolute().as_uri()
+def _embedded(picture: Path) -> str:
+    return "data:image/jpeg;base64," + base64.b64encode(picture.read_bytes()).decode()
 
 
 def _measures(record: Record, task: Task, drawn: list[str]) -> Iterator[tuple[str, float]]:

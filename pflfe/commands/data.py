@@ -80,7 +80,7 @@ def prep(
     if len(outcome.sites[0].classes) > 1:
         print()
         print_table(outcome.drawn_table())
-    print(f"\nLook at {Path(out, '<site>', 'report.html')}. The table back to the source is in {outcome.private_dir}.")
+    print(f"\nLook at {Path(out, '<site>', 'report.html')}. Its copy in {outcome.private_dir} leads to the sources.")
     if outcome.faults and not skip:
         raise InputError(f"{len(outcome.faults)} fault(s); the good cases were written. Mend them, or pass --skip_bad.")
 

@@ -2,6 +2,7 @@
 
 import shutil
 from collections import Counter
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,7 @@ def export_reviewed(store: Path, out: Path) -> Counter[str]:
         for path in store.glob(f"jobs/*/{RECORD}")
         for review in read_job(path.parent).standing_reviews()
     ]
-    found.sort(key=lambda pair: (pair[0]["time"], pair[1].stat().st_mtime))
+    found.sort(key=lambda pair: (_when(pair[0]), pair[1].stat().st_mtime))
     kinds = {tuple(review["classes"]) for review, _ in found}
     kinds |= {tuple(read_json(out / REVIEWED)["classes"])} if (out / REVIEWED).is_file() else set()
     if len(kinds) > 1:
@@ -52,8 +53,13 @@ def export_reviewed(store: Path, out: Path) -> Counter[str]:
     return Counter(note["verdict"] for note in notes.values())
 
 
+def _when(review: dict[str, Any]) -> datetime:
+    return datetime.fromisoformat(review["time"])
+
+
 def _put(review: dict[str, Any], folder: Path, case: Path) -> None:
-    if (case / _NOTE).is_file() and read_json(case / _NOTE)["id"] == review["id"]:
+    held = read_json(case / _NOTE) if (case / _NOTE).is_file() else None
+    if held and (held["id"] == review["id"] or _when(held) > _when(review)):
         return
     if review["verdict"] == "rejected":
         remove(case)

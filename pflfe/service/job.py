@@ -63,4 +63,7 @@ def read_job(folder: Path) -> Job:
     content = read_json(folder / RECORD)
     del content["format_version"]
     content.setdefault("offered", content["pacs"] is not None)
-    return Job(**content)
+    job = Job(**content)
+    if job.pacs == "sent" and "delivery" not in content:  # release 0.2 sent all or nothing
+        job.delivery = {name: {"state": "sent", "status": ""} for name in job.objects()}
+    return job

@@ -1,6 +1,5 @@
 import re
 import shutil
-from urllib.parse import unquote
 
 import nibabel as nib
 import numpy as np
@@ -43,9 +42,9 @@ def test_the_page_shows_every_case_with_doubts_first_and_leads_to_both_files(tmp
     assert any("lists 3 mask(s)" in warning for warning in outcome.warnings)
     first, second = ((tmp_path / "out/site" / name).read_text() for name in ("report.html", "report-2.html"))
     assert (first.count("<img"), second.count("<img")) == (5, 4) and "Surname" not in first
-    links = re.findall(r'<figcaption><a href="(.*?)#(.*?)"', first)[:3]
-    sources = (tmp_path / "out/site" / unquote(links[0][0])).read_text()
-    rows = [sources.split(f'id="{case}"')[1].split("</tr>")[0] for _, case in links]
+    doubted = re.findall(r'<figure id="(.*?)"', first)[:3]
+    private = (tmp_path / "out-private/site/report.html").read_text()
+    rows = [private.split(f'id="{case}"')[1].split("</figure>")[0] for case in doubted]
     assert {name for row in rows for name in re.findall(r">[^<]*(Surname\w+)", row)} == {
         f"Surname{number}{ending}" for number in spoiled for ending in ("", "_mask")
     }

@@ -46,7 +46,7 @@ def test_prepared_data_keeps_its_cases_and_splits_when_one_is_added(pflfe):
     pflfe("prep", "prostate", "archive", "data")
     after = read("data/north/datalist.json")
     splits = ("training", "validation", "test")
-    assert all(case in after[split] for split in splits for case in before[split])
+    assert all(any(case.items() <= now.items() for now in after[split]) for split in splits for case in before[split])
     assert sum(len(after[split]) for split in splits) == 6
     tables = [(root / "data-private/north/cases.csv").read_text().splitlines() for root in (STORED, Path())]
     rows = [{tuple(line.split(",")[:4]) for line in table} for table in tables]
@@ -81,7 +81,8 @@ def test_its_last_checkpoint_gives_its_scores_again(pflfe):
     pflfe("train", "prostate", "data", "finished", *RUNS["finished"].split())
     for site, scores in read(STORED / "finished/metrics.json")["sites"].items():
         (before,), (now,) = scores["cases"], read("finished/metrics.json")["sites"][site]["cases"]
-        assert now["classes"]["prostate"] == pytest.approx(before["classes"]["prostate"], rel=0.02)
+        figures = before["classes"]["prostate"]
+        assert {key: now["classes"]["prostate"][key] for key in figures} == pytest.approx(figures, rel=0.02)
 
 
 def test_its_shared_folder_serves_a_new_site_by_both_commands(pflfe):

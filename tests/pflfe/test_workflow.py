@@ -196,14 +196,15 @@ def test_each_rounds_figures_reach_tensorboard_and_mlflow(data, tmp_path, monkey
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    database = f"sqlite:///{tmp_path}/mlflow.db"
     handlers = [
         {"_target_": "monai.handlers.TensorBoardStatsHandler", "log_dir": "boards"},
-        {"_target_": "monai.handlers.MLFlowHandler", "tracking_uri": "sqlite:///mlflow.db", "experiment_name": "x"},
+        {"_target_": "monai.handlers.MLFlowHandler", "tracking_uri": database, "experiment_name": "x"},
     ]
     pflfe.train("prostate", data, "run", **KEYS, handlers=handlers, engine=engine)
     name, losses = f"supervise_loss/{SITES[0]}", history(tmp_path / "run", "supervise_loss")[:2]
     board = EventAccumulator("boards").Reload().Scalars(name)
-    client = MlflowClient(f"sqlite:///{tmp_path}/mlflow.db")
+    client = MlflowClient(database)
     (tracked,) = client.search_runs([client.get_experiment_by_name("x").experiment_id])
     for points in (board, client.get_metric_history(tracked.info.run_id, name)):
         assert [point.step for point in points] == [1, 2]

@@ -70,7 +70,7 @@ def test_scaffold_reaches_the_optimum_that_fedavg_drifts_from(algorithm, end):
     sites = make_sites(algorithm, "ab", network=Number(), recipe=recipe, **settings)
     for site, loss in zip(sites, (lambda x, _: x**2 / 2, lambda x, _: 2 * (x - 1) ** 2), strict=True):
         site.recipe = dataclasses.replace(site.recipe, loss=loss)
-    assert play(algorithm, sites, side_by_side=False)[0].model.x.item() == pytest.approx(end, abs=5e-5)
+    assert play(algorithm, sites)[0].model.x.item() == pytest.approx(end, abs=5e-5)
 
 
 def test_scaffold_with_2_and_50_steps_stays_finite_and_learns():

@@ -10,6 +10,7 @@ import torch
 from monai import bundle
 
 import pflfe
+from pflfe.catalog import read_config
 from pflfe.networks import SegmentationNetwork
 from tests.federations import same
 from tests.support import ROOT
@@ -34,7 +35,8 @@ def test_so_has_a_tasks_bundle(task):
 
 def test_the_tasks_share_their_inference_and_evaluation_configs():
     for name in ("inference.yaml", "evaluate.yaml"):
-        assert len({path.read_text() for path in ROOT.glob(f"bundles/*/configs/{name}")}) == 1
+        first, *others = map(read_config, ROOT.glob(f"bundles/*/configs/{name}"))
+        assert others and all(other == first for other in others)
 
 
 def test_load_returns_the_trained_network(site):
