@@ -19,7 +19,7 @@ from data_prep.sites.layout import find_sites
 from pflfe.catalog import read_task
 from pflfe.clinic.batch import Outcome
 from pflfe.clinic.site_model import open_model
-from pflfe.service.job import Job
+from pflfe.service.job import Job, ScanEntry
 from pflfe.service.jobs import Store
 from pflfe.service.settings import ServeSettings
 from pflfe.service.web import create_app
@@ -56,7 +56,7 @@ def worklist(bundle: Path, scratch: Path) -> None:
     for number in range(10_000):
         name = ", ".join("".join(rng.choice(list("abc\u00e9\u00f8\u0159st"), 8)) for _ in range(2))
         patient = {"name": name, "id": f"ID{number}", "study_date": "2024-01-01", "accession": f"A{number}"}
-        scan = dict(asdict(Outcome("study", flags=["cut"] * (number % 7 == 0), patient=patient)), files=[])
+        scan: ScanEntry = dict(asdict(Outcome("study", flags=["cut"] * (number % 7 == 0), patient=patient)), files=[])
         store.update(Job(str(number), "dicom", name, "done", scans=[scan]))
     web = create_app(store, open_model(bundle), ServeSettings()).test_client()
     for query in ("page=1", "page=200", "flagged=true&unreviewed=true", "q=est+ID99"):

@@ -69,7 +69,7 @@ def site_doubts(checked: Mapping[str, tuple[float | None, list[str]]]) -> dict[s
     usual = {doubt for doubt in (_GAP, _JUMP) if counts[doubt] > max(2, len(fits) / 2)}
     median = float(np.median(list(fits.values()))) if len(fits) > 2 else 0.0
     spread = 1.48 * float(np.median([abs(fit - median) for fit in fits.values()] or [0]))
-    least = min(0.6 * median, median - 3 * spread) if median > _FITS else -1
+    least = min(0.55 * median, median - 3 * spread) if median > _FITS else -1
     return {
         case: [*(doubt for doubt in doubts if doubt not in usual), *[_POOR] * (fits.get(case, 1) < least)]
         for case, (_, doubts) in checked.items()

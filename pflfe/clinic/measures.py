@@ -18,6 +18,8 @@ __all__ = ["Fundus", "Polyps", "Prostate", "ProstateZones", "Regions"]
 _STRAY_SHARE = 0.1  # of the mask: smaller islands are the usual specks
 # Of the largest slice's area, in an end slice. In 50 whole glands it is at most 0.45, and rarely above 0.3.
 _CUT, _PERHAPS_CUT = 0.45, 0.3
+# The same in the slice before it. A network that sees nothing beyond the end slice may outline little there.
+_PERHAPS_CUT_NEXT = 0.5
 _ELLIPSOID = 0.52  # as in PI-RADS v2.1
 _DARK = 12  # of 255: the black around a fundus camera's field
 
@@ -90,10 +92,11 @@ class Prostate(Regions):
         volume = scan.size_of(gland)
         areas = np.count_nonzero(gland, axis=(1, 2))
         at_the_end = float(max(areas[0], areas[-1]) / max(areas.max(), 1))
+        next_to_it = max(areas[1] * (areas[0] > 0), areas[-2] * (areas[-1] > 0)) / max(areas.max(), 1)
         findings = Findings(cut_off=at_the_end > _CUT)
         if findings.cut_off:
             findings.flags.append("The scan ends inside the gland, so its volume is withheld. Slices may be missing.")
-        elif at_the_end > _PERHAPS_CUT:
+        elif at_the_end > _PERHAPS_CUT or next_to_it > _PERHAPS_CUT_NEXT:
             findings.flags.append("The scan may end inside the gland, so its volume may be too small.")
         whole = None if findings.cut_off else volume
         findings.measurements.append(Measurement("volume_ml", "Prostate volume", whole, "mL", headline=True))

@@ -48,7 +48,8 @@ def test_psa_density_needs_a_psa_and_a_gland():
         (box(*np.s_[:40, 20:35, 2:7]), "touches the edge"),
         (box() | box(*np.s_[10:50, 20:35, 8:10]), "skips slices"),
         (box() | box(*np.s_[10:50, 40:45, 2:7]), "2 separate parts"),
-        (box(*np.s_[10:50, 20:35, 1:6]) | box(*np.s_[10:26, 20:35, 0]), "may end inside"),
+        (box(*np.s_[10:50, 20:35, 2:6]) | box(*np.s_[10:26, 20:35, :2]), "may end inside"),
+        (box(*np.s_[10:50, 20:35, 1:6]) | box(*np.s_[20:30, 20:35, 0]), "may end inside"),
         (box(*np.s_[10:50, 20:35, 7:]), "ends inside"),
         (box(*np.s_[10:20, 20:35, 2:7]), "implausible"),
     ],
@@ -61,7 +62,7 @@ def test_each_geometric_flag(labels, words):
 def test_the_edge_of_the_models_view_is_flagged_and_an_end_slice_only_noted():
     assert "field of view" in gland(box(), crop=CentreCrop(40)).flags[0]
     assert not gland(box(), crop=CentreCrop(50)).flags
-    findings = gland(box(*np.s_[10:50, 20:35, 1:6]) | box(*np.s_[20:30, 20:35, 0]))
+    findings = gland(box(*np.s_[10:50, 20:35, 2:7]) | box(*np.s_[20:30, 20:35, :2]))
     assert "end slice" in findings.notes[0] and not findings.flags
 
 
