@@ -36,7 +36,8 @@ def main() -> None:
             scan, truth = case.read()
             assert truth is not None
             result = model.examine(scan)
-            score = fmean(map(dice, model.task.regions(result.labels), model.task.regions(truth)))
+            scores = map(dice, model.task.regions(result.labels), model.task.regions(truth))
+            score = fmean(each for name, each in zip(model.task.class_names, scores, strict=True) if case.drew(name))
             details = result.findings.details
             sure, distance = details["confidence"] or 0, details["distance_to_training"]
             rows.append((score, sure, distance, details["doubted"], bool(result.findings.flags)))

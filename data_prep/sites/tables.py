@@ -45,7 +45,10 @@ _ENCODINGS = ["utf_8", "utf_16", "cp1252", "cp932"]
 def read_table(path: Path, *required: str) -> list[Row] | None:
     """None where no line near the top names the required columns."""
     with reading(path, "CSV", "Save it as UTF-8."):
-        decoded = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=1).best()
+        readings = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=1)
+        decoded = next(
+            (each for each in readings if each.encoding == "utf_8"), readings.best()
+        )  # never valid by chance
         if decoded is None:
             raise ValueError("its encoding is unknown")
     for delimiter in ",;\t|":

@@ -1,6 +1,7 @@
 import pytest
 
 from data_prep.sites.layout import find_sites
+from data_prep.sites.tables import read_table
 from tests.support import PROSTATE, write_site
 
 CLEAN = "image,mask,group,split\nä/1.nii.gz,b/x1.nii.gz,Ann,test\nä/2.nii.gz,b/x2.nii.gz,Bo,\nä/3.nii.gz,,Bo,\n"
@@ -76,3 +77,10 @@ def test_groups_survive_the_loss_of_leading_zeros(tmp_path):
     write_site(tmp_path, (1, 2, 3), "images/00{}", "masks/00{}")
     found = listing(tmp_path, "Case;Group\r\n1;A\r\n2;A\r\n3.nii.gz;B\r\n", "groups.csv")
     assert [case.group for case in found.cases] == ["A", "A", "B"] and not found.warnings
+
+
+def test_utf_8_is_not_taken_for_japanese(tmp_path):
+    name = "Fe\u00eb N\u00e4s\u00e4-Fe\u00e7f\u00f6l\u00e4"
+    rows = [f"case{number}.nii.gz,case{number}_segmentation.nii.gz,{name if number else 'p'}" for number in range(2)]
+    (tmp_path / "cases.csv").write_text("\n".join(["image,mask,group", *rows]), encoding="utf-8")
+    assert read_table(tmp_path / "cases.csv", "group")[1][1]["group"] == name
