@@ -37,9 +37,10 @@ test: install
 test-federation: install
 	$(BIN)/python -m pytest -m "slow or not slow" tests/pflfe/flare
 
-# Apart and without its requirements, which would replace PyTorch.
+# Apart and without its requirements, which would replace PyTorch. With --upgrade, its data would replace its code.
 test-monai-label: install
-	$(BIN)/python -m pip install --disable-pip-version-check --quiet --no-deps --upgrade --target .venv/monai-label \
+	rm -rf .venv/monai-label
+	$(BIN)/python -m pip install --disable-pip-version-check --quiet --no-deps --target .venv/monai-label \
 		monailabel==0.8.5 einops expiring_dict itk itk-core itk-io pydantic-settings pynrrd python-dotenv shapely sortedcontainers
 	PYTHONPATH=.venv/monai-label $(BIN)/python -m pytest -m slow tests/pflfe/clinic/test_monai_label.py
 
