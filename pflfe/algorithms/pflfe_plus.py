@@ -47,7 +47,8 @@ class PFLFEPlus(Algorithm):
 
     def _share_of_this_round(self, site: Site) -> float:
         if site.settings.start_from:  # the first steps are too small to make the common model personal again
-            return (1 - self.personal_memory) * site.warmth(*[site.settings.steps_per_round] * 2)
+            steps = site.settings.steps_per_round
+            return (1 - self.personal_memory) * site.warmth(steps, steps)
         return max(1 - self.personal_memory, 1 / site.round)  # a plain mean, so the untrained start leaves no trace
 
     @torch.no_grad()

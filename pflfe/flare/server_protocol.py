@@ -94,8 +94,9 @@ class ServerProtocol:
 
         hello = {"sites": self.names, "keys": job_keys(self.config), "fingerprint": fingerprint(self.config)}
         held = dict(zip(self.names, self._exchange({"step": "hello", **hello}, rounds_held), strict=True))
-        start = Start(Path(self.settings.start_from)) if self.settings.start_from else None
-        self.blank.unlearned = [name for name in nowhere if not start or name not in start.classes(start.common)]
+        start = self.settings.start_from
+        inherited = Start.classes(Start(Path(start)).common) if start and nowhere else []
+        self.blank.unlearned = [name for name in nowhere if name not in inherited]
         self._pending |= {"undrawn": nowhere} if nowhere else {}
         return common_round(held)
 

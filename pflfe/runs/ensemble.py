@@ -15,9 +15,9 @@ from pflfe.console import print_problems
 from pflfe.evaluation.seen import listed_in, write_list
 from pflfe.networks import Ensemble
 from pflfe.runs.bundle_files import write_bundle
+from pflfe.runs.keys import OF_INFERENCE
 
 _ALIKE = ("preprocessing", "closer_look", "neighbours")  # one input goes to all members
-_OF_THE_FIRST = ("mirror", "inferer", "postprocessing", "measurements", "checks")
 
 
 def write_ensemble(out: Path, bundles: Sequence[Path]) -> None:
@@ -68,7 +68,7 @@ def _check_members(
             raise InputError(
                 f"{bundle} and {bundles[0]} differ in {' and '.join(differing)}. Join bundles of one task and preset."
             )
-        if keys := [key for key in _OF_THE_FIRST if configs[number].content.get(key) != configs[0].content.get(key)]:
+        if keys := [key for key in OF_INFERENCE if configs[number].content.get(key) != configs[0].content.get(key)]:
             print_problems(
                 "warning", [f"{bundle}: differs in {', '.join(keys)}. The ensemble has those of {bundles[0]}."]
             )

@@ -62,7 +62,8 @@ class Start:
         if not bundle:
             return []
         names = build(Task, load_config(bundle).content["task"], "task").class_names
-        return [name for name in names if name not in read_card(bundle).get("missing_classes", ())]
+        missing = read_card(bundle).get("missing_classes", ())
+        return [name for name in names if name not in missing]
 
     def seen(self, site: str) -> Seen:
         return seen_by(self.bundle(site) or self._run.shared)

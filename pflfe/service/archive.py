@@ -9,7 +9,7 @@ from typing import Any
 from data_prep.errors import InputError
 from data_prep.sites.people import real_id
 from data_prep.sites.tables import REVIEWED
-from data_prep.storage import atomic, exclusive, read_json, remove, sync, write_csv, write_json
+from data_prep.storage import atomic, exclusive, read_json, remove, sync, sync_tree, write_csv, write_json
 from pflfe.service.job import EXPORTED, FOR_TRAINING, RECORD, REVIEWS, read_job
 
 _NOTE = "review.json"
@@ -67,8 +67,7 @@ def _put(review: dict[str, Any], folder: Path, case: Path) -> None:
     with atomic(case) as scratch:
         shutil.copytree(folder / FOR_TRAINING, scratch)
         write_json(scratch / _NOTE, {key: review[key] for key in _KEPT})
-        for path in (*scratch.iterdir(), scratch):
-            sync(path)
+        sync_tree(scratch)
 
 
 def _row(case: Path, note: dict[str, Any]) -> list[str]:

@@ -36,6 +36,9 @@ class Job:
     reviews: list[dict[str, Any]] = field(default_factory=list)  # every decision, oldest first
     unused_mask: bool = False  # a SEG or RTSTRUCT came with it
 
+    def segmented(self, name: str) -> ScanEntry | None:
+        return next((scan for scan in self.scans if scan["name"] == name and not scan["error"]), None)
+
     def standing_reviews(self) -> list[dict[str, Any]]:
         """The last of each image, also of one that later images or another series have replaced."""
         return list({review["digest"]: review for review in self.reviews}.values())

@@ -11,7 +11,7 @@ from typing import Any
 
 from pydicom import dcmread
 
-from data_prep.storage import atomic, remove, sync, write_json
+from data_prep.storage import atomic, remove, sync, sync_tree, write_json
 from pflfe.clinic.patient import patient_of
 from pflfe.service.job import EXPORTED, RECORD, REVIEWS, UNFINISHED, Job, ScanEntry, read_job
 from pflfe.service.tally import Tally
@@ -90,8 +90,8 @@ class Store:
         return identifier
 
     def finish_upload(self, identifier: str, name: str, psa: float | None) -> Job:
-        for path in (*self.input(identifier).rglob("*"), self.input(identifier), self.root):
-            sync(path)
+        sync_tree(self.input(identifier))
+        sync(self.root)
         job = Job(identifier, "web", name, "queued", psa=psa)
         self.update(job)
         return job

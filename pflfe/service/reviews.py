@@ -18,7 +18,7 @@ from data_prep.errors import InputError
 from data_prep.readers.sources import RESULT
 from data_prep.scan import Scan
 from data_prep.schema import convert
-from data_prep.storage import read_json, remove, sync
+from data_prep.storage import read_json, remove, sync, sync_tree
 from data_prep.task import Task
 from data_prep.writers import write_image
 from pflfe.clinic.batch import Outcome
@@ -112,7 +112,7 @@ def sign(
 
 
 def _unchanged(job: Job, name: str, seen: str | None) -> ScanEntry:
-    entry = next((each for each in job.scans if each["name"] == name and not each["error"]), None)
+    entry = job.segmented(name)
     if job.state != "done" or entry is None:
         raise Conflict("This scan has no result now: it may be being segmented again. Nothing was saved.")
     if seen and seen != revision(entry):
@@ -159,8 +159,8 @@ def _write(result: Result, folder: Path, name: str, *, rtstruct: bool) -> None:
     if result.verdict != "rejected":
         for stem, values in (("image", result.scan.stacked()), ("mask", result.labels)):
             write_image(values, result.scan.affine, folder / FOR_TRAINING, stem)
-    for path in (*folder.rglob("*"), folder, folder.parent):
-        sync(path)
+    sync_tree(folder)
+    sync(folder.parent)
 
 
 def _commit(store: Store, job: Job, signed: ScanEntry, *, to_pacs: bool) -> None:

@@ -41,8 +41,7 @@ def create_app(store: Store, model: SiteModel, settings: ServeSettings) -> Flask
         )
 
     def scan_of(job: Job, name: str) -> ScanEntry:
-        found = (scan for scan in job.scans if scan["name"] == name and not scan["error"])
-        return next(found, None) or abort(404, "This job has no such result.")
+        return job.segmented(name) or abort(404, "This job has no such result.")
 
     def page(name: str) -> Response:
         response = app.send_static_file(name)

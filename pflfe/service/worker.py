@@ -11,7 +11,7 @@ from pydicom import dcmread
 from werkzeug.exceptions import Conflict
 
 from data_prep.errors import InputError
-from data_prep.storage import atomic, remove, sync
+from data_prep.storage import atomic, remove, sync_tree
 from pflfe.clinic.batch import UNUSED_MASK, Outcome, segment_path
 from pflfe.clinic.result_folder import DICOM_FILES, FILES
 from pflfe.clinic.site_model import SiteModel
@@ -124,8 +124,7 @@ def _segment(store: Store, model: SiteModel, job: Job) -> list[dict[str, Any]]:
                     shutil.copyfile(path, copy)
             store.update(job, offered=False)
             outcomes = segment_into(scratch)
-        for path in (*scratch.rglob("*"), scratch):
-            sync(path)
+        sync_tree(scratch)
     return [
         dataclasses.asdict(outcome)
         | {
