@@ -10,7 +10,8 @@ import fire
 from pflfe import __version__
 from pflfe.commands.clinic import reviewed, segment, serve
 from pflfe.commands.data import phantoms, prep
-from pflfe.commands.hospitals import check, federate, join, provision, server
+from pflfe.commands.hospitals import check, federate, join, server, survey
+from pflfe.commands.kits import approve, establish, install, provision, remove, request
 from pflfe.commands.research import adapt, compare, ensemble, evaluate, train
 from pflfe.exits import short_errors
 
@@ -25,9 +26,15 @@ COMMANDS: list[Callable[..., None]] = [
     serve,
     reviewed,
     provision,
+    establish,
+    request,
+    approve,
+    install,
+    remove,
     server,
     check,
     join,
+    survey,
     federate,
     phantoms,
 ]

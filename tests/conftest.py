@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 import torch
 
@@ -24,6 +26,14 @@ def phantoms(tmp_path_factory):
 def data(phantoms, tmp_path_factory):
     folder = tmp_path_factory.mktemp("prepared") / "data"
     assert not prepare(PROSTATE, phantoms / "sites", folder).faults
+    return folder
+
+
+@pytest.fixture(scope="session")
+def four_sites(data, tmp_path_factory):
+    """The fourth has another's scans, and draws its own batches from them."""
+    folder = shutil.copytree(data, tmp_path_factory.mktemp("four") / "data")
+    shutil.copytree(data / "synthetic-a", folder / "synthetic-d")
     return folder
 
 

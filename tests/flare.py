@@ -1,12 +1,18 @@
 """What the tests of a federation across processes share."""
 
+import itertools
+import json
 import pickle
+from dataclasses import replace
 
 import torch
 
 from pflfe.algorithms import ALGORITHMS
 from pflfe.catalog import training_configs
 from pflfe.config import Config
+from pflfe.flare.exchange import Interrupted
+from pflfe.flare.kits import Federation
+from pflfe.flare.provisioning import provision
 from pflfe.flare.server_protocol import JobPlan, ServerProtocol
 from pflfe.flare.site_protocol import SitePlan, SiteProtocol
 from pflfe.runs.keys import check_training
@@ -14,6 +20,8 @@ from tests.support import TINY
 
 FEDERATED = [name for name, kind in ALGORITHMS.items() if not kind.pools_images]
 SITES = ["synthetic-a", "synthetic-c"]
+FOUR = [f"synthetic-{letter}" for letter in "abcd"]
+LOST = object()
 
 
 def weights(run, site):
@@ -31,32 +39,53 @@ def config_of(task="prostate", **keys):
 
 
 class Wired:
-    """`on_the_way(site, message, reply)` may change a reply."""
+    """Both halves of the protocol, joined by plain calls.
 
-    def __init__(self, data, folder, own=None, personal=True, task="prostate", names=SITES, **keys):
-        self.job, self.folder, self.wire = config_of(task, **TINY | keys), folder, []
-        (folder / "server").mkdir(exist_ok=True)
+    `on_the_way(site, message, reply)` may change a reply, or lose it by returning LOST. `wire` holds all that the
+    sites sent, lost replies too.
+    """
+
+    def __init__(self, data, folder, own=None, personal=True, task="prostate", names=SITES, absent=(), **keys):
+        self.job, self.folder, self.names, self.wire = config_of(task, **TINY | keys), folder, names, []
+        (folder / "server").mkdir(parents=True, exist_ok=True)
+        if keys.get("secure_aggregation") and not (folder / "kits").exists():
+            provision(Federation("localhost", names), folder / "kits")
         self.sites = {}
-        for name in names:
-            mine = (own or {}).get(name, {})
-            config, places = config_of(task, **mine), (data / name, folder / name, folder / name / "checkpoints")
-            plan = SitePlan(name, config.content, str(config.root), list(mine), *map(str, places), personal)
+        for name in set(names) - set(absent):
+            mine, run = (own or {}).get(name, {}), folder / name
+            config, places = config_of(task, **mine), (data / name, run, run / "checkpoints", run / "cache")
+            kit = str(folder / "kits/sites" / name)
+            plan = SitePlan(name, kit, config.content, str(config.root), list(mine), *map(str, places), personal, 5)
             self.sites[name] = SiteProtocol(plan)
+        out, fewest = folder / "server", keys.get("min_sites", len(names))
+        clients, places = {name: name for name in self.sites}, (str(out), str(out / "checkpoints"))
+        self.plan = JobPlan(self.job.content, str(self.job.root), names, clients, fewest, *places, 60, 60)
 
-    def conduct(self, on_the_way=lambda site, message, reply: None, twice=False):
-        def ask(message):
-            replies = {name: site.answer(message) for name, site in self.sites.items() for _ in range(1 + twice)}
+    def conduct(self, on_the_way=lambda site, message, reply: None, twice=False, job=None, finish=True):
+        def send(message, names, enough):
+            replies = {name: self.sites[name].answer(message) for name in names for _ in range(1 + twice)}
             self.wire.append(pickle.dumps(replies))
-            replies = pickle.loads(self.wire[-1])
-            for name, reply in replies.items():
-                on_the_way(name, message, reply)
-            return replies
+            replies = pickle.loads(self.wire[-1]).items()
+            arrived = {name: reply for name, reply in replies if on_the_way(name, message, reply) is not LOST}
+            if len(arrived) < enough:
+                raise Interrupted
+            return arrived
 
-        clients = {name: name for name in self.sites}
         try:
-            ServerProtocol(
-                JobPlan(self.job.content, str(self.job.root), clients, str(self.folder / "server"), 60), ask
-            ).conduct()
+            job(self.plan, send) if job else ServerProtocol(replace(self.plan, finish=finish), send).conduct()
         finally:
             for site in self.sites.values():
                 site.release()
+        return self
+
+    def rounds(self):
+        return [json.loads(line) for line in (self.folder / "server/rounds.jsonl").read_text().splitlines()]
+
+    def metrics(self, party="server"):
+        return json.loads((self.folder / party / "metrics.json").read_text())
+
+
+def lose(site, step, number=1):
+    """For `on_the_way`: that site's so-manieth reply to this step is lost."""
+    count = itertools.count(1)
+    return lambda name, message, _: LOST if (name, message["step"]) == (site, step) and next(count) == number else None

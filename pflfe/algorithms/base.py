@@ -27,6 +27,7 @@ class Algorithm:
     pools_images: ClassVar[bool] = False  # needs `site.pooled`, and so one machine
     reveals_personal_weights: ClassVar[bool] = False  # to other sites, so a hospital must agree to it
     needs_masks: ClassVar[bool] = True  # at one site at least
+    needs_every_site: ClassVar[bool] = False  # in every round, so `min_sites` is refused
 
     aggregator: Aggregator = component(_MEAN)
 
@@ -61,6 +62,10 @@ class Algorithm:
 
     def receive(self, site: Site, tensors: Tensors) -> None:
         site.load(tensors)
+
+    def catch_up(self, site: Site, tensors: Tensors) -> None:
+        """In place of `receive`, at a site that has missed rounds."""
+        self.receive(site, tensors)
 
     def deployed(self, site: Site) -> nn.Module:
         """What is scored and exported."""

@@ -9,6 +9,7 @@ class Centralized(FedAvg):
     """The first site takes as many steps as all would together, and the others copy its model."""
 
     pools_images = True
+    needs_every_site = True
 
     def supervise(self, site: Site) -> None:
         if site.index == 0:

@@ -33,6 +33,7 @@ _ADAM: dict[str, Any] = {
 @dataclass(frozen=True)
 class FedSM(Algorithm):
     reveals_personal_weights = True
+    needs_every_site = True
 
     softpull_lambda: float = 0.7
     selector_threshold: float = 0.9

@@ -23,6 +23,7 @@ from transforms.batch import Batch
 class LCFed(Algorithm):
     splits_network = True
     reveals_personal_weights = True
+    needs_every_site = True
 
     contrast_weight: float = 0.1
 

@@ -16,6 +16,7 @@ from data_prep.schema import fraction
 from pflfe.algorithms.base import Algorithm, PerParameter, fit_masks
 from pflfe.networks.layout import channels_last
 from pflfe.networks.outputs import ClassLogits
+from pflfe.site.aggregation import Tensors
 from pflfe.site.site import Site
 from pflfe.site.slices import Random, Slices
 from transforms.batch import Batch
@@ -59,6 +60,12 @@ class PFLFEPlus(Algorithm):
             previous.copy_(parameter)
             if site.round > 1:
                 parameter.add_(move, alpha=self.round_momentum)
+
+    def catch_up(self, site: Site, tensors: Tensors) -> None:
+        """The mean is out of date, and the move over all missed rounds would be far too long a step ahead."""
+        self.receive(site, tensors)
+        torch._foreach_copy_(_state(site.parts["personal"]), _state(site.model))
+        torch._foreach_copy_([*site.parts["previous"].buffers()], [each.detach() for each in site.model.parameters()])
 
     def deployed(self, site: Site) -> nn.Module:
         return site.parts["personal"]

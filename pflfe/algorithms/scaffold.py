@@ -11,6 +11,8 @@ from pflfe.site.site import Site
 
 
 class Scaffold(FedAvg):
+    needs_every_site = True  # c is the mean of every c_i, or the corrections do not cancel
+
     def setup(self, site: Site) -> None:
         site.add("own_control", PerParameter(site.model))
         site.add("control", PerParameter(site.model))  # leaves as c_i, and comes back as their mean, c

@@ -8,33 +8,36 @@ from pflfe.exits import require_extra
 
 if TYPE_CHECKING:
     from pflfe.config import Config
+    from pflfe.flare.federate import Patience
     from pflfe.flare.kits import Kit
 
 
-def provision(federation: str, out: str) -> None:
-    """Write a kit for the coordinator and one for each hospital.
-
-    Args:
-        federation: a YAML file with `server`, `sites` and optionally `port`.
-        out: an empty folder. The kits hold private keys: give each party only its own.
-    """
-    require_extra("nvflare", "nvflare")
-    from pflfe.flare import kits
-
-    kits.provision(kits.read_federation(Path(federation)), Path(out))
-    print(f"Keep {Path(out, 'coordinator')} on the server. Give each hospital its folder of {Path(out, 'sites')}.")
-
-
-def server(kit: str) -> None:
+def server(kit: str, *, listen: str = "") -> None:
     """Coordinator: keep the federation's server running.
 
     Args:
-        kit: the kit named coordinator.
+        kit: the coordinator's kit.
+        listen: an IPv4 address of this machine. By default every interface, or only loopback for localhost.
     """
     opened = _kit(kit, of_a_site=False)
     from pflfe.flare.server import run_server
 
-    run_server(opened)
+    run_server(opened, listen)
+
+
+def survey(kit: str, out: str, *, wait_seconds: str = "600", silence_seconds: str = "60") -> None:
+    """Coordinator: write a page on the data of all hospitals that have run `pflfe join`, before any training.
+
+    Args:
+        kit: the coordinator's kit, on the machine where `pflfe server` runs.
+        out: the folder for survey.html and survey.json.
+        wait_seconds: how long to wait for the first site, and after its answer for the others'.
+        silence_seconds: after how long without a sign of life a site counts as missing.
+    """
+    opened = _kit(kit, of_a_site=False)
+    from pflfe.flare import federate as job
+
+    job.survey(opened, Path(out), _patience(wait_seconds, silence_seconds, wait_seconds))
 
 
 def federate(
@@ -45,27 +48,25 @@ def federate(
     preset: str = "",
     wait_seconds: str = "600",
     silence_seconds: str = "60",
+    late_seconds: str = "600",
     **keys: str,
 ) -> None:
     """Coordinator: run a job across the hospitals and watch it. The same command again resumes.
 
     Args:
-        kit: the kit named coordinator, on the machine where `pflfe server` runs.
+        kit: the coordinator's kit, on the machine where `pflfe server` runs.
         task: prostate, polyp, fundus, or the folder of your own bundle.
         out: where the shared weights and the summary scores go.
         preset: cpu, paper, or a YAML file to lay over train.yaml.
         wait_seconds: how long to wait for a missing site or server.
         silence_seconds: after how long without a sign of life, or in one transfer, a party counts as missing.
-        keys: any key of the config, such as --algorithm fedavg.
+        late_seconds: with --min_sites, how long to wait for the others once that many have answered.
+        keys: any key of the config, such as --algorithm fedavg, --secure_aggregation true or --min_sites 3.
     """
-    from data_prep.schema import at_least, convert
-
-    wait, silence = convert(wait_seconds, float, "wait_seconds"), convert(silence_seconds, float, "silence_seconds")
-    at_least(5, silence_seconds=silence)
     opened, config = _kit(kit, of_a_site=False), _config(task, preset, keys)
     from pflfe.flare import federate as job
 
-    job.federate(opened, config, Path(out), wait_seconds=wait, silence_seconds=silence)
+    job.federate(opened, config, Path(out), _patience(wait_seconds, silence_seconds, late_seconds))
 
 
 def check(kit: str, task: str, data: str, *, preset: str = "", **keys: str) -> None:
@@ -81,11 +82,20 @@ def check(kit: str, task: str, data: str, *, preset: str = "", **keys: str) -> N
     opened, config = _kit(kit, of_a_site=True), _config(task, preset, keys)
     from pflfe.flare import join as hospital
 
-    hospital.check(opened, hospital.plan_site(opened, config, list(keys), Path(data), Path(), personal=False))
+    hospital.check(opened, hospital.plan_site(opened, config, list(keys), Path(data), Path()))
 
 
 def join(
-    kit: str, task: str, data: str, run: str, *, preset: str = "", allow_personal_weights: str = "false", **keys: str
+    kit: str,
+    task: str,
+    data: str,
+    run: str,
+    *,
+    preset: str = "",
+    allow_personal_weights: str = "false",
+    allow_survey: str = "true",
+    survey_patients: str = "5",
+    **keys: str,
 ) -> None:
     """Hospital: take part in the coordinator's job, and end with this site's bundle. The same command again resumes.
 
@@ -96,15 +106,31 @@ def join(
         run: where its checkpoints, audit log, scores and bundle go.
         preset: needed only where the coordinator's preset changes more than plain numbers, as paper does.
         allow_personal_weights: agree to algorithms that show this site's own weights to the others.
-        keys: any key of the config, such as --device cpu. A job cannot change what is given here.
+        allow_survey: answer `pflfe survey` with counts and rounded ranges.
+        survey_patients: the fewest patients behind any figure of a survey.
+        keys: any key of the config. A job cannot change what is given here, so --secure_aggregation true insists.
     """
-    from data_prep.schema import convert
+    from data_prep.schema import at_least, convert
 
-    personal = convert(allow_personal_weights, bool, "allow_personal_weights")
+    at_least(3, survey_patients=(fewest := convert(survey_patients, int, "survey_patients")))
+    consent = {
+        "allow_personal_weights": convert(allow_personal_weights, bool, "allow_personal_weights"),
+        "survey_patients": fewest if convert(allow_survey, bool, "allow_survey") else None,
+    }
     opened, config = _kit(kit, of_a_site=True), _config(task, preset, keys)
     from pflfe.flare import join as hospital
 
-    hospital.join(opened, hospital.plan_site(opened, config, list(keys), Path(data), Path(run), personal=personal))
+    hospital.join(opened, hospital.plan_site(opened, config, list(keys), Path(data), Path(run), **consent))
+
+
+def _patience(wait: str, silence: str, late: str) -> "Patience":
+    from data_prep.schema import at_least, build
+    from pflfe.flare.federate import Patience
+
+    patience = build(Patience, {"wait_seconds": wait, "silence_seconds": silence, "late_seconds": late})
+    at_least(5, silence_seconds=patience.silence_seconds)
+    at_least(1, late_seconds=patience.late_seconds)
+    return patience
 
 
 def _kit(folder: str, *, of_a_site: bool) -> "Kit":

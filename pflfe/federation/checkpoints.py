@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,20 @@ import torch
 
 from data_prep.errors import InputError, reading
 from data_prep.storage import FORMAT_VERSION, atomic, check_version
+from pflfe.site.aggregation import Tensors
+from pflfe.site.settings import Settings
 from pflfe.site.site import Site
 
-_FINE_TUNED = "fine-tuned.pt"
+_FINE_TUNED, _DELIVERED = "fine-tuned.pt", ".server/delivered.pt"
+
+
+@dataclass
+class Delivered:
+    """What the server has sent up to a round. With `min_sites` it is kept, for the sites that missed it."""
+
+    round: int = 0
+    tensors: Tensors = field(default_factory=dict)
+    drawn: list[str] = field(default_factory=list)  # the classes that any site has brought
 
 
 def save_tensors(path: Path, content: dict[str, Any]) -> None:
@@ -59,6 +71,18 @@ class Checkpoints:
             return {}
         with reading(held[max(held)], "a checkpoint", "Delete it, and the new run starts from the bundles alone."):
             return _read(held[max(held)])["parts"]
+
+    def save_delivered(self, delivered: Delivered) -> None:
+        save_tensors(self.folder / _DELIVERED, {"format_version": FORMAT_VERSION, **vars(delivered)})
+
+    def go_on_from(self, held: Mapping[str, Collection[int]], settings: Settings) -> Delivered:
+        """The round after which a run resumes. A site that does not hold it must catch up."""
+        if settings.min_sites and (path := self.folder / _DELIVERED).is_file():
+            with reading(path, "a checkpoint", "Delete it, and the run goes on from a round that all sites hold."):
+                state = _read(path)
+            if all(number <= state["round"] for rounds in held.values() for number in rounds):
+                return Delivered(state["round"], state["tensors"], state["drawn"])
+        return Delivered(common_round(held))
 
     def _load(self, site: Site, path: Path) -> None:
         with reading(path, "a checkpoint", "Delete it, and the run goes on from the round before."):

@@ -8,6 +8,7 @@ from typing import TypeVar
 import torch
 
 from pflfe.algorithms import Algorithm
+from pflfe.federation.fixed_point import add_up
 from pflfe.federation.rounds import work
 from pflfe.site.aggregation import Reply, Tensors
 from pflfe.site.site import Site
@@ -43,7 +44,8 @@ class LocalEngine:
             site.begin_round()
 
     def work(self, algorithm: Algorithm, stage: str) -> list[Reply]:
-        return self.each(partial(work, algorithm, stage))
+        replies = self.each(partial(work, algorithm, stage))
+        return [add_up(replies)] if self.sites[0].settings.secure_aggregation and replies[0].tensors else replies
 
     def deliver(self, algorithm: Algorithm, tensors: Tensors) -> None:
         self.each(partial(algorithm.receive, tensors=tensors))

@@ -27,7 +27,13 @@ class Engine(Protocol):
     def deliver(self, algorithm: Algorithm, tensors: Tensors) -> None: ...
 
 
-def play_rounds(algorithm: Algorithm, engine: Engine, rounds: range, close: Callable[[float], Sequence[Row]]) -> None:
+def play_rounds(
+    algorithm: Algorithm,
+    engine: Engine,
+    rounds: range,
+    close: Callable[[float], Sequence[Row]],
+    remark: Callable[[], str] = str,
+) -> None:
     """`close` is given the round's seconds. It has the sites validate and save, and returns their newest rows."""
     started = time.monotonic()
     for done, number in enumerate(rounds, 1):
@@ -35,7 +41,7 @@ def play_rounds(algorithm: Algorithm, engine: Engine, rounds: range, close: Call
         play_round(algorithm, engine)
         rows = close(time.monotonic() - begun)
         left = (time.monotonic() - started) / done * (len(rounds) - done)
-        print(f"round {number}/{rounds[-1]}  {means(rows)}  {duration(left)} left", flush=True)
+        print(f"round {number}/{rounds[-1]}  {means(rows)}  {duration(left)} left{remark()}", flush=True)
 
 
 def play_round(algorithm: Algorithm, engine: Engine) -> None:

@@ -9,7 +9,8 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,18 +24,17 @@ from nvflare.apis.signal import Signal
 
 from data_prep.errors import InputError
 from data_prep.storage import read_json, write_json
+from pflfe.console import duration
+from pflfe.flare.exchange import Interrupted
 from pflfe.flare.messages import Message
-from pflfe.flare.processes import ENDING, PLAN, PROGRESS, SITE_VARIABLE
+from pflfe.flare.processes import ENDING, PLAN, PROGRESS, RETURNED, SITE_VARIABLE
 from pflfe.flare.server_protocol import JobPlan, ServerProtocol
 from pflfe.flare.site_protocol import SitePlan, SiteProtocol
+from pflfe.flare.survey import conduct_survey
 
 _BEAT, _BODY = "pflfe.beat", "pflfe"
-_BEAT_SECONDS = 2
+_BEAT_SECONDS, _SHOW_SECONDS = 2, 20
 _START_SECONDS = 60  # for a site to load its libraries, before its first beat
-
-
-class _Interrupted(Exception):
-    pass
 
 
 def _open(folder: Path) -> dict[str, Any]:
@@ -72,12 +72,16 @@ class ServerAdapter(Controller):
         pass
 
     def control_flow(self, abort_signal: Signal, fl_ctx: FLContext) -> None:
-        plan = JobPlan(**_open(self.folder))
+        self.plan = plan = JobPlan(**_open(self.folder))
         self.heard = dict.fromkeys(plan.clients, time.monotonic() + _START_SECONDS) | self.heard
+        send, returned = partial(self._send, abort_signal, fl_ctx), self.folder / RETURNED
         ending: Message = {"state": "done"}
         try:
-            ServerProtocol(plan, lambda message: self._ask(plan, message, abort_signal, fl_ctx)).conduct()
-        except _Interrupted as error:
+            if plan.survey:
+                conduct_survey(plan, send)
+            else:
+                ServerProtocol(plan, send, lambda: returned.read_text() if returned.exists() else "").conduct()
+        except Interrupted as error:
             ending = {"state": "interrupted", "reason": str(error)}
         except (InputError, OSError) as error:
             ending = {"state": "failed", "reason": str(error)}
@@ -85,27 +89,41 @@ class ServerAdapter(Controller):
             ending = {"state": "failed", "reason": traceback.format_exc()}
         write_json(self.folder / ENDING, ending)
 
-    def _ask(self, plan: JobPlan, message: Message, abort: Signal, fl_ctx: FLContext) -> dict[str, Message]:
-        replies: dict[str, Message] = {}
+    def _send(
+        self, abort: Signal, fl_ctx: FLContext, message: Message, names: Sequence[str], enough: int
+    ) -> dict[str, Message]:
+        plan, replies = self.plan, {}
 
         def keep(client_task: ClientTask, fl_ctx: FLContext) -> None:
             body, client_task.result = client_task.result.get(_BODY), None
             replies[client_task.client.name] = body if isinstance(body, dict) else {"failure": "error"}
 
-        present = {client.name for client in fl_ctx.get_engine().get_clients()}
-        if absent := plan.clients.keys() - present:
-            raise _Interrupted(f"No answer from {', '.join(sorted(plan.clients[client] for client in absent))}.")
-        task = Task(_BODY, Shareable({_BODY: message}), result_received_cb=keep)
-        self.broadcast(task, fl_ctx, list(plan.clients), min_responses=len(plan.clients))
-        while waiting := plan.clients.keys() - set(replies):
-            silent = [client for client in waiting if time.monotonic() - self.heard[client] > plan.silence_seconds]
-            if silent or abort.triggered:
+        asked = {client for client, name in plan.clients.items() if name in names}
+        if reached := asked & {client.name for client in fl_ctx.get_engine().get_clients()}:
+            task = Task(_BODY, Shareable({_BODY: message}), result_received_cb=keep)
+            self.broadcast(task, fl_ctx, sorted(reached), min_responses=len(reached))
+        started = shown = short = time.monotonic()
+        while waiting := asked - set(replies):
+            now, answered = time.monotonic(), len(asked - waiting)
+            silent = {each for each in waiting if each not in reached or now - self.heard[each] > plan.silence_seconds}
+            short = now if answered < enough else short
+            if abort.triggered or len(asked - silent) < enough or silent == waiting or now - short > plan.late_seconds:
                 self.cancel_all_tasks()
-                if message["step"] == "end":
-                    break
-                raise _Interrupted(f"No answer from {', '.join(sorted(plan.clients[c] for c in silent or waiting))}.")
+                if answered < enough:
+                    raise Interrupted(
+                        f"No answer from {', '.join(sorted(plan.clients[c] for c in silent or waiting))}."
+                    )
+                break
+            if now - shown > _SHOW_SECONDS:
+                shown, states = now, [self._state(each, each in waiting) for each in sorted(asked)]
+                print(f"{duration(now - started)} into '{message.get('stage', message['step'])}': {', '.join(states)}")
             time.sleep(0.005)
-        return {plan.clients[client]: reply for client, reply in replies.items()}
+        return {plan.clients[client]: replies[client] for client in asked - waiting}
+
+    def _state(self, client: str, waiting: bool) -> str:
+        quiet = time.monotonic() - self.heard[client]
+        state = "done" if not waiting else "working" if quiet < 5 * _BEAT_SECONDS else f"silent for {quiet:.0f} s"
+        return f"{self.plan.clients[client]} {state}"
 
 
 class SiteAdapter(Executor):

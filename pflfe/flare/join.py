@@ -4,11 +4,13 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from data_prep.errors import InputError
-from data_prep.storage import exclusive, read_json
+from data_prep.storage import exclusive, read_json, remove
 from pflfe import __version__
 from pflfe.config import Config
 from pflfe.console import print_problems
@@ -21,25 +23,27 @@ from pflfe.runs.keys import check_training
 from pflfe.runs.run import Run, print_scores
 from pflfe.runs.start import Start
 
-_SOON_DAYS = 30
+_SOON_DAYS, _LOCK_SECONDS = 30, 60
 
 
-def plan_site(kit: Kit, config: Config, pinned: list[str], data: Path, run: Path, *, personal: bool) -> SitePlan:
+def plan_site(kit: Kit, config: Config, pinned: list[str], data: Path, run: Path, **consent: Any) -> SitePlan:
     config.content["engine"] = "nvflare"
     without_handlers(config)
     if config.content.get("handlers"):
         print_problems("warning", ["'handlers' run at the coordinator only. This site's figures go to history.csv."])
-    own, saved = str(run.resolve()), str(RunFolder(run.resolve()).checkpoints)
-    return SitePlan(
-        str(kit.site), portable(config), str(config.root), pinned, str(data.resolve()), own, saved, personal
-    )
+    own, folder = (str(kit.site), str(kit.folder), portable(config), str(config.root)), RunFolder(run.resolve())
+    folders = str(data.resolve()), str(folder.root), str(folder.checkpoints), str(folder.cache)
+    return SitePlan(*own, pinned, *folders, **consent)
 
 
 def check(kit: Kit, plan: SitePlan) -> None:
     """Every check runs, so that all that must be mended shows at once."""
 
     def data() -> str:
-        prepared, config = plan.prepared(), Config(plan.config, Path(plan.bundle))
+        prepared, config = (
+            plan.prepared(),
+            Config(plan.config | {"secure_aggregation": False, "min_sites": None}, Path(plan.bundle)),
+        )
         with tempfile.TemporaryDirectory() as scratch:
             run = Run(without_handlers(config), [prepared], Path(scratch), [plan.name])
             prepared.check_task(run.settings.task)
@@ -58,7 +62,7 @@ def check(kit: Kit, plan: SitePlan) -> None:
 
     def certificate() -> str:
         days = kit.days_left()
-        return f"{days} days left" + ("; ask for a new kit soon" if days < _SOON_DAYS else "")
+        return f"{days} days left" + ("; renew it soon" if days < _SOON_DAYS else "")
 
     def reach() -> str:
         try:
@@ -88,7 +92,7 @@ def join(kit: Kit, plan: SitePlan) -> None:
     plan.prepared().check_task(settings.task)
     if settings.start_from:  # before anything is discarded
         Start(Path(settings.start_from)).check([], Config(plan.config), settings.task, folder.root)
-    with exclusive(kit.folder):
+    with exclusive(kit.folder), ExitStack() as stack:
         if settings.overwrite:
             with exclusive(folder.root):
                 folder.discard()
@@ -97,6 +101,8 @@ def join(kit: Kit, plan: SitePlan) -> None:
             print_scores(read_json(folder.metrics), folder)
             return
         (folder.root / RELEASED).unlink(missing_ok=True)
+        _drop_cache(folder)
+        stack.callback(_drop_cache, folder)
         mailbox = Mailbox(kit.mailbox, plan)
         print(f"{kit.site} waits for a job from {kit.address}. Stop with Ctrl-C.", flush=True)
         while not (ending := mailbox.ending()):
@@ -111,6 +117,13 @@ def join(kit: Kit, plan: SitePlan) -> None:
         mailbox.relay()
     if ending["state"] == "failed":
         raise InputError(ending["reason"])
+
+
+def _drop_cache(folder: RunFolder) -> None:
+    """Preprocessed scans last from one attempt to the next, and no longer than the command."""
+    if folder.record.is_file():
+        with exclusive(folder.root, _LOCK_SECONDS):
+            remove(folder.cache)
 
 
 def _wait_for_the_server(kit: Kit) -> None:

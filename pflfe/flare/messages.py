@@ -1,6 +1,7 @@
 """Tensors as plain values, and the checks that each side makes on what the other sent."""
 
 import math
+import re
 from typing import Any
 
 import torch
@@ -45,3 +46,22 @@ def number(message: Message, key: str, least: float = -math.inf, most: float = m
     if type(value) not in (int, float) or not (math.isfinite(value) and least <= value <= most):
         raise BadMessage(f"no usable '{key}'")
     return value
+
+
+def content(message: Message, key: str, length: int | None = None) -> bytes:
+    value = message.get(key)
+    if not isinstance(value, bytes | bytearray | memoryview) or length not in (None, len(value)):
+        raise BadMessage(f"no usable '{key}'")
+    return bytes(value)
+
+
+def size(value: object) -> int:
+    """The bytes of the tensors, keys and certificates in a message."""
+    if isinstance(value, dict | list):
+        return sum(map(size, value.values() if isinstance(value, dict) else value))
+    return len(value) if isinstance(value, bytes | bytearray | memoryview) else 0
+
+
+def printable(text: object) -> str:
+    """Another machine's words must not steer the terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", str(text))[:1000]

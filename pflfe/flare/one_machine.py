@@ -1,21 +1,21 @@
 """`--engine nvflare`: a provisioned server and a process per site on loopback, with mutual TLS."""
 
-import socket
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
 from data_prep.errors import InputError
 from data_prep.storage import remove
-from pflfe.flare.federate import see_through
-from pflfe.flare.kits import Federation, open_kit, provision
-from pflfe.flare.processes import SITE_VARIABLE, Mailbox, running
+from pflfe.flare.attempts import Attempts
+from pflfe.flare.kits import Federation, open_kit
+from pflfe.flare.processes import SITE_VARIABLE, Mailbox, free_port, running
+from pflfe.flare.provisioning import provision
 from pflfe.flare.server_protocol import JobPlan
 from pflfe.flare.site_protocol import SitePlan, portable
 from pflfe.runs.run import Run
 from pflfe.site.site import Site
 
-_WAIT_SECONDS, _SILENCE_SECONDS = 300, 60
+_WAIT_SECONDS, _SILENCE_SECONDS, _LATE_SECONDS = 300, 60, 600
 
 
 def play_on_nvflare(run: Run, sites: Sequence[Site], threads: int) -> None:
@@ -23,9 +23,9 @@ def play_on_nvflare(run: Run, sites: Sequence[Site], threads: int) -> None:
     clients = {f"site-{number}": site.name for number, site in enumerate(sites)}  # NVFlare takes only plain names
     root, bundle, content = run.folder.cache.resolve() / ".nvflare", str(run.config.root), portable(run.config)
     remove(root)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    provision(Federation("localhost", list(clients), port), root / "kits")
+    saved, cache = str(run.checkpoints.folder.resolve()), str(run.cache.resolve())
+    fewest = run.settings.min_sites or len(sites)
+    provision(Federation("localhost", list(clients), free_port()), root / "kits")
     coordinator = open_kit(root / "kits/coordinator", of_a_site=False)
     print(f"Starting NVFlare on {coordinator.address}, with a process for each of {len(sites)} site(s).", flush=True)
     with ExitStack() as started:
@@ -33,23 +33,23 @@ def play_on_nvflare(run: Run, sites: Sequence[Site], threads: int) -> None:
         processes, mailboxes = {coordinator.log: started.enter_context(running(coordinator))}, []
         for (client, name), site in zip(clients.items(), sites, strict=True):
             kit = open_kit(root / "kits/sites" / client, of_a_site=True)
-            data, saved = str(run.data[name].folder.resolve()), str(run.checkpoints.folder.resolve())
-            plan = SitePlan(
-                name, content | {"device": str(site.device)}, bundle, [], data, str(root / client), saved, True
-            )
+            own = name, str(kit.folder), content | {"device": str(site.device)}, bundle
+            folders = str(run.data[name].folder.resolve()), str(root / client), saved, cache
+            plan = SitePlan(*own, [], *folders, allow_personal_weights=True, certified=list(clients))
             mailboxes.append(Mailbox(kit.mailbox, plan))
             environment = {SITE_VARIABLE: str(mailboxes[-1].folder), "OMP_NUM_THREADS": str(threads)}
             processes[kit.log] = started.enter_context(running(kit, environment))
 
         def check() -> None:
-            for log, process in processes.items():
-                if process.poll() is not None:
-                    said = log.read_text(errors="replace")[-1000:]
-                    raise InputError(f"An NVFlare process stopped. Run the command again to go on. It said:\n{said}")
+            stopped = [log for log, process in processes.items() if process.poll() is not None]
+            if coordinator.log in stopped or len(sites) - len(stopped) < fewest:
+                said = stopped[0].read_text(errors="replace")[-1000:]
+                raise InputError(f"An NVFlare process stopped. Run the command again to go on. It said:\n{said}")
 
         try:
-            job = JobPlan(content, bundle, clients, str(root), _SILENCE_SECONDS, finish=False)
-            see_through(coordinator, job, _WAIT_SECONDS, run.handlers, check)
+            times = _SILENCE_SECONDS, _LATE_SECONDS
+            job = JobPlan(content, bundle, list(run.data), clients, fewest, str(root), saved, *times, finish=False)
+            Attempts(coordinator, job, run.handlers, check).see_through(_WAIT_SECONDS)
         except InputError as error:
             raise InputError(_own_words(mailboxes) or str(error)) from error
 

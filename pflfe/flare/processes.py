@@ -1,8 +1,10 @@
 """NVFlare's server and client as child processes, and the files through which they speak to the waiting command."""
 
 import dataclasses
+import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -14,12 +16,14 @@ from typing import Any
 from data_prep.storage import read_json, remove, write_json
 from pflfe.flare.kits import Kit
 
-PLAN, PROGRESS, ENDING = "plan.json", "progress.txt", "ending.json"
+PLAN, PROGRESS, ENDING, RETURNED = "plan.json", "progress.txt", "ending.json", "returned.txt"
 SITE_VARIABLE = "PFLFE_SITE"
 
 
 @contextmanager
-def running(kit: Kit, environment: Mapping[str, str] | None = None) -> Iterator[subprocess.Popen[bytes]]:
+def running(
+    kit: Kit, environment: Mapping[str, str] | None = None, listen: str = ""
+) -> Iterator[subprocess.Popen[bytes]]:
     """In a fresh workspace: all that must last is in the run folders, and NVFlare misreads what a kill left behind."""
     role = "client" if kit.site else "server"
     importable = os.pathsep.join(str(Path(path).resolve()) for path in sys.path)
@@ -30,6 +34,8 @@ def running(kit: Kit, environment: Mapping[str, str] | None = None) -> Iterator[
         Path(workspace, "transfer").mkdir()
         resources = Path(workspace, "local/resources.json")
         resources.write_text(resources.read_text().replace("{WORKSPACE}", workspace))
+        if not kit.site:
+            _set_up_server(kit, Path(workspace), listen)
         words = [f"nvflare.private.fed.app.{role}.{role}_train", "-m", workspace, "-s", f"fed_{role}.json", "--set"]
         words += ["secure_train=true", "config_folder=config", f"org={kit.ORGANISATION}"]
         with subprocess.Popen(
@@ -42,6 +48,23 @@ def running(kit: Kit, environment: Mapping[str, str] | None = None) -> Iterator[
             start_new_session=True,
         ) as process:  # leaving closes the pipe, which ends it
             yield process
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def _set_up_server(kit: Kit, workspace: Path, listen: str) -> None:
+    """By default a server with a loopback name listens there alone, and any other on every interface."""
+    (workspace / "disabled_clients.json").write_text(json.dumps({"disabled_clients": kit.removed}))
+    path, port = workspace / "startup/fed_server.json", kit.federation.port
+    (server,) = (content := json.loads(path.read_text()))["servers"]
+    server["service"]["target"] = kit.address
+    if listen:  # NVFlare binds only its admin listener to a chosen address, and that one serves sites too
+        server["service"]["target"] = f"localhost:{free_port()}"
+        server |= {"admin_host": listen, "admin_port": port}
+    path.write_text(json.dumps(content))
 
 
 class Mailbox:

@@ -1,40 +1,34 @@
-"""The server's half of a federation: agree, find the round that all hold, play the rest, and collect the scores."""
+"""The server's half of a federation: agree, find the round to go on from, play the rest, and collect the scores."""
 
 import json
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from data_prep.errors import InputError
-from data_prep.storage import remove, write_json
+from data_prep.storage import read_json, remove, write_json
 from pflfe.algorithms import Algorithm
 from pflfe.config import Config
 from pflfe.evaluation.metrics import across_sites
 from pflfe.evaluation.scoring import split_unscored
-from pflfe.federation.checkpoints import common_round
+from pflfe.federation.checkpoints import Checkpoints, Delivered
+from pflfe.federation.fixed_point import check_contributors
 from pflfe.federation.rounds import SHOWN, Row, play_rounds
 from pflfe.flare.agreement import fingerprint, job_keys
+from pflfe.flare.exchange import Exchange, Interrupted, Send
 from pflfe.flare.messages import BadMessage, Message, number, pack, unpack
+from pflfe.flare.secure_sum import add_up_securely, checked_offer
 from pflfe.runs.assembly import blank_site
 from pflfe.runs.declaration import without_handlers
 from pflfe.runs.folder import RunFolder
+from pflfe.runs.life import missed_rounds
 from pflfe.runs.run import heading
 from pflfe.runs.shared_bundle import export_shared
 from pflfe.runs.start import Start
 from pflfe.site.aggregation import Reply, Tensors
 
-T = TypeVar("T")
-Ask = Callable[[Message], dict[str, Message]]  # sends one message to every site, and returns the replies by name
-ROUNDS = "rounds.jsonl"
-_FAILURES = {
-    "forbidden": "forbids algorithms that reveal personal weights",
-    "full disk": "has a full disk",
-    "bad message": "refused a message",
-    "error": "stopped with an error, whose cause is shown there",
-}
+ROUNDS, ABSENT = "rounds.jsonl", "absent_sites"
 
 
 @dataclass(frozen=True)
@@ -43,43 +37,49 @@ class JobPlan:
 
     config: dict[str, Any]
     bundle: str
-    clients: dict[str, str]  # each site's name, by its name in NVFlare
+    sites: list[str]
+    clients: dict[str, str]  # the name of each site that is asked, by its name in NVFlare
+    fewest: int  # of those
     out: str
+    checkpoints: str
     silence_seconds: float
+    late_seconds: float
     finish: bool = True  # the sites score and export
+    survey: bool = False  # in place of training
 
 
 class ServerProtocol:
-    """An engine for the round loop. What it delivers travels with the next message, which saves an exchange."""
+    """An engine for the round loop."""
 
-    def __init__(self, plan: JobPlan, ask: Ask) -> None:
-        self.plan, self._ask, self.folder = plan, ask, RunFolder(Path(plan.out))
-        self.names = sorted(plan.clients.values())
+    def __init__(self, plan: JobPlan, send: Send, returned: Callable[[], str] = str) -> None:
+        """`returned` names the absent sites that wait to take part again."""
+        self.plan, self.folder, self._returned = plan, RunFolder(Path(plan.out)), returned
         self.config = Config(plan.config, Path(plan.bundle))
         federation = without_handlers(self.config)
         self.settings, self.algorithm = federation.settings, federation.algorithm
         # The server's own copy says which tensors a reply must hold, and ends as the shared weights.
-        self.blank = blank_site(federation, self.names, self.folder.cache)
-        self._pending: Message = {}
-        self._serial = 0
-        self._traffic = dict.fromkeys(("bytes_up", "bytes_down", "overhead_seconds"), 0.0)
+        self.blank = blank_site(federation, sorted(plan.sites), self.folder.cache)
+        self.exchange = Exchange(send, plan.clients.values(), plan.fewest, fingerprint(self.config))
+        self.checkpoints, self._delivered = Checkpoints(Path(plan.checkpoints)), Delivered()
 
     def conduct(self) -> None:
         try:
             done = self._agree()
-            print(f"All {len(self.names)} sites agree. " + (f"Resuming after round {done}." if done else "Training."))
-            self._pending["resume"] = done
             for _ in range(done):
                 self.blank.begin_round()
-            play_rounds(self.algorithm, self, range(done + 1, self.settings.rounds + 1), self._close)
+            play_rounds(self.algorithm, self, range(done + 1, self.settings.rounds + 1), self._close, self._states)
             if self.plan.finish:
                 self._collect()
         except InputError as error:
-            self._send({"step": "end", "reason": str(error)})
+            self.exchange.tell({"step": "end", "reason": str(error)})
             raise
         finally:
             remove(self.folder.cache)
-        self._send({"step": "end"})
+        self.exchange.tell({"step": "end"})
+
+    @property
+    def absent(self) -> list[str]:
+        return sorted(set(self.plan.sites) - set(self.exchange.present))
 
     def _agree(self) -> int:
         nowhere = list(self.settings.task.class_names)
@@ -88,99 +88,121 @@ class ServerProtocol:
             if not isinstance(undrawn := reply.get("undrawn", []), list):
                 raise BadMessage("no list of classes")
             nowhere[:] = [name for name in nowhere if name in undrawn]
-            if not isinstance(held := reply.get("rounds_held"), list) or not all(type(item) is int for item in held):
-                raise BadMessage("no list of rounds")
-            return {item for item in held if 0 < item <= self.settings.rounds}
+            return self._rounds_in(reply.get("rounds_held"))
 
-        hello = {"sites": self.names, "keys": job_keys(self.config), "fingerprint": fingerprint(self.config)}
-        held = dict(zip(self.names, self._exchange({"step": "hello", **hello}, rounds_held), strict=True))
+        hello = {"sites": sorted(self.plan.sites), "keys": job_keys(self.config)}
+        held = self.exchange.ask({"step": "hello", **hello, "fingerprint": fingerprint(self.config)}, rounds_held)
+        self._delivered = delivered = self.checkpoints.go_on_from(held, self.settings)
+        done, count = delivered.round, len(self.plan.sites)
+        agreed = f"{len(held)} of {count}" if self.absent else f"All {count}"
+        print(f"{agreed} sites agree. " + (f"Resuming after round {done}." if done else "Training."))
+        if behind := [name for name, rounds in held.items() if done and done not in rounds]:
+            print(f"Catching up: {', '.join(behind)}.", flush=True)
+            message = {"step": "catch up", "round": done, "tensors": pack(delivered.tensors)}
+            self.exchange.ask(message, lambda *_: None, only=behind)
+        nowhere = [name for name in nowhere if name not in delivered.drawn]
+        delivered.drawn = [name for name in self.settings.task.class_names if name not in nowhere]
         start = self.settings.start_from
         inherited = Start.classes(Start(Path(start)).common) if start and nowhere else []
         self.blank.unlearned = [name for name in nowhere if name not in inherited]
-        self._pending |= {"undrawn": nowhere} if nowhere else {}
-        return common_round(held)
+        self.exchange.pending |= {"resume": done} | ({"undrawn": nowhere} if nowhere else {})
+        return done
+
+    def _rounds_in(self, listed: object) -> set[int]:
+        if not isinstance(listed, list) or not all(type(item) is int for item in listed):
+            raise BadMessage("no list of rounds")
+        return {item for item in listed if 0 < item <= self.settings.rounds}
 
     def begin_round(self) -> None:
         self.blank.begin_round()
-        self._pending["begin"] = True
+        self.exchange.pending["begin"], self.exchange.place = True, f", round {self.blank.round}"
+        self.exchange.costs.clear()
+        self.exchange.busy.clear()
+        self._contributors: dict[str, list[str]] = {}
 
     def work(self, algorithm: Algorithm, stage: str) -> list[Reply]:
-        expected = self.blank.tensors(algorithm.shared(self.blank))
+        expected, message = self.blank.tensors(algorithm.shared(self.blank)), {"step": "stage", "stage": stage}
+        if self.settings.secure_aggregation and expected:
+            offers = self.exchange.ask(message, lambda _, reply: checked_offer(reply.get("offer")))
+            self._count(stage, {name: offer["weight"] for name, offer in offers.items()}, check_contributors)
+            return [add_up_securely(self.exchange, [*offers.values()], expected) or self._without_a_sum(stage)]
 
         def checked(name: str, reply: Message) -> Reply:
             return Reply(name, unpack(reply.get("tensors"), expected, whole=True), number(reply, "weight", 0, 1e12))
 
-        self._traffic["bytes_up"] += sum(tensor.nbytes for tensor in expected.values())
-        replies = self._exchange({"step": "stage", "stage": stage}, checked)
-        if not any(reply.weight for reply in replies):
-            raise InputError("No site has masks to train on. At least one must prepare its data with masks.")
-        return replies
+        replies = self.exchange.ask(message, checked)
+        self._count(stage, {name: reply.weight for name, reply in replies.items()}, _check_any)
+        return [*replies.values()]
+
+    def _count(self, stage: str, weights: dict[str, float], check: Callable[[Collection[float]], None]) -> None:
+        self._contributors[stage] = [name for name, weight in weights.items() if weight]
+        try:
+            check(weights.values())
+        except InputError:
+            if self.absent:
+                raise Interrupted(f"Too few sites have masks without {', '.join(self.absent)}.") from None
+            raise
+
+    def _without_a_sum(self, stage: str) -> Reply:
+        """The last mean stands in for one that the sites declined."""
+        cause = (
+            f"The updates of round {self.blank.round} were added up before, with other sites, "
+            "and the difference would show a single site's."
+        )
+        if not self.settings.min_sites or not (self._delivered.tensors or self.blank.round < self.settings.rounds):
+            raise InputError(f"{cause} Start a new run with another --seed.")
+        print(f"{cause} They are left out.", flush=True)
+        self._contributors[stage] = []
+        return Reply("all", self._delivered.tensors, 1.0)
 
     def deliver(self, algorithm: Algorithm, tensors: Tensors) -> None:
         algorithm.receive(self.blank, tensors)
-        self._pending["tensors"] = pack(tensors)
-        self._traffic["bytes_down"] += sum(tensor.nbytes for tensor in tensors.values())
+        self._delivered.tensors |= tensors
+        self.exchange.pending["tensors"] = pack(tensors)
 
     def _close(self, seconds: float) -> list[Row]:
-        if self.blank.round == self.settings.rounds:  # before the sites save, as no later attempt could rebuild it
+        self._delivered.round, last = self.blank.round, self.blank.round == self.settings.rounds
+        if last:  # before the sites save, as no later attempt could rebuild it
             export_shared(self.folder.shared, self.config, self.algorithm, self.blank)
-        rows: list[Row] = self._exchange(
+        if self.settings.min_sites:
+            self.checkpoints.save_delivered(self._delivered)
+        rows: dict[str, Row] = self.exchange.ask(
             {"step": "close"}, lambda _, reply: {key: number(reply, key) for key in SHOWN if key in reply}
         )
-        entry = {"round": self.blank.round, "seconds": seconds, **self._traffic}
+        entry = {"round": self.blank.round, "seconds": seconds, **self.exchange.costs, "sites": rows}
         with (self.folder.root / ROUNDS).open("a", encoding="utf-8") as log:
-            log.write(json.dumps(entry | {"sites": dict(zip(self.names, rows, strict=True))}) + "\n")
-        self._traffic = dict.fromkeys(self._traffic, 0.0)
-        return rows
+            log.write(json.dumps(entry | {"contributors": self._contributors, ABSENT: self.absent}) + "\n")
+        if not last and (names := self._returned()):
+            raise Interrupted(f"After round {self.blank.round}, {names} can take part again.")
+        return [*rows.values()]
+
+    def _states(self) -> str:
+        present = [f"{name} {self.exchange.busy[name]:.1f} s" for name in self.exchange.present]
+        return f"  ({', '.join([*present, *(f'{name} absent' for name in self.absent)])})"
 
     def _collect(self) -> None:
-        warnings = []
+        """Sites that were absent at the end are added to the scores when they come."""
+        earlier = read_json(self.folder.metrics) if self.folder.metrics.is_file() else {}
+        warnings = earlier.get("warnings", [])
 
         def summary(name: str, reply: Message) -> dict[str, Any]:
             if reply.get("flattered"):
                 warnings.append(f"{name}: the model to start from may have learned from its test cases. Ask that site.")
+            warnings.extend(missed_rounds(name, self._rounds_in(reply.get("missed", [])), self.settings))
             if not number(reply, "test_cases", 0, 1e6):
                 return {"dice": None}
             return {"dice": number(reply, "dice", 0, 1), "test_cases": int(number(reply, "test_cases", 1, 1e6))}
 
         print("The sites score their test cases and export their bundles.", flush=True)
-        sites, unscored = split_unscored(
-            dict(zip(self.names, self._exchange({"step": "finish"}, summary), strict=True))
-        )
+        scores = earlier.get("sites", {}) | {name: {"dice": None} for name in earlier.get("unscored_sites", ())}
+        scores |= self.exchange.ask({"step": "finish"}, summary)
+        sites, unscored = split_unscored(dict(sorted(scores.items())))
         figures = across_sites({name: [site["dice"]] * site["test_cases"] for name, site in sites.items()})
         metrics = {**heading(self.settings), **figures, "sites": sites, "unscored_sites": unscored}
-        write_json(self.folder.metrics, metrics | ({"warnings": warnings} if warnings else {}))
+        notes = {"warnings": warnings, ABSENT: [name for name in self.absent if name not in scores]}
+        write_json(self.folder.metrics, metrics | {key: listed for key, listed in notes.items() if listed})
 
-    def _send(self, message: Message) -> dict[str, Message]:
-        self._serial += 1
-        return self._ask({**message, "serial": self._serial})
 
-    def _exchange(self, message: Message, check: Callable[[str, Message], T]) -> list[T]:
-        """Every reply is checked before any is used."""
-        started = time.monotonic()
-        replies, self._pending = self._send(message | self._pending), {}
-        if failures := [self._failure(name, reply) for name, reply in sorted(replies.items()) if "failure" in reply]:
-            raise InputError(f"{' '.join(failures)} Once that is mended, run the commands again.")
-        checked, busy = [], 0.0
-        for name in self.names:
-            with self._from(name):
-                checked.append(check(name, replies[name]))
-                busy = max(busy, number(replies[name], "seconds", 0) if "seconds" in replies[name] else 0)
-        if message["step"] in ("stage", "close"):
-            self._traffic["overhead_seconds"] += time.monotonic() - started - busy
-        return checked
-
-    @contextmanager
-    def _from(self, name: str) -> Iterator[None]:
-        try:
-            yield
-        except BadMessage as error:
-            raise InputError(
-                f"Site {name}, round {self.blank.round}: it sent {error}. Nothing of it was used. Check that site."
-            ) from None
-
-    def _failure(self, name: str, reply: Message) -> str:
-        if reply["failure"] != "disagreement":
-            return f"Site {name} {_FAILURES.get(str(reply['failure']), _FAILURES['error'])}."
-        named = [item for item in fingerprint(self.config) if isinstance(reply.get("on"), list) and item in reply["on"]]
-        return f"Site {name} disagrees with the coordinator on {', '.join(named) or 'a key that only it has'}."
+def _check_any(weights: Collection[float]) -> None:
+    if not any(weights):
+        raise InputError("No site has masks to train on. At least one must prepare its data with masks.")

@@ -1,7 +1,6 @@
 """A hospital's half of a federation. Whatever leaves the site is a return value of `answer`."""
 
 import json
-import re
 import time
 import traceback
 from contextlib import ExitStack, suppress
@@ -12,16 +11,20 @@ from typing import Any
 
 from data_prep.errors import NO_ROOM, InputError
 from data_prep.sites.datalist import PreparedSite, load_sites
-from data_prep.storage import exclusive, read_json, remove
+from data_prep.sites.summary import summarise
+from data_prep.storage import exclusive, read_json
 from pflfe.config import Config
 from pflfe.federation.rounds import SHOWN, means, work
 from pflfe.flare.agreement import checked_keys, differences, fingerprint
-from pflfe.flare.messages import BadMessage, Message, pack, unpack
+from pflfe.flare.kits import open_kit
+from pflfe.flare.messages import BadMessage, Message, number, pack, printable, size, unpack
+from pflfe.flare.secure_sum import SecureSender
 from pflfe.runs import life
 from pflfe.runs.declaration import without_handlers
 from pflfe.runs.keys import check_training
 from pflfe.runs.run import Run, print_scores
 from pflfe.runs.shared_bundle import export_shared
+from pflfe.site.aggregation import Tensors
 
 AUDIT, RELEASED = "audit.jsonl", ".released"
 _LOCK_SECONDS = 60  # the process of an interrupted attempt may still be ending
@@ -32,13 +35,17 @@ class SitePlan:
     """What the hospital itself decided. No job can change it."""
 
     name: str
+    kit: str
     config: dict[str, Any]
     bundle: str
     pinned: list[str]  # keys from its own command line
     data: str
     run: str
     checkpoints: str
-    allow_personal_weights: bool
+    cache: str
+    allow_personal_weights: bool = False
+    survey_patients: int | None = None  # the fewest behind any summary; None declines a survey
+    certified: list[str] | None = None  # the names in the sites' certificates, where they are not the sites' own
 
     def prepared(self) -> PreparedSite:
         sites = load_sites(Path(self.data))
@@ -70,12 +77,16 @@ class SiteProtocol:
         self.fault = ""  # in full, for the hospital's eyes only
         self.finished = False
         self._held = ExitStack()
+        self._secure: SecureSender | None = None
         self._last: tuple[object, Message] = (None, {})
 
     def answer(self, message: Message) -> Message:
         if message.get("serial") == self._last[0]:  # sent again after a cut, and must not be done again
             return self._last[1]
-        steps = {"hello": self._hello, "stage": self._stage, "close": self._close, "finish": self._finish}
+        steps = {"hello": self._hello, "survey": self._survey, "catch up": self._catch_up, "stage": self._stage}
+        steps |= {"close": self._close, "finish": self._finish}
+        if self._secure:
+            steps |= {"mask": self._secure.mask, "open": self._secure.open}
         try:
             self._audit("received", message)
             if message.get("step") == "end":
@@ -117,7 +128,7 @@ class SiteProtocol:
         check_training(config)
         if differing := differences(fingerprint(config), message["fingerprint"]):
             raise _Refusal(
-                f"This site and the coordinator disagree on {_printable(', '.join(differing))}. "
+                f"This site and the coordinator disagree on {printable(', '.join(differing))}. "
                 "Use the same versions, bundle and preset.",
                 failure="disagreement",
                 on=[name for name in differing if name in message["fingerprint"]],
@@ -132,33 +143,59 @@ class SiteProtocol:
             )
         prepared = plan.prepared()
         prepared.check_task(settings.task)
-        self.run = Run(federation, [prepared], Path(plan.run), names, Path(plan.checkpoints))
+        self.run = Run(federation, [prepared], Path(plan.run), names, Path(plan.checkpoints), Path(plan.cache))
         self._held.enter_context(exclusive(self.run.folder.root, _LOCK_SECONDS))
         self.run.claim()
-        self._held.callback(remove, self.run.folder.cache)
         (self.site,) = self.run.build_sites()
-        print(f"Joined {settings.algorithm}: {len(names)} sites, {settings.rounds} rounds.", flush=True)
+        self._secure = None
+        if settings.secure_aggregation:
+            kit = open_kit(Path(plan.kit), of_a_site=True)
+            self._secure = SecureSender(kit, plan.certified or names, settings.min_sites or len(names))
+        how = "with" if self._secure else "without"
+        print(f"Joined {settings.algorithm}: {len(names)} sites, {settings.rounds} rounds, {how} secure aggregation.")
         undrawn = [name for name in settings.task.class_names if name not in self.site.drawn]
         return {"rounds_held": sorted(self.run.checkpoints.held(plan.name))} | ({"undrawn": undrawn} if undrawn else {})
+
+    def _survey(self, _: Message) -> Message:
+        fewest = self.plan.survey_patients
+        print(f"The coordinator asks for a summary of the data. {'It is sent' if fewest else 'That is declined'}.")
+        task = check_training(Config(self.plan.config, Path(self.plan.bundle))).task
+        return {"summary": summarise(self.plan.prepared(), task, fewest)} if fewest else {"declined": True}
+
+    def _catch_up(self, message: Message) -> Message:
+        done = int(number(message, "round", 1, self.run.settings.rounds))
+        if not self.run.settings.min_sites or done <= max(self.run.checkpoints.held(self.site.name), default=0):
+            raise BadMessage("rounds to skip")
+        life.catch_up(self.run, self.site, done, self._tensors(message))
+        print(f"Caught up with the others, after round {done}.", flush=True)
+        return {}
+
+    def _tensors(self, message: Message) -> Tensors:
+        return unpack(message["tensors"], self.site.parts.state_dict(), whole=False)
 
     def _take(self, message: Message) -> None:
         if "resume" in message:
             life.admit(self.run, self.site, set(self.run.settings.task.class_names) - set(message.get("undrawn", ())))
             life.resume(self.run, self.site, message["resume"])
         if "tensors" in message:
-            tensors = unpack(message["tensors"], self.site.parts.state_dict(), whole=False)
-            self.run.algorithm.receive(self.site, tensors)
+            self.run.algorithm.receive(self.site, self._tensors(message))
 
     def _stage(self, message: Message) -> Message:
         self._take(message)
+        site, algorithm, stage = self.site, self.run.algorithm, message["stage"]
         if message.get("begin"):
-            self.site.begin_round()
+            site.begin_round()
             self._begun = time.monotonic()
-        if message["stage"] not in self.run.algorithm.stages or self.site.round > self.run.settings.rounds:
+            if self._secure:
+                self._secure.begin_round(site.settings.seed, site.tensors(algorithm.shared(site)))
+        if stage not in algorithm.stages or site.round > site.settings.rounds:
             raise BadMessage("a stage that the algorithm does not have")
         started = time.monotonic()
-        reply = work(self.run.algorithm, message["stage"], self.site)
-        return {"weight": reply.weight, "seconds": time.monotonic() - started, "tensors": pack(reply.tensors)}
+        reply = work(algorithm, stage, site)
+        seconds = time.monotonic() - started
+        if self._secure and reply.tensors:
+            return {"seconds": seconds, "offer": self._secure.offer(reply, site.round, stage)}
+        return {"weight": reply.weight, "seconds": seconds, "tensors": pack(reply.tensors)}
 
     def _close(self, message: Message) -> Message:
         self._take(message)
@@ -180,13 +217,12 @@ class SiteProtocol:
         print_scores(metrics, run.folder)
         self.finished = True
         count = sum(len(own["cases"]) for own in metrics["sites"].values())
-        return {"dice": metrics["dice_acli"], "test_cases": count} | (
-            {"flattered": True} if "warnings" in metrics else {}
-        )
+        notes = {"flattered": bool(life.flattered(run, site.name)), "missed": site.missed}
+        return {"dice": metrics["dice_acli"], "test_cases": count} | {key: note for key, note in notes.items() if note}
 
     def _end(self, message: Message) -> Message:
         if message.get("reason"):
-            print(f"The coordinator stopped the job: {_printable(message['reason'])}", flush=True)
+            print(f"The coordinator stopped the job: {printable(message['reason'])}", flush=True)
         elif self.finished:
             Path(self.plan.run, RELEASED).touch()
         return {}
@@ -198,9 +234,8 @@ class SiteProtocol:
             entry["tensors"] = {name: len(tensor["bytes"]) for name, tensor in tensors.items()}
         Path(self.plan.run).mkdir(parents=True, exist_ok=True)
         with Path(self.plan.run, AUDIT).open("a", encoding="utf-8") as log:
-            log.write(json.dumps(entry, default=lambda value: type(value).__name__) + "\n")
+            log.write(json.dumps(entry, default=_described) + "\n")
 
 
-def _printable(text: object) -> str:
-    """Another machine's words must not steer the terminal."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", str(text))[:1000]
+def _described(value: object) -> str:
+    return f"{size(value)} bytes" if size(value) else type(value).__name__

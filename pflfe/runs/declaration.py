@@ -11,7 +11,7 @@ from torch.optim import Optimizer
 
 from data_prep.errors import InputError, unknown_name
 from data_prep.schema import at_least, build
-from pflfe.algorithms import FedAvg, find_algorithm
+from pflfe.algorithms import Algorithm, FedAvg, find_algorithm
 from pflfe.clinic.segmenter import Segmenter
 from pflfe.clinic.site_model import clinical_parts
 from pflfe.config import Config, keys_of
@@ -19,6 +19,7 @@ from pflfe.devices import find_device
 from pflfe.networks.outputs import Loss
 from pflfe.runs.handlers import Handlers
 from pflfe.runs.keys import argument_names, check_training
+from pflfe.site.aggregation import WeightedMean
 from pflfe.site.settings import Settings
 from transforms.steps import refuse_leaving_the_label
 
@@ -62,6 +63,7 @@ class Federation:
         _check_arguments(keys, config, self.settings)
         kind = find_algorithm(self.settings.algorithm)
         self.algorithm = build(kind, {each.name: keys[each.name] for each in fields(kind) if each.name in keys})
+        _check_aggregation(self.algorithm, self.settings)
         if not isinstance(network, nn.Module):
             raise InputError("'network_def' must build a torch.nn.Module. Mend its '_target_'.")
         self.network, self.loss, self.optimizer, self.schedule = network, loss, optimizer, schedule
@@ -106,3 +108,20 @@ def _check_arguments(keys: dict[str, Any], config: Config, settings: Settings) -
     if settings.engine == "nvflare" and kind.pools_images:
         raise InputError(f"{settings.algorithm} pools the sites' images, so it runs in one process only.")
     find_device(settings.device)
+
+
+def _check_aggregation(algorithm: Algorithm, settings: Settings) -> None:
+    if settings.min_sites and algorithm.needs_every_site:
+        raise InputError(
+            f"{settings.algorithm} needs every site in every round. Remove 'min_sites', or choose another."
+        )
+    if settings.secure_aggregation:
+        if type(algorithm).aggregate is not Algorithm.aggregate or algorithm.pools_images:
+            raise InputError(
+                f"{settings.algorithm} needs each site's own reply, which 'secure_aggregation' hides. Choose another."
+            )
+        if type(algorithm.aggregator) is not WeightedMean:
+            raise InputError(
+                "This 'aggregator' needs each site's own reply, which 'secure_aggregation' hides. "
+                "Use pflfe.site.WeightedMean."
+            )

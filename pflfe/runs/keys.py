@@ -19,6 +19,7 @@ SIZES = ("architecture", "encoder", "widths", "first_stride", "norm", "image_siz
 # These say where and how a run is carried out, so they may change when it resumes.
 FREE_TO_CHANGE = (
     *PATHS,
+    "min_sites",
     *("bundle_root", "device", "engine", "side_by_side", "cpu_bfloat16", "overwrite", "handlers", "initialize", "run"),
 )
 _FINETUNE_EPOCHS = 10
@@ -52,6 +53,8 @@ def check_training(config: Config) -> Settings:
 def recorded_keys(content: dict[str, Any]) -> dict[str, Any]:
     """All that decides a run's results, as JSON gives it back."""
     kept = {key: value for key, value in upgraded(content).items() if key not in FREE_TO_CHANGE}
+    if not kept.get("secure_aggregation"):  # off, whether that is said or not
+        kept.pop("secure_aggregation", None)
     kept["federation"] = {
         name: value for name, value in kept["federation"].items() if value != f"@{name}" and name not in FREE_TO_CHANGE
     }

@@ -20,6 +20,8 @@ from pflfe.networks import SegmentationNetwork
 from pflfe.runs.export import export_bundle
 from pflfe.runs.history import write_history
 from pflfe.runs.run import Run, heading
+from pflfe.site.aggregation import Tensors
+from pflfe.site.settings import Settings
 from pflfe.site.site import Site
 from pflfe.site.validation import separation, validation_dice
 
@@ -42,7 +44,17 @@ def admit(run: Run, site: Site, drawn_anywhere: Collection[str]) -> None:
         print_problems("warning", [f"Site {site.name}: {warning.format(' or '.join(names))}."] if names else [])
     if given and site.has_masks:
         print(f"Site {site.name} did not draw {' or '.join(given)}. It has that from the others, unchecked.")
-    print_problems("warning", _flattered(run, site.name))
+    print_problems("warning", flattered(run, site.name))
+
+
+def catch_up(run: Run, site: Site, done: int, tensors: Tensors) -> None:
+    """A site that has missed rounds keeps its private parts, takes the shared ones, and saves that as round `done`."""
+    resume(run, site, max((number for number in run.checkpoints.held(site.name) if number < done), default=0))
+    while site.round < done:
+        site.begin_round()
+        site.log(absent=1)
+    run.algorithm.catch_up(site, tensors)
+    run.checkpoints.save(site)
 
 
 def resume(run: Run, site: Site, done: int) -> None:
@@ -84,17 +96,25 @@ def conclude(run: Run, sites: Sequence[Site], scores: Sequence[dict[str, Any]]) 
     """Write the history and the scores of this process's sites, which marks the run as finished."""
     write_history(sites, run.folder)
     by_name = {site.name: own for site, own in zip(sites, scores, strict=True)}
-    warnings = [warning for site in sites for warning in _flattered(run, site.name)]
+    warnings = [warning for site in sites for warning in flattered(run, site.name)]
+    warnings += [warning for site in sites for warning in missed_rounds(site.name, site.missed, run.settings)]
     write_json(
         run.folder.metrics, heading(run.settings) | summarise(by_name) | ({"warnings": warnings} if warnings else {})
     )
+
+
+def missed_rounds(site: str, missed: Collection[int], settings: Settings) -> list[str]:
+    warning = f"{site} missed {len(missed)} of {settings.rounds} rounds."
+    if settings.rounds in missed:
+        warning += " As the last is among them, any private part of its model was not fitted to the final shared one."
+    return [warning] if missed else []
 
 
 def _seen_before(run: Run, site: str) -> set[str]:
     return run.start.seen(site).among(run.data[site]) if run.start else set()
 
 
-def _flattered(run: Run, site: str) -> list[str]:
+def flattered(run: Run, site: str) -> list[str]:
     """Warnings of test cases that the model to start from has learned from, or may have."""
     if not run.start:
         return []

@@ -29,12 +29,15 @@ class Run:
         folder: Path,
         names: Sequence[str],
         checkpoints: Path | None = None,
+        cache: Path | None = None,
     ) -> None:
-        """`data` are the sites in this process, and `names` all sites. `checkpoints` are by default the folder's."""
+        """`data` are the sites in this process, and `names` all sites. The last two are by default the folder's."""
+        federation.settings.check_count(len(names))
         self.config, self.settings, self.algorithm = federation.config, federation.settings, federation.algorithm
         self.segmenter, self.handlers = federation.segmenter, federation.handlers
         self.folder = RunFolder(folder)
         self.checkpoints = Checkpoints(checkpoints or self.folder.checkpoints)
+        self.cache = cache or self.folder.cache
         self.data = {site.name: site for site in data}
         self.start = Start(Path(self.settings.start_from)) if self.settings.start_from else None
         if self.start:
@@ -63,7 +66,7 @@ class Run:
 
     def build_sites(self) -> list[Site]:
         keep_memory()
-        return build_sites(self.recipe, self.algorithm, self.segmenter, list(self.data.values()), self.folder.cache)
+        return build_sites(self.recipe, self.algorithm, self.segmenter, list(self.data.values()), self.cache)
 
 
 def heading(settings: Settings) -> dict[str, Any]:

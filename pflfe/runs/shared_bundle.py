@@ -22,6 +22,7 @@ FROM_THE_WHOLE_MODEL = ("fine_tune", "unadapted")
 _OF_THE_FEDERATION = (
     *FREE_TO_CHANGE,
     *OF_ALGORITHMS,
+    "secure_aggregation",
     *("sites", "fold", "labelled_patients", "pretrained", "encoder_weights", "start_from", "finetune_epochs"),
 )
 

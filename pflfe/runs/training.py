@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from data_prep.storage import exclusive, read_json, remove
-from pflfe.federation.checkpoints import common_round
+from pflfe.federation.checkpoints import Delivered
 from pflfe.federation.engine import LocalEngine
 from pflfe.federation.rounds import Row, play_rounds
 from pflfe.runs import life
@@ -29,6 +29,7 @@ def train(run: Run, elsewhere: PlayElsewhere | None = None) -> dict[str, Any]:
         if run.folder.metrics.is_file():
             print(f"{run.folder.root} is finished, and was left as it is. Pass --overwrite true to train it again.")
         else:
+            remove(run.folder.cache)  # a killed command's may be half written
             try:
                 with run.handlers:
                     _train(run, elsewhere)
@@ -44,7 +45,7 @@ def _train(run: Run, elsewhere: PlayElsewhere | None) -> None:
     for site in sites:
         life.admit(run, site, {name for each in sites for name in each.drawn})
     with LocalEngine(sites, side_by_side=settings.side_by_side and not draws_random_numbers(sites[0])) as engine:
-        if elsewhere and _rounds_done(run) < settings.rounds:
+        if elsewhere and _go_on_from(run).round < settings.rounds:
             elsewhere(run, sites, engine.share)
         _play(run, engine)
         export_shared(run.folder.shared, run.config, run.algorithm, sites[0])
@@ -52,8 +53,8 @@ def _train(run: Run, elsewhere: PlayElsewhere | None) -> None:
         life.conclude(run, sites, engine.each(partial(life.finish, run)))
 
 
-def _rounds_done(run: Run) -> int:
-    return common_round({name: run.checkpoints.held(name) for name in run.data})
+def _go_on_from(run: Run) -> Delivered:
+    return run.checkpoints.go_on_from({name: run.checkpoints.held(name) for name in run.data}, run.settings)
 
 
 def _play(run: Run, engine: LocalEngine) -> None:
@@ -68,7 +69,10 @@ def _play(run: Run, engine: LocalEngine) -> None:
             plotted = time.monotonic()
         return rows
 
-    done = _rounds_done(run)
+    done = (delivered := _go_on_from(run)).round
+    for site in sites:
+        if done and done not in run.checkpoints.held(site.name):
+            life.catch_up(run, site, done, delivered.tensors)
     engine.each(partial(life.resume, run, done=done))
     if done < settings.rounds:
         action = f"Resuming {settings.algorithm} after round {done}" if done else f"Training {settings.algorithm}"

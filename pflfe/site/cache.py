@@ -1,5 +1,7 @@
 """Which of a site's cases are trained and validated on, and their way into the files that batches come from."""
 
+import hashlib
+import pickle
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +11,7 @@ import numpy as np
 from data_prep.errors import InputError
 from data_prep.progress import progress
 from data_prep.sites.datalist import PreparedCase, PreparedSite
+from data_prep.storage import atomic
 from pflfe.site.patches import Patches
 from pflfe.site.settings import Settings
 from pflfe.site.slices import SliceFile, Slices
@@ -25,13 +28,22 @@ def cached(cases: Iterable[list[Sample]], folder: Path, settings: Settings) -> S
 
 
 def cache_site(site: PreparedSite, settings: Settings, views: Views, folder: Path) -> tuple[Slices, Slices]:
-    """The training slices, unlabelled ones included, and the validation slices."""
+    """The training slices, unlabelled ones included, and the validation slices.
 
-    def cache(name: str, cases: Sequence[PreparedCase]) -> Slices:
-        return cached(progress(map(views, cases), f"Preprocessing {site.name}", len(cases)), folder / name, settings)
+    What `folder` already holds of the same cases is used as it is: it lasts for one command, and so one preprocessing.
+    """
 
-    validation = site.section("validation", settings.fold)
-    return cache("training", training_cases(site, settings)), cache("validation", validation)
+    def cache(cases: Sequence[PreparedCase]) -> Slices:
+        listed = repr([(case.id, case.label is None) for case in cases]).encode()
+        index = folder.resolve() / hashlib.sha256(listed).hexdigest()[:16] / "index"
+        if not index.is_file():
+            prepared = progress(map(views, cases), f"Preprocessing {site.name}", len(cases))
+            slices = cached(prepared, index.parent, settings)
+            with atomic(index, durable=False) as scratch:
+                scratch.write_bytes(pickle.dumps(slices))
+        return pickle.loads(index.read_bytes())
+
+    return cache(training_cases(site, settings)), cache(site.section("validation", settings.fold))
 
 
 def training_cases(site: PreparedSite, settings: Settings) -> list[PreparedCase]:

@@ -7,6 +7,8 @@ from data_prep.errors import InputError
 from data_prep.schema import at_least, fraction
 from data_prep.task import Task
 
+FEWEST_IN_A_SUM = 3  # of two, each could subtract its own update
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -29,6 +31,8 @@ class Settings:
     finetune_epochs: int = 0
     finetune_learning_rate: float | None = None
     sites: list[str] | None = None
+    min_sites: int | None = None
+    secure_aggregation: bool = False
     labelled_patients: int | None = None
     fold: int = 0
     seed: int = 0
@@ -44,6 +48,12 @@ class Settings:
     def fine_tuning_rate(self) -> float:
         return self.learning_rate / 4 if self.finetune_learning_rate is None else self.finetune_learning_rate
 
+    def check_count(self, sites: int) -> None:
+        if sites < (self.min_sites or 0):
+            raise InputError(f"'min_sites' is {self.min_sites}, and there are {sites} site(s). Lower it.")
+        if self.secure_aggregation and sites < FEWEST_IN_A_SUM:
+            raise InputError(f"'secure_aggregation' needs {FEWEST_IN_A_SUM} sites, and there are {sites}. Add sites.")
+
     def __post_init__(self) -> None:
         at_least(1, rounds=self.rounds, steps_per_round=self.steps_per_round, batch_size=self.batch_size)
         if self.patch_size is not None:
@@ -51,6 +61,8 @@ class Settings:
                 raise InputError("'patch_size' is [slices, rows, columns], for volumes, and needs 'neighbours' of 0.")
             at_least(1, patch_size=min(self.patch_size))
         fraction(foreground_share=self.foreground_share)
+        if self.min_sites is not None:
+            at_least(FEWEST_IN_A_SUM if self.secure_aggregation else 1, min_sites=self.min_sites)
         at_least(1, validate_every=self.validate_every)
         at_least(0, labelled_patients=self.labelled_patients or 0)
         at_least(0, learning_rate=self.learning_rate, decay_power=self.decay_power, neighbours=self.neighbours)

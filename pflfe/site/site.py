@@ -80,6 +80,11 @@ class Site:
         return len(self.history)
 
     @property
+    def missed(self) -> list[int]:
+        """The rounds that went on without it."""
+        return [int(row["round"]) for row in self.history if row.get("absent")]
+
+    @property
     def validating(self) -> bool:
         """True in the rounds that are scored on validation data."""
         due = self.round % self.settings.validate_every == 0 or self.round == 1 or self.round >= self.settings.rounds

@@ -1,106 +1,27 @@
 """The commands of a federation across hospitals, each in its own process on loopback."""
 
 import json
-import os
-import shutil
 import socket
-import ssl
-import subprocess
-import sys
 import threading
 import time
-from contextlib import closing, suppress
-from http.client import HTTPSConnection
+from contextlib import suppress
 
 import psutil
 import pytest
 
-from pflfe.flare.federate import admin_session, write_job
+from pflfe.flare.attempts import admin_session, write_job
 from pflfe.flare.kits import open_kit
 from pflfe.flare.server_protocol import JobPlan
-from tests.flare import SITES, assert_same_weights
-from tests.programs import free_port, wait_for
-from tests.support import TINY, flags, python
-
-MARKER = "Zebulon"
-
-
-class Hospitals:
-    def __init__(self, pflfe, data, folder):
-        self.folder, self.port, self.processes = folder, free_port(), {}
-        (folder / "federation.yaml").write_text(f"server: localhost\nport: {self.port}\nsites: {SITES}\n")
-        pflfe("provision", folder / "federation.yaml", folder / "kits")
-        self.kits = {"server": folder / "kits/coordinator"} | {site: folder / "kits/sites" / site for site in SITES}
-        self.data = {site: shutil.copytree(data / site, folder / f"{MARKER}-{site}") for site in SITES}
-
-    def start(self, party, *words):
-        """A party's temporary files go into its own folder, so that they can be searched."""
-        temporary = self.folder / f"tmp-{'server' if party == 'job' else party}"
-        temporary.mkdir(exist_ok=True)
-        environment = os.environ | {"OMP_NUM_THREADS": "1", "TMPDIR": str(temporary)}
-        with (self.folder / f"{party}.log").open("w") as log:
-            command = [sys.executable, "-m", "pflfe", *map(str, words)]
-            self.processes[party] = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
-
-    def serve(self):
-        self.start("server", "server", self.kits["server"])
-        wait_for(lambda: "Ready" in self.said("server"))
-
-    def join(self, site, *words):
-        self.start(site, "join", self.kits[site], "prostate", self.data[site], self.folder / site, *words)
-
-    def federate(self, **keys):
-        self.start("job", "federate", self.kits["server"], "prostate", self.folder / "out", *flags(TINY | keys))
-
-    def said(self, party):
-        return (self.folder / f"{party}.log").read_text()
-
-    def status(self, party):
-        return self.processes[party].wait(300)
-
-    def kill(self, party):
-        with suppress(psutil.NoSuchProcess):
-            top = psutil.Process(self.processes[party].pid)
-            for process in [*top.children(recursive=True), top]:
-                with suppress(psutil.NoSuchProcess):
-                    process.kill()
-        self.processes[party].wait()
-
-    def last_message(self, site):
-        with suppress(OSError, ValueError, IndexError):
-            return json.loads((self.folder / site / "audit.jsonl").read_text().splitlines()[-1])
-        return {}
-
-    def answers(self, kit):
-        """Whether the server speaks to a client that trusts it, and shows this kit's certificate."""
-        context = ssl.create_default_context(cafile=self.kits[SITES[0]] / "client/startup/rootCA.pem")
-        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-        context.load_cert_chain(kit / "client/startup/client.crt", kit / "client/startup/client.key")
-        with suppress(OSError), closing(HTTPSConnection("localhost", self.port, timeout=20, context=context)) as link:
-            link.request("GET", "/")
-            return bool(link.getresponse().status)
-        return False
-
-    def rounds(self):
-        path = self.folder / "out/rounds.jsonl"
-        return len(path.read_text().splitlines()) if path.exists() else 0
-
-    def assert_as_in_one_process(self, data, **keys):
-        assert [self.status(party) for party in ("job", *SITES)] == [0, 0, 0], self.said("job")
-        words = flags(TINY | keys | {"sites": SITES})
-        assert not python(
-            "-m", "pflfe", "train", "prostate", data, self.folder / "one", *words, OMP_NUM_THREADS="1"
-        ).returncode
-        for site in SITES:
-            assert_same_weights(self.folder / site, self.folder / "one", site)
+from tests.flare import SITES
+from tests.hospitals import MARKER, Hospitals
+from tests.programs import wait_for
+from tests.support import TINY, flags
 
 
 @pytest.fixture
 def hospitals(pflfe, data, tmp_path):
-    hospitals = Hospitals(pflfe, data, tmp_path)
-    yield hospitals
-    for party in hospitals.processes:
-        hospitals.kill(party)
+    with Hospitals(pflfe, data, tmp_path) as hospitals:
+        yield hospitals
 
 
 @pytest.mark.parametrize(
@@ -124,7 +45,7 @@ def test_strangers_and_code_are_turned_away_and_a_sites_words_stay_there(pflfe, 
     checking = ("check", hospitals.kits[good], "prostate", data / good, *flags(TINY))
     with pytest.raises(SystemExit, match="mend reach"):
         pflfe(*checking)
-    hospitals.serve()
+    hospitals.serve("--listen", "127.0.0.1")
     hospitals.join(good)
     pflfe(*checking)
 
@@ -137,7 +58,7 @@ def test_strangers_and_code_are_turned_away_and_a_sites_words_stay_there(pflfe, 
     hospitals.federate(wait_seconds=5)
     assert hospitals.status("job") == 1 and f"No answer from {failing}." in hospitals.said("job")
 
-    code = write_job(tmp_path / "job", JobPlan({}, "", {good: good}, "", 60), tmp_path)
+    code = write_job(tmp_path / "job", JobPlan({}, "", [good], {good: good}, 1, "", "", 60, 60), tmp_path)
     (code / "site/custom").mkdir()
     (code / "site/custom/mine.py").write_text("print('hello')")
     with admin_session(open_kit(hospitals.kits["server"], of_a_site=False)) as session:

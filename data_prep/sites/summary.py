@@ -1,0 +1,64 @@
+"""Figures on a prepared site that may leave it: counts and rounded ranges, each over enough patients."""
+
+from collections import defaultdict
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from data_prep.progress import in_parallel
+from data_prep.scan import pixel_mm
+from data_prep.sites.datalist import PreparedCase, PreparedSite
+from data_prep.task import Task
+
+PIXEL, SLICE, SLICES = "Pixel size, mm", "Slice spacing, mm", "Slices"
+FIELD, WIDTH = "Field of view, mm", "Width, pixels"
+DARK, BRIGHT = "Intensity, 1st percentile", "Intensity, 99th percentile"
+_PERCENTILES = 10, 50, 90  # the ends of a range would be one patient's values
+
+
+def summarise(site: PreparedSite, task: Task, fewest: int) -> dict[str, Any]:
+    """A count or figure that fewer than `fewest` patients stand behind is None, or is left out."""
+
+    def count(cases: list[PreparedCase]) -> int | None:
+        return len(cases) if not cases or len({case.group for case in cases}) >= fewest else None
+
+    values: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for case, figures in zip(
+        site.cases, in_parallel(lambda case: _figures(task, case), site.cases, "Survey"), strict=True
+    ):
+        for name, value in figures.items():
+            values[name][case.group].append(value)
+    patients = len({case.group for case in site.cases})
+    return {
+        "fewest": fewest,
+        "kind": site.kind,
+        "channels": site.channels,
+        "counts": {
+            "Patients": patients if patients >= fewest else None,
+            "Cases": count(site.cases),
+            "Cases with a mask": count([case for case in site.cases if case.label]),
+        },
+        "drawn": {name: count([case for case in site.cases if case.drew(name)]) for name in site.classes},
+        "ranges": {
+            name: [float(f"{each:.2g}") for each in np.percentile([*map(fmean, own.values())], _PERCENTILES)]
+            for name, own in values.items()
+            if len(own) >= fewest
+        },
+    }
+
+
+def _figures(task: Task, case: PreparedCase) -> dict[str, float]:
+    scan, labels = case.read()
+    figures: dict[str, float] = {WIDTH: scan.shape[1]}
+    if scan.affine is not None:
+        slices, _, columns = scan.as_viewed(scan.voxels, plane := scan.plane or "axial").shape
+        field = columns * scan.viewed_spacing(plane)[2]
+        figures = {PIXEL: pixel_mm(scan.affine), SLICE: scan.slice_mm, SLICES: slices, FIELD: field}
+    figures[DARK], figures[BRIGHT] = np.percentile(scan.voxels, (1, 99))
+    if labels is not None:
+        unit = "% of the picture" if scan.affine is None else "mL"
+        for name, region in zip(task.class_names, task.regions(labels), strict=True):
+            if case.drew(name):
+                figures[f"{name}, {unit}"] = scan.size_of(region)
+    return figures

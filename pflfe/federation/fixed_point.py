@@ -1,0 +1,64 @@
+"""The weighted mean as a sum of whole numbers, in which the masks of secure aggregation cancel exactly."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import torch
+
+from data_prep.errors import InputError
+from pflfe.site.aggregation import Reply, Tensors
+from pflfe.site.settings import FEWEST_IN_A_SUM
+
+BYTES = 7  # of a number as it travels: all arithmetic is modulo 2**56
+_UNIT = 2.0**30
+_LIMIT = 2.0**24  # half of what fits, so that rounding cannot carry a mean over
+
+
+def check_contributors(weights: Collection[float]) -> None:
+    """Sites without weight add nothing to a sum, and so hide nobody."""
+    if (count := sum(weight > 0 for weight in weights)) < FEWEST_IN_A_SUM:
+        raise InputError(
+            f"'secure_aggregation' needs {FEWEST_IN_A_SUM} sites with masks to train on, and there are {count}: "
+            "with fewer, the sum shows a site's update. Add sites."
+        )
+
+
+def encode(reply: Reply, weights: Collection[float]) -> np.ndarray:
+    """The site's share of the mean. `weights` are those of all sites in the sum."""
+    values = {name: reply.tensors[name].cpu().double().flatten() for name in sorted(reply.tensors)}
+    for name, tensor in values.items():
+        if not (tensor.abs() < _LIMIT).all():
+            raise InputError(
+                f"Site {reply.site}: {name} holds a value beyond {_LIMIT:.0f}, which 'secure_aggregation' cannot add "
+                "up. Lower the learning rate, or normalise the images, and start a new run."
+            )
+    scale = reply.weight / sum(sorted(weights)) * _UNIT
+    return torch.cat([*values.values()]).mul_(scale).round_().long().numpy().view(np.uint64)
+
+
+def decode(total: np.ndarray, like: Tensors) -> Reply:
+    """The sum of all shares, as the one reply that the server gets to see."""
+    mean = torch.from_numpy((total << np.uint64(8)).view(np.int64) >> 8).double() / _UNIT
+    if mean.abs().max() > _LIMIT + 1:
+        raise InputError("The sites' masks did not cancel, so nothing of this sum was used. Run the command again.")
+    names = sorted(like)
+    parts = mean.split([like[name].numel() for name in names])
+    tensors = {name: part.view(like[name].shape).to(like[name].dtype) for name, part in zip(names, parts, strict=True)}
+    return Reply("all", tensors, 1.0)
+
+
+def add_up(replies: Sequence[Reply]) -> Reply:
+    """Secure aggregation's result, for one process, where there is nobody to hide from."""
+    check_contributors(weights := [reply.weight for reply in replies])
+    total = encode(replies[0], weights)
+    for reply in replies[1:]:
+        total += encode(reply, weights)
+    return decode(total, replies[0].tensors)
+
+
+def to_bytes(numbers: np.ndarray) -> bytes:
+    return numbers.astype("<u8", copy=False).view(np.uint8).reshape(-1, 8)[:, :BYTES].tobytes()
+
+
+def from_bytes(content: bytes) -> np.ndarray:
+    return np.pad(np.frombuffer(content, np.uint8).reshape(-1, BYTES), ((0, 0), (0, 8 - BYTES))).view("<u8").ravel()

@@ -1,0 +1,179 @@
+"""See a job through. NVFlare takes no site into a running job, so each interruption or return starts a new attempt."""
+
+import io
+import json
+import logging
+import os
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from contextlib import closing, contextmanager, redirect_stdout, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from nvflare.fuel.flare_api.flare_api import Session, new_secure_session
+
+from data_prep.errors import InputError, last_line
+from data_prep.storage import write_text
+from pflfe.flare.kits import Kit
+from pflfe.flare.processes import RETURNED, Mailbox
+from pflfe.flare.server_protocol import ABSENT, ROUNDS, JobPlan
+from pflfe.runs.handlers import Handlers
+
+_POLL_SECONDS = 0.25
+_STATUS_SECONDS = 3
+_TIME_TO_CONNECT, _TIME_TO_START = 10, 180
+
+
+class Attempts:
+    def __init__(
+        self, kit: Kit, plan: JobPlan, handlers: Handlers | None = None, check: Callable[[], None] = lambda: None
+    ) -> None:
+        logging.getLogger("nvflare").setLevel(logging.CRITICAL)
+        self.kit, self.plan, self._handlers, self._check = kit, plan, handlers, check
+        self._rounds = Path(plan.out, ROUNDS)
+        self._read = self._rounds.stat().st_size if self._rounds.exists() else 0
+        self._absent: list[str] = []  # in the last round of this attempt
+        self._returns: Counter[str] = Counter()
+
+    def see_through(self, wait_seconds: float) -> None:
+        """Start attempts until one ends well. `wait_seconds` of trouble without a finished round end it."""
+        started, progress, said = time.monotonic(), self._read, ""
+        deadline = started + wait_seconds
+        while True:
+            # Sites that are only slow to start get some time, before the job begins without them.
+            patient = time.monotonic() - started < min(self.plan.silence_seconds, wait_seconds / 2)
+            ending = self.attempt(len(self.plan.clients) if patient and progress == self._read else self.plan.fewest)
+            self._look()
+            if ending["state"] == "done":
+                return
+            if ending["state"] == "failed":
+                raise InputError(ending["reason"])
+            if progress < (progress := self._read):
+                started, deadline, said = 0, time.monotonic() + wait_seconds, ""
+            if time.monotonic() > deadline:
+                raise InputError(
+                    f"{ending['reason']} Gave up after {wait_seconds:g} s; the same command goes on from here."
+                )
+            if time.monotonic() - started > _TIME_TO_CONNECT and said != (said := ending["reason"]):
+                print(f"{said} Waiting.", flush=True)
+            time.sleep(1)
+
+    def attempt(self, fewest: int) -> dict[str, Any]:
+        """With all sites that answer, if they are that many."""
+        try:
+            with admin_session(self.kit) as session:
+                for job in session.list_jobs():
+                    if not job["status"].startswith("FINISHED"):  # left by an earlier attempt
+                        with suppress(Exception):
+                            session.abort_job(job["job_id"])
+                clients = self.plan.clients
+                answering = {client: clients[client] for client in _answering(session, clients)}
+                if len(answering) < fewest:
+                    absent = sorted(name for client, name in clients.items() if client not in answering)
+                    return {"state": "interrupted", "reason": f"No answer from {', '.join(absent)}."}
+                # A folder per attempt, so that the end of an aborted one is not taken for this one's.
+                plan = replace(self.plan, clients=answering)
+                mailbox = Mailbox(self.kit.mailbox / str(time.time_ns()), plan)
+                identifier = session.submit_job(str(write_job(mailbox.folder / "job", plan, mailbox.folder)))
+                try:
+                    return self._watch(session, identifier, mailbox)
+                except KeyboardInterrupt:
+                    session.abort_job(identifier)
+                    raise
+        except InputError:
+            raise
+        except Exception as error:  # NVFlare's have no common base
+            reason = f"No answer from the server at {self.kit.address} ({last_line(error)})."
+            return {"state": "interrupted", "reason": reason}
+
+    def _watch(self, session: Session, identifier: str, mailbox: Mailbox) -> dict[str, Any]:
+        submitted = asked = time.monotonic()
+        status, self._absent = "SUBMITTED", []
+        seen: dict[str, Any] = {}
+        while not (ending := mailbox.ending()):
+            if status.startswith("FINISHED") or (status != "RUNNING" and asked - submitted > _TIME_TO_START):
+                return {"state": "interrupted", "reason": f"NVFlare left the job as {status}."}
+            mailbox.relay()
+            self._look()
+            time.sleep(_POLL_SECONDS)
+            if time.monotonic() - asked > _STATUS_SECONDS:
+                status, asked = session.get_job_meta(identifier)["status"], time.monotonic()
+                if not (mailbox.folder / RETURNED).exists() and (back := self._back(session, seen, asked - submitted)):
+                    self._returns.update(back)
+                    write_text(mailbox.folder / RETURNED, ", ".join(back))
+        mailbox.relay()
+        return ending
+
+    def _back(self, session: Session, seen: dict[str, Any], seconds: float) -> list[str]:
+        """The absent sites that have called since `seen`. One that keeps dropping out waits longer each time."""
+        back = []
+        for client in session.get_system_info().client_info if self._absent else ():
+            if (name := self.plan.clients.get(client.name)) in self._absent:
+                called = seen.setdefault(name, client.last_connect_time) != client.last_connect_time
+                if called and seconds > (2 ** self._returns[name] - 1) * self.plan.silence_seconds:
+                    back.append(name)
+        return back
+
+    def _look(self) -> None:
+        """The rounds are played in NVFlare's process, and the handlers live in this one."""
+        self._check()
+        with suppress(FileNotFoundError), self._rounds.open("rb") as log:
+            log.seek(self._read)
+            lines, end, _ = log.read().rpartition(b"\n")
+            self._read += len(lines + end)
+            for entry in map(json.loads, lines.splitlines()):
+                self._absent = entry[ABSENT]
+                if self._handlers:
+                    self._handlers.round_closed(entry["round"], entry["sites"])
+
+
+def _answering(session: Session, clients: Collection[str]) -> list[str]:
+    """A dead site stays listed for minutes, so each is asked."""
+    listed = sorted(client.name for client in session.get_system_info().client_info if client.name in clients)
+    states = session.get_client_job_status(listed) if listed else []
+    return sorted({state["client_name"] for state in states or () if state["status"] != "no_reply"})
+
+
+@contextmanager
+def admin_session(kit: Kit) -> Iterator[Session]:
+    """Always closed: an open one hangs the process at its exit."""
+    kit.reach()
+    with redirect_stdout(io.StringIO()):
+        session = new_secure_session(kit.ADMIN, str(kit.folder / "admin"), auto_login_max_tries=1)
+    with closing(session):
+        yield session
+
+
+def write_job(folder: Path, plan: JobPlan, mailbox: Path) -> Path:
+    """Three JSON files and no code. The sites get only their own."""
+    clients, silence = sorted(plan.clients), plan.silence_seconds
+    controller = {
+        "id": "pflfe",
+        "path": "pflfe.flare.adapter.ServerAdapter",
+        "args": {"folder": os.fsencode(mailbox).hex()},
+    }
+    executor = {"path": "pflfe.flare.adapter.SiteAdapter", "args": {"silence_seconds": silence}}
+    files = {
+        "meta.json": {
+            "name": "pflfe",
+            "deploy_map": {"server": ["server"], "site": clients},
+            "min_clients": plan.fewest,
+        },
+        "server/config/config_fed_server.json": {
+            "format_version": 2,
+            "server": {"task_request_interval": 0.1},
+            "workflows": [controller],
+        },
+        "site/config/config_fed_client.json": {
+            "format_version": 2,
+            "get_task_timeout": silence,
+            "submit_task_result_timeout": silence,
+            "executors": [{"tasks": ["pflfe"], "executor": executor}],
+        },
+    }
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(json.dumps(content, indent=1))
+    return folder

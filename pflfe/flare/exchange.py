@@ -1,0 +1,80 @@
+"""The server's questions to the sites: who is still there, and what becomes of one that fails or falls silent."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, TypeVar
+
+from data_prep.errors import InputError
+from pflfe.flare.messages import BadMessage, Message, number, size
+
+T = TypeVar("T")
+# Sends a message to these sites and returns the replies by name: all, or at least so many if the rest do not come.
+Send = Callable[[Message, Sequence[str], int], dict[str, Message]]
+_FAILURES = {
+    "forbidden": "forbids algorithms that reveal personal weights",
+    "full disk": "has a full disk",
+    "bad message": "refused a message",
+    "error": "stopped with an error, whose cause is shown there",
+}
+
+
+class Interrupted(Exception):
+    """This attempt cannot go on, and the next may."""
+
+
+class Exchange:
+    def __init__(self, send: Send, present: Collection[str], fewest: int, agreed_on: Collection[str] = ()) -> None:
+        """`agreed_on` are the only words that a site may quote back."""
+        self._send, self._fewest, self._agreed_on = send, fewest, agreed_on
+        self.present = sorted(present)
+        self.pending: Message = {}  # travels with the next message, which saves an exchange
+        self.place = ""  # for messages, such as ", round 3"
+        self.costs: Any = Counter()
+        self.busy: Any = Counter()  # each site's seconds of work
+        self._serial = 0
+
+    def ask(
+        self,
+        message: Message,
+        check: Callable[[str, Message], T],
+        *,
+        everyone: bool = False,
+        only: Sequence[str] | None = None,
+    ) -> dict[str, T]:
+        """The checked replies by site. Unless `everyone` is needed, a site may be given up while enough remain."""
+        asked, spare = self.present if only is None else only, len(self.present) - self._fewest
+        message, self.pending, started = message | self.pending, {}, time.monotonic()
+        replies = self.tell(message, asked, len(asked) - (0 if everyone else spare))
+        lost = {name: f"Site {name} did not answer in time." for name in asked if name not in replies}
+        lost |= {name: self._failure(name, reply) for name, reply in sorted(replies.items()) if "failure" in reply}
+        if len(lost) > spare:
+            raise InputError(f"{' '.join(lost.values())} Once that is mended, run the commands again.")
+        if lost and everyone:
+            raise Interrupted(" ".join(lost.values()))
+        for reason in lost.values():
+            print(f"{reason} Going on without it.", flush=True)
+        self.present = [name for name in self.present if name not in lost]
+        checked, seconds = {}, {}
+        for name in sorted(replies.keys() - lost.keys()):
+            try:
+                checked[name] = check(name, replies[name])
+                seconds[name] = number({"seconds": 0} | replies[name], "seconds", 0)
+            except BadMessage as error:
+                raise InputError(
+                    f"Site {name}{self.place}: it sent {error}. Nothing of it was used. Check that site."
+                ) from None
+        self.busy.update(seconds)
+        self.costs.update(bytes_down=size(message), bytes_up=max(map(size, replies.values()), default=0))
+        self.costs.update({"overhead_seconds": time.monotonic() - started - max(seconds.values(), default=0)})
+        return checked
+
+    def tell(self, message: Message, names: Sequence[str] | None = None, enough: int = 0) -> dict[str, Message]:
+        self._serial += 1
+        return self._send(message | {"serial": self._serial}, self.present if names is None else names, enough)
+
+    def _failure(self, name: str, reply: Message) -> str:
+        if reply["failure"] != "disagreement":
+            return f"Site {name} {_FAILURES.get(str(reply['failure']), _FAILURES['error'])}."
+        named = [item for item in self._agreed_on if isinstance(reply.get("on"), list) and item in reply["on"]]
+        return f"Site {name} disagrees with the coordinator on {', '.join(named) or 'a key that only it has'}."
