@@ -107,11 +107,14 @@ def join(kit: Kit, plan: SitePlan) -> None:
         print(f"{kit.site} waits for a job from {kit.address}. Stop with Ctrl-C.", flush=True)
         while not (ending := mailbox.ending()):
             _wait_for_the_server(kit)
+            logged = kit.log.stat().st_size if kit.log.exists() else 0
             with running(kit, {SITE_VARIABLE: str(mailbox.folder)}) as process:
                 while process.poll() is None and not mailbox.ending():
                     time.sleep(0.25)
                     mailbox.relay()
             if not mailbox.ending():
+                if f"'{kit.site}' is disabled".encode() in kit.log.read_bytes()[logged:]:
+                    raise InputError(f"{kit.address} turned this site away, as it was removed. Ask the coordinator.")
                 print(f"NVFlare's client stopped, and is started again. Its log is {kit.log}.", flush=True)
                 time.sleep(5)
         mailbox.relay()
