@@ -9,7 +9,7 @@ override OUT := $(value OUT)
 override DATA := $(value DATA)
 export SOURCE OUT DATA
 
-.PHONY: install demo test test-federation test-monai-label lint benchmark results $(PREPARE)
+.PHONY: install demo test test-gpu test-federation test-monai-label lint benchmark results $(PREPARE)
 
 install: $(INSTALLED)
 
@@ -33,6 +33,9 @@ demo: install
 
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
+
+test-gpu: install
+	$(BIN)/python -m pytest -m gpu tests/gpu
 
 test-federation: install
 	$(BIN)/python -m pytest -m "slow or not slow" tests/pflfe/flare

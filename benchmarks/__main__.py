@@ -10,7 +10,7 @@ from typing import Any
 import monai
 import torch
 
-from benchmarks import anatomy, inference, preparation, scaling, throughput, time_to_dice
+from benchmarks import anatomy, inference, preparation, scaling, secure_aggregation, throughput, time_to_dice
 from benchmarks.common import own_process, rewrite_table
 from benchmarks.table import markdown
 from data_prep.phantoms import write_phantoms
@@ -27,6 +27,7 @@ ON_PHANTOMS = {
     "inference": inference,
     "scaling": scaling,
     "preparation": preparation,
+    "secure_aggregation": secure_aggregation,
 }
 
 
@@ -39,10 +40,10 @@ def hardware() -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", default="", help="prepared real prostate data, for the time to Dice 0.80")
+    parser.add_argument("--data", default="", help="prepared real prostate data, for the time to Dice 0.85")
     parser.add_argument("--only", nargs="+", choices=[*ON_PHANTOMS, "time_to_dice"], help="keep the other figures")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--patience", type=float, default=15, help="stop a baseline after this many times our time")
+    parser.add_argument("--patience", type=float, default=6, help="stop the baseline after this many times our time")
     options = parser.parse_args()
     parts = options.only or [*ON_PHANTOMS, *(["time_to_dice"] if options.data else [])]
     earlier = read_json(RESULTS) if RESULTS.is_file() else {}
@@ -56,12 +57,12 @@ def main() -> None:
             given = (scratch / "data", scratch, options.repeats)
             if name == "throughput":
                 results[name] = throughput.measure(*given)
-                results["training_speedup"] = results[name]["grayscale_384"]["speedup"]["median"]
+                results["training_speedup"] = results[name]["prostate"]["over_tutorial"]["median"]
             elif name in ON_PHANTOMS:
                 with own_process() as process:
                     results[name] = process.submit(ON_PHANTOMS[name].measure, *given).result()
             else:
-                workers = results.get("throughput", {}).get("grayscale_384", {}).get("baseline_workers", 0)
+                workers = results["throughput"]["prostate"]["workers"]["tuned"] if "throughput" in results else 0
                 results[name] = {}
                 for runner, race in time_to_dice.races(Path(options.data), scratch, options.patience, workers):
                     results[name][runner] = race

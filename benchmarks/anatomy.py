@@ -1,4 +1,4 @@
-"""Where the time of a round goes, with the prostate cpu preset."""
+"""Where the time of a round goes."""
 
 import time
 from collections.abc import Callable
@@ -7,46 +7,31 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.common import Federation, seconds, spread
 from pflfe.site.site import Site
 from pflfe.site.slices import Slices
 
-_SITES = ["synthetic-a", "synthetic-b"]
+_RECIPES = {"prostate": ("prostate", None), "polyp": ("polyp", None), "prostate, cpu preset": ("prostate", "cpu")}
 
 
 def measure(data: Path, scratch: Path, repeats: int) -> dict[str, Any]:
-    keys: dict[str, Any] = {"sites": _SITES, "validate_every": 1000}
-    fedavg, pflfe = (
-        Federation("prostate", "cpu", data, scratch, algorithm=name, **keys) for name in ("fedavg", "pflfe")
-    )
-    work = [_arithmetic(federation) for federation in (fedavg, pflfe)]
-    matrix = torch.randn(2048, 2048)
-    trials = []
-    for _ in range(2 * repeats):
-        product = 2 * len(matrix) ** 3 / min(seconds(lambda: matrix @ matrix) for _ in range(3))
-        (plain, stepping), (enhanced, stepping_enhanced) = _round(fedavg), _round(pflfe)
-        trials.append({
-            "matrix_gflops": product / 1e9,
-            "step_gflops": work[0] / stepping / 1e9,
-            "step_share_of_matrix": work[0] / stepping / product,
-            "fedavg_share_outside_steps": 1 - stepping / plain,
-            "pflfe_share_outside_steps": 1 - stepping_enhanced / enhanced,
-            "pflfe_over_fedavg_time": enhanced / plain,
-        })  # fmt: skip
-    figures = {name: spread([trial[name] for trial in trials]) for name in trials[0]}
-    return {**figures, "pflfe_over_fedavg_arithmetic": round(work[1] / work[0], 3)}
+    outside = {
+        name: _share_outside_steps(Federation.on_phantoms(*recipe, data, scratch), repeats)
+        for name, recipe in _RECIPES.items()
+    }
+    pair = [
+        Federation.on_phantoms("prostate", "cpu", data, scratch, algorithm=name, validate_every=1000)
+        for name in ("pflfe", "fedavg")
+    ]
+    ratios = [seconds(pair[0].round) / seconds(pair[1].round) for _ in range(2 * repeats + 1)]
+    return {"share_outside_steps": outside, "pflfe_over_fedavg": spread(ratios[1:])}
 
 
-def _arithmetic(federation: Federation) -> float:
-    """Of convolutions and matrix products in a round. The first round warms up."""
-    federation.round()
-    site = federation.sites[0]
-    with FlopCounterMode(display=False) as counter, patch.object(Site, "validating", False):
-        for stage in federation.algorithm.stages:
-            getattr(federation.algorithm, stage)(site)
-    return counter.get_total_flops() * len(federation.sites)
+def _share_outside_steps(federation: Federation, rounds: int) -> float:
+    """From the start of a run, and so with the checkpoint of its first round."""
+    whole, stepping = map(sum, zip(*(_round(federation) for _ in range(rounds)), strict=True))
+    return round(1 - stepping / whole, 3)
 
 
 def _round(federation: Federation) -> tuple[float, float]:

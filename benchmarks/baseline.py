@@ -1,9 +1,8 @@
-"""FedAvg as a MONAI user writes it from the tutorials: CacheDataset, dictionary transforms and SupervisedTrainer."""
+"""FedAvg as a MONAI user writes it: CacheDataset, dictionary transforms and SupervisedTrainer, plain or tuned."""
 
 import copy
 import logging
 import math
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,78 +11,75 @@ from monai import transforms
 from monai.data import CacheDataset, DataLoader
 from monai.engines import SupervisedTrainer
 from monai.networks.nets import UNet
+from torch import Tensor, nn
 from torch.optim.lr_scheduler import PolynomialLR
 from torch.utils.data import RandomSampler
 
+import transforms as ours
 from benchmarks.common import Federation
+from pflfe.networks.layout import channels_last, laid_out
 
 BOTH = ("image", "label")
 
 
-def unet_arguments(channels: int) -> dict[str, Any]:
-    return {
-        "spatial_dims": 2,
-        "in_channels": channels,
-        "out_channels": 1,
-        "channels": [16, 32, 64, 128, 256],
-        "strides": [2, 2, 2, 2],
-        "num_res_units": 2,
-        "norm": "batch",
-    }
+def monai_unet(channels: int) -> nn.Module:
+    return UNet(2, channels, 1, [16, 32, 64, 128, 256], [2, 2, 2, 2], num_res_units=2, norm="batch")
 
 
-def common_augmentation(size: int) -> list[transforms.Transform]:
-    """MONAI's forms of the flip, affine, intensity and blur of the prostate bundle."""
-    sigma = (0.1, size / 128)
-    reach = {"rotate_range": math.radians(15), "scale_range": (0.26, 0.26), "translate_range": (0.08 * size,) * 2}
-    return [
-        transforms.RandFlipd(BOTH, prob=0.5, spatial_axis=1),
-        transforms.RandAffined(BOTH, (size, size), prob=1.0, padding_mode="zeros", cache_grid=True, **reach),  # type: ignore[arg-type]
-        transforms.RandScaleIntensityd("image", 0.25, prob=1.0),
-        transforms.RandShiftIntensityd("image", 0.25, prob=1.0),
-        transforms.RandGaussianSmoothd("image", sigma, sigma, prob=0.2),
-    ]
-
-
-def full_augmentation(size: int) -> list[transforms.Transform]:
-    """With the rest of the prostate bundle's: bias field, gamma and noise."""
-    return [
-        *common_augmentation(size),
-        transforms.RandBiasFieldd("image", coeff_range=(-0.1, 0.1), prob=0.3),
-        transforms.RandAdjustContrastd("image", prob=0.3, gamma=(1 / 1.5, 1.5)),
-        transforms.RandGaussianNoised("image", prob=0.2, std=0.15),
-    ]
+def in_monai(step: Any, size: int) -> list[Any]:
+    """MONAI's form of a step of a bundle's augmentation. It has none for colours, so those stay ours."""
+    match step:
+        case ours.RandomFlip():
+            return [transforms.RandFlipd(BOTH, step.prob, spatial_axis=2 + step.axis)]
+        case ours.RandomAffine():
+            reach: dict[str, Any] = {"rotate_range": math.radians(step.degrees), "padding_mode": "zeros"}
+            reach |= {"scale_range": (math.log(step.zoom),) * 2, "translate_range": (step.shift * size,) * 2}
+            return [transforms.RandAffined(BOTH, (size, size), step.prob, cache_grid=True, **reach)]
+        case ours.RandomIntensity():
+            scale = transforms.RandScaleIntensityd("image", step.scale, step.prob)
+            return [scale, transforms.RandShiftIntensityd("image", step.shift, prob=step.prob)]
+        case ours.RandomBlur():
+            sigma = (step.min_sigma, step.max_sigma)
+            return [transforms.RandGaussianSmoothd("image", sigma, sigma, prob=step.prob)]
+        case ours.RandomBiasField():
+            return [transforms.RandBiasFieldd("image", coeff_range=(-0.1, 0.1), prob=step.prob)]
+        case ours.RandomGamma():
+            return [transforms.RandAdjustContrastd("image", step.prob, (1 / step.gamma, step.gamma))]
+        case ours.RandomNoise():
+            return [transforms.RandGaussianNoised("image", step.prob, std=step.std)]
+    return [copy.deepcopy(step)]
 
 
 class Baseline:
-    """Takes the slices, loss, learning rate and schedule of `ours`, so that only the loop and the network differ."""
+    """Takes the slices, augmentation, loss, optimiser and schedule of `same`, so that only the loop differs.
 
-    def __init__(
-        self,
-        ours: Federation,
-        augmentation: Sequence[transforms.Transform],
-        workers: int,
-        make_optimizer: Callable[..., torch.optim.Optimizer],
-    ) -> None:
+    `tuned` adds channels-last, the fused optimiser, workers that stay, batches without metadata, and on a GPU bfloat16.
+    """
+
+    def __init__(self, same: Federation, network: nn.Module, workers: int, *, tuned: bool) -> None:
         logging.getLogger("ignite.engine").setLevel(logging.WARNING)
-        settings = ours.settings
-        torch.manual_seed(settings.seed)
-        self.network = UNet(**unet_arguments(ours.sites[0].example().shape[1]))
-        self.trainers, self.schedules = [], []
-        for site in ours.sites:
-            batch = site.training.take(np.arange(site.training.count()), site.device)
+        settings, device = same.settings, same.sites[0].device
+        self.network = laid_out(copy.deepcopy(network), device) if tuned else copy.deepcopy(network).to(device)
+        self.trainers, self.schedules, on_gpu = [], [], tuned and device.type == "cuda"
+        for site in same.sites:
+            batch = site.training.take(np.arange(site.training.count()), torch.device("cpu"))
             items = [dict(zip(BOTH, pair, strict=True)) for pair in zip(batch["image"], batch["label"], strict=True)]
-            steps = transforms.Compose([transforms.EnsureTyped(BOTH), *copy.deepcopy(augmentation)])
+            augmentation = [
+                each for step in site.augmentation.steps for each in in_monai(step, batch["image"].shape[-1])
+            ]
+            ending = [transforms.EnsureTyped(BOTH, track_meta=False)] * tuned
+            steps = transforms.Compose([transforms.EnsureTyped(BOTH), *augmentation, *ending])
             dataset = CacheDataset(items, steps.set_random_state(site.seed("baseline")), progress=False)
             sampler = RandomSampler(dataset, num_samples=settings.steps_per_round * settings.batch_size)
-            loader = DataLoader(
-                dataset, workers, batch_size=settings.batch_size, sampler=sampler, persistent_workers=workers > 0
-            )
-            network = copy.deepcopy(self.network)
-            optimizer = make_optimizer(network.parameters(), lr=settings.learning_rate)
+            kept: dict[str, Any] = {"persistent_workers": tuned and workers > 0, "pin_memory": on_gpu}
+            loader = DataLoader(dataset, workers, batch_size=settings.batch_size, sampler=sampler, **kept)
+            own = copy.deepcopy(self.network)
+            optimizer = site.recipe.optimizer(own.parameters(), lr=settings.learning_rate, fused=tuned or None)
             self.schedules.append(PolynomialLR(optimizer, settings.rounds, settings.decay_power))
+            tuning: dict[str, Any] = {"prepare_batch": _laid_out_batch, "decollate": False, "optim_set_to_none": True}
+            tuning |= {"amp": on_gpu, "amp_kwargs": {"dtype": torch.bfloat16}, "non_blocking": on_gpu}
             self.trainers.append(
-                SupervisedTrainer(torch.device("cpu"), 1, loader, network, optimizer, site.recipe.loss)
+                SupervisedTrainer(device, 1, loader, own, optimizer, site.recipe.loss, **(tuning if tuned else {}))
             )
 
     def round(self) -> None:
@@ -94,3 +90,8 @@ class Baseline:
             schedule.step()
         states = [trainer.network.state_dict() for trainer in self.trainers]
         self.network.load_state_dict({name: sum(state[name] for state in states) / len(states) for name in states[0]})
+
+
+def _laid_out_batch(batch: dict[str, Tensor], device: torch.device, non_blocking: bool) -> tuple[Tensor, Tensor]:
+    image, label = (batch[key].to(device, non_blocking=non_blocking) for key in BOTH)
+    return channels_last(image), label

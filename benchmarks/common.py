@@ -11,15 +11,23 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+import numpy as np
+import torch
+
+from data_prep.sites.datalist import load_site
+from data_prep.sites.prepare import prepare
 from data_prep.storage import write_text
-from pflfe.catalog import training_configs
+from data_prep.writers import write_image
+from pflfe.catalog import read_task, training_configs
 from pflfe.config import Config
-from pflfe.federation.checkpoints import Checkpoints
+from pflfe.federation.checkpoints import Checkpoints, Pace
 from pflfe.federation.engine import LocalEngine
 from pflfe.federation.rounds import play_round
 from pflfe.memory import keep_memory
 from pflfe.runs.assembly import build_recipe, build_sites, choose_sites
 from pflfe.runs.declaration import build_federation
+
+_SITES = ["synthetic-a", "synthetic-b"]
 
 
 class Federation:
@@ -34,12 +42,33 @@ class Federation:
         folder = Path(tempfile.mkdtemp(dir=scratch))
         self.sites = build_sites(recipe, self.algorithm, self.segmenter, self.data, folder / "cache")
         self.checkpoints = Checkpoints(folder / "checkpoints")
-        self.network = self.sites[0].model
+        self.network, self.pace = self.sites[0].model, Pace(self.settings)
+
+    @classmethod
+    def on_phantoms(cls, task: str, preset: str | None, data: Path, scratch: Path, **keys: Any) -> "Federation":
+        """Two sites. Speed does not depend on what the images show, or on pretrained weights."""
+        data = data if task == "prostate" else _as_pictures(data, scratch / "pictures")
+        return cls(task, preset, data, scratch, sites=_SITES, pretrained=None, **keys)
 
     def round(self) -> None:
         with LocalEngine(self.sites) as engine:
             play_round(self.algorithm, engine)
-            engine.each(self.checkpoints.save)
+            if self.pace.due(self.sites[0].round):
+                self.pace.saved(sum(engine.each(self.checkpoints.save)) / engine.workers)
+
+
+def _as_pictures(data: Path, folder: Path) -> Path:
+    """The phantoms' slices through the gland, as frames for the polyp bundle."""
+    for name in () if folder.exists() else _SITES:
+        for case in load_site(data / name).cases:
+            scan, labels = case.read()
+            assert labels is not None
+            for index in np.flatnonzero(labels.any((0, 1))):
+                frame = np.stack([scan.voxels[..., index] / scan.voxels.max() * 255] * 3, -1).astype(np.uint8)
+                write_image(frame, None, folder / "sites" / name / "images", f"{case.id}{index}")
+                write_image(labels[..., index] * 255, None, folder / "sites" / name / "masks", f"{case.id}{index}")
+    prepare(read_task("polyp"), folder / "sites", folder / "data")
+    return folder / "data"
 
 
 def own_process() -> ProcessPoolExecutor:
@@ -50,6 +79,8 @@ def own_process() -> ProcessPoolExecutor:
 def seconds(work: Callable[[], object]) -> float:
     started = time.perf_counter()
     work()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
     return time.perf_counter() - started
 
 

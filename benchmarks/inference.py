@@ -61,9 +61,7 @@ def measure(data: Path, scratch: Path, repeats: int) -> dict[str, Any]:
         results[preset] = {
             "mask": spread([seconds(partial(_mask_only, model, series)) for _ in range(repeats)]),
             "all_results": spread([seconds(everything) for _ in range(repeats)]),
-            "cold_beyond_import_monai": spread(
-                [python(*cold)[0] - python("-c", "import monai")[0] for _ in range(repeats)]
-            ),
+            "cold": spread([python(*cold)[0] for _ in range(repeats)]),
         }
     results["forward_20_slices_384"] = _back_ends(model.network, scratch, repeats)
     results["crowd"] = crowd(scratch / "model-cpu/sites/synthetic-b", scan, scratch)

@@ -1,84 +1,75 @@
-"""The table of docs/speed.md, from speed.json."""
+"""The tables of docs/speed.md, from speed.json."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
+
+from benchmarks.time_to_dice import TARGET
+
+Rows = Iterator[tuple[str, ...]]
 
 
 def _shown(figure: dict[str, float], form: str = ".2f", unit: str = "") -> str:
     return f"{figure['median']:{form}}{unit} ({figure['least']:{form}} to {figure['most']:{form}})"
 
 
-def _verdict(met: bool) -> str:
-    return "met" if met else "**missed**"
+def _throughput(part: dict[str, Any]) -> Rows:
+    for task, found in part.items():
+        rates = (f"{found[name]['median']:.1f}" for name in ("tutorial", "tuned", "ours"))
+        yield (
+            f"{task}, {found['image_size']} pixels",
+            *rates,
+            _shown(found["over_tutorial"]),
+            _shown(found["over_tuned"]),
+        )
 
 
-def _throughput(part: dict[str, Any]) -> Iterator[tuple[str, ...]]:
-    for key, name in (("grayscale_384", "384 grayscale"), ("rgb_256", "256 RGB")):
-        found = part[key]
-        rates = f"{found['ours']['median']:.1f} against {found['baseline']['median']:.1f} images/s"
-        target = f"2.2, {_verdict(found['speedup']['median'] >= 2.2)}" if key == "grayscale_384" else ""
-        yield f"Training speed-up, MONAI's UNet, {name}", f"{_shown(found['speedup'])}: {rates}", target
-
-
-def _time_to_dice(part: dict[str, Any]) -> Iterator[tuple[str, ...]]:
-    ours = part["ours"]["seconds"]
+def _time_to_dice(part: dict[str, Any]) -> Rows:
     for name, race in part.items():
-        ratio, rounds = race["seconds"] / ours, len(race["dice_by_round"])
-        text = f"{race['seconds']:.0f} s, {rounds} rounds" + ("" if name == "ours" else f": {ratio:.1f} times ours")
-        text = text if race["reached"] else f"Not reached (best {max(race['dice_by_round']):.2f}) in {text}"
-        verdict = (
-            _verdict(part["ours"]["reached"] and ratio >= 10) if race["reached"] or ratio >= 10 else "**not shown**"
-        )
+        text = f"{race['seconds']:.0f} s, {len(race['dice_by_round'])} rounds"
+        text += "" if name == "ours" else f": {race['seconds'] / part['ours']['seconds']:.1f} times ours"
+        text = text if race["reached"] else f"Not reached (best {max(race['dice_by_round']):.3f}) in {text}"
+        who = "ours" if name == "ours" else "the tuned loop with MONAI's UNet"
+        yield f"Time to validation Dice {TARGET} at 384, {who}", text
+
+
+def _anatomy(part: dict[str, Any]) -> Rows:
+    for name, share in part["share_outside_steps"].items():
+        yield f"Share of a round outside its steps: {name}", f"{share:.1%}"
+    yield "Time of a pFLFE round over a FedAvg round, cpu preset", _shown(part["pflfe_over_fedavg"])
+
+
+def _secure_aggregation(part: dict[str, Any]) -> Rows:
+    for count, found in part.items():
+        times = "{site_seconds[median]:.2f} s at a site and {server_seconds[median]:.2f} s at the server"
+        sizes = "{bytes_up_over_plain[median]:.2f} times the bytes up, {bytes_down_over_plain[median]:.2f} down"
         yield (
-            f"Time to validation Dice 0.80, {name.replace('_', ' at ')}",
-            text,
-            f"10 times, {verdict}" if "384" in name else "",
+            f"Secure aggregation of the cpu network, {count} sites in one process",
+            f"{times}; {sizes}".format(**found),
         )
 
 
-def _anatomy(part: dict[str, Any]) -> Iterator[tuple[str, ...]]:
-    share, rates = part["step_share_of_matrix"], (part[key]["median"] for key in ("step_gflops", "matrix_gflops"))
-    text = "{}: {:.0f} of {:.0f} GFLOP/s".format(_shown(share, ".0%"), *rates)
-    yield "Arithmetic rate of a step over a matrix product's", text, f"70%, {_verdict(share['median'] >= 0.7)}"
-    for key, name in (("fedavg", "FedAvg"), ("pflfe", "pFLFE")):
-        share = part[f"{key}_share_outside_steps"]
-        yield (
-            f"Share of a {name} round outside its steps",
-            _shown(share, ".1%"),
-            f"10%, {_verdict(share['median'] < 0.1)}",
-        )
-    ratio, expected = part["pflfe_over_fedavg_time"], part["pflfe_over_fedavg_arithmetic"]
-    verdict = _verdict(abs(ratio["median"] / expected - 1) <= 0.1)
-    yield (
-        "Time of a pFLFE round over a FedAvg round",
-        f"{_shown(ratio)}; arithmetic {expected:.2f}",
-        f"within 10%, {verdict}",
-    )
-
-
-def _inference(part: dict[str, Any]) -> Iterator[tuple[str, ...]]:
+def _inference(part: dict[str, Any]) -> Rows:
     names = {
-        "mask": ("Series to a written mask, model loaded", 1.5),
-        "all_results": ("Series to all results, model loaded", 3),
-        "cold_beyond_import_monai": ("All results from a cold start, beyond `import monai`", 3),
+        "mask": "Series to a written mask, model loaded",
+        "all_results": "Series to all results, model loaded",
+        "cold": "`pflfe segment` from its start, imports included",
     }
-    for key, (name, limit) in names.items():
+    for key, name in names.items():
         for preset, label in (("cpu", "cpu preset"), ("train", "384 recipe")):
-            figure = part[preset][key]
-            yield f"{name}, {label}", _shown(figure, unit=" s"), f"{limit} s, {_verdict(figure['median'] < limit)}"
-    yield "`pflfe --help`", _shown(part["help"], unit=" s"), f"0.5 s, {_verdict(part['help']['median'] < 0.5)}"
+            yield f"{name}, {label}", _shown(part[preset][key], unit=" s")
+    yield "`pflfe --help`", _shown(part["help"], unit=" s")
     for name, figure in part["forward_20_slices_384"].items():
-        yield f"Forward pass over 20 slices at 384, {name}", _shown(figure, unit=" s"), ""
+        yield f"Forward pass over 20 slices at 384, {name}", _shown(figure, unit=" s")
     text = "{returned} back in {seconds} s; {early_mb} MB after the first five, {last_mb} MB at the end"
-    yield "50 such studies sent to `pflfe serve` at once, cpu preset", text.format(**part["crowd"]), "all, level memory"
+    yield "50 such studies sent to `pflfe serve` at once, cpu preset", text.format(**part["crowd"])
 
 
-def _preparation(part: dict[str, Any]) -> Iterator[tuple[str, ...]]:
+def _preparation(part: dict[str, Any]) -> Rows:
     text = ", then ".join("{seconds} s and {peak_megabytes} MB".format(**figures) for figures in part.values())
-    yield "Preparing 50 volumes of 192 x 192 x 20, then 500", text, "in proportion, level memory"
+    yield "Preparing 50 volumes of 192 x 192 x 20, then 500", text
 
 
-def _scaling(part: dict[str, Any]) -> Iterator[tuple[str, ...]]:
+def _scaling(part: dict[str, Any]) -> Rows:
     for name, keys in (
         ("4 sites, then 40", ("4_sites", "40_sites")),
         ("Ten times the slices", ("slices_1x", "slices_10x")),
@@ -86,15 +77,17 @@ def _scaling(part: dict[str, Any]) -> Iterator[tuple[str, ...]]:
         text = ", then ".join(
             "{round_seconds_per_site:.2f} s and {peak_megabytes} MB".format(**part[key]) for key in keys
         )
-        yield f"{name}: a round per site, and peak memory", text, "level"
+        yield f"{name}: a round per site, and peak memory", text
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
+    return [f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows)] + [""]
 
 
 def markdown(results: dict[str, Any]) -> str:
-    parts = (_throughput, _time_to_dice, _anatomy, _inference, _scaling, _preparation)
+    header = ("Images a second", "Tutorial", "Tuned", "Ours", "Ours over tutorial", "Ours over tuned")
+    rates = _table(header, _throughput(results["throughput"])) if "throughput" in results else []
+    parts = (_time_to_dice, _anatomy, _secure_aggregation, _inference, _scaling, _preparation)
     rows = [row for part in parts if (name := part.__name__[1:]) in results for row in part(results[name])]
-    lines = [
-        "| Figure | Median (least to most) | Target |",
-        "|---|---|---|",
-        *(f"| {' | '.join(row)} |" for row in rows),
-    ]
-    return "\n".join([*lines, "", f"Measured on {results['hardware']}.", ""])
+    others = _table(("Figure", "Median (least to most)"), rows)
+    return "\n".join([*rates, *others, f"Measured on {results['hardware']}.", ""])

@@ -1,4 +1,4 @@
-"""Images a second through whole FedAvg rounds, with the same network and augmentation on both sides."""
+"""Images a second through whole FedAvg rounds: the tutorials' loop, a tuned one, and ours, on the bundles' recipes."""
 
 from functools import lru_cache
 from pathlib import Path
@@ -6,47 +6,41 @@ from typing import Any
 
 import torch
 
-from benchmarks.baseline import Baseline, common_augmentation, unet_arguments
+from benchmarks.baseline import Baseline
 from benchmarks.common import Federation, own_process, seconds, spread
-from pflfe.catalog import training_configs
-from pflfe.config import Config
 
-_COMMON = ("RandomFlip", "RandomAffine", "RandomIntensity", "RandomBlur")
-_SITES, _STEPS = ["synthetic-a", "synthetic-b"], 4
+_STEPS, _MOST_WORKERS = 4, 4
 
 
-def measure(data: Path, scratch: Path, repeats: int) -> dict[str, Any]:
-    """Three neighbouring slices stand in for the three colours."""
-    return {
-        "grayscale_384": _compare(data, scratch, repeats, size=384, neighbours=0),
-        "rgb_256": _compare(data, scratch, repeats, size=256, neighbours=1),
-    }
+def measure(data: Path, scratch: Path, repeats: int, device: str = "cpu") -> dict[str, Any]:
+    return {task: _compare(repeats, task, data, scratch, device) for task in ("prostate", "polyp")}
 
 
-def _compare(data: Path, scratch: Path, repeats: int, size: int, neighbours: int) -> dict[str, Any]:
-    case = (data, scratch, size, neighbours)
+def _compare(repeats: int, *case: Any) -> dict[str, Any]:
     same = _federation(*case)
-    images = len(_SITES) * _STEPS * same.settings.batch_size
-    baselines = {
-        workers: Baseline(same, common_augmentation(size), workers, torch.optim.AdamW)
-        for workers in range(min(torch.get_num_threads(), 4) + 1)
-    }
-    baselines[0].round()
-    tried = {workers: images / seconds(baseline.round) for workers, baseline in baselines.items()}
-    best = max(tried, key=tried.__getitem__)
-    with own_process() as ours:
-        ours.submit(_our_round, *case).result()
-        pairs = [
-            (images / ours.submit(_our_round, *case).result(), images / seconds(baselines[best].round))
+    images = len(same.sites) * _STEPS * same.settings.batch_size
+    workers, baselines = {}, {}
+    for name in ("tutorial", "tuned"):
+        workers[name], baselines[name] = _with_the_best_workers(same, tuned=name == "tuned")
+    with own_process() as process:
+        process.submit(_our_round, *case).result()
+        trials = [
+            {name: images / seconds(baseline.round) for name, baseline in baselines.items()}
+            | {"ours": images / process.submit(_our_round, *case).result()}
             for _ in range(repeats)
         ]
-    return {
-        "speedup": spread([own / theirs for own, theirs in pairs]),
-        "ours": spread([own for own, _ in pairs]),
-        "baseline": spread([theirs for _, theirs in pairs]),
-        "baseline_workers": best,
-        "baseline_by_workers": {workers: round(rate, 2) for workers, rate in tried.items()},
-    }
+    rates = {name: spread([trial[name] for trial in trials]) for name in trials[0]}
+    ratios = {f"over_{name}": spread([trial["ours"] / trial[name] for trial in trials]) for name in baselines}
+    return {"image_size": same.sites[0].example().shape[-1], **rates, **ratios, "workers": workers}
+
+
+def _with_the_best_workers(same: Federation, *, tuned: bool) -> tuple[int, Baseline]:
+    tried = []
+    for workers in range(min(torch.get_num_threads(), _MOST_WORKERS) + 1):
+        baseline = Baseline(same, same.sites[0].recipe.network, workers, tuned=tuned)
+        baseline.round()
+        tried.append((seconds(baseline.round), workers, baseline))
+    return min(tried)[1:]
 
 
 def _our_round(*case: Any) -> float:
@@ -54,13 +48,7 @@ def _our_round(*case: Any) -> float:
 
 
 @lru_cache(maxsize=1)
-def _federation(data: Path, scratch: Path, size: int, neighbours: int) -> Federation:
-    declared = Config.load(training_configs("prostate")).content["augmentation"]
-    keys = {
-        "network_def": {"_target_": "monai.networks.nets.UNet", **unet_arguments(2 * neighbours + 1)},
-        "augmentation::transforms": [step for step in declared["transforms"] if step["_target_"].endswith(_COMMON)],
-        "optimizer::_target_": "torch.optim.AdamW",
-        "image_size": size,
-        "neighbours": neighbours,
-    }
-    return Federation("prostate", None, data, scratch, algorithm="fedavg", sites=_SITES, steps_per_round=_STEPS, **keys)
+def _federation(task: str, data: Path, scratch: Path, device: str) -> Federation:
+    """In single precision on a processor, as SupervisedTrainer has no other there."""
+    keys = {"algorithm": "fedavg", "steps_per_round": _STEPS, "cpu_bfloat16": False, "device": device}
+    return Federation.on_phantoms(task, None, data, scratch, **keys)

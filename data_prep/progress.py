@@ -3,8 +3,10 @@
 import os
 import sys
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from typing import TypeVar
 
 from tqdm import tqdm
@@ -32,9 +34,19 @@ def _logged(items: Iterable[T], label: str, total: int) -> Iterator[T]:
 
 def in_parallel(work: Callable[[T], R], items: Sequence[T], label: str) -> list[R]:
     """Threads are enough: decoding, compression and hashing release the interpreter's lock."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return list(streamed(work, items, label, ahead=len(items)))
+
+
+def streamed(work: Callable[[T], R], items: Sequence[T], label: str, ahead: int = 0) -> Iterator[R]:
+    """For results too large to hold all at once: only `ahead` of them wait for the reader, by default one a core."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     pool = ThreadPoolExecutor(cores)
     try:
-        return list(progress(pool.map(work, items), label, len(items)))
+        submitted = (pool.submit(work, item) for item in items)
+        futures = deque(islice(submitted, ahead or cores))
+        for _ in progress(items, label, len(items)):
+            result = futures.popleft().result()
+            futures.extend(islice(submitted, 1))
+            yield result
     finally:
         pool.shutdown(cancel_futures=True)

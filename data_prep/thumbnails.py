@@ -50,7 +50,7 @@ def _drawn(scan: Scan, outlines: Outlines, side: int, part: tuple[int | slice, .
         plane = (np.clip((plane - low) / max(high - low, 1e-6), 0, 1) * 255).astype(np.uint8)
     rows, columns = plane.shape[:2]
     size = (max(1, round(side * columns / max(rows, columns))), max(1, round(side * rows / max(rows, columns))))
-    picture = np.array(Image.fromarray(plane).resize(size, Image.Resampling.BILINEAR).convert("RGB"))
+    picture = np.array(Image.fromarray(plane).resize(size, Image.Resampling.BILINEAR, reducing_gap=1.5).convert("RGB"))
     for region, colour in outlines:
         small = Image.fromarray(scan.as_viewed(region)[part]).resize(size, Image.Resampling.NEAREST)
         picture[find_boundaries(np.asarray(small).astype(np.uint8) > 0, mode="inner")] = colour

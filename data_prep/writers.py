@@ -1,5 +1,6 @@
 """Write images and masks with fresh headers, so that nothing but geometry is carried over."""
 
+import zlib
 from pathlib import Path
 
 import nibabel as nib
@@ -19,7 +20,7 @@ def write_image(
     folder.mkdir(parents=True, exist_ok=True)
     if affine is None:
         path = folder / f"{stem}.png"
-        Image.fromarray(array).save(path, compress_level=1)
+        Image.fromarray(array).save(path, compress_level=1, compress_type=zlib.Z_RLE)  # the quickest, and small
         return path
     path = folder / f"{stem}.nii.gz"
     image = nib.Nifti1Image(array, affine, dtype=array.dtype)

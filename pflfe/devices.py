@@ -1,23 +1,70 @@
 """Where the arithmetic runs."""
 
+import functools
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
-from data_prep.errors import InputError, unknown_name
+from data_prep.errors import InputError, last_line, unknown_name
+from pflfe.console import print_problems
 
 
 def find_device(name: str) -> torch.device:
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    if not re.fullmatch(r"cpu|cuda(:\d+)?", name):
-        raise unknown_name("device", name, ("auto", "cpu", "cuda"))
+        return _best_device()
+    if not re.fullmatch(r"cpu|mps|cuda(:\d+)?", name):
+        raise unknown_name("device", name, ("auto", "cpu", "cuda", "mps"))
     device = torch.device(name)
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise InputError(
-            f"There is no device '{name}': PyTorch sees {torch.cuda.device_count()} GPU(s). Use --device cpu."
-        )
+    if device.type != "cpu" and (device.index or 0) >= (count := _count(device.type)):
+        raise InputError(f"There is no device '{name}': PyTorch sees {count} GPU(s). Use --device cpu.")
+    if device.type != "cpu" and (fault := _fault(name)):
+        raise InputError(f"The device '{name}' fails ({fault}). Install a PyTorch that suits it, or use --device cpu.")
     return device
+
+
+@functools.cache
+def _best_device() -> torch.device:
+    for kind in filter(_count, ("cuda", "mps")):
+        if not (fault := _fault(kind)):
+            return torch.device(kind)
+        print_problems("warning", [f"The GPU fails ({fault}), so the CPU is used. Install a PyTorch that suits it."])
+    return torch.device("cpu")
+
+
+def _count(kind: str) -> int:
+    return torch.cuda.device_count() if kind == "cuda" else int(torch.backends.mps.is_available())
+
+
+@functools.cache
+def _fault(name: str) -> str:
+    """PyTorch also lists cards for which it has no kernels."""
+    try:
+        ones = torch.ones(1, 1, 2, 2, device=name)
+        torch.conv2d(ones + ones, ones).item()
+    except (RuntimeError, AssertionError) as error:
+        return str(error).strip().partition("\n")[0][:200] or last_line(error)
+    return ""
+
+
+def work_on(device: torch.device) -> None:
+    """For a thread that trains. Batches keep their shape, so cuDNN's search for the quickest kernels soon pays."""
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+        torch.backends.cudnn.benchmark = not torch.backends.cudnn.deterministic
+
+
+@contextmanager
+def enough_memory(batch_size: int) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:  # only CUDA's has a class of its own
+        if isinstance(error, RuntimeError) and not re.search(r"out of memory|can't allocate memory", str(error)):
+            raise
+        raise InputError(
+            f"The memory does not suffice for a 'batch_size' of {batch_size}. Lower that or 'image_size', in a new run."
+        ) from None
 
 
 def has_bfloat16(device: torch.device) -> bool:

@@ -26,11 +26,17 @@ __all__ = ["Evaluation", "FederatedTraining", "Inference"]
 class FederatedTraining(Federation):
     """Trains across the prepared sites in `dataset_dir`, scores them, and exports a bundle for each."""
 
-    def run(self, federated_in: Path | None = None) -> dict[str, Any]:
-        """Returns the content of metrics.json. `federated_in` is a finished run that differs in fine-tuning alone."""
+    def run(self, federated_in: Path | None = None, cache: Path | None = None) -> dict[str, Any]:
+        """Returns the content of metrics.json.
+
+        `federated_in` is a finished run that differs in fine-tuning alone. `cache` is a folder for preprocessed scans,
+        shared among runs that preprocess alike.
+        """
         data = choose_sites(_given("dataset_dir", self.dataset_dir), self.settings)
         folder = _given("output_dir", self.output_dir)
-        run = Run(self, data, folder, [site.name for site in data], RunFolder(federated_in or folder).checkpoints)
+        run = Run(
+            self, data, folder, [site.name for site in data], RunFolder(federated_in or folder).checkpoints, cache
+        )
         if self.settings.engine == "local":
             return training.train(run)
         require_extra("nvflare", "nvflare")

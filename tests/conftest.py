@@ -6,6 +6,7 @@ import torch
 from data_prep.phantoms import write_phantoms
 from data_prep.sites.prepare import prepare
 from pflfe.cli import main
+from pflfe.federation.checkpoints import Pace
 from tests.support import PROSTATE, TINY, flags
 
 
@@ -44,6 +45,11 @@ def run(pflfe, data, tmp_path_factory):
     keys = {"algorithm": "pflfe", "optimizer::_target_": "torch.optim.AdamW", "learning_rate": 0.02}
     pflfe("train", "prostate", data, folder, **TINY | keys | {"rounds": 10, "steps_per_round": 10})
     return folder
+
+
+@pytest.fixture
+def saving_each_round(monkeypatch):
+    monkeypatch.setattr(Pace, "WORK_PER_SAVE", 0)
 
 
 @pytest.fixture

@@ -84,5 +84,6 @@ class RandomNoise(BatchAugmentation):
 
     def change(self, batch: Batch) -> Batch:
         image = batch["image"]
-        noise = torch.randn(image.shape, generator=torch.Generator().manual_seed(self.R.randint(2**31)))
-        return {"image": torch.addcmul(image, on_device(noise, image), self.uniform(0, self.std, image))}
+        generator = torch.Generator(image.device).manual_seed(self.R.randint(2**31))
+        noise = torch.randn(image.shape, generator=generator, dtype=image.dtype, device=image.device)
+        return {"image": torch.addcmul(image, noise, self.uniform(0, self.std, image))}

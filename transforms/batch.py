@@ -37,7 +37,7 @@ class BatchAugmentation(RandomizableTransform, MapTransform):
             return {**data, **self.change(data)}
         if not len(chosen):
             return data
-        index = torch.from_numpy(chosen).to(data["image"].device, non_blocking=True)
+        index = sent(torch.from_numpy(chosen), data["image"].device)
         changed = self.change({key: tensor.index_select(0, index) for key, tensor in data.items()})
         return {**data, **{key: data[key].index_copy(0, index, tensor) for key, tensor in changed.items()}}
 
@@ -50,8 +50,13 @@ class BatchAugmentation(RandomizableTransform, MapTransform):
         return on_device(self.R.uniform(low, high, (len(image), 1, 1, 1)), image)
 
 
+def sent(tensor: Tensor, device: torch.device) -> Tensor:
+    """From pinned memory the copy only joins the GPU's queue, and the host goes on to read the next batch."""
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+
+
 def on_device(values: Any, like: Tensor) -> Tensor:
-    return torch.as_tensor(values, dtype=like.dtype).to(like.device, non_blocking=True)
+    return sent(torch.as_tensor(values, dtype=like.dtype), like.device)
 
 
 def two_views(augment: Callable[[Batch], Batch], images: Tensor) -> tuple[Tensor, Tensor]:

@@ -11,20 +11,19 @@ def grey(image: Tensor) -> Tensor:
     return 0.299 * red + 0.587 * green + 0.114 * blue
 
 
-def shift_hue(image: Tensor, turns: float) -> Tensor:
+def shift_hue(image: Tensor, turns: Tensor | float) -> Tensor:
     """Turn the hue of HSV; saturation and value stay."""
     red, green, blue = image.split(1, dim=-3)
-    value = image.amax(-3, keepdim=True)
-    chroma = value - image.amin(-3, keepdim=True)
-    safe = chroma.clamp_min(1e-8)
-    others = torch.where(value == green, (blue - red) / safe + 2, (red - green) / safe + 4)
-    sixths = torch.where(value == red, (green - blue) / safe, others) + 6 * turns
-    phase = (sixths + on_device([5, 3, 1], image).view(3, 1, 1)) % 6
-    return value - chroma * torch.minimum(phase, 4 - phase).clamp(0, 1)
+    low = torch.minimum(red, green).clamp_(max=blue)
+    chroma = torch.maximum(red, green).clamp_(min=blue).sub_(low)
+    # The angle from red in turns, without the usual three cases: `where` and `%` are slow on a processor.
+    angle = (green + blue).sub_(red).sub_(low).div_(chroma.clamp_min(1e-8)).add_(1).div_(6).copysign_(green - blue)
+    to_primaries = angle.add_(turns) - on_device([0, 1 / 3, 2 / 3], image).view(3, 1, 1)
+    return to_primaries.sub_(to_primaries.round()).abs_().mul_(-6).add_(2).clamp_(0, 1).mul_(chroma).add_(low)
 
 
 class RandomColourJitter(BatchAugmentation):
-    """Change brightness, contrast, saturation and hue, in an order drawn for each image.
+    """Change brightness, contrast, saturation and hue, each image by its own amounts, in an order drawn per batch.
 
     The first three are factors of up to 1 +- their setting; `hue` is a share of the colour circle.
     """
@@ -41,19 +40,17 @@ class RandomColourJitter(BatchAugmentation):
         self.reach = {"brightness": brightness, "contrast": contrast, "saturation": saturation, "hue": hue}
 
     def change(self, batch: Batch) -> Batch:
-        return {"image": torch.stack([self._jitter(image) for image in batch["image"]])}
-
-    def _jitter(self, image: Tensor) -> Tensor:
+        image = batch["image"]
         for name in self.R.permutation(list(self.reach)):
-            amount = self.R.uniform(-1, 1) * self.reach[name]
+            amount = self.uniform(-self.reach[name], self.reach[name], image)
             if name == "hue":
                 image = shift_hue(image, amount)
             elif name == "brightness":
                 image = (image * (1 + amount)).clamp_(0, 1)
             else:
-                anchor = grey(image).mean() if name == "contrast" else grey(image)
-                image = torch.lerp(anchor, image, 1 + amount).clamp_(0, 1)
-        return image
+                anchor = grey(image.mean((-2, -1), keepdim=True) if name == "contrast" else image)
+                image = torch.addcmul(anchor * -amount, image, 1 + amount).clamp_(0, 1)
+        return {"image": image}
 
 
 class RandomGrey(BatchAugmentation):

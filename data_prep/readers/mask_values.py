@@ -85,10 +85,11 @@ def _are_labels(values: np.ndarray, levels: np.ndarray) -> bool:
         return False
     if len(marks) < 2 or marks[-1] < _LABEL_CEILING or (values.ndim == 3 and len(marks) < _MOST_ZONES):
         return True
+    if values.ndim == 2 and marks[0] < 8 and marks[-1] > 200 and len(marks) > 4:  # compression, near black and white
+        return False
+    # The many values of a soft edge lie in thin lines.
     flat = ndimage.minimum_filter(values, _in_plane(values)) == ndimage.maximum_filter(values, _in_plane(values))
-    solid = np.isin(marks, values[flat])
-    # The many values of a soft edge lie in thin lines, and those of compression near black or white.
-    return bool(solid.mean() > 0.7 and not (values.ndim == 2 and marks[0] < 8 and marks[-1] > 200 and len(marks) > 4))
+    return bool(np.isin(marks, values[flat]).mean() > 0.7)
 
 
 def _in_plane(values: np.ndarray) -> list[int]:

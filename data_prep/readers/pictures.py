@@ -42,7 +42,7 @@ def turned(pixels: np.ndarray, orientation: int) -> np.ndarray:
 
 
 def rgb_of(picture: Image.Image) -> np.ndarray:
-    return as_rgb(np.asarray(picture if _is_deep(picture) else picture.convert("RGB")))
+    return as_rgb(np.asarray(picture if _is_deep(picture) or picture.mode == "RGB" else picture.convert("RGB")))
 
 
 def read_drawing(path: Path, *, indices: bool, colours: bool = False) -> np.ndarray:

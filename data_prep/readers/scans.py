@@ -102,7 +102,7 @@ def check_values(path: Path, scan: Scan, task: Task) -> None:
 def _check_voxels(path: Path | str, voxels: np.ndarray, axes: int) -> None:
     if voxels.dtype.kind == "f" and (bad := voxels.size - np.count_nonzero(np.isfinite(voxels))):
         raise InputError(f"{path}: {bad} voxels are NaN or infinite. Export it again, or replace them with 0.")
-    if (voxels == voxels[(0,) * axes]).all():
+    if all((part == voxels[(0,) * axes]).all() for part in (voxels[len(voxels) // 2], voxels)):  # the first is quick
         raise InputError(f"{path}: the image is constant (every value is {voxels.flat[0]}). Export it again.")
     if (largest := max(-float(voxels.min()), float(voxels.max()))) > MAX_VALUE:
         raise InputError(f"{path}: holds values of {largest:.2g}, past the limit of {MAX_VALUE:g}. Check its scaling.")

@@ -9,6 +9,7 @@ import torch
 
 from data_prep.errors import InputError, unknown_name
 from data_prep.schema import at_least
+from data_prep.storage import exclusive, remove
 from pflfe.comparison.page import write_page
 from pflfe.comparison.plan import Plan, all_jobs
 from pflfe.comparison.results import collect
@@ -56,10 +57,15 @@ def compare(files: Sequence[Path], keys: dict[str, Any], data: Path, out: Path, 
         if not job.adapts:
             without_handlers(runner.config(job))  # a slip stops it now, and not hours later
     # On GPUs a run spreads its sites over all of them by itself.
-    workers = 1 if find_device(settings.device).type == "cuda" else torch.get_num_threads()
+    workers = 1 if find_device(settings.device).type != "cpu" else torch.get_num_threads()
     workers = workers if request.workers is None else request.workers
     at_least(1, workers=workers)
-    failed = runner.run_all(jobs, min(workers, len(jobs)))
+    with exclusive(runner.runs):
+        remove(runner.cache)  # a killed command's may be of another config
+        try:
+            failed = runner.run_all(jobs, min(workers, len(jobs)))
+        finally:
+            remove(runner.cache)
 
     if results := [collect(row, runner.runs) for row in rows if not failed.keys() & row.jobs]:
         stem = out / ("unseen" if request.unseen else "comparison")

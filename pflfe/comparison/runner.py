@@ -9,6 +9,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wai
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from pflfe.runs.declaration import build_federation
 from pflfe.runs.shared_bundle import load_adapt_config
 
 _PLACEMENT = ("device", "overwrite", "side_by_side")
+_KILLED = "it was killed, perhaps for memory. Run again with fewer --workers, or in a new folder a lower 'batch_size'."
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,11 @@ class Runner:
     keys: dict[str, Any]
     data: Path
     runs: Path
+
+    @property
+    def cache(self) -> Path:
+        """The preprocessed scans, which all runs share."""
+        return self.runs / ".cache"
 
     def config(self, job: Job) -> Config:
         if job.adapts and job.after:
@@ -45,7 +52,7 @@ class Runner:
         with (folder / "log.txt").open("a", encoding="utf-8") as log, redirect_stdout(log), redirect_stderr(log):
             config = self.config(job)
             config.set_paths(dataset_dir=self.data, output_dir=folder)
-            metrics = build_federation(config).run(federated_in)
+            metrics = build_federation(config).run(federated_in, self.cache)
             draw_outlines(folder, metrics, self.data)
         return float(metrics["dice_acli"])
 
@@ -53,34 +60,39 @@ class Runner:
         """Returns the jobs that failed, with the reason. The others go on."""
         threads = max(1, torch.get_num_threads() // workers)
         print(f"{len(jobs)} run(s), {workers} at a time. Each has a log.txt in {self.runs}.", flush=True)
-        pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker, (threads,))
+        # A pool for each worker, since a pool ends with any of its processes.
+        new_pool = partial(ProcessPoolExecutor, 1, multiprocessing.get_context("spawn"), _start_worker, (threads,))
+        idle = [new_pool() for _ in range(workers)]
         waiting, finished, started = list(jobs), set(), time.monotonic()
-        running: dict[Future[float], Job] = {}
+        running: dict[Future[float], tuple[Job, ProcessPoolExecutor]] = {}
         failed: dict[Job, str] = {}
         try:
             while waiting or running:
                 for job in list(waiting):
                     if job.after in failed:
                         failed[job] = "the run that it builds on failed."
-                    elif len(running) < workers and (job.after is None or job.after in finished):
-                        running[pool.submit(self.run, job)] = job
+                    elif idle and (job.after is None or job.after in finished):
+                        pool = idle.pop()
+                        running[pool.submit(self.run, job)] = job, pool
                     else:
                         continue
                     waiting.remove(job)
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
-                    job = running.pop(future)
+                    job, pool = running.pop(future)
                     try:
                         outcome = f"Dice_ACli {future.result():.4f}"
                         finished.add(job)
                     except InputError as error:
                         outcome, failed[job] = "failed", str(error)
+                    except BrokenProcessPool:
+                        outcome, failed[job], pool = "failed", _KILLED, new_pool()
+                    idle.append(pool)
                     done = len(finished) + len(failed)
                     left = duration((time.monotonic() - started) / done * (len(jobs) - done))
                     print(f"[{done}/{len(jobs)}] {job.name}: {outcome}  about {left} left", flush=True)
-        except BrokenProcessPool as error:
-            raise InputError("A run was killed, perhaps for memory. Run again with fewer --workers.") from error
         finally:
-            pool.shutdown(wait=not running, cancel_futures=True)
+            for pool in (*idle, *(pool for _, pool in running.values())):
+                pool.shutdown(wait=not running, cancel_futures=True)
         return failed
 
 

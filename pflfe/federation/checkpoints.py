@@ -1,6 +1,7 @@
-"""Each site keeps its last two rounds, so there is always one that all sites hold."""
+"""All sites save the same rounds and keep the last two, so there is always one that all hold."""
 
 import io
+import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -38,6 +39,22 @@ def save_weights(path: Path, state: Mapping[str, torch.Tensor]) -> None:
     save_tensors(path, {name: tensor.cpu().contiguous() for name, tensor in state.items()})
 
 
+class Pace:
+    """Which rounds are saved: so few that saving takes about 2% of the time, and so many that a kill costs little."""
+
+    WORK_PER_SAVE, LONGEST_SECONDS = 50, 600
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self._next = settings, 0.0
+
+    def due(self, number: int) -> bool:
+        """A run's first round always is, as is each one that an absent site may have to catch up with."""
+        return number == self.settings.rounds or bool(self.settings.min_sites) or time.monotonic() >= self._next
+
+    def saved(self, seconds: float) -> None:
+        self._next = time.monotonic() + min(self.WORK_PER_SAVE * seconds, self.LONGEST_SECONDS)
+
+
 class Checkpoints:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -45,17 +62,20 @@ class Checkpoints:
     def held(self, site: str) -> dict[int, Path]:
         return {int(path.stem.removeprefix("round-")): path for path in (self.folder / site).glob("round-*.pt")}
 
-    def save(self, site: Site) -> None:
+    def save(self, site: Site) -> float:
+        """Returns the seconds that it took."""
+        started = time.monotonic()
         name = f"round-{site.round:05d}.pt" if site.round <= site.settings.rounds else _FINE_TUNED
         path = self.folder / site.name / name
         save_tensors(path, {"format_version": FORMAT_VERSION, **site.state_dict()})
         self.prune(site, keep=2)
+        return time.monotonic() - started
 
     def prune(self, site: Site, keep: int) -> None:
-        newest = min(site.round, site.settings.rounds)
-        for number, path in self.held(site.name).items():
-            if not newest - keep < number <= newest:
-                path.unlink()
+        held = self.held(site.name)
+        kept = sorted(number for number in held if number <= site.round)[-keep:]
+        for number in held.keys() - kept:
+            held[number].unlink()
 
     def restore(self, site: Site, number: int) -> None:
         self._load(site, self.held(site.name)[number])
@@ -100,7 +120,7 @@ def common_round(held: Mapping[str, Collection[int]]) -> int:
     done = max(set.intersection(*map(set, held.values())), default=0)
     furthest = max(max(rounds, default=0) for rounds in held.values())
     if not done and furthest > 1:
-        behind = ", ".join(name for name, rounds in held.items() if max(rounds, default=0) < furthest - 1)
+        behind = ", ".join(name for name, rounds in held.items() if furthest not in rounds)
         raise InputError(
             f"No round is held by all: the furthest site is at {furthest}, and {behind or 'another'} is not. "
             "Restore that site's checkpoints, or start again with new run folders."

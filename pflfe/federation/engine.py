@@ -8,6 +8,7 @@ from typing import TypeVar
 import torch
 
 from pflfe.algorithms import Algorithm
+from pflfe.devices import work_on
 from pflfe.federation.fixed_point import add_up
 from pflfe.federation.rounds import work
 from pflfe.site.aggregation import Reply, Tensors
@@ -22,10 +23,18 @@ class LocalEngine:
     def __init__(self, sites: Sequence[Site], *, side_by_side: bool = True) -> None:
         self.sites = sites
         self.threads = torch.get_num_threads()
-        gpus = {site.device for site in sites if site.device.type == "cuda"}
+        # A GPU has one worker of its own. The processor has one for each core.
+        gpus = {site.device for site in sites if site.device.type != "cpu"}
         self.workers = min(len(sites), len(gpus) or self.threads) if side_by_side else 1
-        self.share = max(1, self.threads // self.workers)
-        self.pool = ThreadPoolExecutor(self.workers, initializer=torch.set_num_threads, initargs=(self.share,))
+        self.share, self._side_by_side = max(1, self.threads // self.workers), side_by_side
+        self._pools = {
+            device: ThreadPoolExecutor(1 if gpus else self.workers, initializer=self._start, initargs=(device,))
+            for device in {site.device for site in sites}
+        }
+
+    def _start(self, device: torch.device) -> None:
+        torch.set_num_threads(self.share)
+        work_on(device)
 
     def __enter__(self) -> "LocalEngine":
         return self
@@ -33,11 +42,13 @@ class LocalEngine:
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         if failure:
             self.sites[0].recipe.stop.set()
-        self.pool.shutdown(cancel_futures=True)
+        for pool in self._pools.values():
+            pool.shutdown(cancel_futures=True)
         torch.set_num_threads(self.threads)
 
     def each(self, task: Callable[[Site], T]) -> list[T]:
-        return list(self.pool.map(task, self.sites))
+        futures = (self._pools[site.device].submit(task, site) for site in self.sites)
+        return [future.result() for future in (list(futures) if self._side_by_side else futures)]
 
     def begin_round(self) -> None:
         for site in self.sites:

@@ -18,7 +18,7 @@ from data_prep.errors import InputError, last_line
 from data_prep.storage import write_text
 from pflfe.flare.kits import Kit
 from pflfe.flare.processes import RETURNED, Mailbox
-from pflfe.flare.server_protocol import ABSENT, ROUNDS, JobPlan
+from pflfe.flare.server_protocol import ABSENT, ROUNDS, JobPlan, read_rounds
 from pflfe.runs.handlers import Handlers
 
 _POLL_SECONDS = 0.25
@@ -33,24 +33,26 @@ class Attempts:
         logging.getLogger("nvflare").setLevel(logging.CRITICAL)
         self.kit, self.plan, self._handlers, self._check = kit, plan, handlers, check
         self._rounds = Path(plan.out, ROUNDS)
-        self._read = self._rounds.stat().st_size if self._rounds.exists() else 0
+        self._furthest = max((entry["round"] for entry in read_rounds(self._rounds)), default=0)
         self._absent: list[str] = []  # in the last round of this attempt
         self._returns: Counter[str] = Counter()
 
     def see_through(self, wait_seconds: float) -> None:
         """Start attempts until one ends well. `wait_seconds` of trouble without a finished round end it."""
-        started, progress, said = time.monotonic(), self._read, ""
+        started, progress, said = time.monotonic(), self._furthest, ""
         deadline = started + wait_seconds
         while True:
             # Sites that are only slow to start get some time, before the job begins without them.
             patient = time.monotonic() - started < min(self.plan.silence_seconds, wait_seconds / 2)
-            ending = self.attempt(len(self.plan.clients) if patient and progress == self._read else self.plan.fewest)
+            ending = self.attempt(
+                len(self.plan.clients) if patient and progress == self._furthest else self.plan.fewest
+            )
             self._look()
             if ending["state"] == "done":
                 return
             if ending["state"] == "failed":
                 raise InputError(ending["reason"])
-            if progress < (progress := self._read):
+            if progress < (progress := self._furthest):
                 started, deadline, said = 0, time.monotonic() + wait_seconds, ""
             if time.monotonic() > deadline:
                 raise InputError(
@@ -119,12 +121,9 @@ class Attempts:
     def _look(self) -> None:
         """The rounds are played in NVFlare's process, and the handlers live in this one."""
         self._check()
-        with suppress(FileNotFoundError), self._rounds.open("rb") as log:
-            log.seek(self._read)
-            lines, end, _ = log.read().rpartition(b"\n")
-            self._read += len(lines + end)
-            for entry in map(json.loads, lines.splitlines()):
-                self._absent = entry[ABSENT]
+        for entry in read_rounds(self._rounds):
+            if entry["round"] > self._furthest:
+                self._furthest, self._absent = entry["round"], entry[ABSENT]
                 if self._handlers:
                     self._handlers.round_closed(entry["round"], entry["sites"])
 

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from data_prep.errors import InputError
-from data_prep.storage import read_json, remove, write_json
+from data_prep.storage import read_json, remove, write_json, write_text
 from pflfe.algorithms import Algorithm
 from pflfe.config import Config
 from pflfe.evaluation.metrics import across_sites
 from pflfe.evaluation.scoring import split_unscored
-from pflfe.federation.checkpoints import Checkpoints, Delivered
+from pflfe.federation.checkpoints import Checkpoints, Delivered, Pace
 from pflfe.federation.fixed_point import check_contributors
 from pflfe.federation.rounds import SHOWN, Row, play_rounds
 from pflfe.flare.agreement import fingerprint, job_keys
@@ -61,10 +61,13 @@ class ServerProtocol:
         self.blank = blank_site(federation, sorted(plan.sites), self.folder.cache)
         self.exchange = Exchange(send, plan.clients.values(), plan.fewest, fingerprint(self.config))
         self.checkpoints, self._delivered = Checkpoints(Path(plan.checkpoints)), Delivered()
+        self._pace = Pace(self.settings)
 
     def conduct(self) -> None:
         try:
             done = self._agree()
+            if (log := self.folder.root / ROUNDS).is_file():  # the rounds since the checkpoint are played again
+                write_text(log, "".join(json.dumps(each) + "\n" for each in read_rounds(log) if each["round"] <= done))
             for _ in range(done):
                 self.blank.begin_round()
             play_rounds(self.algorithm, self, range(done + 1, self.settings.rounds + 1), self._close, self._states)
@@ -166,9 +169,15 @@ class ServerProtocol:
             export_shared(self.folder.shared, self.config, self.algorithm, self.blank)
         if self.settings.min_sites:
             self.checkpoints.save_delivered(self._delivered)
-        rows: dict[str, Row] = self.exchange.ask(
-            {"step": "close"}, lambda _, reply: {key: number(reply, key) for key in SHOWN if key in reply}
-        )
+        save, saving = self._pace.due(self.blank.round), [0.0]
+
+        def row(_: str, reply: Message) -> Row:
+            saving.append(number(reply, "saving_seconds", 0) if save else 0)
+            return {key: number(reply, key) for key in SHOWN if key in reply}
+
+        rows = self.exchange.ask({"step": "close", "save": save}, row)
+        if save:
+            self._pace.saved(max(saving))
         entry = {"round": self.blank.round, "seconds": seconds, **self.exchange.costs, "sites": rows}
         with (self.folder.root / ROUNDS).open("a", encoding="utf-8") as log:
             log.write(json.dumps(entry | {"contributors": self._contributors, ABSENT: self.absent}) + "\n")
@@ -201,6 +210,11 @@ class ServerProtocol:
         metrics = {**heading(self.settings), **figures, "sites": sites, "unscored_sites": unscored}
         notes = {"warnings": warnings, ABSENT: [name for name in self.absent if name not in scores]}
         write_json(self.folder.metrics, metrics | {key: listed for key, listed in notes.items() if listed})
+
+
+def read_rounds(path: Path) -> list[dict[str, Any]]:
+    """Without a last line that is still being written."""
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").split("\n")[:-1]] if path.is_file() else []
 
 
 def _check_any(weights: Collection[float]) -> None:

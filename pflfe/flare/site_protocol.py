@@ -14,6 +14,7 @@ from data_prep.sites.datalist import PreparedSite, load_sites
 from data_prep.sites.summary import summarise
 from data_prep.storage import exclusive, read_json
 from pflfe.config import Config
+from pflfe.devices import work_on
 from pflfe.federation.rounds import SHOWN, means, work
 from pflfe.flare.agreement import checked_keys, differences, fingerprint
 from pflfe.flare.kits import open_kit
@@ -190,6 +191,7 @@ class SiteProtocol:
                 self._secure.begin_round(site.settings.seed, site.tensors(algorithm.shared(site)))
         if stage not in algorithm.stages or site.round > site.settings.rounds:
             raise BadMessage("a stage that the algorithm does not have")
+        work_on(site.device)  # NVFlare chooses the thread
         started = time.monotonic()
         reply = work(algorithm, stage, site)
         seconds = time.monotonic() - started
@@ -202,8 +204,9 @@ class SiteProtocol:
         site, started = self.site, time.monotonic()
         closed = life.close_round(self.run, site, started - self._begun)
         row = {key: value for key, value in closed.items() if key in SHOWN}
+        saved = {"saving_seconds": self.run.checkpoints.save(site)} if message.get("save") else {}
         print(f"round {site.round}/{site.settings.rounds}  {means([row])}", flush=True)
-        return {**row, "seconds": time.monotonic() - started}
+        return {**row, **saved, "seconds": time.monotonic() - started}
 
     def _finish(self, message: Message) -> Message:
         self._take(message)

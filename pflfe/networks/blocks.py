@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import torch
 from monai.networks.blocks import Convolution, ResidualUnit
 from torch import Tensor, nn
 from torch.nn import functional
@@ -55,5 +56,14 @@ def enlarged(feature: Tensor, like: Tensor, smooth: bool = False) -> Tensor:
     """To the size of `like`, so that no image size is special."""
     if feature.shape[2:] == like.shape[2:]:
         return feature
+    if not torch.jit.is_scripting() and feature.is_cuda and not smooth:
+        return _enlarged_in_its_type(feature, like)
     linear = "trilinear" if feature.dim() == 5 else "bilinear"
     return functional.interpolate(feature, size=like.shape[2:], mode=linear if smooth else "nearest")
+
+
+@torch.jit.unused
+def _enlarged_in_its_type(feature: Tensor, like: Tensor) -> Tensor:
+    """CUDA's autocast would repeat the pixels in float32, and then widen the skip that they are joined to."""
+    with torch.autocast("cuda", enabled=False):
+        return functional.interpolate(feature, size=like.shape[2:], mode="nearest")

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 
 from data_prep.errors import InputError, last_line, unknown_name
-from data_prep.progress import in_parallel
 from data_prep.scan import Scan, pixel_mm
 from data_prep.sites.datalist import PreparedCase, PreparedSite, load_sites
 from pflfe.algorithms import Algorithm, find_algorithm
@@ -71,7 +70,7 @@ def build_sites(
         else [device]
     )
     views = partial(views_of, segmenter)
-    caches = in_parallel(lambda site: cache_site(site, settings, views, cache / site.name), data, "Sites")
+    caches = [cache_site(site, settings, views, cache / site.name) for site in data]
     sites = []
     for number, (prepared, slices) in enumerate(zip(data, caches, strict=True)):
         sites.append(Site(prepared.name, recipe, *slices, devices[number % len(devices)]))

@@ -65,7 +65,6 @@ def resume(run: Run, site: Site, done: int) -> None:
 
 def close_round(run: Run, site: Site, seconds: float) -> Row:
     _validate(run, site, seconds)
-    run.checkpoints.save(site)
     return site.history[-1]
 
 

@@ -6,7 +6,8 @@ from functools import partial
 from typing import Any
 
 from data_prep.storage import exclusive, read_json, remove
-from pflfe.federation.checkpoints import Delivered
+from pflfe.devices import enough_memory
+from pflfe.federation.checkpoints import Delivered, Pace
 from pflfe.federation.engine import LocalEngine
 from pflfe.federation.rounds import Row, play_rounds
 from pflfe.runs import life
@@ -31,7 +32,7 @@ def train(run: Run, elsewhere: PlayElsewhere | None = None) -> dict[str, Any]:
         else:
             remove(run.folder.cache)  # a killed command's may be half written
             try:
-                with run.handlers:
+                with run.handlers, enough_memory(run.settings.batch_size):
                     _train(run, elsewhere)
             finally:
                 remove(run.folder.cache)
@@ -58,11 +59,13 @@ def _go_on_from(run: Run) -> Delivered:
 
 
 def _play(run: Run, engine: LocalEngine) -> None:
-    sites, settings, plotted = engine.sites, run.settings, time.monotonic()
+    sites, settings, plotted, pace = engine.sites, run.settings, time.monotonic(), Pace(run.settings)
 
     def close(seconds: float) -> list[Row]:
         nonlocal plotted
         rows = engine.each(partial(life.close_round, run, seconds=seconds))
+        if pace.due(sites[0].round):
+            pace.saved(sum(engine.each(run.checkpoints.save)) / engine.workers)
         run.handlers.round_closed(sites[0].round, dict(zip(run.data, rows, strict=True)))
         if time.monotonic() - plotted > _PLOT_EVERY_SECONDS:
             write_history(sites, run.folder)

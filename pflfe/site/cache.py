@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from data_prep.errors import InputError
-from data_prep.progress import progress
+from data_prep.progress import streamed
 from data_prep.sites.datalist import PreparedCase, PreparedSite
-from data_prep.storage import atomic
+from data_prep.storage import atomic, exclusive
 from pflfe.site.patches import Patches
 from pflfe.site.settings import Settings
 from pflfe.site.slices import SliceFile, Slices
@@ -36,11 +36,11 @@ def cache_site(site: PreparedSite, settings: Settings, views: Views, folder: Pat
     def cache(cases: Sequence[PreparedCase]) -> Slices:
         listed = repr([(case.id, case.label is None) for case in cases]).encode()
         index = folder.resolve() / hashlib.sha256(listed).hexdigest()[:16] / "index"
-        if not index.is_file():
-            prepared = progress(map(views, cases), f"Preprocessing {site.name}", len(cases))
-            slices = cached(prepared, index.parent, settings)
-            with atomic(index, durable=False) as scratch:
-                scratch.write_bytes(pickle.dumps(slices))
+        with exclusive(index.parent, wait_seconds=-1):  # another run of a comparison may be filling it
+            if not index.is_file():
+                slices = cached(streamed(views, cases, f"Preprocessing {site.name}"), index.parent, settings)
+                with atomic(index, durable=False) as scratch:
+                    scratch.write_bytes(pickle.dumps(slices))
         return pickle.loads(index.read_bytes())
 
     return cache(training_cases(site, settings)), cache(site.section("validation", settings.fold))

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from data_prep.errors import InputError
-from pflfe.devices import has_bfloat16
+from pflfe.devices import enough_memory, has_bfloat16
 from pflfe.networks.layout import channels_last, laid_out
 from pflfe.networks.outputs import Loss
 from pflfe.networks.partial_labels import with_unknown
@@ -27,7 +27,7 @@ from pflfe.site.aggregation import Tensors
 from pflfe.site.settings import Settings
 from pflfe.site.slices import Pooled, Slices, Source, shuffled
 from transforms.augmentation import Augmentation
-from transforms.batch import Batch
+from transforms.batch import Batch, sent
 
 _WARM_UP_STEPS = 20
 
@@ -179,7 +179,7 @@ class Site:
             changed = self.augmentation({key: tensor for key, tensor in batch.items() if key != "drawn"})
         if "drawn" in batch and not batch["drawn"].all():
             crops = len(changed["label"]) // len(batch["drawn"])  # a step may cut several from each image
-            drawn = batch["drawn"].repeat_interleave(crops, 0).to(self.device, non_blocking=True)
+            drawn = sent(batch["drawn"].repeat_interleave(crops, 0), self.device)
             changed["label"] = with_unknown(changed["label"], drawn, self.settings.task)
         return {**changed, "image": channels_last(changed["image"])}
 
@@ -206,7 +206,7 @@ class Site:
         optimizer = self.optimizer(name, trained)
         total = torch.zeros((), device=self.device)
         self.parts.train()
-        with _frozen(frozen):
+        with _frozen(frozen), enough_memory(self.settings.batch_size):
             for step, batch in zip(range(steps), self.batches(stream, labelled=labelled, source=source), strict=False):
                 if self.recipe.stop.is_set():
                     raise KeyboardInterrupt

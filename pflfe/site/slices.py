@@ -10,7 +10,7 @@ import torch
 
 from data_prep.errors import InputError
 from pflfe.networks.inferer import neighbourhoods
-from transforms.batch import Batch
+from transforms.batch import Batch, sent
 from transforms.samples import Sample, plain
 
 Random = np.random.Generator | None  # in training, for items that can vary
@@ -90,9 +90,9 @@ class Slices:
     def take(self, index: np.ndarray, device: torch.device, *, labelled: bool = True, rng: Random = None) -> Batch:
         """`drawn` stays on the host, where it is read."""
         image, label = self._read(index, labelled, rng)
-        batch = {"image": image.to(device, non_blocking=True).float()}
+        batch = {"image": sent(image, device).float()}
         if label is not None:
-            batch |= {"label": label.to(device, non_blocking=True) / 255, "drawn": torch.from_numpy(self.drawn[index])}
+            batch |= {"label": sent(label, device) / 255, "drawn": torch.from_numpy(self.drawn[index])}
         return batch
 
     def _read(self, index: np.ndarray, labelled: bool, rng: Random) -> tuple[torch.Tensor, torch.Tensor | None]:

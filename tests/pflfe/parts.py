@@ -1,7 +1,12 @@
 """Components as a user would write them, for configs to name."""
 
+import os
+import signal
+
 import torch
 from torch import nn
+
+from pflfe.algorithms import Algorithm
 
 
 class Median:
@@ -27,3 +32,10 @@ class OwnWorkflow:
 
     def run(self):
         return {"ran in": self.output_dir}
+
+
+class Killed(Algorithm):
+    """As by the system, when memory runs out."""
+
+    def supervise(self, site):
+        os.kill(os.getpid(), signal.SIGKILL)

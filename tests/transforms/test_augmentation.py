@@ -58,6 +58,17 @@ def test_hue_is_scikit_images(turns):
     np.testing.assert_allclose(shift_hue(IMAGES[0], turns), hsv2rgb(hsv, channel_axis=0), atol=1e-5)
 
 
+def test_colour_jitter_gives_each_image_its_own_brightness_contrast_and_saturation():
+    images = 0.4 + 0.2 * IMAGES[:1].expand(4, -1, -1, -1)
+    grey = (images * torch.tensor([0.299, 0.587, 0.114]).view(3, 1, 1)).sum(1, keepdim=True)
+    none = dict.fromkeys(("brightness", "contrast", "saturation", "hue"), 0)
+    for name, anchor in (("brightness", 0), ("contrast", grey.mean()), ("saturation", grey)):
+        changed = transforms.RandomColourJitter(**none | {name: 0.4}, prob=1).set_random_state(0)({"image": images})
+        factors = ((changed["image"] - anchor).flatten(1).norm(dim=1) / (images - anchor)[0].norm()).view(4, 1, 1, 1)
+        torch.testing.assert_close(changed["image"], anchor + factors * (images - anchor))
+        assert len(factors.round(decimals=3).unique()) == 4 and (factors - 1).abs().max() <= 0.4
+
+
 def test_each_image_and_each_view_has_its_own_draw():
     first, second = two_views(transforms.RandomIntensity(0.5, 0.5).set_random_state(0), torch.ones(4, 1, 2, 2))
     assert len(torch.cat([first, second]).unique()) == 8

@@ -125,3 +125,10 @@ def test_unseen_also_goes_on_from_a_common_model(pflfe, compared):
         expected = fmean(each["measures"][key.removesuffix("_acli")]["mean"] for each in common)
         assert float(rows["fedavg, unadapted"][key]) == pytest.approx(expected, abs=1e-3)
     assert [float(rows[f"fedavg, {way}"]["steps"]) for way in ("unadapted", "fine-tuned")] == [0, 10]
+
+
+def test_a_killed_run_does_not_end_the_comparison(pflfe, data, tmp_path, capsys):
+    with pytest.raises(SystemExit, match="1 run"):
+        pflfe("compare", "prostate", data, tmp_path, algorithms="tests.pflfe.parts.Killed,local", workers=1, **TINY)
+    assert "'batch_size'" in capsys.readouterr().err and list(table(tmp_path / "comparison.csv")) == ["local"]
+    assert not (tmp_path / "runs/.cache").exists()

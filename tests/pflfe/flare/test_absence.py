@@ -9,7 +9,7 @@ from pflfe.flare.messages import unpack
 from tests.flare import FOUR, Wired, assert_same_weights, lose, weights
 from tests.support import TINY
 
-pytestmark = pytest.mark.usefixtures("one_thread")
+pytestmark = pytest.mark.usefixtures("one_thread", "saving_each_round")
 THREE = FOUR[:3]
 GONE = THREE[2]
 

@@ -14,7 +14,7 @@ from pflfe.algorithms import PFLFE
 from tests.flare import FEDERATED, SITES, Wired, assert_same_weights
 from tests.support import TINY, snapshot
 
-pytestmark = pytest.mark.usefixtures("one_thread")
+pytestmark = pytest.mark.usefixtures("one_thread", "saving_each_round")
 
 
 @pytest.mark.parametrize("algorithm", [*FEDERATED, "fedavg_ft"])

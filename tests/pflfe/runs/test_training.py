@@ -54,7 +54,7 @@ def test_another_seed_gives_other_weights(pflfe, data, unbroken, tmp_path):
 
 def test_after_kill_9_it_ends_with_the_same_weights(pflfe, data, unbroken, tmp_path, capsys):
     process = subprocess.Popen([sys.executable, "-m", "pflfe", "train", "prostate", data, tmp_path, *flags(LONGER)])
-    while process.poll() is None and len(list(tmp_path.glob("checkpoints/*/round-*.pt"))) < 4:
+    while process.poll() is None and len(list(tmp_path.glob("checkpoints/*/round-*.pt"))) < 3:
         time.sleep(0.002)
     process.kill()
     assert process.wait() == -9
@@ -64,13 +64,15 @@ def test_after_kill_9_it_ends_with_the_same_weights(pflfe, data, unbroken, tmp_p
     assert (tmp_path / "metrics.json").read_text() == (unbroken / "metrics.json").read_text()
 
 
-def test_a_disk_that_fills_between_two_sites_loses_nothing(pflfe, data, unbroken, tmp_path, monkeypatch):
+def test_a_disk_that_fills_between_two_sites_loses_nothing(
+    pflfe, data, unbroken, tmp_path, monkeypatch, saving_each_round
+):
     save = Checkpoints.save
 
     def fail(self, site):
         if (site.name, site.round) == ("synthetic-c", 5):
             raise OSError(28, "No space left on device")
-        save(self, site)
+        return save(self, site)
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit, match="Free some space"):
         patch.setattr(Checkpoints, "save", fail)

@@ -97,6 +97,7 @@ def test_no_step_reads_a_value_back_from_the_device(monkeypatch):
     recorded = []
     monkeypatch.setattr(Site, "_record", lambda _, name, total, steps: recorded.append(total.device.type))
     (site,) = make_sites(FedAvg(), "a", device="meta")
+    monkeypatch.setattr(torch, "Generator", lambda _: torch.default_generator)  # that device has none
     site.begin_round()
     FedAvg().supervise(site)
     assert recorded == ["meta"]

@@ -1,0 +1,56 @@
+"""What secure aggregation costs a stage, with all parties in one process and so without the network."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from benchmarks.common import Federation, seconds, spread
+from pflfe.flare.exchange import Exchange
+from pflfe.flare.kits import Federation as Parties
+from pflfe.flare.kits import open_kit
+from pflfe.flare.messages import Message, pack, size
+from pflfe.flare.provisioning import provision
+from pflfe.flare.secure_sum import SecureSender, add_up_securely
+from pflfe.site.aggregation import Reply, Tensors
+
+
+def measure(data: Path, scratch: Path, repeats: int) -> dict[str, Any]:
+    federation = Federation.on_phantoms("prostate", "cpu", data, scratch)
+    tensors = federation.sites[0].tensors(federation.algorithm.shared(federation.sites[0]))
+    names = [f"site-{number}" for number in range(40)]
+    provision(Parties("localhost", names), scratch / "kits")
+    kits = {name: open_kit(scratch / "kits/sites" / name, of_a_site=True) for name in names}
+    results = {}
+    for count in (4, 40):
+        senders = {name: SecureSender(kits[name], names, count) for name in names[:count]}
+        trials = [_stage(senders, tensors, count * repeats + number) for number in range(repeats)]
+        results[str(count)] = {key: spread([trial[key] for trial in trials]) for key in trials[0]}
+    return results
+
+
+def _stage(senders: dict[str, SecureSender], tensors: Tensors, number: int) -> dict[str, float]:
+    spent, replies = dict.fromkeys(senders, 0.0), {}
+
+    def answer(name: str, message: Message) -> None:
+        if message["step"] == "stage":
+            senders[name].begin_round(0, tensors)
+            replies[name] = senders[name].offer(Reply(name, tensors, 1.0), number, "supervise")
+        else:
+            replies[name] = getattr(senders[name], message["step"])(message)
+
+    def send(message: Message, *_: object) -> dict[str, Message]:
+        for name in senders:
+            spent[name] += seconds(partial(answer, name, message))
+        return dict(replies)
+
+    def stage() -> None:
+        add_up_securely(exchange, [*exchange.ask({"step": "stage"}, lambda _, offer: offer).values()], tensors)
+
+    exchange, plain = Exchange(send, senders, len(senders)), size(pack(tensors))
+    whole = seconds(stage)
+    return {
+        "site_seconds": max(spent.values()),
+        "server_seconds": whole - sum(spent.values()),
+        "bytes_up_over_plain": exchange.costs["bytes_up"] / plain,
+        "bytes_down_over_plain": 1 + exchange.costs["bytes_down"] / plain,
+    }
