@@ -123,7 +123,7 @@ TABLES: dict[str, tuple[list[Row], str]] = {
     "ablation": (_ablation(), OURS),
     "paper-preset": (_methods("paper-preset", ["pflfe", "fedper"], [0]), "pflfe"),
     "default": (_at_the_full_budget(), OURS),
-    "prostate": (_methods("prostate", [*_BASELINES, OURS]), OURS),
+    "prostate": (_methods("prostate", [*_BASELINES, "fedavg", OURS]), OURS),
     "polyp": ([*_methods("polyp", _BASELINES, [0]), *_methods("polyp", ["fedavg", OURS])], OURS),
     "all-methods": (_methods("short", []), OURS),
     "one-mask-in-full": (_methods("one-mask-in-full", _WITH_FEW_MASKS), OURS),
