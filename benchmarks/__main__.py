@@ -46,14 +46,14 @@ def main() -> None:
     parser.add_argument("--patience", type=float, default=6, help="stop the baseline after this many times our time")
     options = parser.parse_args()
     parts = options.only or [*ON_PHANTOMS, *(["time_to_dice"] if options.data else [])]
-    earlier = read_json(RESULTS) if RESULTS.is_file() else {}
-    results: dict[str, Any] = earlier if earlier.get("hardware") == hardware() else {"hardware": hardware()}
+    results: dict[str, Any] = read_json(RESULTS) if options.only and RESULTS.is_file() else {"hardware": {}}
     with short_errors(), tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         write_phantoms(scratch / "phantoms", patients=5)
         prepare(read_task("prostate"), scratch / "phantoms/sites", scratch / "data")
         for name in parts:
             print(f"Measuring {name}.", flush=True)
+            results["hardware"][name] = hardware()
             given = (scratch / "data", scratch, options.repeats)
             if name == "throughput":
                 results[name] = throughput.measure(*given)
@@ -68,7 +68,7 @@ def main() -> None:
                     results[name][runner] = race
                     write_json(RESULTS, results)
             write_json(RESULTS, results)
-    rewrite_table(PAGE, "make benchmark writes this table", markdown(results))
+            rewrite_table(PAGE, "make benchmark writes this table", markdown(results))
     print(markdown(results))
 
 

@@ -84,10 +84,17 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
     return [f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows)] + [""]
 
 
-def markdown(results: dict[str, Any]) -> str:
+def _tables(results: dict[str, Any]) -> list[str]:
     header = ("Images a second", "Tutorial", "Tuned", "Ours", "Ours over tutorial", "Ours over tuned")
     rates = _table(header, _throughput(results["throughput"])) if "throughput" in results else []
     parts = (_time_to_dice, _anatomy, _secure_aggregation, _inference, _scaling, _preparation)
     rows = [row for part in parts if (name := part.__name__[1:]) in results for row in part(results[name])]
-    others = _table(("Figure", "Median (least to most)"), rows)
-    return "\n".join([*rates, *others, f"Measured on {results['hardware']}.", ""])
+    return rates + (_table(("Figure", "Median (least to most)"), rows) if rows else [])
+
+
+def markdown(results: dict[str, Any]) -> str:
+    """A part may be repeated on another machine, so each stands under the hardware that it ran on."""
+    by_hardware: dict[str, dict[str, Any]] = {}
+    for name, hardware in results["hardware"].items():
+        by_hardware.setdefault(hardware, {})[name] = results[name]
+    return "\n".join(line for name, parts in by_hardware.items() for line in (f"On {name}:", "", *_tables(parts)))
