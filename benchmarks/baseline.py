@@ -63,7 +63,8 @@ class Baseline:
         self.trainers, self.schedules, on_gpu = [], [], tuned and device.type == "cuda"
         for site in same.sites:
             batch = site.training.take(np.arange(site.training.count()), torch.device("cpu"))
-            items = [dict(zip(BOTH, pair, strict=True)) for pair in zip(batch["image"], batch["label"], strict=True)]
+            # CacheDataset deep-copies each item that it hands out, and a view would bring all the site's slices along.
+            items = [{key: batch[key][index].clone() for key in BOTH} for index in range(len(batch["image"]))]
             augmentation = [
                 each for step in site.augmentation.steps for each in in_monai(step, batch["image"].shape[-1])
             ]
