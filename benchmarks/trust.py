@@ -32,7 +32,7 @@ def main() -> None:
     rows = []
     for site in load_sites(options.data):
         model = open_model(options.run / "sites" / (options.model or site.name))
-        for case in site.section(options.split, read_json(options.run / "metrics.json")["fold"]):
+        for case in site.outlined(options.split, read_json(options.run / "metrics.json")["fold"]):
             scan, truth = case.read()
             assert truth is not None
             result = model.examine(scan)

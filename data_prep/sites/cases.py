@@ -16,6 +16,7 @@ class Case:
     drawn: list[str] | None = None
     folder: str = ""  # the patient's own, where the site has one for each
     labels: dict[int, str] | None = None  # what its mask's values mean, where that is known
+    nothing_to_draw: bool = False  # by the site's word, so its label is empty
 
 
 @dataclass

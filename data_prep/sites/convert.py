@@ -18,7 +18,7 @@ from data_prep.dicom.structures import referenced_series
 from data_prep.errors import InputError
 from data_prep.readers.channels import channel_files
 from data_prep.readers.mask_values import looks_like_a_mask
-from data_prep.readers.masks import read_labels
+from data_prep.readers.masks import Labels, read_labels
 from data_prep.readers.scans import read_scan
 from data_prep.readers.structure import Origin
 from data_prep.readers.volumes import read_channels
@@ -69,7 +69,7 @@ def stamp(case: Case, task: Task, options: ReadOptions) -> str:
         if path.exists()
     ]
     facts = (FORMAT_VERSION, case.name, files, [(mask.target, mask.origin) for mask in case.masks], task, options)
-    return hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
+    return hashlib.sha256((repr(facts) + "empty" * case.nothing_to_draw).encode()).hexdigest()[:24]
 
 
 def _data_files(header: Path) -> list[Path]:
@@ -82,6 +82,8 @@ def convert(case: Case, task: Task, options: ReadOptions, folder: Path, case_sta
     if not case.masks and looks_like_a_mask(scan.voxels, picture=task.kind == "picture"):
         raise InputError(f"{case.image.path}: looks like a mask, and no image is its own. Pair it in a cases.csv.")
     labels = read_labels(case.masks, scan, task, options) if case.masks else None
+    if case.nothing_to_draw:
+        labels = Labels(np.zeros(scan.shape, np.uint8), "drawn", [], None)
     image = write_image(scan.stacked(), scan.affine, folder, "image")
     sizes, outlines = None, []
     if labels is not None:

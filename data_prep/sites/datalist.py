@@ -28,6 +28,7 @@ class PreparedCase:
     label: Path | None
     origin: str | None = None  # of the label: an `Origin`. Release 0.2 did not keep it
     drawn: tuple[str, ...] | None = None  # the classes that the label speaks for; None means all
+    nothing_to_draw: bool = False  # it trains as any other, and has no Dice
 
     def drew(self, name: str) -> bool:
         return self.label is not None and (self.drawn is None or name in self.drawn)
@@ -63,6 +64,10 @@ class PreparedSite:
             return [case for case in self.cases if not case.label and split_of(case.place, self.folds, fold) in usable]
         return [case for case in self.cases if case.label and split_of(case.place, self.folds, fold) == name]
 
+    def outlined(self, name: str, fold: int = 0) -> list[PreparedCase]:
+        """The cases of a split that have a Dice."""
+        return [case for case in self.section(name, fold) if not case.nothing_to_draw]
+
     def check_task(self, task: Task) -> None:
         if (self.kind, self.classes) != (task.kind, task.class_names):
             raise InputError(
@@ -91,7 +96,8 @@ class PreparedSite:
         def entry(case: PreparedCase) -> dict[str, Any]:
             files = {"image": case.image, "label": case.label}
             paths = {key: path.relative_to(self.folder).as_posix() for key, path in files.items() if path}
-            known = {key: value for key, value in (("label_origin", case.origin), ("drawn", case.drawn)) if value}
+            facts = {"label_origin": case.origin, "drawn": case.drawn, "nothing_to_draw": case.nothing_to_draw}
+            known = {key: value for key, value in facts.items() if value}
             return {**paths, "id": case.id, "group": case.group, "place": case.place, **known}
 
         content = {
@@ -116,7 +122,8 @@ def load_site(folder: Path) -> PreparedSite:
                 place = entry.get("place", section)
                 if label and split_of(place, folds) != section:
                     place = section  # moved by hand: the list that it stands in decides
-                known = entry.get("label_origin"), tuple(entry["drawn"]) if "drawn" in entry else None
+                drawn = tuple(entry["drawn"]) if "drawn" in entry else None
+                known = entry.get("label_origin"), drawn, entry.get("nothing_to_draw", False)
                 cases.append(PreparedCase(entry["id"], entry["group"], place, folder / entry["image"], label, *known))
         classes, channels = list(content["labels"].values())[1:], list(content.get("modality", {}).values())
         cases.sort(key=lambda case: case.id)

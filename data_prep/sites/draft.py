@@ -56,12 +56,16 @@ class Draft:
             people = [folded(case.group)] if case.group else people_of(record, case.folder)
             ties, place = [(self.name, person) for person in people], self.ledger.place_of(record, people)
             asked = "training" if record.origin == "accepted" else case.split
-            member = Member(self.name, record.id, record.sizes is not None, [*ties], asked, place)
+            member = Member(self.name, record.id, record.sizes is not None, [*ties], asked, place, case.nothing_to_draw)
             self.entries.append(Entry(case, record, member, people))
-        labelled = [entry for entry in self.entries if entry.member.labelled]
+        labelled = [entry for entry in self.entries if entry.member.labelled and not entry.case.nothing_to_draw]
         drawn, guesses = drawn_classes(self.task, [(each.record, self._options(each.case).drawn) for each in labelled])
         for entry, own in zip(labelled, drawn, strict=True):
             entry.drawn = own if len(self.task.classes) > 1 else None
+        of_the_site = [name for name in self.task.class_names if any(name in own for own in drawn)]
+        for entry in self.entries:
+            if entry.case.nothing_to_draw and len(self.task.classes) > 1:
+                entry.drawn = of_the_site
         self.warnings += [f"{self.name}: {guess}" for guess in guesses]
         if blank := [case for case, record in good if record.patient and not (real_id(record.patient) or case.group)]:
             self.warnings.append(
@@ -130,8 +134,8 @@ class Draft:
         had_masks = self.earlier is not None and any(case.label for case in self.earlier.cases)
         if unlabelled and len(unlabelled) == len(self.entries) and not (had_masks or self.faults):
             return site
-        if empty := [split for split in SPLITS if not site.section(split)]:
-            groups = len({entry.member.group for entry in self.entries if entry.member.labelled})
+        if empty := [split for split in SPLITS if not site.outlined(split)]:
+            groups = len({case.group for case in site.cases if case.label and not case.nothing_to_draw})
             remedy = (
                 "Add cases, or mend groups and splits in a table."
                 if groups < 3
@@ -141,6 +145,8 @@ class Draft:
                 remedy = "Many scans share one PatientID. If an anonymiser did that, name the patients in a groups.csv."
             if any(entry.record.origin == "accepted" for entry in self.entries):
                 remedy = "Accepted masks only train. Add corrected ones, or put this folder into the site's archive."
+            if any(case.nothing_to_draw for case in site.cases):
+                remedy += " Images with nothing to draw do not count: they belong in a site that has masks."
             self.faults.append(
                 f"{self.name}: would have no {' or '.join(empty)} case, so it was not written. A site needs at "
                 f"least 3 labelled patients or sequences, one per split; it has {groups}. {remedy}"
@@ -159,6 +165,7 @@ class Draft:
             label[0] if label else None,
             entry.record.origin,
             None if entry.drawn is None else tuple(entry.drawn),
+            entry.case.nothing_to_draw,
         )
 
     def commit(self, site: PreparedSite) -> None:

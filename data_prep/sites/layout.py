@@ -46,14 +46,9 @@ def find_sites(
         if source.suffix.lower() not in (".csv", ".tsv"):
             raise InputError(f"{source}: is a file. Give a folder of scans, or a CSV of images and masks.")
         listing = cases_from_table(source, task) or Listing(faults=[str(_no_columns(source))])
-        return [
-            SourceSite(
-                one_site or source.absolute().parent.name,
-                source.parent,
-                _options(source.parent, options, task),
-                listing,
-            )
-        ]
+        name = one_site or source.absolute().parent.name
+        _mark_empty(site := SourceSite(name, source.parent, _options(source.parent, options, task), listing))
+        return [site]
     contents = survey(source, task)
     archives = [path.parent for path in contents.json if path.name == REVIEWED and path.parent != source]
     if not archives:
@@ -135,9 +130,29 @@ def _site(name: str, folder: Path, contents: Contents, task: Task, given: dict[s
         for path in tables:
             if path.stem.lower() == "groups":
                 apply_groups(path, site.listing)
+        _mark_empty(site)
     except InputError as error:
         site.listing = Listing(faults=[str(error)])
     return site
+
+
+def _mark_empty(site: SourceSite) -> None:
+    """The images that site.yaml names as showing nothing to draw."""
+    listing, settings = site.listing, site.folder / SITE_FILE
+    for name in site.options.nothing_to_draw or ():
+        place = site.folder / name.replace("\\", "/")
+        if not (cases := [case for case in listing.cases if case.image.path.is_relative_to(place)]):
+            raise InputError(
+                f"{settings}: 'nothing_to_draw' names '{name}', where the site has no image. "
+                "Give a folder or a file from the site's folder, and list its images in any cases.csv."
+            )
+        if drawn := [case for case in cases if case.masks]:
+            raise InputError(
+                f"{settings}: 'nothing_to_draw' names '{name}', and {drawn[0].name} there has a mask. "
+                "Name only images without one."
+            )
+        for case in cases:
+            case.nothing_to_draw = True
 
 
 def _from_tables(tables: list[Path], task: Task) -> Listing | None:

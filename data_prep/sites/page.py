@@ -28,7 +28,8 @@ def write_page(draft: Draft, site: PreparedSite, twins: list[tuple[Entry, Entry]
     records = [entry.record for entry in draft.entries]
     measures: dict[str, dict[str, float]] = defaultdict(dict)
     for entry in draft.entries:
-        for name, value in _measures(entry.record, draft.task, entry.drawn or draft.task.class_names):
+        drawn = [] if entry.case.nothing_to_draw else entry.drawn or draft.task.class_names
+        for name, value in _measures(entry.record, draft.task, drawn):
             measures[name][entry.record.id] = value
     doubts = site_doubts({record.id: (record.edge_fit, record.doubts) for record in records})
     remarks = {each.id: [*doubts[each.id], *(_QUOTED.sub("\u2026", flag) for flag in each.flags)] for each in records}
@@ -44,6 +45,7 @@ def write_page(draft: Draft, site: PreparedSite, twins: list[tuple[Entry, Entry]
         site=site,
         task=draft.task,
         sections=sections,
+        empty={case.id for case in site.cases if case.nothing_to_draw},
         counts={name: list(sections.values()).count(name) for name in SECTIONS},
         drawn={name: sum(case.drew(name) for case in site.cases) for name in site.classes},
         groups=len({case.group for case in site.cases}),

@@ -23,8 +23,14 @@ class Member:
     ties: list[Hashable]  # members that share a tie stay together
     asked: str = ""  # the split that the site's table gives
     place: Place | None = None  # from an earlier preparation, then from this one
+    nothing_to_draw: bool = False
     group: str = ""
     torn: bool = False  # its group must lie elsewhere, and it may not move
+
+    @property
+    def pile(self) -> tuple[str, bool]:
+        """Each is dealt evenly by itself, so that healthy images fill no fold in place of outlined ones."""
+        return self.site, self.nothing_to_draw
 
 
 def split_of(place: Place, folds: int, fold: int = 0) -> str:
@@ -36,7 +42,7 @@ def split_of(place: Place, folds: int, fold: int = 0) -> str:
 def deal(members: Sequence[Member], folds: int, seed: int) -> None:
     """Set each member's `group` and `place`, or mark it torn."""
     groups = _groups(members)
-    load: dict[str, Counter[Place]] = defaultdict(Counter)
+    load: dict[Hashable, Counter[Place]] = defaultdict(Counter)
     # Sites whose table names the test cases, or the validation cases, get no more of them from us.
     given: dict[str, set[str]] = defaultdict(set)
     for member in members:
@@ -48,15 +54,15 @@ def deal(members: Sequence[Member], folds: int, seed: int) -> None:
         else:
             _put(group, place, load)
     for group in fresh:
-        site = next((member.site for member in group if member.labelled), None)
-        if site is None:
+        lead = min((each for each in group if each.labelled), key=lambda each: each.nothing_to_draw, default=None)
+        if lead is None:
             _put(group, "unlabelled", load)
             continue
-        closed = set(given[site])
+        closed = set(given[lead.site])
         if any(member.place == "unlabelled" for member in group):
             closed |= {"validation", "test"}  # models may already have trained on these pixels
         slots = [slot for slot in range(2 * folds) if split_of(slot, folds) not in closed]
-        _put(group, min(slots, key=load[site].__getitem__), load)
+        _put(group, min(slots, key=load[lead.pile].__getitem__), load)
 
 
 def _groups(members: Sequence[Member]) -> list[list[Member]]:
@@ -82,9 +88,9 @@ def _settled_place(group: list[Member], folds: int) -> Place | None:
     return place
 
 
-def _put(group: list[Member], place: Place, load: dict[str, Counter[Place]]) -> None:
+def _put(group: list[Member], place: Place, load: dict[Hashable, Counter[Place]]) -> None:
     names: dict[str, str] = {}
     for member in group:
         if not member.torn:
             member.place, member.group = place, names.setdefault(member.site, member.id)
-            load[member.site][place] += member.labelled
+            load[member.pile][place] += member.labelled

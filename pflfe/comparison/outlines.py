@@ -22,7 +22,7 @@ def draw_outlines(run: Path, metrics: dict[str, Any], data: Path) -> None:
         if site.name not in metrics["sites"] or path.is_file():
             continue
         model = open_model(run / "sites" / site.name, {"device": "cpu"})
-        scan, labels = site.section("test", metrics["fold"])[0].read()
+        scan, labels = site.outlined("test", metrics["fold"])[0].read()
         assert labels is not None
         truth, predicted = model.task.regions(labels), model.task.regions(model.segment(scan))
         outlines = [*((region, COLOURS[0]) for region in truth), *((region, COLOURS[1]) for region in predicted)]

@@ -27,6 +27,10 @@ def score_site(
     tolerance: float = TOLERANCE,
 ) -> dict[str, Any]:
     """`seen` are the ids of cases that the model has learned from."""
+    empty, cases = (
+        [case for case in cases if case.nothing_to_draw],
+        [case for case in cases if not case.nothing_to_draw],
+    )
     if not cases:
         return {"dice": None, "cases": []}
     scored = [
@@ -35,7 +39,23 @@ def score_site(
     ]
     per_class = {target: fmean(own) for target in task.class_names if (own := _dice_of(target, scored))}
     dice_means = {key: fmean(case[key] for case in scored) for key in scored[0] if key.startswith("dice")}
-    return {**dice_means, "classes": per_class, "measures": measured({name: scored}), "cases": scored}
+    scores = {**dice_means, "classes": per_class, "measures": measured({name: scored}), "cases": scored}
+    if empty:  # each would score 1 or 0, and the mean would tell how many there are
+        outlined = [
+            case.id for case in progress(empty, f"Checking {name}", len(empty)) if _outlines(segment, case, task)
+        ]
+        scores["nothing_to_draw"] = {"cases": len(empty), "outlined": outlined}
+    return scores
+
+
+def _outlines(segment: Segment, case: PreparedCase, task: Task) -> bool:
+    regions = zip(task.class_names, task.regions(segment(case.read()[0])), strict=True)
+    return any(region.any() for target, region in regions if case.drew(target))
+
+
+def false_outlines(site: dict[str, Any]) -> str:
+    empty = site.get("nothing_to_draw")
+    return f"{len(empty['outlined'])} of {empty['cases']}" if empty else "-"
 
 
 def _dice_of(target: str, cases: Sequence[dict[str, Any]]) -> list[float]:
@@ -121,6 +141,9 @@ def print_sites(metrics: dict[str, Any]) -> None:
     print_table(rows)
     if any("-" in row[1:] for row in rows):
         print("-: not drawn there. A case's Dice is the mean over the classes that it drew.")
+    for name, site in metrics["sites"].items():
+        if "nothing_to_draw" in site:
+            print(f"{name}: {false_outlines(site)} image(s) with nothing to draw got an outline. They have no Dice.")
     print_figures(metrics)
 
 

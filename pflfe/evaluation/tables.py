@@ -4,7 +4,7 @@ from typing import Any
 
 from pflfe.console import print_problems, print_table
 from pflfe.evaluation.measures import UNDEFINED, Measure, cases_of, measures_for
-from pflfe.evaluation.scoring import count_seen, print_figures
+from pflfe.evaluation.scoring import count_seen, false_outlines, print_figures
 
 Metrics = dict[str, Any]
 Rows = list[list[str]]
@@ -49,6 +49,9 @@ def tables_of(metrics: Metrics) -> list[Rows]:
             for name, own in models.items()
         ]
         tables.append([[f"Dice of {target}: model \\ data", *sites], *rows])
+    if any("nothing_to_draw" in site for site in sites.values()):
+        rows = [[name, *map(false_outlines, own["sites"].values())] for name, own in models.items()]
+        tables.append([["Outlined, with nothing to draw: model \\ data", *sites], *rows])
     return tables
 
 

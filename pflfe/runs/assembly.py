@@ -36,7 +36,7 @@ def choose_sites(data_dir: Path, settings: Settings) -> list[PreparedSite]:
     for site in chosen:
         site.check_task(settings.task)
     for split in ("training", "test") if find_algorithm(settings.algorithm).needs_masks else ():
-        if not any(site.section(split, settings.fold) for site in chosen):
+        if not any(site.outlined(split, settings.fold) for site in chosen):
             raise InputError(
                 f"{data_dir}: has no {split} case with a mask in fold {settings.fold}. "
                 "Add masks, or choose another --fold."

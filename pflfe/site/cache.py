@@ -43,7 +43,7 @@ def cache_site(site: PreparedSite, settings: Settings, views: Views, folder: Pat
                     scratch.write_bytes(pickle.dumps(slices))
         return pickle.loads(index.read_bytes())
 
-    return cache(training_cases(site, settings)), cache(site.section("validation", settings.fold))
+    return cache(training_cases(site, settings)), cache(site.outlined("validation", settings.fold))
 
 
 def training_cases(site: PreparedSite, settings: Settings) -> list[PreparedCase]:
@@ -54,7 +54,7 @@ def training_cases(site: PreparedSite, settings: Settings) -> list[PreparedCase]
         raise InputError(
             f"{site.folder}: has no training case in fold {fold}. Prepare it with fewer --folds, or add cases."
         )
-    patients = sorted({case.group for case in labelled})
+    patients = sorted({case.group for case in site.outlined("training", fold)})
     kept = set(np.random.default_rng(settings.seed).permutation(patients)[: settings.labelled_patients])
-    hidden = [replace(case, label=None) for case in labelled if case.group not in kept]
-    return [*(case for case in labelled if case.group in kept), *hidden, *unlabelled]
+    hidden = {case.id: replace(case, label=None) for case in site.outlined("training", fold) if case.group not in kept}
+    return [*(case for case in labelled if case.id not in hidden), *hidden.values(), *unlabelled]
