@@ -52,6 +52,11 @@ class Segmentation:
         return {each.key: each.value for each in self._result.findings.measurements}
 
     @property
+    def intervals(self) -> dict[str, tuple[float, float] | None]:
+        """Of the prostate's volume and PSA density, by their keys in result.json. None where there is none."""
+        return self._result.intervals()
+
+    @property
     def flags(self) -> list[str]:
         """Reasons to doubt the result."""
         return list(self._result.findings.flags)

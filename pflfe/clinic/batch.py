@@ -43,6 +43,8 @@ class Outcome:
         findings, scan = result.findings, result.scan
         headline = ", ".join(f"{each.label} {each}" for each in findings.measurements if each.headline)
         values = {each.key: each.value for each in findings.measurements}
+        for key, interval in result.intervals().items():
+            values |= dict(zip((f"{key}_low", f"{key}_high"), interval or (None, None), strict=True))
         values |= {key: findings.details[key] for key in ("confidence", "distance_to_training")}
         patient = patient_of(scan.frames[0].dataset) if scan.frames else {}
         return cls(name, "", headline, values, findings.flags, findings.notes, patient, fingerprint(scan))

@@ -1,6 +1,6 @@
 """What a result says of a mask: measurements and geometric flags, and never a diagnosis."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -21,6 +21,8 @@ _CUT, _PERHAPS_CUT = 0.45, 0.3
 # The same in the slice before it. A network that sees nothing beyond the end slice may outline little there.
 _PERHAPS_CUT_NEXT = 0.5
 _ELLIPSOID = 0.52  # as in PI-RADS v2.1
+# Each measurement that can have an interval, and the key of that in result.json.
+INTERVAL_KEYS = {"volume_ml": "volume_interval_ml", "psa_density": "psa_density_interval"}
 _DARK = 12  # of 255: the black around a fundus camera's field
 
 
@@ -32,9 +34,16 @@ class Measurement:
     unit: str = ""
     decimals: int = 1
     headline: bool = False
+    interval: tuple[float, float] | None = field(default=None, repr=False)  # the repr seeds a result's UIDs
 
     def __str__(self) -> str:
-        return "withheld" if self.value is None else f"{self.value:.{self.decimals}f} {self.unit}".strip()
+        if self.value is None:
+            return "withheld"
+        return f"{self.value:.{self.decimals}f} {self.unit}".strip() + f" ({self.bounds})" * bool(self.interval)
+
+    @property
+    def bounds(self) -> str:
+        return " to ".join(f"{bound:.{self.decimals}f}" for bound in self.interval or ())
 
 
 @dataclass
@@ -44,6 +53,15 @@ class Findings:
     notes: list[str] = field(default_factory=list)
     details: dict[str, Any] = field(default_factory=dict)  # further keys of result.json
     cut_off: bool = False  # the scan holds only part of the structure, so its size is withheld
+
+    def value(self, key: str) -> float | None:
+        return next((each.value for each in self.measurements if each.key == key), None)
+
+    def bound(self, least_ml: float, most_ml: float) -> None:
+        """Give the volume this interval, and the PSA density the one that follows from it."""
+        psa = self.value("psa") or 0
+        intervals = {"volume_ml": (least_ml, most_ml), "psa_density": (psa / most_ml, psa / least_ml)}
+        self.measurements = [replace(each, interval=intervals.get(each.key)) for each in self.measurements]
 
 
 class Regions:

@@ -7,13 +7,17 @@ import numpy as np
 
 from data_prep.scan import Scan
 from data_prep.task import TargetClass, Task
-from pflfe.clinic.measures import Findings, Regions
+from pflfe.clinic.measures import INTERVAL_KEYS, Findings, Regions
 from pflfe.clinic.site_bundle import RESEARCH_USE, model_notes
 
 if TYPE_CHECKING:
     from pydicom import Dataset
 
 EMPTY = "No region segmented."
+INTERVAL_NOTE = (
+    "The interval is meant to hold the volume of an expert's outline in 9 of 10 scans like the site's own. "
+    "It is estimated from {} held-out case(s), and leaves out any error of the PSA."
+)
 Verdict = Literal["accepted", "corrected", "rejected"]
 
 
@@ -61,6 +65,11 @@ class Result:
     def size_of(self, region: np.ndarray) -> float | None:
         return None if self.findings.cut_off or self.verdict == "rejected" else self.scan.size_of(region)
 
+    def intervals(self) -> dict[str, tuple[float, float] | None]:
+        return {
+            INTERVAL_KEYS[each.key]: each.interval for each in self.findings.measurements if each.key in INTERVAL_KEYS
+        }
+
     def segments(self) -> list[tuple[TargetClass, np.ndarray]]:
         """Each class that the model has, with its region."""
         pairs = zip(self.task.classes, self.task.regions(self.labels), strict=True)
@@ -79,6 +88,7 @@ class Result:
         return {
             size: self.size_of(self.labels),
             **{measurement.key: measurement.value for measurement in findings.measurements},
+            **{key: interval and list(interval) for key, interval in self.intervals().items()},
             "classes": {target.name: {size: self.size_of(region)} for target, region in self.segments()},
             "flags": findings.flags,
             "notes": findings.notes,

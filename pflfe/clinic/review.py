@@ -13,7 +13,7 @@ from data_prep.readers.masks import MaskFile, read_labels
 from data_prep.scan import Scan
 from data_prep.task import ReadOptions, Task
 from pflfe.clinic.measures import Regions
-from pflfe.clinic.result import EMPTY, Result, Review
+from pflfe.clinic.result import EMPTY, INTERVAL_NOTE, Result, Review
 from pflfe.clinic.segmenter import Prediction
 
 _OF_THE_CHECKS = ("confidence", "distance_to_training", "doubted")
@@ -60,7 +60,10 @@ def reviewed(
             replace(each, value=None) if review.verdict == "rejected" or earlier.get(each.key, 0) is None else each
             for each in findings.measurements
         ]
+    if review.verdict == "accepted" and (interval := earlier.get("volume_interval_ml")):
+        findings.bound(*interval)
     if review.verdict == "rejected":
+        findings.notes = [note for note in findings.notes if not note.startswith(INTERVAL_NOTE.partition("{")[0])]
         findings.details.pop("polyps", None)
     card = {key: value for key, value in earlier["model"].items() if key != "missing_classes"}
     card |= {"missing_classes": missing} if missing else {}

@@ -14,9 +14,10 @@ from data_prep.scan import Scan
 from data_prep.schema import build, convert
 from data_prep.storage import read_json
 from data_prep.task import ReadOptions, Task
+from pflfe.clinic.held_out import HeldOut
 from pflfe.clinic.large_volumes import coarsened
 from pflfe.clinic.measures import Findings, Regions
-from pflfe.clinic.result import EMPTY, Result
+from pflfe.clinic.result import EMPTY, INTERVAL_NOTE, Result
 from pflfe.clinic.segmenter import Segmenter
 from pflfe.clinic.site_bundle import COPY_AGAIN, REFERENCE, load_config, load_weights, model_notes
 from pflfe.clinic.trust import Checks
@@ -98,9 +99,19 @@ class SiteModel:
             checked.details | measured.details,
             measured.cut_off,
         )
+        self._add_interval(findings)
         chances = Scan(np.moveaxis(prediction.probabilities, 0, -1), scan.affine) if self.keeps_probabilities else None
         labels = working.restored(prediction.labels)
         return Result(original, labels, findings, self.task, self.measures, self.card, probabilities=chances)
+
+    def _add_interval(self, findings: Findings) -> None:
+        if not (volume := findings.value("volume_ml")):
+            return
+        if held_out := HeldOut.stored(self.reference):
+            findings.bound(*held_out.volume_interval(volume, findings.details["confidence"]))
+            findings.notes.append(INTERVAL_NOTE.format(held_out.cases))
+        else:
+            findings.notes.append("The volume has no interval, as this bundle knows no held-out case with a mask.")
 
 
 def open_model(folder: Path, keys: Mapping[str, Any] | None = None) -> SiteModel:

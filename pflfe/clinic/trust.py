@@ -11,6 +11,7 @@ from torch.nn import functional
 from data_prep.scan import Scan, pixel_mm
 from data_prep.schema import at_least, fraction
 from data_prep.task import Task
+from pflfe.clinic.held_out import HeldOut, confidence
 from pflfe.clinic.measures import Findings
 from pflfe.clinic.mirroring import describe_orientation, mirror_flags
 from pflfe.clinic.segmenter import Prediction
@@ -27,14 +28,25 @@ _SLICES_COMPARED = 8
 _COARSER = 1.25  # times the coarsest training scan's pixel
 _SPARSER = 1.4  # times the widest distance between slices in training
 _AIR_IN_CT = -500
+_USUAL_LIMIT = 0.8  # of the confidence
 
 
 class Checks:
-    def __init__(self, min_confidence: float = 0.8, max_distance: float = 1.7, fine_pixel_mm: float = 0.0) -> None:
-        """Pixels up to `fine_pixel_mm` are never too coarse, whatever the site trained on."""
-        fraction(min_confidence=min_confidence)
+    def __init__(
+        self,
+        min_confidence: float | None = _USUAL_LIMIT,
+        max_distance: float = 1.7,
+        fine_pixel_mm: float = 0.0,
+        min_dice: float = 0.8,
+    ) -> None:
+        """Without `min_confidence`, the limit is where the site's held-out cases suggest a Dice of `min_dice`.
+
+        Pixels up to `fine_pixel_mm` are never too coarse, whatever the site trained on.
+        """
+        fraction(min_confidence=min_confidence or 0, min_dice=min_dice)
         at_least(0, max_distance=max_distance, fine_pixel_mm=fine_pixel_mm)
         self.min_confidence, self.max_distance, self.fine_pixel_mm = min_confidence, max_distance, fine_pixel_mm
+        self.min_dice = min_dice
 
     def __call__(
         self, scan: Scan, prediction: Prediction, task: Task, network: nn.Module, reference: dict[str, Any]
@@ -51,24 +63,17 @@ class Checks:
                     "The scan does not resemble the training data "
                     f"(distance {distance:.2f}, limit {self.max_distance:g})."
                 )
-        if sure is not None and sure < self.min_confidence:
-            flags.append(f"The model is unsure of this outline (confidence {sure:.2f}, limit {self.min_confidence:g}).")
+        if sure is not None and sure < (limit := self._confidence_limit(reference)):
+            flags.append(f"The model is unsure of this outline (confidence {sure:.2f}, limit {round(limit, 2):g}).")
         return Findings(
             flags=flags, details={"confidence": sure, "distance_to_training": distance, "doubted": bool(flags)}
         )
 
-
-def confidence(probabilities: np.ndarray, regions: np.ndarray) -> float | None:
-    """The Dice that the model expects of its own mask, over the classes that it found. None for an empty mask.
-
-    The probabilities are means over mirrored passes and an ensemble's members, so their disagreement lowers it.
-    """
-    expected = [
-        2 * chance[region].sum(dtype=float) / (chance.sum(dtype=float) + np.count_nonzero(region))
-        for chance, region in zip(probabilities, regions, strict=True)
-        if region.any()
-    ]
-    return float(np.mean(expected)) if expected else None
+    def _confidence_limit(self, reference: dict[str, Any]) -> float:
+        if self.min_confidence is not None:
+            return self.min_confidence
+        held_out = HeldOut.stored(reference)
+        return held_out.confidence_limit(self.min_dice) if held_out else _USUAL_LIMIT
 
 
 def describe_training_data(

@@ -19,6 +19,7 @@ from pflfe.config import Config
 from pflfe.evaluation.seen import SEEN, digests_of, listed_in, write_list
 from pflfe.networks.composite import Composite
 from pflfe.runs.bundle_files import write_bundle
+from pflfe.runs.calibration import calibrate
 from pflfe.runs.keys import OF_INFERENCE
 from pflfe.runs.metadata import site_metadata
 from pflfe.runs.run import Run, heading
@@ -53,7 +54,7 @@ def export_bundle(run: Run, site: Site, network: nn.Module, scores: dict[str, An
             _inference(run.config, network),
             weights=network.state_dict(),
             card=card,
-            reference=_reference(site, network),
+            reference=_reference(site, network) | calibrate(run, site, network),
             metadata=site_metadata(run.config.root, run.algorithm, site),
             about=f"One site's, trained with {card['algorithm']}; {score}.",
         )

@@ -63,6 +63,7 @@ class Origin:
         self.weights = result.card["weights"]
         said: list[object] = [result.statement(), result.findings.measurements, list(self.classes), scan.digest()]
         said += [self.version, [str(self.images[0].get(keyword)) for keyword in _MAY_BE_EMPTY]]
+        said += filter(None, result.intervals().values())
         self._seed = hashlib.sha256(repr(said).encode() + np.ascontiguousarray(result.labels).data).hexdigest()
 
     def uid(self, *words: object) -> hd.UID:

@@ -16,6 +16,8 @@ _VOLUME, _ML, _MM = (
 )
 _BY_VOXELS = Code("126030", "DCM", "Sum of segmented voxel method for volume")
 _BY_ELLIPSOID = Code("126029", "DCM", "LWH method for volume of ellipsoid")
+_ABOVE = Code("371886008", "SCT", "+, range of upper measurement uncertainty")
+_BELOW = Code("371885007", "SCT", "-, range of lower measurement uncertainty")
 _COMMENT = Code("121106", "DCM", "Comment")
 _PROSTATE_MRI = Code("719178004", "SCT", "Multiparametric MRI of prostate")
 _IMAGING = Code("363679005", "SCT", "Imaging procedure")
@@ -83,12 +85,15 @@ def _group(
     """What is said of the whole scan goes with the first segment."""
     target, region = result.segments()[label - 1]
     size = result.size_of(region)
-    coded: list[tuple[float, Coded]] = []
+    measured = [each for each in result.findings.measurements if label == 1 and each.value is not None]
+    items = []
     if size is not None:
-        coded.append((size, _SHARE if result.scan.affine is None else (_VOLUME, _ML, _BY_VOXELS)))
-    if label == 1:
-        measured = result.findings.measurements
-        coded += [(each.value, _CODED[each.key]) for each in measured if each.key in _CODED and each.value is not None]
+        # The interval is the whole outline's, which the first segment may be only a part of.
+        whole = (each.interval for each in measured if each.key == "volume_ml" and each.value == size)
+        items.append(
+            _item(size, _SHARE if result.scan.affine is None else (_VOLUME, _ML, _BY_VOXELS), next(whole, None))
+        )
+    items += [_item(each.value or 0, _CODED[each.key], each.interval) for each in measured if each.key in _CODED]
     return hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
         tracking_identifier=hd.sr.TrackingIdentifier(origin.uid("tracking", label), short_text(target.name)),
         referenced_segment=hd.sr.ReferencedSegment(
@@ -98,5 +103,18 @@ def _group(
             source_series=hd.sr.SourceSeriesForSegmentation(origin.images[0].SeriesInstanceUID),
         ),
         finding_type=code_of(target, label),
-        measurements=[hd.sr.Measurement(name, round(value, 4), unit, method=how) for value, (name, unit, how) in coded],
+        measurements=items,
     )
+
+
+def _item(value: float, coded: Coded, interval: tuple[float, float] | None) -> hd.sr.Measurement:
+    """highdicom's own properties of uncertainty have no unit."""
+    name, unit, method = coded
+    item = hd.sr.Measurement(name, round(value, 4), unit, method=method)
+    if interval:
+        ranges = (_ABOVE, interval[1] - value), (_BELOW, value - interval[0])
+        properties = [
+            hd.sr.NumContentItem(code, round(reach, 4), unit, None, "HAS PROPERTIES") for code, reach in ranges
+        ]
+        item[0].ContentSequence = hd.sr.ContentSequence([*item[0].get("ContentSequence", ()), *properties])
+    return item

@@ -6,9 +6,9 @@ import torch
 from data_prep.readers.scans import read_scan
 from data_prep.scan import Scan
 from pflfe.clinic import large_volumes
+from pflfe.clinic.held_out import confidence
 from pflfe.clinic.mirroring import describe_orientation, mirror_flags
 from pflfe.clinic.site_model import open_model
-from pflfe.clinic.trust import confidence
 from tests.support import PROSTATE
 
 

@@ -1,0 +1,39 @@
+"""Try a site's model on the cases that it never learned from, for its bundle's confidence limit and intervals."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from data_prep.progress import progress
+from data_prep.sites.datalist import PreparedCase
+from pflfe.clinic.held_out import KEY, HeldOut, Trial, confidence
+from pflfe.clinic.large_volumes import coarsened
+from pflfe.clinic.segmenter import Segmenter
+from pflfe.evaluation.metrics import dice
+from pflfe.runs.run import Run
+from pflfe.site.site import Site
+
+_MOST_CASES = 64
+
+
+def calibrate(run: Run, site: Site, network: nn.Module) -> dict[str, Any]:
+    """What is added to the bundle's reference.json."""
+    data, segmenter = run.data[site.name], run.segmenter.without(site.unlearned)
+    seen = run.start.seen(site.name).among(data) if run.start else set()
+    cases = [case for split in ("validation", "test") for case in data.outlined(split, run.settings.fold)]
+    cases = sorted((case for case in cases if case.id not in seen), key=lambda case: case.id)[:_MOST_CASES]
+    steps = progress(cases, f"Calibrating {site.name}", len(cases))
+    fitted = HeldOut.fitted(try_case(segmenter, network, case) for case in steps)
+    return {KEY: asdict(fitted)} if fitted else {}
+
+
+def try_case(segmenter: Segmenter, network: nn.Module, case: PreparedCase) -> Trial:
+    """The outline is that of all classes which the case drew, together."""
+    (scan, truth), task = case.read(), segmenter.task
+    assert truth is not None
+    prediction = segmenter.predict(network, (working := coarsened(scan)).scan)
+    drawn = [case.drew(name) for name in task.class_names]
+    outlines = np.stack([task.regions(labels)[drawn].any(0) for labels in (working.restored(prediction.labels), truth)])
+    return confidence(prediction.probabilities, task.regions(prediction.labels)), dice(*outlines)
