@@ -2,6 +2,7 @@
 
 import argparse
 import fnmatch
+from collections import Counter
 from pathlib import Path
 
 import torch
@@ -9,7 +10,7 @@ import torch
 from benchmarks.common import rewrite_table
 from benchmarks.study.experiments import TABLES, setting_of
 from benchmarks.study.runner import StudyRunner, write_tuning_data
-from benchmarks.study.scores import stored
+from benchmarks.study.scores import commit, stored
 from benchmarks.study.tables import markdown
 from data_prep.errors import InputError
 from pflfe.console import print_problems
@@ -26,8 +27,11 @@ def main() -> None:
     parser.add_argument("--workers", type=int, default=torch.get_num_threads())
     options = parser.parse_args()
     rows = [row for table, _ in TABLES.values() for row in table]
-    missing = [job for job in dict.fromkeys(job for row in rows for job in row.jobs) if not stored(job)]
-    print(f"{len(missing)} run(s) have no scores.")
+    records = {job: stored(job) for row in rows for job in row.jobs}
+    missing = [job for job, record in records.items() if not record]
+    print(f"{len(missing)} run(s) have no scores. The code is at commit {commit()}.")
+    for made_by, count in Counter(record.get("commit") for record in records.values() if record).most_common():
+        print(f"{count} have scores from {f'commit {made_by}' if made_by else 'an unrecorded commit'}.")
     chosen = [job for pattern in options.only for job in missing if fnmatch.fnmatch(job.name, pattern)]
     failed = {}
     with short_errors():

@@ -38,6 +38,8 @@ SETTINGS = {
     "three-masks": Setting("prostate", _SHORT | {"labelled_patients": 3}),
     "tuning": Setting("prostate", _SHORT, tuning=True),
     "tuning-in-full": Setting("prostate", tuning=True),
+    "descendants": Setting("prostate", tuning=True),
+    "descendants-one-mask": Setting("prostate", {"labelled_patients": 1}, tuning=True),
     "paper-preset": Setting("prostate", _LONG_AND_SMALL, tuning=True, preset="paper"),
     "short-polyp": Setting("polyp", {"image_size": 64, "rounds": 10, "steps_per_round": 10, "validate_every": 10}),
 }
@@ -100,6 +102,26 @@ def _at_the_full_budget() -> list[Row]:
     ]
 
 
+def _descendants(setting: str) -> list[Row]:
+    """Each with two seeds."""
+    module, finest = "benchmarks.study.descendants", {"personal_layers": ["decoder.joins.3", "decoder.head"]}
+    forms: dict[str, dict[str, Any]] = {
+        OURS: {"algorithm": OURS},
+        "with a projector": {"algorithm": f"{module}.Projected"},
+        "with a private level": {"algorithm": f"{module}.Private", **finest},
+        "with both": {"algorithm": f"{module}.Projected", **finest},
+        "with a projector and a private head": {
+            "algorithm": f"{module}.Projected",
+            "personal_layers": ["decoder.head"],
+        },
+    }
+
+    def job(label: str, seed: int) -> Job:
+        return Job(f"{setting}/{label.replace(' ', '-')}-seed{seed}", {"fold": 0, "seed": seed, **forms[label]})
+
+    return [Row(label, "unet", [job(label, seed) for seed in (0, 1)]) for label in forms]
+
+
 def _unseen(setting: str) -> list[Row]:
     """With a frozen encoder."""
     rows = Plan(["unet"], [0], [0]).unseen(_UNSEEN, SITES[SETTINGS[setting].task])
@@ -123,6 +145,8 @@ TABLES: dict[str, tuple[list[Row], str]] = {
     "ablation": (_ablation(), OURS),
     "paper-preset": (_methods("paper-preset", ["pflfe", "fedper"], [0]), "pflfe"),
     "default": (_at_the_full_budget(), OURS),
+    "descendants": (_descendants("descendants"), OURS),
+    "descendants-one-mask": (_descendants("descendants-one-mask"), OURS),
     "prostate": (_methods("prostate", [*_BASELINES, "fedavg", OURS]), OURS),
     "polyp": ([*_methods("polyp", _BASELINES, [0]), *_methods("polyp", ["fedavg", OURS])], OURS),
     "all-methods": (_methods("short", []), OURS),

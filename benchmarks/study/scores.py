@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import subprocess
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,12 @@ def recipe_of(job: Job) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12]
 
 
+def commit() -> str:
+    """Of the code that runs, with -dirty after it if that has changes of its own. Empty outside a checkout."""
+    asked = ["git", "describe", "--always", "--dirty", "--exclude=*"]
+    return subprocess.run(asked, cwd=Path(__file__).parent, capture_output=True, text=True).stdout.strip()
+
+
 def store(job: Job, runs: Path) -> None:
     result = collect(Row("", "", [job]), runs)
     dice = {
@@ -41,7 +48,7 @@ def store(job: Job, runs: Path) -> None:
         for site, groups in result.scores.items()
     }
     cost = {column: round(result.total(column)) for column in ("steps", "seconds", "bytes_sent")}
-    record = {"format_version": FORMAT_VERSION, "recipe": recipe_of(job), **cost, "dice": dice}
+    record = {"format_version": FORMAT_VERSION, "recipe": recipe_of(job), "commit": commit(), **cost, "dice": dice}
     write_text(FOLDER / f"{job.name}.json", json.dumps(record) + "\n")
 
 

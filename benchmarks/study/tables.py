@@ -57,12 +57,16 @@ def _by_fold(row: Row) -> dict[int, Records]:
 
 
 def _pooled(records: Iterable[dict[str, Any]]) -> Scores:
-    """No patient is tested in two folds."""
-    scores: dict[str, dict[str, list[float]]] = {}
+    """No patient is tested in two folds, so one who comes twice gets the mean over seeds."""
+    repeats: dict[str, dict[str, list[list[float]]]] = {}
     for record in records:
         for site, groups in record["dice"].items():
-            scores.setdefault(site, {}).update(groups)
-    return scores
+            for group, values in groups.items():
+                repeats.setdefault(site, {}).setdefault(group, []).append(values)
+    return {
+        site: {group: list(map(fmean, zip(*runs, strict=True))) for group, runs in groups.items()}
+        for site, groups in repeats.items()
+    }
 
 
 def _counted(records: Iterable[dict[str, Any]]) -> Scores:

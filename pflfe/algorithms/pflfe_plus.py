@@ -7,6 +7,7 @@ of that model. The mean is the site's personal model, and the teacher that outli
 import copy
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -39,12 +40,13 @@ class PFLFEPlus(Algorithm):
         personal, slices = site.parts["personal"], site.training
         self._look_ahead(site)
         if site.round > self.teach_after * site.settings.rounds and slices.count(labelled=False) > slices.count():
-            fit_masks(
-                site, site.model, source=Taught(slices, ClassLogits(personal, site.settings.task)), frozen=[personal]
-            )
+            self._fit(site, source=Taught(slices, ClassLogits(personal, site.settings.task)), frozen=[personal])
         else:
-            fit_masks(site, site.model)
+            self._fit(site)
         torch._foreach_lerp_(_state(personal), _state(site.model), self._share_of_this_round(site))
+
+    def _fit(self, site: Site, **options: Any) -> None:
+        fit_masks(site, site.model, **options)
 
     def _share_of_this_round(self, site: Site) -> float:
         if site.settings.start_from:  # the first steps are too small to make the common model personal again
