@@ -1,57 +1,110 @@
-"""How well confidence ranks true Dice on a run's cases, and which other scans its models flag.
+"""How well flags and intervals tell the true Dice and volume of runs' cases, and which other scans are flagged.
 
-python -m benchmarks.trust RUN DATA [--split validation] [--others SCAN ...]
+python -m benchmarks.trust RUN ... DATA [--split validation] [--others SCAN ...]
+
+A bundle was calibrated on the cases that are scored here, so each is judged by a calibration without its patient.
 """
 
 import argparse
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from functools import cache, partial
 from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 from scipy.stats import spearmanr
 
+from data_prep.progress import progress
 from data_prep.readers.scans import read_scan
-from data_prep.sites.datalist import load_sites
+from data_prep.sites.datalist import PreparedCase, PreparedSite, load_sites
 from data_prep.storage import read_json
-from pflfe.clinic.site_model import open_model
+from pflfe.clinic.held_out import KEY, HeldOut
+from pflfe.clinic.site_model import SiteModel, open_model
 from pflfe.evaluation.metrics import dice
 from pflfe.exits import short_errors
+from pflfe.runs.calibration import chosen, try_case
 
 _GOOD_DICE = 0.75
 _SHOWN = (0, 5, 10, 50, 95, 100)
 
 
+@dataclass(frozen=True)
+class Judged:
+    dice: float
+    confidence: float
+    distance: float
+    doubted: bool
+    flagged: bool
+    inside: bool | None  # the true volume, in the interval if there is one
+    half_width: float | None  # over the volume
+
+
+def judge(model: SiteModel, case: PreparedCase) -> Judged:
+    scan, truth = case.read()
+    assert truth is not None
+    result, task = model.examine(scan), model.task
+    scores = map(dice, task.regions(result.labels), task.regions(truth))
+    findings, interval = result.findings, result.intervals().get("volume_interval_ml")
+    return Judged(
+        fmean(each for name, each in zip(task.class_names, scores, strict=True) if case.drew(name)),
+        findings.details["confidence"] or 0,
+        findings.details["distance_to_training"],
+        findings.details["doubted"],
+        bool(findings.flags),
+        interval and interval[0] <= scan.size_of(truth) <= interval[1],
+        interval and (interval[1] - interval[0]) / 2 / scan.size_of(result.labels),
+    )
+
+
+def judge_own(model: SiteModel, site: PreparedSite, split: str, fold: int) -> Iterator[Judged]:
+    """Test cases calibrate only where they are scored, so that tuning on validation cases never sees them."""
+    splits = ("validation", "test") if split == "test" else ("validation",)
+    held_out = [case for name in splits for case in site.outlined(name, fold)]
+    tried = cache(partial(try_case, model.segmenter, model.network))
+    for case in progress(cases := site.outlined(split, fold), site.name, len(cases)):
+        model.reference.pop(KEY, None)
+        if fitted := HeldOut.fitted(map(tried, chosen(each for each in held_out if each.group != case.group))):
+            model.reference[KEY] = asdict(fitted)
+        yield judge(model, case)
+
+
+def report(rows: list[Judged], split: str) -> None:
+    ranks = spearmanr([row.dice for row in rows], [row.confidence for row in rows])[0]
+    print(f"{len(rows)} {split} cases. Spearman of confidence and Dice: {ranks:.2f}")
+    for name, good in ((f"Dice of {_GOOD_DICE} or more", True), ("Lower Dice", False)):
+        among = [row for row in rows if (row.dice >= _GOOD_DICE) == good]
+        doubted, flagged = sum(row.doubted for row in among), sum(row.flagged for row in among)
+        print(f"{name}: {len(among)} cases, {doubted} doubted, {flagged} flagged")
+        for label in ("confidence", "distance") if among else ():
+            values = [getattr(row, label) for row in among]
+            print(f"  {label} at percentiles {_SHOWN}: {np.percentile(values, _SHOWN).round(2)}")
+    if widths := [row.half_width for row in rows if row.half_width is not None]:
+        inside = sum(bool(row.inside) for row in rows)
+        print(f"{inside} of {len(widths)} intervals hold the true volume. Median half-width {np.median(widths):.0%}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("run", type=Path)
+    parser.add_argument("runs", nargs="+", type=Path)
     parser.add_argument("data", type=Path)
     parser.add_argument("--split", default="test", choices=["training", "validation", "test"])
     parser.add_argument("--others", nargs="*", type=Path, default=[], help="scans that every model should flag")
-    parser.add_argument("--model", help="use this site's model on every site's cases")
+    parser.add_argument("--model", help="use this site's bundle, as it is, on the other sites' cases")
     options = parser.parse_args()
-    rows = []
-    for site in load_sites(options.data):
-        model = open_model(options.run / "sites" / (options.model or site.name))
-        for case in site.outlined(options.split, read_json(options.run / "metrics.json")["fold"]):
-            scan, truth = case.read()
-            assert truth is not None
-            result = model.examine(scan)
-            scores = map(dice, model.task.regions(result.labels), model.task.regions(truth))
-            score = fmean(each for name, each in zip(model.task.class_names, scores, strict=True) if case.drew(name))
-            details = result.findings.details
-            sure, distance = details["confidence"] or 0, details["distance_to_training"]
-            rows.append((score, sure, distance, details["doubted"], bool(result.findings.flags)))
-        for path in options.others:
-            flags = model.examine(read_scan(path, model.task)).findings.flags
-            print(f"{site.name}, {path.name}: {' '.join(flags) or 'NOT FLAGGED'}")
-    scores, confidences, distances, checks, flagged = np.array(rows).T
-    print(
-        f"{len(rows)} {options.split} cases. Spearman of confidence and Dice: {spearmanr(scores, confidences)[0]:.2f}"
-    )
-    for name, among in ((f"Dice of {_GOOD_DICE} or more", scores >= _GOOD_DICE), ("Lower Dice", scores < _GOOD_DICE)):
-        print(f"{name}: {among.sum()} cases, {checks[among].sum():.0f} doubted, {flagged[among].sum():.0f} flagged")
-        for label, values in (("confidence", confidences), ("distance", distances)) if among.any() else ():
-            print(f"  {label} at percentiles {_SHOWN}: {np.percentile(values[among], _SHOWN).round(2)}")
+    rows: list[Judged] = []
+    for run in options.runs:
+        fold = read_json(run / "metrics.json")["fold"]
+        for site in load_sites(options.data):
+            model = open_model(run / "sites" / (options.model or site.name))
+            for path in options.others:
+                flags = model.examine(read_scan(path, model.task)).findings.flags
+                print(f"{site.name}, {path.name}: {' '.join(flags) or 'NOT FLAGGED'}")
+            if not options.model:
+                rows += judge_own(model, site, options.split, fold)
+            elif site.name != options.model:
+                rows += (judge(model, case) for case in site.outlined(options.split, fold))
+    report(rows, options.split)
 
 
 if __name__ == "__main__":

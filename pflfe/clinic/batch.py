@@ -17,6 +17,7 @@ from data_prep.readers.scans import read_scan, refuse_nested_zip
 from data_prep.readers.sources import RESULT, Source, find_sources, stem
 from data_prep.sites.datalist import DATALIST
 from data_prep.storage import write_csv
+from pflfe.clinic.measures import INTERVAL_KEYS
 from pflfe.clinic.patient import fingerprint, patient_in, patient_of
 from pflfe.clinic.result import Result
 from pflfe.clinic.result_folder import write_result
@@ -43,8 +44,9 @@ class Outcome:
         findings, scan = result.findings, result.scan
         headline = ", ".join(f"{each.label} {each}" for each in findings.measurements if each.headline)
         values = {each.key: each.value for each in findings.measurements}
-        for key, interval in result.intervals().items():
-            values |= dict(zip((f"{key}_low", f"{key}_high"), interval or (None, None), strict=True))
+        for each in findings.measurements:
+            if each.key in INTERVAL_KEYS:
+                values[f"{each.key}_low"], values[f"{each.key}_high"] = each.interval or (None, None)
         values |= {key: findings.details[key] for key in ("confidence", "distance_to_training")}
         patient = patient_of(scan.frames[0].dataset) if scan.frames else {}
         return cls(name, "", headline, values, findings.flags, findings.notes, patient, fingerprint(scan))

@@ -1,5 +1,6 @@
 """Try a site's model on the cases that it never learned from, for its bundle's confidence limit and intervals."""
 
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
@@ -23,10 +24,15 @@ def calibrate(run: Run, site: Site, network: nn.Module) -> dict[str, Any]:
     data, segmenter = run.data[site.name], run.segmenter.without(site.unlearned)
     seen = run.start.seen(site.name).among(data) if run.start else set()
     cases = [case for split in ("validation", "test") for case in data.outlined(split, run.settings.fold)]
-    cases = sorted((case for case in cases if case.id not in seen), key=lambda case: case.id)[:_MOST_CASES]
+    cases = chosen(case for case in cases if case.id not in seen)
     steps = progress(cases, f"Calibrating {site.name}", len(cases))
     fitted = HeldOut.fitted(try_case(segmenter, network, case) for case in steps)
     return {KEY: asdict(fitted)} if fitted else {}
+
+
+def chosen(cases: Iterable[PreparedCase]) -> list[PreparedCase]:
+    """Ids are random, and so is the choice."""
+    return sorted(cases, key=lambda case: case.id)[:_MOST_CASES]
 
 
 def try_case(segmenter: Segmenter, network: nn.Module, case: PreparedCase) -> Trial:

@@ -130,8 +130,10 @@ def without_geometry(scan, folder):
     [(forms_apart, "12.0 mm apart", 0.0096), (in_centimetres, "in cm", 0.0096), (without_geometry, "1 mm", 0.001)],
 )
 def test_geometry_in_doubt_is_flagged_and_each_reader_finds_the_mask_on_the_scan(
-    model, scan, tmp_path, write, words, voxel_ml
+    run, scan, tmp_path, write, words, voxel_ml
 ):
+    # Plain volumes: on a wrong grid the outline can reach the end slice, and the prostate's is then withheld.
+    model = open_model(run / "sites/synthetic-b", {"measurements": {"_target_": "pflfe.clinic.measures.Regions"}})
     path, mask = write(scan, tmp_path), tmp_path / "out/scan/mask.nii.gz"
     (outcome,) = batch.segment_path(model, path, tmp_path / "out")
     assert words in outcome.flags[0]
@@ -142,7 +144,8 @@ def test_geometry_in_doubt_is_flagged_and_each_reader_finds_the_mask_on_the_scan
         )
     if path.suffix == ".nii":
         np.testing.assert_allclose(nib.load(mask).affine, nib.load(path).affine, atol=1e-3)
-    assert outcome.values["volume_ml"] == pytest.approx(sitk.GetArrayFromImage(ours).sum() * voxel_ml, rel=1e-4)
+    voxels = sitk.GetArrayFromImage(ours).sum()
+    assert outcome.values["prostate_volume_ml"] == pytest.approx(voxels * voxel_ml, rel=1e-4)
 
 
 def zero_some_weights(bundle):
@@ -180,7 +183,7 @@ def test_a_damaged_or_later_bundle_is_refused(pflfe, run, phantoms, tmp_path, sp
 
 def test_a_bundle_that_its_owner_edited_still_runs(run, scan, tmp_path):
     config = shutil.copytree(run / "sites/synthetic-b", tmp_path / "bundle") / "configs/inference.yaml"
-    config.write_text("# Stricter here.\n" + config.read_text().replace("min_confidence: 0.8", "min_confidence: 1.0"))
+    config.write_text("# Stricter here.\n" + config.read_text().replace("min_confidence: null", "min_confidence: 1.0"))
     assert "limit 1)" in " ".join(open_model(tmp_path / "bundle").examine(scan).findings.flags)
 
 

@@ -1,0 +1,122 @@
+"""The confidence limit and the intervals, from a site's held-out cases to each place that shows them."""
+
+import csv
+import json
+import math
+from dataclasses import asdict
+
+import numpy as np
+import pytest
+
+from data_prep.readers.scans import read_scan
+from data_prep.scan import Scan
+from data_prep.sites.datalist import load_site
+from pflfe.clinic import batch
+from pflfe.clinic.held_out import HeldOut
+from pflfe.clinic.result import Review
+from pflfe.clinic.result_folder import write_result
+from pflfe.clinic.review import reviewed
+from pflfe.clinic.site_model import open_model
+from tests.programs import call
+from tests.support import PROSTATE
+
+
+@pytest.fixture
+def model(run):
+    return open_model(run / "sites/synthetic-b")
+
+
+@pytest.fixture(scope="module")
+def scan(phantoms):
+    return read_scan(phantoms / "new-scan", PROSTATE)
+
+
+def test_values_worked_out_on_paper():
+    fitted = HeldOut.fitted([(0.95, 0.9), (0.9, 0.8), (0.95, 0.9), (None, 0.0)])
+    assert fitted.cases == 3 and fitted.overconfidence == pytest.approx(0.4 / 0.2)
+    assert fitted.confidence_limit(0.8) == pytest.approx(0.9)
+    factor = math.exp(2 * 0.1 * math.sqrt(4 / 3))
+    assert fitted.volume_interval(50, 0.95) == pytest.approx((50 / factor, 50 * factor))
+
+
+@pytest.mark.parametrize("trials", [[], [(None, 0.0)], [(1.0, 0.9)], [(0.9, 1.0)]])
+def test_cases_that_say_nothing_of_the_error_give_no_calibration(trials):
+    assert HeldOut.fitted(trials) is None
+
+
+def test_an_ensemble_has_its_members_mean_or_nothing():
+    members = [{"held_out": asdict(HeldOut(*values))} for values in ((3, 1.0), (4, 2.0))]
+    assert HeldOut.stored({"members": members}) == HeldOut(4, 1.5)
+    assert HeldOut.stored({"members": [*members, {}]}) is None
+
+
+def test_a_bundle_is_calibrated_on_its_validation_and_test_cases(model, data):
+    site, errors, doubts = load_site(data / "synthetic-b"), [], []
+    for case in site.section("validation") + site.section("test"):
+        image, truth = case.read()
+        result = model.examine(image)
+        errors.append(1 - 2 * (result.labels & truth).sum() / (result.labels.sum() + truth.sum()))
+        doubts.append(1 - result.as_json()["confidence"])
+    assert model.reference["held_out"] == pytest.approx({"cases": 2, "overconfidence": sum(errors) / sum(doubts)})
+
+
+@pytest.mark.parametrize(("expected_dice", "flagged"), [(0.79, True), (0.81, False)])
+def test_an_outline_is_flagged_where_held_out_cases_suggest_a_low_dice(model, scan, expected_dice, flagged):
+    sure = model.examine(scan).as_json()["confidence"]
+    model.reference["held_out"] = {"cases": 5, "overconfidence": (1 - expected_dice) / (1 - sure)}
+    assert ("unsure" in " ".join(model.examine(scan).findings.flags)) == flagged
+
+
+def test_the_interval_reaches_the_json_the_page_and_the_sr(model, scan, tmp_path):
+    write_result(model.examine(scan, psa=6), tmp_path / "out")
+    reported = json.loads((tmp_path / "out/result.json").read_text())
+    volume, (least, most) = reported["volume_ml"], reported["volume_interval_ml"]
+    assert least < volume < most and reported["psa_density_interval"] == pytest.approx([6 / most, 6 / least])
+    page = (tmp_path / "out/report.html").read_text()
+    assert f"{least:.1f} to {most:.1f}" in page and f"{6 / most:.3f} to {6 / least:.3f}" in page
+    assert "from 2 held-out" in page
+    status, text = call("dsrdump", "+Pc", "+Pl", tmp_path / "out/sr.dcm")
+    for side, reach in (("upper", most - volume), ("lower", volume - least), ("upper", 6 / least - 6 / volume)):
+        assert f'{side} measurement uncertainty")="{round(reach, 4)}' in text
+    assert status == 0 and "Error" not in call("dciodvfy", tmp_path / "out/sr.dcm")[1]
+
+
+def test_the_summary_of_a_batch_has_both_ends(model, data, tmp_path):
+    batch.segment_path(model, data / "synthetic-b", tmp_path)
+    rows = list(csv.DictReader((tmp_path / "summary.csv").read_text("utf-8-sig").splitlines()))
+    assert len(rows) == 5
+    for row in rows:
+        interval = json.loads((tmp_path / row["scan"] / "result.json").read_text())["volume_interval_ml"]
+        ends = [row["volume_ml_low"], row["volume_ml_high"]]
+        assert list(map(float, ends)) == pytest.approx(interval, abs=1e-4) if interval else ends == ["", ""]
+
+
+def test_a_withheld_volume_has_none(model, scan):
+    reported = model.examine(Scan(scan.voxels[:, :, :8], scan.affine), psa=6).as_json()
+    assert reported["volume_interval_ml"] is reported["psa_density_interval"] is None
+
+
+def test_a_bundle_without_held_out_cases_says_so(model, scan):
+    del model.reference["held_out"]
+    reported = model.examine(scan).as_json()
+    assert reported["volume_interval_ml"] is None and "no interval" in " ".join(reported["notes"])
+    assert ("limit 0.8)" in " ".join(reported["flags"])) == (reported["confidence"] < 0.8)
+
+
+@pytest.mark.parametrize("verdict", ["accepted", "corrected", "rejected"])
+def test_only_the_models_own_outline_keeps_its_interval_after_a_review(model, scan, verdict):
+    result = model.examine(scan, psa=6)
+    labels, earlier = np.roll(result.labels, verdict == "corrected", 0), result.as_json()
+    signed = reviewed(
+        scan,
+        labels,
+        model.task,
+        model.measures,
+        9,
+        Review(verdict, "Reader", "2026-01-01T12:00:00+00:00", "north"),
+        earlier,
+    )
+    (least, most), reported, kept = earlier["volume_interval_ml"], signed.as_json(), verdict == "accepted"
+    assert reported["volume_interval_ml"] == ([least, most] if kept else None)
+    assert reported["psa_density_interval"] == ([9 / most, 9 / least] if kept else None)
+    assert ("interval" in " ".join(reported["notes"])) == kept
