@@ -1,4 +1,4 @@
-"""Train the runs of docs/results.md that have no scores yet, and write its tables."""
+"""Train the runs of docs/results.md that have no scores yet, and write its tables and plot."""
 
 import argparse
 import fnmatch
@@ -9,6 +9,7 @@ import torch
 
 from benchmarks.common import rewrite_table
 from benchmarks.study.experiments import TABLES, setting_of
+from benchmarks.study.plot import draw
 from benchmarks.study.runner import StudyRunner, write_tuning_data
 from benchmarks.study.scores import commit, stored
 from benchmarks.study.tables import markdown
@@ -44,6 +45,7 @@ def main() -> None:
             )
         for name, table in TABLES.items():
             rewrite_table(PAGE, f"make results: {name}", markdown(*table))
+        draw(PAGE.with_suffix(".png"))
         print_problems("error", [f"{job.name}: {reason}" for job, reason in failed.items()])
         if failed:
             raise InputError(f"{len(failed)} run(s) failed.")

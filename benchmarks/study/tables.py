@@ -21,7 +21,7 @@ def markdown(rows: Sequence[Row], reference: str) -> str:
         if not folds:
             continue
         records = list(chain(*folds.values()))
-        scores, counted = _pooled(records), _counted(records)
+        scores = _pooled(records)
         if not lines:
             sites = list(scores)  # of the first row: a later one may have scored more
             lines += [
@@ -36,7 +36,7 @@ def markdown(rows: Sequence[Row], reference: str) -> str:
         lines.append([
             method,
             *(f"{_acli({site: scores[site]}):.3f}" for site in sites),
-            "{:.3f} ({:.3f} to {:.3f})".format(_acli(counted), *interval(resampled_acli(counted))),
+            "{:.3f} ({:.3f} to {:.3f})".format(*estimate(records)),
             difference,
             str(len(folds)),
             f"{fmean(record['steps'] for record in records):.0f}",
@@ -46,6 +46,12 @@ def markdown(rows: Sequence[Row], reference: str) -> str:
     if not table:
         return "**Not run yet.**\n"
     return table + (f"\n**Not run yet:** {', '.join(missing)}.\n" if missing else "")
+
+
+def estimate(records: Records) -> tuple[float, float, float]:
+    """Dice_ACli, and the ends of its interval."""
+    counted = _counted(records)
+    return _acli(counted), *interval(resampled_acli(counted))
 
 
 def _by_fold(row: Row) -> dict[int, Records]:
