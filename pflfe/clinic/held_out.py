@@ -12,7 +12,7 @@ import numpy as np
 
 KEY = "held_out"  # in a bundle's reference.json
 # Two outlines with a Dice of D differ in the logarithm of their volumes by at most about 2 (1 - D).
-_REACH = 2.0
+_REACH = 1.8  # a little less, chosen on the tuning patients
 Trial = tuple[float | None, float]  # a case's confidence, and the Dice of its whole outline
 
 

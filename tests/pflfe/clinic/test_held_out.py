@@ -35,7 +35,7 @@ def test_values_worked_out_on_paper():
     fitted = HeldOut.fitted([(0.95, 0.9), (0.9, 0.8), (0.95, 0.9), (None, 0.0)])
     assert fitted.cases == 3 and fitted.overconfidence == pytest.approx(0.4 / 0.2)
     assert fitted.confidence_limit(0.8) == pytest.approx(0.9)
-    factor = math.exp(2 * 0.1 * math.sqrt(4 / 3))
+    factor = math.exp(1.8 * 0.1 * math.sqrt(4 / 3))
     assert fitted.volume_interval(50, 0.95) == pytest.approx((50 / factor, 50 * factor))
 
 
