@@ -41,6 +41,7 @@ def federate(kit: Kit, config: Config, out: Path, patience: Patience) -> None:
     settings.check_count(len(sites))
     if settings.start_from:
         Start(Path(settings.start_from)).check([], config, settings.task, out)
+    folder.keep_own_checks(config.content, overwrite=settings.overwrite)
     plan = replace(_plan(sites, out, patience), config=portable(config), bundle=str(config.root))
     plan = replace(plan, fewest=settings.min_sites or plan.fewest)
     with exclusive(out):

@@ -8,6 +8,7 @@ from data_prep.errors import InputError
 from data_prep.storage import read_json, remove, write_json
 from pflfe import __version__
 from pflfe.config import RECORD
+from pflfe.old_configs import is_old_default
 from pflfe.runs.keys import recorded_keys, training_keys
 
 _REMEDY = "Use another output folder, or pass --overwrite true to discard that run."
@@ -42,6 +43,16 @@ class RunFolder:
             self.cache,
         )
 
+    def keep_own_checks(self, config: dict[str, Any], *, overwrite: bool) -> None:
+        """A new default must not pass for a change by the user, which would replace the run's bundles."""
+        if not overwrite and self.record.is_file() and self._has_progress():
+            stored = self._stored()["config"].get("checks")
+            if is_old_default(stored, config.get("checks")):
+                config["checks"] = stored
+
+    def _stored(self) -> dict[str, Any]:
+        return read_json(self.record, f"Restore it from a copy. {_REMEDY}")
+
     def is_finished(self, record: Record, *, overwrite: bool, exported: bool = True, can_export: bool = False) -> bool:
         """True if nothing is left to do. Raises if the folder holds another run.
 
@@ -53,7 +64,7 @@ class RunFolder:
             return False
         if overwrite or not self._has_progress():
             return False
-        stored = read_json(self.record, f"Restore it from a copy. {_REMEDY}")
+        stored = self._stored()
         # Without the last round's checkpoints, a finished run would have to train again.
         fixed = recorded_keys if self.metrics.exists() and not can_export else training_keys
         self._refuse_changes(Record(fixed(stored["config"]), stored["data"]), Record(fixed(record.config), record.data))

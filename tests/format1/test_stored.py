@@ -135,3 +135,9 @@ def test_kits_keep_their_layout_and_the_classes_that_they_allow(pflfe):
         assert open_kit(Path("kits", path).parent, of_a_site=bool(card["site"])).address == "localhost:8002"
     for path, (name,) in layout["allowed_classes"].items():
         assert read(f"kits/{path}")["class_allow_list"] == [name] and isinstance(pydoc.locate(name), type)
+
+
+@pytest.mark.parametrize(("keys", "limit"), [({}, 0.8), ({"checks::min_dice": 0.8}, None)])
+def test_a_run_keeps_its_fixed_confidence_limit_unless_it_is_asked_for_the_other(pflfe, keys, limit):
+    pflfe("train", "prostate", "data", "interrupted", *RUNS["interrupted"].split(), **keys)
+    assert open_model(Path("interrupted/sites/north")).checks.min_confidence == limit

@@ -92,7 +92,8 @@ postprocessing:
 
 # What a result says, and when it is flagged
 measurements: {_target_: pflfe.clinic.measures.Prostate, plausible_ml: [10, 350]}
-checks: {_target_: pflfe.clinic.trust.Checks, min_confidence: null, min_dice: 0.8, max_distance: 1.6, fine_pixel_mm: 1.6}
+# Without a `min_confidence`, the limit comes from each site's held-out cases.
+checks: {_target_: pflfe.clinic.trust.Checks, min_confidence: null, max_distance: 1.6, fine_pixel_mm: 1.6}
 
 # A key that is given and not listed here, such as `sites` or `mu`, is added by `initialize`.
 federation:
