@@ -18,16 +18,6 @@ from pflfe.clinic.site_model import open_model
 from tests.support import PROSTATE, save_volume, snapshot
 
 
-@pytest.fixture(scope="module")
-def model(run):
-    return open_model(run / "sites/synthetic-b")
-
-
-@pytest.fixture(scope="module")
-def scan(phantoms):
-    return read_scan(phantoms / "new-scan", PROSTATE)
-
-
 def edit(mask):
     image = nib.load(mask)
     save_volume(np.roll(np.asarray(image.dataobj), 2, 0), mask, image.affine)

@@ -8,7 +8,6 @@ from dataclasses import asdict
 import numpy as np
 import pytest
 
-from data_prep.readers.scans import read_scan
 from data_prep.scan import Scan
 from data_prep.sites.datalist import load_site
 from pflfe.clinic import batch
@@ -18,17 +17,12 @@ from pflfe.clinic.result_folder import write_result
 from pflfe.clinic.review import reviewed
 from pflfe.clinic.site_model import open_model
 from tests.programs import call
-from tests.support import PROSTATE
 
 
 @pytest.fixture
 def model(run):
+    """Afresh for each test, as some change its calibration."""
     return open_model(run / "sites/synthetic-b")
-
-
-@pytest.fixture(scope="module")
-def scan(phantoms):
-    return read_scan(phantoms / "new-scan", PROSTATE)
 
 
 def test_values_worked_out_on_paper():

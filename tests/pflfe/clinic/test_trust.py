@@ -3,23 +3,11 @@ import numpy as np
 import pytest
 import torch
 
-from data_prep.readers.scans import read_scan
 from data_prep.scan import Scan
 from pflfe.clinic import large_volumes
 from pflfe.clinic.held_out import confidence
 from pflfe.clinic.mirroring import describe_orientation, mirror_flags
 from pflfe.clinic.site_model import open_model
-from tests.support import PROSTATE
-
-
-@pytest.fixture(scope="module")
-def model(run):
-    return open_model(run / "sites/synthetic-b")
-
-
-@pytest.fixture(scope="module")
-def scan(phantoms):
-    return read_scan(phantoms / "new-scan", PROSTATE)
 
 
 def test_confidence_is_the_expected_dice():
