@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
+from data_prep.schema import read_yaml
 from pflfe.comparison.plan import Job, Plan, Row
 
 FOLDS = (0, 1, 2)
@@ -16,6 +18,8 @@ OURS = "pflfe_plus"
 _BASELINES = ("local", "centralized", "fedavg_ft", "fedper", "pflfe")
 _UNSEEN = ("fedavg", "scaffold", "fedprox", "fedrep", "pflfe", OURS)  # Ditto's common encoder is FedAvg's
 _SHORT = {"image_size": 64, "rounds": 30}
+_ONE_MASK = {"labelled_patients": 1}
+_PLAIN = {"projector_weight": 0, "correction_memory": 0}
 _LONG_AND_SMALL = {"image_size": 64, "widths": [16, 32, 64, 128], "rounds": 100, "steps_per_round": 10}
 
 
@@ -29,19 +33,29 @@ class Setting:
     preset: str = "cpu"
 
 
+def _lighter(keys: dict[str, Any], *, tuning: bool = False) -> Setting:
+    return Setting("prostate", read_yaml(Path(__file__).with_name("lighter.yaml")) | keys, tuning)
+
+
 SETTINGS = {
-    "prostate": Setting("prostate"),
-    "polyp": Setting("polyp"),
-    "short": Setting("prostate", _SHORT),
-    "one-mask": Setting("prostate", _SHORT | {"labelled_patients": 1}),
-    "one-mask-in-full": Setting("prostate", {"labelled_patients": 1}),
-    "three-masks": Setting("prostate", _SHORT | {"labelled_patients": 3}),
-    "tuning": Setting("prostate", _SHORT, tuning=True),
-    "tuning-in-full": Setting("prostate", tuning=True),
-    "descendants": Setting("prostate", tuning=True),
-    "descendants-one-mask": Setting("prostate", {"labelled_patients": 1}, tuning=True),
+    "cpu": Setting("prostate"),
+    "cpu-one-mask": Setting("prostate", _ONE_MASK),
+    "cpu-tuning": Setting("prostate", tuning=True),
+    "cpu-tuning-one-mask": Setting("prostate", _ONE_MASK, tuning=True),
+    "prostate": _lighter({}),
+    "short": _lighter(_SHORT),
+    "one-mask": _lighter(_SHORT | _ONE_MASK),
+    "one-mask-in-full": _lighter(_ONE_MASK),
+    "three-masks": _lighter(_SHORT | {"labelled_patients": 3}),
+    "tuning": _lighter(_SHORT, tuning=True),
+    "tuning-in-full": _lighter({}, tuning=True),
+    "descendants": _lighter({}, tuning=True),
+    "descendants-one-mask": _lighter(_ONE_MASK, tuning=True),
     "paper-preset": Setting("prostate", _LONG_AND_SMALL, tuning=True, preset="paper"),
-    "short-polyp": Setting("polyp", {"image_size": 64, "rounds": 10, "steps_per_round": 10, "validate_every": 10}),
+    "polyp": Setting("polyp", _PLAIN),
+    "short-polyp": Setting(
+        "polyp", _PLAIN | {"image_size": 64, "rounds": 10, "steps_per_round": 10, "validate_every": 10}
+    ),
 }
 
 
@@ -102,24 +116,29 @@ def _at_the_full_budget() -> list[Row]:
     ]
 
 
-def _descendants(setting: str) -> list[Row]:
+def _projector(suffix: str = "") -> list[Row]:
     """Each with two seeds."""
-    module, finest = "benchmarks.study.descendants", {"personal_layers": ["decoder.joins.3", "decoder.head"]}
-    forms: dict[str, dict[str, Any]] = {
-        OURS: {"algorithm": OURS},
-        "with a projector": {"algorithm": f"{module}.Projected"},
-        "with a private level": {"algorithm": f"{module}.Private", **finest},
-        "with both": {"algorithm": f"{module}.Projected", **finest},
-        "with a projector and a private head": {
-            "algorithm": f"{module}.Projected",
-            "personal_layers": ["decoder.head"],
-        },
-    }
 
-    def job(label: str, seed: int) -> Job:
-        return Job(f"{setting}/{label.replace(' ', '-')}-seed{seed}", {"fold": 0, "seed": seed, **forms[label]})
+    def row(label: str, name: str, **keys: Any) -> Row:
+        jobs = [Job(f"{name}-seed{seed}", {"fold": 0, "seed": seed, "algorithm": OURS, **keys}) for seed in (0, 1)]
+        return Row(label, "unet", jobs)
 
-    return [Row(label, "unet", [job(label, seed) for seed in (0, 1)]) for label in forms]
+    return [
+        row(OURS, f"cpu-tuning{suffix}/{OURS}"),
+        row("no projector", f"cpu-tuning{suffix}/no-projector", projector_weight=0),
+        row("the lighter recipe", f"descendants{suffix}/{OURS}"),
+    ]
+
+
+def _left_out() -> list[Row]:
+    (unadapted,) = (
+        row for row in Plan(["unet"], [0], [0]).unseen([OURS], SITES["prostate"]) if "unadapted" in row.method
+    )
+    return [
+        replace(_methods("cpu", [OURS], [0])[0], method="taking part"),
+        *_within("cpu", [replace(unadapted, method="left out")]),
+        *_within("prostate", [replace(unadapted, method="left out, the lighter recipe")]),
+    ]
 
 
 def _unseen(setting: str) -> list[Row]:
@@ -145,8 +164,11 @@ TABLES: dict[str, tuple[list[Row], str]] = {
     "ablation": (_ablation(), OURS),
     "paper-preset": (_methods("paper-preset", ["pflfe", "fedper"], [0]), "pflfe"),
     "default": (_at_the_full_budget(), OURS),
-    "descendants": (_descendants("descendants"), OURS),
-    "descendants-one-mask": (_descendants("descendants-one-mask"), OURS),
+    "projector": (_projector(), OURS),
+    "projector-one-mask": (_projector("-one-mask"), OURS),
+    "cpu": (_methods("cpu", [OURS, "fedavg"]), OURS),
+    "cpu-one-mask": (_methods("cpu-one-mask", [OURS, "fedavg"]), OURS),
+    "left-out": (_left_out(), "taking part"),
     "prostate": (_methods("prostate", [*_BASELINES, "fedavg", OURS]), OURS),
     "polyp": ([*_methods("polyp", _BASELINES, [0]), *_methods("polyp", ["fedavg", OURS])], OURS),
     "all-methods": (_methods("short", []), OURS),

@@ -1,20 +1,23 @@
 """Our own method, described in docs/method.md.
 
-The sites train one common model, with momentum across rounds. Each keeps a running mean of what its own training made
-of that model. The mean is the site's personal model, and the teacher that outlines its scans without masks.
+The sites train one common model, with momentum across rounds, and enhance its features through a projector. Each adds a
+private correction to its head, and keeps a running mean of what its own training made of the two. The mean is the
+site's personal model, and the teacher that outlines its scans without masks.
 """
 
 import copy
 import math
+from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from data_prep.schema import fraction
-from pflfe.algorithms.base import Algorithm, PerParameter, fit_masks
+from data_prep.schema import at_least, fraction
+from pflfe.algorithms.base import Algorithm, PerParameter
+from pflfe.algorithms.plus_parts import Contrast, Correction
 from pflfe.networks.layout import channels_last
 from pflfe.networks.outputs import ClassLogits
 from pflfe.site.aggregation import Tensors
@@ -28,13 +31,25 @@ class PFLFEPlus(Algorithm):
     round_momentum: float = 0.5
     personal_memory: float = 0.7
     teach_after: float = 0.6  # of the rounds; 1 ignores scans without masks
+    # The bundles turn these two on. A config from before they existed trains as it did.
+    projector_weight: float = 0.0
+    correction_memory: float = 0.0
 
     def __post_init__(self) -> None:
+        at_least(0, projector_weight=self.projector_weight)
+        fraction(correction_memory=self.correction_memory)
         fraction(round_momentum=self.round_momentum, personal_memory=self.personal_memory, teach_after=self.teach_after)
 
     def setup(self, site: Site) -> None:
         site.add("personal", copy.deepcopy(site.model))
         site.add("previous", PerParameter(site.model))
+        if self.projector_weight:
+            site.add("contrast", Contrast(site))
+        if self.correction_memory:
+            site.add("correction", Correction(site))
+
+    def shared(self, site: Site) -> set[str]:
+        return site.names("model", "contrast")
 
     def supervise(self, site: Site) -> None:
         personal, slices = site.parts["personal"], site.training
@@ -43,10 +58,27 @@ class PFLFEPlus(Algorithm):
             self._fit(site, source=Taught(slices, ClassLogits(personal, site.settings.task)), frozen=[personal])
         else:
             self._fit(site)
-        torch._foreach_lerp_(_state(personal), _state(site.model), self._share_of_this_round(site))
+        share = self._share_of_this_round(site)
+        torch._foreach_lerp_(_state(personal), _state(site.model), share)
+        if self.correction_memory:
+            correction = cast(Correction, site.parts["correction"])
+            correction.add_to(personal, share)
+            correction.shrink(self.correction_memory)
 
     def _fit(self, site: Site, **options: Any) -> None:
-        fit_masks(site, site.model, **options)
+        model = site.model
+        added = [part for part in site.parts.values() if isinstance(part, Contrast | Correction)]
+
+        def objective(batch: Batch) -> Tensor:
+            loss = site.recipe.loss(model(batch["image"]), batch["label"])
+            return (
+                loss + self.projector_weight * site.parts["contrast"](batch["label"]) if self.projector_weight else loss
+            )
+
+        with ExitStack() as hooks:
+            for part in added:
+                part.attach(model, hooks)
+            site.fit("supervise", nn.ModuleList([model, *added]), objective, **options)
 
     def _share_of_this_round(self, site: Site) -> float:
         if site.settings.start_from:  # the first steps are too small to make the common model personal again

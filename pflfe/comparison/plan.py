@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from data_prep.errors import InputError
-from pflfe.algorithms import ALGORITHMS, FINE_TUNED, Algorithm, FedAvg, FedSM, find_algorithm
+from pflfe.algorithms import ALGORITHMS, FINE_TUNED, Algorithm, FedAvg, FedSM, PFLFEPlus, find_algorithm
 from pflfe.algorithms.fedbn import FedBN
 from pflfe.algorithms.lg_fedavg import LGFedAvg
 
@@ -85,7 +85,7 @@ class Plan:
 
 def _has_common_model(algorithm: str) -> bool:
     kind = find_algorithm(algorithm)
-    return issubclass(kind, FedAvg | FedSM) or kind.shared is Algorithm.shared
+    return issubclass(kind, FedAvg | FedSM | PFLFEPlus) or kind.shared is Algorithm.shared
 
 
 def _leave_out(job: Job, site: str, sites: Sequence[str], way: str, keys: dict[str, Any]) -> Job:

@@ -19,6 +19,7 @@ from pflfe.flare.agreement import fingerprint, job_keys
 from pflfe.flare.exchange import Exchange, Interrupted, Send
 from pflfe.flare.messages import BadMessage, Message, number, pack, unpack
 from pflfe.flare.secure_sum import add_up_securely, checked_offer
+from pflfe.networks.frozen import frozen_digest
 from pflfe.runs.assembly import blank_site
 from pflfe.runs.declaration import without_handlers
 from pflfe.runs.folder import RunFolder
@@ -93,7 +94,9 @@ class ServerProtocol:
             nowhere[:] = [name for name in nowhere if name in undrawn]
             return self._rounds_in(reply.get("rounds_held"))
 
-        hello = {"sites": sorted(self.plan.sites), "keys": job_keys(self.config)}
+        hello: Message = {"sites": sorted(self.plan.sites), "keys": job_keys(self.config)}
+        if digest := frozen_digest(self.blank.model):
+            hello["frozen"] = digest
         held = self.exchange.ask({"step": "hello", **hello, "fingerprint": fingerprint(self.config)}, rounds_held)
         self._delivered = delivered = self.checkpoints.go_on_from(held, self.settings)
         done, count = delivered.round, len(self.plan.sites)

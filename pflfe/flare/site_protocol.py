@@ -20,6 +20,7 @@ from pflfe.flare.agreement import checked_keys, differences, fingerprint
 from pflfe.flare.kits import open_kit
 from pflfe.flare.messages import BadMessage, Message, number, pack, printable, size, unpack
 from pflfe.flare.secure_sum import SecureSender
+from pflfe.networks.frozen import frozen_digest
 from pflfe.runs import life
 from pflfe.runs.declaration import without_handlers
 from pflfe.runs.keys import check_training
@@ -148,6 +149,13 @@ class SiteProtocol:
         self._held.enter_context(exclusive(self.run.folder.root, _LOCK_SECONDS))
         self.run.claim()
         (self.site,) = self.run.build_sites()
+        if frozen_digest(self.site.model) != message.get("frozen"):
+            raise _Refusal(
+                "This site and the coordinator hold different weights for the encoder's frozen layers. "
+                "Give 'pretrained' the same file.",
+                failure="disagreement",
+                on=["the key 'pretrained'"],
+            )
         self._secure = None
         if settings.secure_aggregation:
             kit = open_kit(Path(plan.kit), of_a_site=True)

@@ -1,9 +1,15 @@
 """Encoders. Each returns its features from finest to deepest, and lists their widths as `channels`."""
 
+from typing import ClassVar
+
 from monai.networks.nets import resnet18
 from torch import Tensor, nn
 
-from pflfe.networks.blocks import Layers, Norm, norm_layer
+from pflfe.networks import dinov2
+from pflfe.networks.blocks import Layers, norm_layer
+from pflfe.networks.frozen import frozen_state
+
+State = dict[str, Tensor]
 
 
 class PlainEncoder(nn.Module):
@@ -25,10 +31,29 @@ class PlainEncoder(nn.Module):
         return features
 
 
-class ResNet18Encoder(nn.Module):
-    """MONAI's ResNet-18 in the form that ImageNet weights fit. It takes values from 0 to 1."""
+class PretrainedEncoder(nn.Module):
+    """A 2D encoder for values from 0 to 1. A subclass, listed in PRETRAINED, is all that a new one needs."""
 
-    def __init__(self, inputs: int, norm: Norm) -> None:
+    published: ClassVar[str]  # its weights on the Hugging Face hub
+    first_kernel: ClassVar[str]  # the tensor that takes the three colours
+    fewest_widths: ClassVar[int]
+    channels: list[int]
+
+    def pretrained_state(self) -> State:
+        """The tensors that the weights fill."""
+        raise NotImplementedError
+
+    def from_published(self, weights: State) -> State:
+        """Under the names of `pretrained_state`."""
+        raise NotImplementedError
+
+
+class ResNet18Encoder(PretrainedEncoder):
+    """MONAI's ResNet-18 in the form that ImageNet weights fit. All of it trains."""
+
+    published, first_kernel, fewest_widths = "timm/resnet18.a1_in1k", "conv1.weight", 4
+
+    def __init__(self, inputs: int, layers: Layers, **_: object) -> None:
         super().__init__()
         self.channels = [64, 64, 128, 256, 512]
         self.resnet = resnet18(
@@ -38,15 +63,54 @@ class ResNet18Encoder(nn.Module):
             shortcut_type="B",
             bias_downsample=False,
             feed_forward=False,
-            norm=norm_layer(norm, 64),
+            norm=norm_layer(layers.norm, 64),
         )
 
     def forward(self, image: Tensor) -> list[Tensor]:
         net = self.resnet
-        # ImageNet's mean and standard deviation, averaged over the three colours.
-        features = [net.act(net.bn1(net.conv1((image - 0.449) / 0.226)))]
+        features = [net.act(net.bn1(net.conv1(_as_in_imagenet(image))))]
         feature = net.maxpool(features[0])
         for layer in (net.layer1, net.layer2, net.layer3, net.layer4):
             feature = layer(feature)
             features.append(feature)
         return features
+
+    def pretrained_state(self) -> State:
+        """Old files have no batch counters."""
+        return {name: own for name, own in self.resnet.state_dict().items() if own.is_floating_point()}
+
+    def from_published(self, weights: State) -> State:
+        return {name: own for name, own in weights.items() if own.is_floating_point() and not name.startswith("fc.")}
+
+
+class DINOv2Encoder(PretrainedEncoder):
+    """DINOv2's features are the deepest. They are coarse, so a plain encoder beside it gives the finer ones."""
+
+    published, first_kernel, fewest_widths = "facebook/dinov2-small", "embedding.patches.weight", 3
+
+    def __init__(self, inputs: int, layers: Layers, widths: list[int], first_stride: int, adapted_blocks: int) -> None:
+        super().__init__()
+        self.channels = list(widths)
+        self.fine = PlainEncoder(inputs, widths[:-1], first_stride, layers)
+        self.dinov2 = dinov2.DINOv2(inputs, adapted_blocks)
+        self.narrow = layers.convolution(self.dinov2.outputs, widths[-1], len(widths) - 1, kernel=1)
+
+    def forward(self, image: Tensor) -> list[Tensor]:
+        image = _as_in_imagenet(image)
+        features = self.fine(image)
+        features.append(self.narrow(self.dinov2(image)))
+        return features
+
+    def pretrained_state(self) -> State:
+        return frozen_state(self.dinov2)
+
+    def from_published(self, weights: State) -> State:
+        return dinov2.renamed(weights)
+
+
+PRETRAINED: dict[str, type[PretrainedEncoder]] = {"resnet18": ResNet18Encoder, "dinov2_small": DINOv2Encoder}
+
+
+def _as_in_imagenet(image: Tensor) -> Tensor:
+    """Its mean and standard deviation, averaged over the three colours."""
+    return (image - 0.449) / 0.226

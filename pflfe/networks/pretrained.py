@@ -1,4 +1,4 @@
-"""ImageNet weights for the ResNet-18 encoder, from the Hugging Face hub or a local file."""
+"""Weights for a pretrained encoder, from the Hugging Face hub or a local file."""
 
 import re
 import sys
@@ -8,38 +8,39 @@ import torch
 from torch import Tensor, nn
 
 from data_prep.errors import InputError, last_line, reading
-from pflfe.networks.encoders import ResNet18Encoder
+from pflfe.networks.encoders import PRETRAINED, PretrainedEncoder
 
 _FILE = "model.safetensors"
 
 
 def load_pretrained(encoder: nn.Module, source: str) -> None:
-    """Every tensor of the encoder must be in the file, and every tensor of the file but the classifier is used."""
-    if not isinstance(encoder, ResNet18Encoder):
+    """Every pretrained tensor of the encoder must be in the file, and the file may hold no other encoder's."""
+    if not isinstance(encoder, PretrainedEncoder):
         raise InputError(
-            "'pretrained' weights fit only the encoder resnet18. Set --pretrained null, or --encoder resnet18."
+            f"'pretrained' weights fit only the encoders {' and '.join(PRETRAINED)}. "
+            "Set --pretrained null, or --encoder to one of those."
         )
+    own, weights = encoder.pretrained_state(), encoder.from_published(read_pretrained(source))
+    inputs = own[first := encoder.first_kernel].shape[1]
+    if inputs != 3 and first in weights:
+        weights[first] = weights[first].sum(1, keepdim=True).repeat(1, inputs, 1, 1) / inputs
+    misfits = sorted(own.keys() ^ weights.keys()) or [name for name in own if own[name].shape != weights[name].shape]
+    if misfits:
+        raise InputError(
+            f"{source}: {len(misfits)} tensors do not fit the encoder, such as '{misfits[0]}'. "
+            f"Give weights like those of {encoder.published}, and keep 'norm' at batch."
+        )
+    for name, tensor in own.items():
+        tensor.copy_(weights[name])
+
+
+def read_pretrained(source: str) -> dict[str, Tensor]:
     try:
-        path = _locate(source)
-        weights = _read(path)
+        return _read(_locate(source))
     except ImportError as error:
         raise InputError(
             f"Pretrained weights need {error.name}. Install pflfe with its extra: pip install '.[pretrained]'."
         ) from error
-    own = encoder.resnet.state_dict()
-    weights = {name: tensor for name, tensor in weights.items() if not name.startswith("fc.")}
-    # Old files have no batch counters.
-    weights = {name: tensor for name, tensor in own.items() if name.endswith("num_batches_tracked")} | weights
-    inputs = own["conv1.weight"].shape[1]
-    if inputs != 3 and "conv1.weight" in weights:
-        weights["conv1.weight"] = weights["conv1.weight"].sum(1, keepdim=True).repeat(1, inputs, 1, 1) / inputs
-    misfits = sorted(own.keys() ^ weights.keys()) or [name for name in own if own[name].shape != weights[name].shape]
-    if misfits:
-        raise InputError(
-            f"{path}: {len(misfits)} tensors do not fit the encoder, such as '{misfits[0]}'. "
-            "Give ResNet-18 weights, and keep 'norm' at batch."
-        )
-    encoder.resnet.load_state_dict(weights)
 
 
 def _locate(source: str) -> Path:

@@ -4,11 +4,11 @@ from typing import Literal
 
 from torch import Tensor, nn
 
-from data_prep.errors import InputError
+from data_prep.errors import InputError, unknown_name
 from data_prep.schema import at_least
 from pflfe.networks.blocks import Layers, Norm, enlarged
 from pflfe.networks.decoders import FCNDecoder, UNetDecoder, UNetPlusPlusDecoder
-from pflfe.networks.encoders import PlainEncoder, ResNet18Encoder
+from pflfe.networks.encoders import PRETRAINED, PlainEncoder, PretrainedEncoder
 
 _DECODERS = {"unet": UNetDecoder, "fcn": FCNDecoder, "res_unet": UNetDecoder, "unetpp": UNetPlusPlusDecoder}
 
@@ -30,26 +30,29 @@ def build_network(
     classes: int,
     widths: list[int],
     architecture: Literal["unet", "fcn", "res_unet", "unetpp"] = "unet",
-    encoder: Literal["plain", "resnet18"] = "plain",
+    encoder: str = "plain",
     first_stride: int = 1,
     norm: Norm = "batch",
     spatial_dims: int = 2,
     flat_levels: int = 0,
+    adapted_blocks: int = 6,
 ) -> SegmentationNetwork:
     """`widths` are the channels of each level, finest first. With ResNet-18 they size the decoder alone.
 
-    In 3D, the first `flat_levels` work within each slice, which suits thick slices.
+    In 3D, the first `flat_levels` work within each slice, which suits thick slices. `adapted_blocks` is for DINOv2.
     """
-    if spatial_dims not in ((2,) if encoder == "resnet18" else (2, 3)):
+    if encoder not in (known := ["plain", *PRETRAINED]):
+        raise unknown_name("encoder", encoder, known)
+    kind = PRETRAINED.get(encoder)
+    if spatial_dims not in ((2,) if kind else (2, 3)):
         raise InputError(f"'spatial_dims' must be 2 or, with the plain encoder, 3. It is {spatial_dims}.")
-    levels = 4 if encoder == "resnet18" else 2
-    if len(widths) < levels:
+    if len(widths) < (levels := kind.fewest_widths if kind else 2):
         raise InputError(f"'widths' needs at least {levels} numbers, one per level, not {widths}.")
     at_least(1, widths=min(widths), first_stride=first_stride, in_channels=in_channels)
     layers = Layers(norm, spatial_dims, flat_levels, residual=architecture == "res_unet")
-    body: PlainEncoder | ResNet18Encoder
-    if encoder == "resnet18":
-        body = ResNet18Encoder(in_channels, norm)
+    body: PlainEncoder | PretrainedEncoder
+    if kind:
+        body = kind(in_channels, layers, widths=widths, first_stride=first_stride, adapted_blocks=adapted_blocks)
     else:
         body = PlainEncoder(in_channels, widths, first_stride, layers)
     return SegmentationNetwork(body, _DECODERS[architecture](body.channels, widths, classes, layers))

@@ -13,6 +13,7 @@ from monai.networks import nets
 from torch import Tensor, nn
 
 from data_prep.errors import InputError
+from pflfe.networks.segmentation import SegmentationNetwork
 
 _DECODERS = {
     nets.UNet: r"model(\.1\.submodule)*\.2",
@@ -94,11 +95,8 @@ class SharedLayers(nn.Module):
     def _find_deepest(self, image: Tensor) -> str:
         """The last convolutional block to give the smallest feature map."""
         own = set(self.layers.modules())
-
-        def is_block(layer: nn.Module) -> bool:
-            return layer in own and any(isinstance(part, _CONVOLUTIONS) for part in layer.modules())
-
-        areas = {name: shape[2:].numel() for name, shape in output_shapes(*self.whole, image, is_block).items()}
+        shapes = output_shapes(*self.whole, image, lambda layer: layer in own and _is_block(layer))
+        areas = {name: shape[2:].numel() for name, shape in shapes.items()}
         if not (maps := [name for name, area in areas.items() if area > 1]):
             raise InputError("No shared layer of the network gives a feature map. Name fewer 'personal_layers'.")
         return min(reversed(maps), key=areas.__getitem__)
@@ -110,6 +108,21 @@ def _outside(module: nn.Module, personal: set[nn.Module]) -> Iterator[nn.Module]
     elif module not in personal:
         for child in module.children():
             yield from _outside(child, personal)
+
+
+def _is_block(layer: nn.Module) -> bool:
+    return any(isinstance(part, _CONVOLUTIONS) for part in layer.modules())
+
+
+def find_levels(network: nn.Module, image: Tensor) -> dict[str, int]:
+    """The last block of each level on the way down, but for the finest, with its channels. It needs no split."""
+    own = set((network.encoder if isinstance(network, SegmentationNetwork) else network).modules())
+    shapes = output_shapes(network, image, lambda layer: layer in own and _is_block(layer))
+    levels: dict[int, str] = {}
+    for name, shape in shapes.items():
+        if 1 < (area := shape[2:].numel()) <= min(levels, default=area):
+            levels[area] = name
+    return {name: shapes[name][1] for name in list(levels.values())[len(levels) > 1 :]}
 
 
 def find_head(network: nn.Module, image: Tensor) -> str:

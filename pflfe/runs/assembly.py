@@ -13,8 +13,10 @@ from data_prep.scan import Scan, pixel_mm
 from data_prep.sites.datalist import PreparedCase, PreparedSite, load_sites
 from pflfe.algorithms import Algorithm, find_algorithm
 from pflfe.clinic.segmenter import Segmenter
+from pflfe.console import print_problems
 from pflfe.devices import find_device
 from pflfe.networks.fast_layers import use_fast_layers
+from pflfe.networks.frozen import frozen_state
 from pflfe.networks.layout import spatial_dims
 from pflfe.networks.outputs import loss_on_regions, use_main_output
 from pflfe.networks.pretrained import load_pretrained
@@ -55,6 +57,8 @@ def build_recipe(federation: Federation, names: Sequence[str], *, pretrained: bo
             load_encoder(split.encoder_state(network), federation.config.root / settings.encoder_weights)
         elif pretrained and settings.pretrained:
             load_pretrained(getattr(network, "encoder", network), settings.pretrained)
+    if frozen_state(network) and not (settings.pretrained or settings.encoder_weights or settings.start_from):
+        print_problems("warning", ["The encoder's frozen layers stay random, as 'pretrained' names no weights."])
     return recipe
 
 
@@ -93,13 +97,20 @@ def set_up(site: Site, algorithm: Algorithm) -> str:
 
 
 def blank_site(federation: Federation, names: Sequence[str], scratch: Path) -> Site:
-    """A site with one made-up image and no pretraining: it shows which tensors a real one has."""
+    """A site with one made-up image and no pretraining: it shows which tensors a real one has.
+
+    Frozen layers are loaded all the same, since no site sends them.
+    """
     task, values = federation.settings.task, np.arange(64 * 64 * 3).reshape(64, 64, 3) % 256
     scan = Scan(values, None if task.kind == "picture" else np.eye(4), further=[values] * len(task.channels[1:]))
     sample = federation.segmenter.preprocessing(as_sample(scan, task.regions(np.zeros(scan.shape))))
     slices = cached([[sample]], scratch, federation.settings)
-    site = Site(names[0], build_recipe(federation, names, pretrained=False), slices, slices, torch.device("cpu"))
-    federation.algorithm.setup(site)
+    frozen = bool(frozen_state(federation.network))
+    site = Site(names[0], build_recipe(federation, names, pretrained=frozen), slices, slices, torch.device("cpu"))
+    if frozen:
+        set_up(site, federation.algorithm)
+    else:
+        federation.algorithm.setup(site)
     return site
 
 

@@ -15,7 +15,10 @@ OF_ALGORITHMS = ("aggregator", "projector", "enhancement_loss")
 OF_INFERENCE = ("mirror", "inferer", "postprocessing", "measurements", "checks")
 COMPONENTS = ("preprocessing", "closer_look", "augmentation", "loss", "optimizer", "schedule", "handlers")
 # Left unread in the config when a user's own network or transforms replace ours.
-SIZES = ("architecture", "encoder", "widths", "first_stride", "norm", "image_size", "spatial_dims", "flat_levels")
+SIZES = (
+    *("architecture", "encoder", "widths", "first_stride", "norm", "image_size"),
+    *("spatial_dims", "flat_levels", "adapted_blocks"),
+)
 # These say where and how a run is carried out, so they may change when it resumes.
 FREE_TO_CHANGE = (
     *PATHS,

@@ -19,6 +19,7 @@ from torch.optim import Optimizer
 
 from data_prep.errors import InputError
 from pflfe.devices import enough_memory, has_bfloat16
+from pflfe.networks.frozen import frozen_state
 from pflfe.networks.layout import channels_last, laid_out
 from pflfe.networks.outputs import Loss
 from pflfe.networks.partial_labels import with_unknown
@@ -141,12 +142,12 @@ class Site:
         return module
 
     def names(self, *prefixes: str) -> set[str]:
-        """The tensors under these parts. BatchNorm's integer counter is left out: it is never averaged."""
-        starts = tuple(f"{prefix}." for prefix in prefixes)
+        """The tensors under these parts. Frozen layers and BatchNorm's integer counter are never averaged."""
+        starts, frozen = tuple(f"{prefix}." for prefix in prefixes), frozen_state(self.parts)
         return {
             name
             for name, tensor in self.parts.state_dict().items()
-            if name.startswith(starts) and tensor.is_floating_point()
+            if name.startswith(starts) and tensor.is_floating_point() and name not in frozen
         }
 
     def tensors(self, names: Iterable[str]) -> Tensors:

@@ -33,6 +33,10 @@ loss: {_target_: pflfe.networks.DiceCrossEntropy, per_image: true}
 decay_power: 0.9
 schedule: {_target_: pflfe.networks.PolynomialDecay, power: "@decay_power"}
 
+# The projector's loss and the private part, under the algorithm pflfe_plus
+projector_weight: 1.0
+correction_memory: 0.9
+
 # Feature enhancement, under the algorithms pflfe and fc_pflfe
 enhance_learning_rate: 0.0001
 tau: 0.99
@@ -119,6 +123,8 @@ federation:
   optimizer: "@optimizer"
   learning_rate: "@learning_rate"
   schedule: "@schedule"
+  projector_weight: "@projector_weight"
+  correction_memory: "@correction_memory"
   # Learning without masks
   projector: "@projector"
   enhancement_loss: "@enhancement_loss"

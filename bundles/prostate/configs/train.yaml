@@ -31,6 +31,10 @@ loss: {_target_: pflfe.networks.DiceCrossEntropy}
 decay_power: 0.9
 schedule: {_target_: pflfe.networks.PolynomialDecay, power: "@decay_power"}
 
+# The projector's loss and the private part, under the algorithm pflfe_plus
+projector_weight: 1.0
+correction_memory: 0.9
+
 # Feature enhancement, under the algorithms pflfe and fc_pflfe
 enhance_learning_rate: 0.0001
 tau: 0.99
@@ -74,8 +78,10 @@ augmentation:
   _target_: monai.transforms.Compose
   transforms:
     - {_target_: transforms.RandomFlip, direction: horizontal}
-    - {_target_: transforms.RandomAffine, degrees: 15, zoom: 1.3, shift: 0.08}
-    - {_target_: transforms.RandomBiasField, strength: 0.5, prob: 0.3}
+    - {_target_: transforms.RandomAffine, degrees: 15, zoom: 1.4, shift: 0.08}
+    - {_target_: transforms.RandomTissue, shift: 0.8, prob: 0.5}
+    - {_target_: transforms.RandomCurve, contrast: 8, prob: 0.5}
+    - {_target_: transforms.RandomBiasField, strength: 1.2, prob: 0.5}
     - {_target_: transforms.RandomGamma, gamma: 1.5, prob: 0.3}
     - {_target_: transforms.RandomIntensity, scale: 0.25, shift: 0.25}
     - {_target_: transforms.RandomBlur, max_sigma: $@image_size / 128, prob: 0.2}
@@ -123,6 +129,8 @@ federation:
   optimizer: "@optimizer"
   learning_rate: "@learning_rate"
   schedule: "@schedule"
+  projector_weight: "@projector_weight"
+  correction_memory: "@correction_memory"
   # Learning without masks
   projector: "@projector"
   enhancement_loss: "@enhancement_loss"

@@ -1,0 +1,72 @@
+"""What `pflfe_plus` hooks onto a network while it trains. The network stays as it is, and may be anybody's."""
+
+import copy
+from contextlib import ExitStack, suppress
+
+import torch
+from torch import Tensor, nn
+
+from data_prep.errors import InputError
+from pflfe.console import print_problems
+from pflfe.networks.layout import spatial_dims
+from pflfe.networks.pixel_projector import PixelProjector
+from pflfe.networks.split import find_head, find_levels
+from pflfe.site.site import Site
+
+
+class Contrast(nn.Module):
+    """The projector's loss on the features of the network's last pass."""
+
+    def __init__(self, site: Site) -> None:
+        super().__init__()
+        self.levels = find_levels(site.model, site.example())
+        self.features: dict[nn.Module, Tensor] = {}
+        if self.levels:
+            classes = len(site.settings.task.classes)
+            self.projector = PixelProjector(list(self.levels.values()), classes, spatial_dims(site.model))
+        else:
+            print_problems("warning", ["The network has no coarser convolutional levels, so it gets no projector."])
+
+    def attach(self, network: nn.Module, hooks: ExitStack) -> None:
+        for name in self.levels:
+            hooks.enter_context(network.get_submodule(name).register_forward_hook(self._keep))
+
+    def _keep(self, layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        self.features[layer] = output
+
+    def forward(self, label: Tensor) -> Tensor:
+        features, self.features = list(self.features.values()), {}
+        return self.projector(features, label) if self.levels else label.new_zeros(())
+
+
+class Correction(nn.Module):
+    """A second head, which starts at zero and whose output is added to the common head's."""
+
+    def __init__(self, site: Site) -> None:
+        super().__init__()
+        self.place: str | None = None
+        with suppress(InputError, KeyError):
+            name = find_head(site.model, site.example())
+            if (head := site.model.get_submodule(name)).state_dict().keys() <= {"weight", "bias"}:
+                self.place, self.head = name, copy.deepcopy(head)
+                self.shrink(0)
+        if self.place is None:
+            print_problems("warning", ["The network's head is no plain convolution, so it gets no private correction."])
+
+    def attach(self, network: nn.Module, hooks: ExitStack) -> None:
+        if self.place is not None:
+            head = network.get_submodule(self.place)
+            hooks.enter_context(head.register_forward_hook(lambda _, inputs, output: output + self.head(*inputs)))
+
+    @torch.no_grad()
+    def add_to(self, network: nn.Module, share: float) -> None:
+        """The sum of two convolutions is one, so the personal model needs no further layer."""
+        for name, own in self.named_parameters():
+            head = network.get_submodule(str(self.place))
+            head.get_parameter(name.removeprefix("head.")).add_(own, alpha=share)
+
+    @torch.no_grad()
+    def shrink(self, factor: float) -> None:
+        """Or it would hold what all sites have learned, and the common head would lack that."""
+        for own in self.parameters():
+            own.mul_(factor)

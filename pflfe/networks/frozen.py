@@ -1,0 +1,33 @@
+"""Layers that never train. Every site loads them itself, so they are never sent."""
+
+import hashlib
+
+from torch import Tensor, nn
+
+
+class Frozen(nn.Module):
+    """Its subclass calls `freeze` once it has built its layers."""
+
+    def freeze(self) -> None:
+        """Parameters become buffers, which no optimiser and no algorithm's state covers."""
+        for layer in self.modules():
+            for name, parameter in list(layer.named_parameters(recurse=False)):
+                delattr(layer, name)
+                layer.register_buffer(name, parameter.detach())
+
+
+def frozen_state(network: nn.Module) -> dict[str, Tensor]:
+    return {
+        name: tensor
+        for path, layer in network.named_modules(remove_duplicate=False)
+        if isinstance(layer, Frozen)
+        for name, tensor in layer.named_buffers(path)
+    }
+
+
+def frozen_digest(network: nn.Module) -> str | None:
+    """None for a network without such layers."""
+    digest, state = hashlib.sha256(), frozen_state(network)
+    for tensor in state.values():
+        digest.update(tensor.cpu().numpy().tobytes())
+    return digest.hexdigest()[:16] if state else None
