@@ -21,6 +21,7 @@ from pflfe.evaluation.saved_model import across_models
 from pflfe.evaluation.tables import COMMON, models_in, print_evaluation
 from pflfe.runs.declaration import build_federation
 from pflfe.runs.folder import RunFolder
+from pflfe.runs.old_defaults import keep_old_defaults
 
 Place = str | PathLike[str]
 
@@ -106,6 +107,7 @@ def train(task: Place, data: Place, run: Place, *, preset: Place | None = None, 
     """
     config = Config.load(training_configs(str(task), None if preset is None else str(preset)), keys)
     config.set_paths(dataset_dir=Path(data), output_dir=Path(run))
+    keep_old_defaults(config, Path(run))
     return build_federation(config).run()
 
 

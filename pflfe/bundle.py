@@ -27,10 +27,13 @@ def check() -> None:
 
         from pflfe.clinic.site_bundle import check_inference
         from pflfe.runs.keys import check_training
+        from pflfe.runs.old_defaults import keep_old_defaults
 
         config = _as_typed(calling_config())
         sys.path.insert(1, str(config.root))  # as MONAI does before `run`, for a bundle's own scripts
         if "federation" in config.content:
+            folder = config.get("output_dir", required=False)
+            keep_old_defaults(config, Path(folder) if folder else None)
             torch.manual_seed(check_training(config).seed)
         else:
             config = check_inference(config)

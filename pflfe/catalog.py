@@ -27,13 +27,16 @@ def training_configs(task: str, preset: str | None = None) -> list[Path]:
     base = find_bundle(task) / "configs" / "train.yaml"
     if preset in (None, "train"):
         return [base]
-    files = [path for config in reversed(_lineage(base)) for path in config.parent.glob("*.yaml")]
-    presets = {path.stem: path for path in files if path.stem not in ("train", "evaluate", "inference")}
-    if preset in presets:
+    if preset in (presets := presets_of(base)):
         return [base, presets[preset]]
     if Path(preset).is_file():
         return [base, Path(preset)]
     raise unknown_name("preset", preset, presets)
+
+
+def presets_of(base: Path) -> dict[str, Path]:
+    files = [path for config in reversed(_lineage(base)) for path in config.parent.glob("*.yaml")]
+    return {path.stem: path for path in files if path.stem not in ("train", "evaluate", "inference")}
 
 
 def read_config(path: Path) -> dict[str, Any]:

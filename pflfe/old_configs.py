@@ -32,12 +32,6 @@ def upgraded(content: dict[str, Any]) -> dict[str, Any]:
     return content
 
 
-def is_old_default(stored: Any, asked: Any) -> bool:
-    """True if a run's `checks` differ from those asked for only by the fixed limit that used to be the default."""
-    unset = isinstance(asked, dict) and "min_confidence" in asked and asked["min_confidence"] is None
-    return unset and stored == asked | {"min_confidence": 0.8}
-
-
 def without_old_claim(description: str) -> str:
     """The source bundles said this, whichever algorithm ran."""
     return description.replace(", with a shared encoder and a decoder for each site", "")

@@ -84,6 +84,8 @@ class RandomCurve(BatchAugmentation):
 class RandomTissue(BatchAugmentation):
     """Brighten or darken what the first class covers, by a smooth field of up to +- `shift`. Needs a label."""
 
+    in_3d = True
+
     def __init__(self, shift: float = 0.8, prob: float = 0.5) -> None:
         super().__init__(prob)
         self.shift = shift
@@ -94,7 +96,8 @@ class RandomTissue(BatchAugmentation):
         image = batch["image"]
         knots = on_device(self.R.uniform(-self.shift, self.shift, (len(image), 1, 6, 6)), image)
         field = functional.interpolate(knots, size=image.shape[-2:], mode="bilinear", align_corners=True)
-        return {"image": torch.addcmul(image, field, batch["label"][:, :1])}
+        inside = batch["label"][:, :1]
+        return {"image": torch.addcmul(image, field[:, :, None] if image.ndim == 5 else field, inside)}
 
 
 class RandomBiasField(BatchAugmentation):

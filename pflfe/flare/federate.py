@@ -14,6 +14,7 @@ from pflfe.flare.server_protocol import ABSENT, ROUNDS, JobPlan
 from pflfe.flare.site_protocol import portable
 from pflfe.runs.declaration import build_federation
 from pflfe.runs.folder import Record, RunFolder
+from pflfe.runs.old_defaults import keep_old_defaults
 from pflfe.runs.start import Start
 
 
@@ -31,6 +32,7 @@ def survey(kit: Kit, out: Path, patience: Patience) -> None:
 
 def federate(kit: Kit, config: Config, out: Path, patience: Patience) -> None:
     config.content["engine"] = "nvflare"
+    keep_old_defaults(config, out)
     federation = build_federation(config)
     settings, folder = federation.settings, RunFolder(out)
     if unknown := set(settings.sites or ()) - {*kit.federation.sites, *kit.removed}:
@@ -41,7 +43,6 @@ def federate(kit: Kit, config: Config, out: Path, patience: Patience) -> None:
     settings.check_count(len(sites))
     if settings.start_from:
         Start(Path(settings.start_from)).check([], config, settings.task, out)
-    folder.keep_own_checks(config.content, overwrite=settings.overwrite)
     plan = replace(_plan(sites, out, patience), config=portable(config), bundle=str(config.root))
     plan = replace(plan, fewest=settings.min_sites or plan.fewest)
     with exclusive(out):

@@ -20,6 +20,7 @@ from pflfe.flare.site_protocol import RELEASED, SitePlan, portable
 from pflfe.runs.declaration import without_handlers
 from pflfe.runs.folder import RunFolder
 from pflfe.runs.keys import check_training
+from pflfe.runs.old_defaults import keep_old_defaults
 from pflfe.runs.run import Run, print_scores
 from pflfe.runs.start import Start
 
@@ -28,6 +29,7 @@ _SOON_DAYS, _LOCK_SECONDS = 30, 60
 
 def plan_site(kit: Kit, config: Config, pinned: list[str], data: Path, run: Path, **consent: Any) -> SitePlan:
     config.content["engine"] = "nvflare"
+    keep_old_defaults(config, run)
     without_handlers(config)
     if config.content.get("handlers"):
         print_problems("warning", ["'handlers' run at the coordinator only. This site's figures go to history.csv."])

@@ -8,9 +8,9 @@ from data_prep.errors import InputError
 from data_prep.storage import read_json, remove, write_json
 from pflfe import __version__
 from pflfe.config import RECORD
-from pflfe.old_configs import is_old_default
 from pflfe.runs.keys import recorded_keys, training_keys
 
+DEFAULTS = 1  # how often the bundles' defaults have changed; a run records it
 _REMEDY = "Use another output folder, or pass --overwrite true to discard that run."
 
 
@@ -43,12 +43,9 @@ class RunFolder:
             self.cache,
         )
 
-    def keep_own_checks(self, config: dict[str, Any], *, overwrite: bool) -> None:
-        """A new default must not pass for a change by the user, which would replace the run's bundles."""
-        if not overwrite and self.record.is_file() and self._has_progress():
-            stored = self._stored()["config"].get("checks")
-            if is_old_default(stored, config.get("checks")):
-                config["checks"] = stored
+    def begun_record(self) -> dict[str, Any]:
+        """Empty unless the run has something to go on from."""
+        return self._stored() if self.record.is_file() and self._has_progress() else {}
 
     def _stored(self) -> dict[str, Any]:
         return read_json(self.record, f"Restore it from a copy. {_REMEDY}")
@@ -79,7 +76,8 @@ class RunFolder:
         for stale in (self.metrics, self.outlines):
             remove(stale)
         content = {"pflfe_version": __version__, "config": recorded_keys(record.config), "data": record.data}
-        write_json(self.record, content)
+        defaults = begun.get("defaults", 0) if (begun := self.begun_record()) else DEFAULTS
+        write_json(self.record, content | {"defaults": defaults})
 
     def _has_progress(self) -> bool:
         return self.metrics.exists() or any(self.checkpoints.glob("*/*.pt"))

@@ -15,16 +15,14 @@ OF_ALGORITHMS = ("aggregator", "projector", "enhancement_loss")
 OF_INFERENCE = ("mirror", "inferer", "postprocessing", "measurements", "checks")
 COMPONENTS = ("preprocessing", "closer_look", "augmentation", "loss", "optimizer", "schedule", "handlers")
 # Left unread in the config when a user's own network or transforms replace ours.
-SIZES = (
-    *("architecture", "encoder", "widths", "first_stride", "norm", "image_size"),
-    *("spatial_dims", "flat_levels", "adapted_blocks"),
-)
+SIZES = ("architecture", "encoder", "widths", "first_stride", "norm", "image_size", "spatial_dims", "flat_levels")
 # These say where and how a run is carried out, so they may change when it resumes.
 FREE_TO_CHANGE = (
     *PATHS,
     "min_sites",
     *("bundle_root", "device", "engine", "side_by_side", "cpu_bfloat16", "overwrite", "handlers", "initialize", "run"),
 )
+OFF_UNLESS_SAID = {"projector_weight": 0, "correction_memory": 0}
 _FINETUNE_EPOCHS = 10
 
 
@@ -55,9 +53,8 @@ def check_training(config: Config) -> Settings:
 
 def recorded_keys(content: dict[str, Any]) -> dict[str, Any]:
     """All that decides a run's results, as JSON gives it back."""
-    kept = {key: value for key, value in upgraded(content).items() if key not in FREE_TO_CHANGE}
-    if not kept.get("secure_aggregation"):  # off, whether that is said or not
-        kept.pop("secure_aggregation", None)
+    off = {key for key in ("secure_aggregation", *OFF_UNLESS_SAID) if not content.get(key)}  # said or not
+    kept = {key: value for key, value in upgraded(content).items() if key not in {*FREE_TO_CHANGE, *off}}
     kept["federation"] = {
         name: value for name, value in kept["federation"].items() if value != f"@{name}" and name not in FREE_TO_CHANGE
     }

@@ -51,7 +51,6 @@ class Run:
             digests["the shared encoder"] = hashlib.sha256((self.config.root / weights).read_bytes()).hexdigest()
         if self.start:
             digests["the model to start from"] = self.start.digest(self.data)
-        self.folder.keep_own_checks(self.config.content, overwrite=self.settings.overwrite)
         record, overwrite = Record(self.config.content, digests), self.settings.overwrite
         exported = all((self.folder.sites / name).is_dir() for name in self.data)
         trained = all(self.settings.rounds in self.checkpoints.held(name) for name in self.data)

@@ -4,6 +4,8 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from data_prep.errors import InputError
+from pflfe.networks import build_network
+from pflfe.networks.blocks import Layers
 from pflfe.networks.encoders import ResNet18Encoder
 from pflfe.networks.pretrained import load_pretrained
 
@@ -12,23 +14,54 @@ NAME = "timm/resnet18.a1_in1k"
 
 @pytest.fixture
 def weights():
-    return {name: tensor + 1 for name, tensor in ResNet18Encoder(3, "batch").resnet.state_dict().items()}
+    return {
+        name: tensor + tensor.is_floating_point()
+        for name, tensor in ResNet18Encoder(3, Layers("batch")).resnet.state_dict().items()
+    }
+
+
+def downloaded(name):
+    try:
+        return huggingface_hub.hf_hub_download(name, "model.safetensors")
+    except Exception as error:
+        pytest.skip(f"the Hugging Face hub cannot be reached: {type(error).__name__}")
+
+
+def dinov2():
+    return build_network(in_channels=3, classes=1, widths=[4, 4, 8], encoder="dinov2_small").encoder
+
+
+def test_dinov2_gives_the_features_of_the_transformers_library():
+    """The figures are from its Dinov2Model, version 4.46: the normalised hidden states 3, 6, 9 and 12, side by side."""
+    load_pretrained(encoder := dinov2(), downloaded("facebook/dinov2-small"))
+    tokens = encoder.dinov2(torch.arange(3 * 42 * 56).float().sin().reshape(1, 3, 42, 56))[0].flatten(1).T
+    expected = [
+        [-0.8232, 0.2993, -0.0952, 1.5621],
+        [-0.8240, 0.1292, -0.1663, 1.6298],
+        [-0.7653, 0.3057, -0.0849, 1.7389],
+    ]
+    torch.testing.assert_close(tokens[[1, 6, 11], ::400], torch.tensor(expected), rtol=0, atol=1e-3)
+
+
+def test_another_encoders_weights_are_refused(tmp_path, weights):
+    save_file(weights, path := tmp_path / "model.safetensors")
+    with pytest.raises(InputError, match="like those of facebook/dinov2-small"):
+        load_pretrained(dinov2(), str(path))
 
 
 def test_every_tensor_of_the_published_model_is_loaded():
-    try:
-        path = huggingface_hub.hf_hub_download(NAME, "model.safetensors")
-    except Exception as error:
-        pytest.skip(f"the Hugging Face hub cannot be reached: {type(error).__name__}")
-    load_pretrained(encoder := ResNet18Encoder(3, "batch"), NAME)
+    path = downloaded(NAME)
+    load_pretrained(encoder := ResNet18Encoder(3, Layers("batch")), NAME)
     published = {name: tensor for name, tensor in load_file(path).items() if not name.startswith("fc.")}
     assert len(published) == 120
-    torch.testing.assert_close(dict(encoder.resnet.state_dict()), published, rtol=0, atol=0)
+    own = encoder.resnet.state_dict()
+    assert own.keys() == published.keys()
+    assert all(torch.equal(own[name], each) for name, each in published.items() if each.is_floating_point())
 
 
 def test_a_local_file_serves_and_a_partial_one_is_refused(tmp_path, weights):
     save_file(weights, path := tmp_path / "model.safetensors")
-    load_pretrained(encoder := ResNet18Encoder(3, "batch"), str(path))
+    load_pretrained(encoder := ResNet18Encoder(3, Layers("batch")), str(path))
     torch.testing.assert_close(dict(encoder.resnet.state_dict()), weights)
     del weights["layer2.0.downsample.1.weight"]
     save_file(weights, path)
@@ -44,4 +77,4 @@ def test_a_download_is_announced_and_its_failure_gives_the_offline_route(monkeyp
     monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
     with pytest.raises(InputError, match=r"no route.*--pretrained FILE"):
-        load_pretrained(ResNet18Encoder(3, "batch"), NAME)
+        load_pretrained(ResNet18Encoder(3, Layers("batch")), NAME)
