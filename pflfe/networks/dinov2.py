@@ -74,7 +74,9 @@ class _Adapter(nn.Module):
         nn.init.zeros_(self.up.weight)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        return tokens + self.up(functional.gelu(self.down(self.norm(tokens))))
+        # The tokens of early blocks are tiny, and a step that suits late ones would drown them.
+        reach = tokens.detach().std(2, keepdim=True)
+        return tokens + reach * self.up(functional.gelu(self.down(self.norm(tokens))))
 
 
 class _Adapted(nn.Module):
