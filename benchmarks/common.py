@@ -48,6 +48,7 @@ class Federation:
     def on_phantoms(cls, task: str, preset: str | None, data: Path, scratch: Path, **keys: Any) -> "Federation":
         """Two sites. Speed does not depend on what the images show, or on pretrained weights."""
         data = data if task == "prostate" else _as_pictures(data, scratch / "pictures")
+        preset = preset or ("resnet18" if task == "polyp" else None)
         return cls(task, preset, data, scratch, sites=_SITES, pretrained=None, **keys)
 
     def round(self) -> None:

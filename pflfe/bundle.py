@@ -103,6 +103,7 @@ def _as_typed(config: "Config") -> "Config":
     from fire.parser import DefaultParseValue
 
     words = [part for word in sys.argv for part in (word.split("=", 1) if word.startswith("--") else [word])]
+    config.given = {word.removeprefix("--") for word in words if word.startswith("--")}
     for key in ("input", "dataset_dir", "output_dir", "start_from"):
         value = config.content.get(key)
         typed = [text for flag, text in itertools.pairwise(words) if flag == f"--{key}"]

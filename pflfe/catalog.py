@@ -39,6 +39,12 @@ def presets_of(base: Path) -> dict[str, Path]:
     return {path.stem: path for path in files if path.stem not in ("train", "evaluate", "inference")}
 
 
+def our_base(root: Path) -> Path | None:
+    """The train.yaml of our bundle that this one is, or extends."""
+    own = root / "configs/train.yaml"
+    return next((path for path in _lineage(own) if path.is_relative_to(BUNDLES)), None) if own.is_file() else None
+
+
 def read_config(path: Path) -> dict[str, Any]:
     return with_base(read_yaml(path), path)
 

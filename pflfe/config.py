@@ -28,6 +28,7 @@ class Config:
     def __init__(self, content: Mapping[str, Any], root: Path = Path()) -> None:
         self.content: dict[str, Any] = copy.deepcopy({key: value for key, value in content.items() if key != "_meta_"})
         self.root = root
+        self.given: set[str] = set()  # the keys that the caller set, where that is known
 
     @classmethod
     def load(cls, files: Sequence[Path], overrides: Mapping[str, Any] | None = None) -> "Config":
@@ -39,6 +40,7 @@ class Config:
         layers = [read_json(files[-1]).get("config", {})] if files[-1].name == RECORD else map(read_config, files)
         for layer in (*layers, _with_sites_as_text(overrides or {})):
             config.override(layer)
+        config.given = set(overrides or ())
         if start := (overrides or {}).get("start_from"):
             config.set_paths(start_from=Path(start))
         return config

@@ -1,4 +1,4 @@
-"""Train the runs of docs/results.md that have no scores yet, and write its tables and plot."""
+"""Train the runs of docs/results.md and comparison.md that have no scores yet, and write their tables and plot."""
 
 import argparse
 import fnmatch
@@ -17,7 +17,11 @@ from data_prep.errors import InputError
 from pflfe.console import print_problems
 from pflfe.exits import short_errors
 
-PAGE = Path(__file__).resolve().parents[2] / "docs/results.md"
+DOCS = Path(__file__).resolve().parents[2] / "docs"
+
+
+def page_of(table: str) -> Path:
+    return next(page for page in DOCS.glob("*.md") if f"<!-- make results: {table} -->" in page.read_text())
 
 
 def main() -> None:
@@ -44,8 +48,8 @@ def main() -> None:
                 jobs, min(options.workers, len(jobs))
             )
         for name, table in TABLES.items():
-            rewrite_table(PAGE, f"make results: {name}", markdown(*table))
-        draw(PAGE.with_suffix(".png"))
+            rewrite_table(page_of(name), f"make results: {name}", markdown(*table))
+        draw(DOCS / "results.png")
         print_problems("error", [f"{job.name}: {reason}" for job, reason in failed.items()])
         if failed:
             raise InputError(f"{len(failed)} run(s) failed.")

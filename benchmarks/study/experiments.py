@@ -1,4 +1,4 @@
-"""Which runs make up each table of docs/results.md."""
+"""Which runs make up each table of docs/results.md and docs/comparison.md."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -42,9 +42,9 @@ SETTINGS = {
     "cpu-one-mask": Setting("prostate", _ONE_MASK),
     "cpu-tuning": Setting("prostate", tuning=True),
     "cpu-tuning-one-mask": Setting("prostate", _ONE_MASK, tuning=True),
+    "cpu-polyp": Setting("polyp"),
     "prostate": _lighter({}),
     "short": _lighter(_SHORT),
-    "one-mask": _lighter(_SHORT | _ONE_MASK),
     "one-mask-in-full": _lighter(_ONE_MASK),
     "three-masks": _lighter(_SHORT | {"labelled_patients": 3}),
     "tuning": _lighter(_SHORT, tuning=True),
@@ -52,9 +52,11 @@ SETTINGS = {
     "descendants": _lighter({}, tuning=True),
     "descendants-one-mask": _lighter(_ONE_MASK, tuning=True),
     "paper-preset": Setting("prostate", _LONG_AND_SMALL, tuning=True, preset="paper"),
-    "polyp": Setting("polyp", _PLAIN),
+    "polyp": Setting("polyp", _PLAIN, preset="cpu_resnet18"),
     "short-polyp": Setting(
-        "polyp", _PLAIN | {"image_size": 64, "rounds": 10, "steps_per_round": 10, "validate_every": 10}
+        "polyp",
+        _PLAIN | {"image_size": 64, "rounds": 10, "steps_per_round": 10, "validate_every": 10},
+        preset="cpu_resnet18",
     ),
 }
 
@@ -126,8 +128,13 @@ def _projector(suffix: str = "") -> list[Row]:
     return [
         row(OURS, f"cpu-tuning{suffix}/{OURS}"),
         row("no projector", f"cpu-tuning{suffix}/no-projector", projector_weight=0),
-        row("the lighter recipe", f"descendants{suffix}/{OURS}"),
+        row(f"{OURS}, lighter", f"descendants{suffix}/{OURS}"),
     ]
+
+
+def _with_the_lighter(setting: str, algorithms: Sequence[str], lighter: str) -> list[Row]:
+    others = _methods(lighter, [OURS, "fedavg", "local"])
+    return [*_methods(setting, algorithms), *(replace(row, method=f"{row.method}, lighter") for row in others)]
 
 
 def _left_out() -> list[Row]:
@@ -137,8 +144,17 @@ def _left_out() -> list[Row]:
     return [
         replace(_methods("cpu", [OURS], [0])[0], method="taking part"),
         *_within("cpu", [replace(unadapted, method="left out")]),
-        *_within("prostate", [replace(unadapted, method="left out, the lighter recipe")]),
+        *_within("prostate", [replace(unadapted, method="left out, lighter")]),
     ]
+
+
+def _encoders() -> list[Row]:
+    named = {
+        "DINOv2-small": ("cpu-polyp", OURS),
+        "ResNet-18": ("polyp", OURS),
+        "ResNet-18, fedavg": ("polyp", "fedavg"),
+    }
+    return [replace(_methods(setting, [method])[0], method=label) for label, (setting, method) in named.items()]
 
 
 def _unseen(setting: str) -> list[Row]:
@@ -166,14 +182,14 @@ TABLES: dict[str, tuple[list[Row], str]] = {
     "default": (_at_the_full_budget(), OURS),
     "projector": (_projector(), OURS),
     "projector-one-mask": (_projector("-one-mask"), OURS),
-    "cpu": (_methods("cpu", [OURS, "fedavg"]), OURS),
-    "cpu-one-mask": (_methods("cpu-one-mask", [OURS, "fedavg"]), OURS),
+    "cpu": (_with_the_lighter("cpu", [OURS, "fedavg"], "prostate"), OURS),
+    "cpu-one-mask": (_with_the_lighter("cpu-one-mask", [OURS], "one-mask-in-full"), OURS),
+    "cpu-polyp": (_encoders(), "DINOv2-small"),
     "left-out": (_left_out(), "taking part"),
     "prostate": (_methods("prostate", [*_BASELINES, "fedavg", OURS]), OURS),
     "polyp": ([*_methods("polyp", _BASELINES, [0]), *_methods("polyp", ["fedavg", OURS])], OURS),
     "all-methods": (_methods("short", []), OURS),
     "one-mask-in-full": (_methods("one-mask-in-full", _WITH_FEW_MASKS), OURS),
-    "one-mask": (_methods("one-mask", _WITH_FEW_MASKS), OURS),
     "three-masks": (_methods("three-masks", _WITH_FEW_MASKS), OURS),
     "networks": (_within("short", [replace(row, method=row.architecture) for row in _NETWORKS]), "unet"),
     "joining-later": (_joining_later(), "local"),

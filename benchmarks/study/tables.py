@@ -25,7 +25,7 @@ def markdown(rows: Sequence[Row], reference: str) -> str:
         if not lines:
             sites = list(scores)  # of the first row: a later one may have scored more
             lines += [
-                ["", *sites, "Dice_ACli", f"Less {reference}", "Folds", "Steps"],
+                ["", *sites, "Dice_ACli", f"Minus {reference}", "Folds", "Steps"],
                 ["---"] + ["--:"] * (len(sites) + 4),
             ]
         difference = ""

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from benchmarks.study import scores
-from benchmarks.study.__main__ import PAGE
+from benchmarks.study.__main__ import page_of
 from benchmarks.study.experiments import FOLDS, TABLES
 from benchmarks.study.runner import write_tuning_data
 from benchmarks.study.tables import markdown
@@ -44,16 +44,16 @@ def test_a_table_compares_on_common_folds_and_ignores_scores_of_another_recipe(t
 
 def test_two_seeds_count_as_their_mean_and_not_as_more_patients(tmp_path, monkeypatch):
     monkeypatch.setattr(scores, "FOLDER", tmp_path)
-    (tmp_path / "descendants").mkdir()
-    for job, values in zip(TABLES["descendants"][0][0].jobs, ([0.9, 0.7], [0.5, 0.7]), strict=True):
+    (tmp_path / "cpu-tuning").mkdir()
+    for job, values in zip(TABLES["projector"][0][0].jobs, ([0.9, 0.7], [0.5, 0.7]), strict=True):
         dice = {"A": {"p": values[:1], "q": values[1:]}}
         content = {"format_version": 1, "recipe": scores.recipe_of(job), "steps": 5, "dice": dice}
         (tmp_path / f"{job.name}.json").write_text(json.dumps(content))
-    assert "| pflfe_plus | 0.700 | 0.700 (0.700 to 0.700) |  | 1 | 5 |" in markdown(*TABLES["descendants"])
+    assert "| pflfe_plus | 0.700 | 0.700 (0.700 to 0.700) |  | 1 | 5 |" in markdown(*TABLES["projector"])
 
 
 @pytest.mark.parametrize("name", TABLES)
 def test_the_page_shows_the_committed_scores_of_todays_recipes(name):
     table = markdown(*TABLES[name])
-    assert f"<!-- make results: {name} -->\n{table}<!--" in PAGE.read_text()
+    assert f"<!-- make results: {name} -->\n{table}<!--" in page_of(name).read_text()
     assert len({line.count("|") for line in table.splitlines() if line.startswith("|")}) == 1

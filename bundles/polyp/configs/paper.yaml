@@ -6,7 +6,9 @@ encoder: plain
 pretrained: null
 widths: [32, 64, 128, 256, 512]
 first_stride: 1
+rounds: 150
 learning_rate: 0.001
+optimizer: {_target_: torch.optim.AdamW, _mode_: callable, weight_decay: 0.01, fused: true}
 encoder_rate_factor: 1
 enhance_learning_rate: 0.0001
 site_weights: images

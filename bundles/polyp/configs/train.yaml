@@ -1,4 +1,4 @@
-# Polyps in colonoscopy frames: our recipe at 256 pixels. cpu.yaml and paper.yaml are laid over this file.
+# Polyps in colonoscopy frames: our recipe at 256 pixels. The presets beside it are laid over this file.
 # Every key is explained in docs/training.md.
 dataset_dir: null
 output_dir: null
@@ -15,18 +15,18 @@ task:
 
 # The algorithm, and each site's training
 algorithm: pflfe_plus
-rounds: 150
+rounds: 50
 steps_per_round: 20
 batch_size: 8
 learning_rate: 0.005
-encoder_rate_factor: 0.15  # the encoder is pretrained, and the decoder has everything to learn
+encoder_rate_factor: 0.3  # the encoder is pretrained, and the decoder has everything to learn
 site_weights: images
 validate_every: 10
 fold: 0
 seed: 0
 device: auto
 cpu_bfloat16: true
-optimizer: {_target_: torch.optim.AdamW, _mode_: callable, weight_decay: 0.01, fused: true}
+optimizer: {_target_: pflfe.networks.Muon, _mode_: callable, weight_decay: 0.01, fused: true}
 loss: {_target_: pflfe.networks.DiceCrossEntropy, per_image: true}
 decay_power: 0.9
 schedule: {_target_: pflfe.networks.PolynomialDecay, power: "@decay_power"}
@@ -48,10 +48,10 @@ handlers: []  # such as [{_target_: monai.handlers.TensorBoardStatsHandler, log_
 
 # The network. `pretrained` is a name on the Hugging Face hub, or a local file.
 architecture: unet
-encoder: resnet18
-pretrained: timm/resnet18.a1_in1k
+encoder: dinov2_small
+pretrained: facebook/dinov2-small
 widths: [16, 32, 64, 128]
-first_stride: 1
+first_stride: 2
 norm: batch
 network_def:
   _target_: pflfe.networks.build_network

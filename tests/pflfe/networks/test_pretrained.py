@@ -8,6 +8,7 @@ from pflfe.networks import build_network
 from pflfe.networks.blocks import Layers
 from pflfe.networks.encoders import ResNet18Encoder
 from pflfe.networks.pretrained import load_pretrained
+from tests.hub import downloaded
 
 NAME = "timm/resnet18.a1_in1k"
 
@@ -18,13 +19,6 @@ def weights():
         name: tensor + tensor.is_floating_point()
         for name, tensor in ResNet18Encoder(3, Layers("batch")).resnet.state_dict().items()
     }
-
-
-def downloaded(name):
-    try:
-        return huggingface_hub.hf_hub_download(name, "model.safetensors")
-    except Exception as error:
-        pytest.skip(f"the Hugging Face hub cannot be reached: {type(error).__name__}")
 
 
 def dinov2():

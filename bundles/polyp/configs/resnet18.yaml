@@ -1,0 +1,7 @@
+# A ResNet-18 encoder that trains whole. It is quicker on a new frame, and sends far more.
+encoder: resnet18
+pretrained: timm/resnet18.a1_in1k
+first_stride: 1
+optimizer: {_target_: torch.optim.AdamW, _mode_: callable, weight_decay: 0.01, fused: true}
+encoder_rate_factor: 0.15
+rounds: 150
