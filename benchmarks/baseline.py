@@ -27,7 +27,7 @@ def monai_unet(channels: int) -> nn.Module:
 
 
 def in_monai(step: Any, size: int) -> list[Any]:
-    """MONAI's form of a step of a bundle's augmentation. It has none for colours or tissue, so those stay ours."""
+    """MONAI's form of a step of a bundle's augmentation. It has none for colours, so those stay ours."""
     match step:
         case ours.RandomFlip():
             return [transforms.RandFlipd(BOTH, step.prob, spatial_axis=2 + step.axis)]
@@ -45,8 +45,6 @@ def in_monai(step: Any, size: int) -> list[Any]:
             return [transforms.RandBiasFieldd("image", coeff_range=(-0.1, 0.1), prob=step.prob)]
         case ours.RandomGamma():
             return [transforms.RandAdjustContrastd("image", step.prob, (1 / step.gamma, step.gamma))]
-        case ours.RandomCurve():
-            return [transforms.RandHistogramShiftd("image", 5, step.prob)]
         case ours.RandomNoise():
             return [transforms.RandGaussianNoised("image", step.prob, std=step.std)]
     return [copy.deepcopy(step)]

@@ -5,15 +5,7 @@ Augmentation works on a whole batch of plain tensors, (batch, channels, [slices,
 Postprocessing works on `pred`.
 """
 
-from transforms.appearance import (
-    RandomBiasField,
-    RandomBlur,
-    RandomCurve,
-    RandomGamma,
-    RandomIntensity,
-    RandomNoise,
-    RandomTissue,
-)
+from transforms.appearance import RandomBiasField, RandomBlur, RandomGamma, RandomIntensity, RandomNoise
 from transforms.closer_look import CloserLook
 from transforms.colour import RandomColourJitter, RandomGrey
 from transforms.grid import CentreCrop, PadToSquare, Resize, ToSlices
@@ -30,14 +22,12 @@ __all__ = [
     "RandomBiasField",
     "RandomBlur",
     "RandomColourJitter",
-    "RandomCurve",
     "RandomFlip",
     "RandomGamma",
     "RandomGrey",
     "RandomIntensity",
     "RandomNoise",
     "RandomTilt",
-    "RandomTissue",
     "Resize",
     "Standardise",
     "Threshold",

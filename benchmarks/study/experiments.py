@@ -20,6 +20,7 @@ _UNSEEN = ("fedavg", "scaffold", "fedprox", "fedrep", "pflfe", OURS)  # Ditto's 
 _SHORT = {"image_size": 64, "rounds": 30}
 _ONE_MASK = {"labelled_patients": 1}
 _PLAIN = {"projector_weight": 0, "correction_memory": 0}
+_STRONGER = read_yaml(Path(__file__).with_name("stronger.yaml"))
 _LONG_AND_SMALL = {"image_size": 64, "widths": [16, 32, 64, 128], "rounds": 100, "steps_per_round": 10}
 
 
@@ -33,24 +34,25 @@ class Setting:
     preset: str = "cpu"
 
 
-def _lighter(keys: dict[str, Any], *, tuning: bool = False) -> Setting:
-    return Setting("prostate", read_yaml(Path(__file__).with_name("lighter.yaml")) | keys, tuning)
+def _plain(keys: dict[str, Any], *, tuning: bool = False) -> Setting:
+    """Without the projector and the correction of `pflfe_plus`, which no other algorithm reads."""
+    return Setting("prostate", _PLAIN | keys, tuning)
 
 
 SETTINGS = {
     "cpu": Setting("prostate"),
-    "cpu-one-mask": Setting("prostate", _ONE_MASK),
-    "cpu-tuning": Setting("prostate", tuning=True),
-    "cpu-tuning-one-mask": Setting("prostate", _ONE_MASK, tuning=True),
     "cpu-polyp": Setting("polyp"),
-    "prostate": _lighter({}),
-    "short": _lighter(_SHORT),
-    "one-mask-in-full": _lighter(_ONE_MASK),
-    "three-masks": _lighter(_SHORT | {"labelled_patients": 3}),
-    "tuning": _lighter(_SHORT, tuning=True),
-    "tuning-in-full": _lighter({}, tuning=True),
-    "descendants": _lighter({}, tuning=True),
-    "descendants-one-mask": _lighter(_ONE_MASK, tuning=True),
+    "stronger": Setting("prostate", _STRONGER),
+    "stronger-tuning": Setting("prostate", _STRONGER, tuning=True),
+    "stronger-tuning-one-mask": Setting("prostate", _STRONGER | _ONE_MASK, tuning=True),
+    "prostate": _plain({}),
+    "short": _plain(_SHORT),
+    "one-mask-in-full": _plain(_ONE_MASK),
+    "three-masks": _plain(_SHORT | {"labelled_patients": 3}),
+    "tuning": _plain(_SHORT, tuning=True),
+    "tuning-in-full": _plain({}, tuning=True),
+    "descendants": _plain({}, tuning=True),
+    "descendants-one-mask": _plain(_ONE_MASK, tuning=True),
     "paper-preset": Setting("prostate", _LONG_AND_SMALL, tuning=True, preset="paper"),
     "polyp": Setting("polyp", _PLAIN, preset="cpu_resnet18"),
     "short-polyp": Setting(
@@ -126,25 +128,29 @@ def _projector(suffix: str = "") -> list[Row]:
         return Row(label, "unet", jobs)
 
     return [
-        row(OURS, f"cpu-tuning{suffix}/{OURS}"),
-        row("no projector", f"cpu-tuning{suffix}/no-projector", projector_weight=0),
-        row(f"{OURS}, lighter", f"descendants{suffix}/{OURS}"),
+        row("both", f"stronger-tuning{suffix}/{OURS}"),
+        row("the correction alone", f"stronger-tuning{suffix}/no-projector", projector_weight=0),
+        row("neither, usual augmentation", f"descendants{suffix}/{OURS}"),
     ]
 
 
-def _with_the_lighter(setting: str, algorithms: Sequence[str], lighter: str) -> list[Row]:
-    others = _methods(lighter, [OURS, "fedavg", "local"])
-    return [*_methods(setting, algorithms), *(replace(row, method=f"{row.method}, lighter") for row in others)]
+def _main() -> list[Row]:
+    return [
+        *_methods("prostate", [*_BASELINES, "fedavg"]),
+        *_methods("cpu", [OURS]),
+        replace(_methods("prostate", [OURS])[0], method="pflfe_plus, plain"),
+        replace(_methods("stronger", [OURS])[0], method="pflfe_plus, stronger augmentation"),
+    ]
 
 
 def _left_out() -> list[Row]:
-    (unadapted,) = (
+    (left_out,) = (
         row for row in Plan(["unet"], [0], [0]).unseen([OURS], SITES["prostate"]) if "unadapted" in row.method
     )
     return [
-        replace(_methods("cpu", [OURS], [0])[0], method="taking part"),
-        *_within("cpu", [replace(unadapted, method="left out")]),
-        *_within("prostate", [replace(unadapted, method="left out, lighter")]),
+        replace(_methods("prostate", [OURS], [0])[0], method="taking part"),
+        *_within("prostate", [replace(left_out, method="left out")]),
+        *_within("stronger", [replace(left_out, method="left out, stronger augmentation")]),
     ]
 
 
@@ -180,13 +186,11 @@ TABLES: dict[str, tuple[list[Row], str]] = {
     "ablation": (_ablation(), OURS),
     "paper-preset": (_methods("paper-preset", ["pflfe", "fedper"], [0]), "pflfe"),
     "default": (_at_the_full_budget(), OURS),
-    "projector": (_projector(), OURS),
-    "projector-one-mask": (_projector("-one-mask"), OURS),
-    "cpu": (_with_the_lighter("cpu", [OURS, "fedavg"], "prostate"), OURS),
-    "cpu-one-mask": (_with_the_lighter("cpu-one-mask", [OURS], "one-mask-in-full"), OURS),
+    "projector": (_projector(), "both"),
+    "projector-one-mask": (_projector("-one-mask"), "both"),
     "cpu-polyp": (_encoders(), "DINOv2-small"),
     "left-out": (_left_out(), "taking part"),
-    "prostate": (_methods("prostate", [*_BASELINES, "fedavg", OURS]), OURS),
+    "prostate": (_main(), OURS),
     "polyp": ([*_methods("polyp", _BASELINES, [0]), *_methods("polyp", ["fedavg", OURS])], OURS),
     "all-methods": (_methods("short", []), OURS),
     "one-mask-in-full": (_methods("one-mask-in-full", _WITH_FEW_MASKS), OURS),

@@ -12,7 +12,7 @@ from pflfe.runs.folder import DEFAULTS, RunFolder
 from pflfe.runs.keys import OFF_UNLESS_SAID
 
 # The keys whose default has changed, by bundle. To add one, also raise DEFAULTS.
-_OF_THE_PROSTATE = (*OFF_UNLESS_SAID, "augmentation", "checks")
+_OF_THE_PROSTATE = (*OFF_UNLESS_SAID, "checks")
 _OF_THE_ENCODER = ("encoder", "pretrained", "first_stride", "optimizer", "encoder_rate_factor")
 _CHANGED = {
     "prostate": _OF_THE_PROSTATE,

@@ -11,7 +11,6 @@ from transforms.spatial import affine_grid
 
 IMAGES = torch.rand(6, 3, 24, 24, generator=torch.Generator().manual_seed(0))
 APPEARANCE = ["RandomBiasField", "RandomBlur", "RandomColourJitter", "RandomGamma", "RandomGrey", "RandomNoise"]
-APPEARANCE += ["RandomCurve", "RandomTissue"]
 
 
 def test_vertical_means_rows():
@@ -45,23 +44,6 @@ def test_gamma_is_a_power_over_the_images_own_range():
     step.uniform = lambda *_: torch.tensor(0.5)
     changed = step({"image": torch.tensor([-1.0, 0, 1, 3]).view(1, 1, 2, 2)})["image"]
     torch.testing.assert_close(changed.flatten(), torch.tensor([-1.0, -0.75, 0, 3]))
-
-
-def test_a_curve_keeps_the_range_and_the_order_and_its_slopes_within_the_contrast():
-    ramps = torch.linspace(-1, 3, 9).expand(50, 1, 1, 9)
-    curves = transforms.RandomCurve(5, prob=1).set_random_state(0)({"image": ramps})["image"][:, 0, 0]
-    torch.testing.assert_close(curves[:, [0, -1]], torch.tensor([-1.0, 3]).expand(50, 2))
-    slopes = curves.diff()
-    assert slopes.min() > 0 and 3 < (slopes.amax(1) / slopes.amin(1)).max() <= 5
-
-
-@pytest.mark.parametrize("shape", [(8, 8), (3, 8, 8)], ids=["slices", "patches"])
-def test_tissue_changes_inside_the_first_class_alone(shape):
-    label = (torch.rand(4, 2, *shape, generator=torch.Generator().manual_seed(0)) > 0.5).float()
-    step, image = transforms.RandomTissue(0.5, prob=1).set_random_state(0), torch.zeros(4, 3, *shape)
-    changed = step({"image": image, "label": label})["image"]
-    assert torch.equal(changed != 0, label[:, :1].bool().expand_as(image)) and changed.abs().max() <= 0.5
-    assert torch.equal(step({"image": image})["image"], image)
 
 
 def test_blur_is_scipys():
