@@ -45,6 +45,8 @@ class Correction(nn.Module):
     def __init__(self, site: Site) -> None:
         super().__init__()
         self.place: str | None = None
+        if not site.drew_all:  # it would only ever learn to say no to the other classes
+            return
         with suppress(InputError, KeyError):
             name = find_head(site.model, site.example())
             if (head := site.model.get_submodule(name)).state_dict().keys() <= {"weight", "bias"}:

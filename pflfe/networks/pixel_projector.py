@@ -30,10 +30,12 @@ class PixelProjector(nn.Module):
 
 
 def prototype_contrast(vectors: Tensor, prototypes: Tensor, label: Tensor) -> Tensor:
-    """InfoNCE: each place is drawn to the prototype of its side and away from the other. Unknown places count as 0."""
+    """InfoNCE: each place is drawn to the prototype of its side and away from the other.
+
+    A place counts as 0 where any class is unknown: to draw all of a liver together would erase its undrawn tumours.
+    """
     outside, inside = functional.normalize(prototypes, dim=2)
     logits = torch.einsum("bd...,cd->bc...", functional.normalize(vectors, dim=1), inside - outside) / _TEMPERATURE
-    share, unknown = (
-        functional.interpolate(each.float(), logits.shape[2:], mode="area") for each in (label.clamp_min(0), label < 0)
-    )
+    maps = label.clamp_min(0), (label < 0).any(1, keepdim=True)
+    share, unknown = (functional.interpolate(each.float(), logits.shape[2:], mode="area") for each in maps)
     return functional.binary_cross_entropy_with_logits(logits, share, weight=(unknown == 0).float())

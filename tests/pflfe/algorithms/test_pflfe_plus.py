@@ -73,6 +73,15 @@ def test_the_projector_is_shared_and_shapes_the_model_and_the_correction_stays(n
     assert not any(layer._forward_hooks for layer in first.parts.modules())
 
 
+def test_a_site_that_lacks_a_class_has_no_correction():
+    algorithm = PFLFEPlus(correction_memory=0.9)
+    (site,) = make_sites(algorithm, "a")
+    assert [*site.parts["correction"].parameters()]
+    site.training.drawn[:] = False
+    algorithm.setup(site)
+    assert not [*site.parts["correction"].parameters()]
+
+
 def test_a_network_without_convolutions_trains_as_without_both_and_says_so(capsys):
     network = nn.Sequential(nn.Linear(16, 16))
     sites = federate(PFLFEPlus(projector_weight=1, correction_memory=0.9), network=network)
