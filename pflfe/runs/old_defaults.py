@@ -13,7 +13,7 @@ from pflfe.runs.keys import OFF_UNLESS_SAID
 
 # The keys whose default has changed, by bundle. To add one, also raise DEFAULTS.
 _OF_THE_PROSTATE = (*OFF_UNLESS_SAID, "checks")
-_OF_THE_ENCODER = ("encoder", "pretrained", "first_stride", "optimizer", "encoder_rate_factor")
+_OF_THE_ENCODER = ("encoder", "pretrained", "first_stride", "optimizer", "encoder_rate_factor", "checks")
 _CHANGED = {
     "prostate": _OF_THE_PROSTATE,
     "prostate_zones": _OF_THE_PROSTATE,

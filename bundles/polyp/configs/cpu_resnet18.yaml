@@ -9,3 +9,4 @@ rounds: 28
 steps_per_round: 15
 enhance_steps: 2
 validate_every: 4
+checks: {_target_: pflfe.clinic.trust.Checks, min_confidence: 0.8, max_distance: 2.5}

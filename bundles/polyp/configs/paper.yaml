@@ -20,3 +20,4 @@ augmentation:
     - {_target_: transforms.RandomGrey, prob: 0.2}
     - {_target_: transforms.RandomFlip, direction: horizontal}
     - {_target_: transforms.RandomBlur, min_sigma: 0.1, max_sigma: 2.0, prob: 0.5}
+checks: {_target_: pflfe.clinic.trust.Checks, min_confidence: 0.8, max_distance: 2.5}

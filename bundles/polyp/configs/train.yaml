@@ -88,7 +88,7 @@ postprocessing: {_target_: transforms.Threshold, level: 0.5}
 
 # What a result says, and when it is flagged
 measurements: {_target_: pflfe.clinic.measures.Polyps}
-checks: {_target_: pflfe.clinic.trust.Checks, min_confidence: 0.8, max_distance: 2.5}
+checks: {_target_: pflfe.clinic.trust.Checks, min_confidence: 0.88, max_distance: 2.5}
 
 # A key that is given and not listed here, such as `sites` or `mu`, is added by `initialize`.
 federation:
