@@ -44,12 +44,12 @@ def test_a_table_compares_on_common_folds_and_ignores_scores_of_another_recipe(t
 
 def test_two_seeds_count_as_their_mean_and_not_as_more_patients(tmp_path, monkeypatch):
     monkeypatch.setattr(scores, "FOLDER", tmp_path)
-    (tmp_path / "cpu-tuning").mkdir()
+    (tmp_path / "stronger-tuning").mkdir()
     for job, values in zip(TABLES["projector"][0][0].jobs, ([0.9, 0.7], [0.5, 0.7]), strict=True):
         dice = {"A": {"p": values[:1], "q": values[1:]}}
         content = {"format_version": 1, "recipe": scores.recipe_of(job), "steps": 5, "dice": dice}
         (tmp_path / f"{job.name}.json").write_text(json.dumps(content))
-    assert "| pflfe_plus | 0.700 | 0.700 (0.700 to 0.700) |  | 1 | 5 |" in markdown(*TABLES["projector"])
+    assert "| both | 0.700 | 0.700 (0.700 to 0.700) |  | 1 | 5 |" in markdown(*TABLES["projector"])
 
 
 @pytest.mark.parametrize("name", TABLES)
