@@ -38,9 +38,8 @@ def keep_old_defaults(config: Config, run: Path | None) -> dict[str, Any]:
     changed = [
         key for key in _CHANGED.get(task, ()) if key in earlier and earlier[key] != content.get(key, earlier[key])
     ]
-    if kept := {
-        key: earlier[key] for key in changed if key not in config.given and _is_default(base, key, content[key])
-    }:
+    given = {key.partition("::")[0] for key in config.given}
+    if kept := {key: earlier[key] for key in changed if key not in given and _is_default(base, key, content[key])}:
         print(f"{cause}: {', '.join(kept)}.", flush=True)
     content |= kept
     return kept

@@ -67,3 +67,8 @@ def test_what_used_to_mean_resnet18_still_does(tmp_path, monkeypatch, keys, enco
     content = kept(**keys)
     assert (content["encoder"], content["pretrained"]) == (encoder, weights)
     assert content["image_size"] == (128 if "start_from" in keys else 224)
+
+
+def test_a_key_counts_as_given_when_a_part_of_it_is():
+    assert kept(encoder="resnet18")["checks"]["min_confidence"] == 0.8
+    assert kept(encoder="resnet18", **{"checks::min_confidence": 0.88})["checks"]["min_confidence"] == 0.88
