@@ -16,6 +16,7 @@ SITES = {
 TOO_SMALL = ("ETIS",)  # shown, and left out of the mean
 OURS = "pflfe_plus"
 _BASELINES = ("local", "centralized", "fedavg_ft", "fedper", "pflfe")
+_WITH_FEW_MASKS = ("local", "fedavg", "fedavg_ft", "pflfe", OURS)
 _UNSEEN = ("fedavg", "scaffold", "fedprox", "fedrep", "pflfe", OURS)  # Ditto's common encoder is FedAvg's
 _SHORT = {"image_size": 64, "rounds": 30}
 _ONE_MASK = {"labelled_patients": 1}
@@ -42,6 +43,10 @@ def _plain(keys: dict[str, Any], *, tuning: bool = False) -> Setting:
 SETTINGS = {
     "cpu": Setting("prostate"),
     "cpu-polyp": Setting("polyp"),
+    "cpu_3d": Setting("prostate", preset="cpu_3d"),
+    "full": Setting("prostate", preset="train"),
+    "full-polyp": Setting("polyp", preset="train"),
+    "one-mask": Setting("prostate", _ONE_MASK),
     "stronger": Setting("prostate", _STRONGER),
     "stronger-tuning": Setting("prostate", _STRONGER, tuning=True),
     "stronger-tuning-one-mask": Setting("prostate", _STRONGER | _ONE_MASK, tuning=True),
@@ -138,8 +143,16 @@ def _main() -> list[Row]:
     return [
         *_methods("prostate", [*_BASELINES, "fedavg"]),
         *_methods("cpu", [OURS]),
-        replace(_methods("prostate", [OURS])[0], method="pflfe_plus, plain"),
-        replace(_methods("stronger", [OURS])[0], method="pflfe_plus, stronger augmentation"),
+        _named("pflfe_plus, plain", "prostate"),
+        _named("pflfe_plus, stronger augmentation", "stronger"),
+    ]
+
+
+def _one_mask() -> list[Row]:
+    return [
+        *_methods("one-mask-in-full", [name for name in _WITH_FEW_MASKS if name != OURS]),
+        *_methods("one-mask", [OURS]),
+        _named("pflfe_plus, plain", "one-mask-in-full"),
     ]
 
 
@@ -148,19 +161,28 @@ def _left_out() -> list[Row]:
         row for row in Plan(["unet"], [0], [0]).unseen([OURS], SITES["prostate"]) if "unadapted" in row.method
     )
     return [
-        replace(_methods("prostate", [OURS], [0])[0], method="taking part"),
+        _named("taking part", "prostate", folds=[0]),
         *_within("prostate", [replace(left_out, method="left out")]),
         *_within("stronger", [replace(left_out, method="left out, stronger augmentation")]),
     ]
 
 
+def _named(label: str, setting: str, algorithm: str = OURS, folds: Sequence[int] = FOLDS) -> Row:
+    return replace(_methods(setting, [algorithm], folds)[0], method=label)
+
+
+def _presets() -> list[Row]:
+    return [_named("cpu", "cpu"), _named("cpu_3d", "cpu_3d"), _named("no preset", "full", folds=[0])]
+
+
 def _encoders() -> list[Row]:
-    named = {
-        "DINOv2-small": ("cpu-polyp", OURS),
-        "ResNet-18": ("polyp", OURS),
-        "ResNet-18, fedavg": ("polyp", "fedavg"),
-    }
-    return [replace(_methods(setting, [method])[0], method=label) for label, (setting, method) in named.items()]
+    return [
+        _named("cpu", "cpu-polyp"),
+        _named("cpu, fedavg", "cpu-polyp", "fedavg"),
+        _named("no preset", "full-polyp", folds=[0]),
+        _named("cpu_resnet18", "polyp"),
+        _named("cpu_resnet18, fedavg", "polyp", "fedavg"),
+    ]
 
 
 def _unseen(setting: str) -> list[Row]:
@@ -175,11 +197,10 @@ def _joining_later() -> list[Row]:
     rows = [row for row in Plan(["unet"], [0], [0]).unseen([OURS], SITES["prostate"]) if row.method != "random encoder"]
     names = {OURS: "frozen encoder"}
     named = [replace(row, method=names.get(row.method, row.method.rpartition(", ")[2])) for row in rows]
-    return [*_within("prostate", named), replace(_methods("prostate", [OURS], [0])[0], method="taking part")]
+    return [*_within("prostate", named), _named("taking part", "prostate", folds=[0])]
 
 
 _NETWORKS = Plan(["unet", "fcn", "res_unet", "unetpp"], [0], FOLDS).federations(["pflfe"])
-_WITH_FEW_MASKS = ("local", "fedavg", "fedavg_ft", "pflfe", OURS)
 # The rows of each table, and the one that differences are taken to.
 TABLES: dict[str, tuple[list[Row], str]] = {
     "pflfe-readings": (_readings_of_pflfe(), "pflfe"),
@@ -188,12 +209,13 @@ TABLES: dict[str, tuple[list[Row], str]] = {
     "default": (_at_the_full_budget(), OURS),
     "projector": (_projector(), "both"),
     "projector-one-mask": (_projector("-one-mask"), "both"),
-    "cpu-polyp": (_encoders(), "DINOv2-small"),
+    "cpu-polyp": (_encoders(), "cpu"),
+    "presets": (_presets(), "cpu"),
     "left-out": (_left_out(), "taking part"),
     "prostate": (_main(), OURS),
     "polyp": ([*_methods("polyp", _BASELINES, [0]), *_methods("polyp", ["fedavg", OURS])], OURS),
     "all-methods": (_methods("short", []), OURS),
-    "one-mask-in-full": (_methods("one-mask-in-full", _WITH_FEW_MASKS), OURS),
+    "one-mask-in-full": (_one_mask(), OURS),
     "three-masks": (_methods("three-masks", _WITH_FEW_MASKS), OURS),
     "networks": (_within("short", [replace(row, method=row.architecture) for row in _NETWORKS]), "unet"),
     "joining-later": (_joining_later(), "local"),

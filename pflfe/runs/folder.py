@@ -10,7 +10,7 @@ from pflfe import __version__
 from pflfe.config import RECORD
 from pflfe.runs.keys import recorded_keys, training_keys
 
-DEFAULTS = 1  # how often the bundles' defaults have changed; a run records it
+DEFAULTS = 2  # how often the bundles' defaults have changed; a run records it
 _REMEDY = "Use another output folder, or pass --overwrite true to discard that run."
 
 

@@ -14,11 +14,12 @@ from pflfe.runs.keys import OFF_UNLESS_SAID
 # The keys whose default has changed, by bundle. To add one, also raise DEFAULTS.
 _OF_THE_PROSTATE = (*OFF_UNLESS_SAID, "checks")
 _OF_THE_ENCODER = ("encoder", "pretrained", "first_stride", "optimizer", "encoder_rate_factor", "checks")
+_OF_THE_LENGTH = ("rounds", "steps_per_round", "batch_size", "validate_every")
 _CHANGED = {
-    "prostate": _OF_THE_PROSTATE,
+    "prostate": (*_OF_THE_PROSTATE, "rounds"),
     "prostate_zones": _OF_THE_PROSTATE,
     "fundus": (*OFF_UNLESS_SAID,),
-    "polyp": (*OFF_UNLESS_SAID, *_OF_THE_ENCODER, "image_size", "mirror", "rounds", "steps_per_round", "batch_size"),
+    "polyp": (*OFF_UNLESS_SAID, *_OF_THE_ENCODER, *_OF_THE_LENGTH, "image_size", "mirror"),
 }
 _SIZES = ("cpu", "3d", "cpu_3d")  # the presets that are the default recipe at another size
 

@@ -7,6 +7,9 @@ pretrained: null
 widths: [32, 64, 128, 256, 512]
 first_stride: 1
 rounds: 150
+steps_per_round: 20
+batch_size: 8
+validate_every: 10
 learning_rate: 0.001
 optimizer: {_target_: torch.optim.AdamW, _mode_: callable, weight_decay: 0.01, fused: true}
 encoder_rate_factor: 1

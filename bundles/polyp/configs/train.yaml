@@ -16,12 +16,12 @@ task:
 # The algorithm, and each site's training
 algorithm: pflfe_plus
 rounds: 50
-steps_per_round: 20
-batch_size: 8
+steps_per_round: 10
+batch_size: 4
 learning_rate: 0.005
 encoder_rate_factor: 0.3  # the encoder is pretrained, and the decoder has everything to learn
 site_weights: images
-validate_every: 10
+validate_every: 25
 fold: 0
 seed: 0
 device: auto

@@ -5,6 +5,7 @@ network_def::spatial_dims: "@spatial_dims"
 network_def::flat_levels: "@flat_levels"
 neighbours: 0
 patch_size: [16, 256, 256]
+rounds: 200
 batch_size: 2
 inferer: {_target_: monai.inferers.SlidingWindowInferer, roi_size: "@patch_size", sw_batch_size: 2, overlap: 0.5, mode: gaussian}
 +augmentation::transforms:

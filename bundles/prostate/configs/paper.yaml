@@ -5,6 +5,7 @@ image_size: 384
 widths: [32, 64, 128, 256, 512]
 first_stride: 1
 neighbours: 0
+rounds: 200
 site_weights: images
 learning_rate: 0.001
 optimizer: {_target_: torch.optim.AdamW, _mode_: callable, weight_decay: 0.01, fused: true}

@@ -16,7 +16,7 @@ task:
 
 # The algorithm, and each site's training
 algorithm: pflfe_plus
-rounds: 200
+rounds: 50
 steps_per_round: 20
 batch_size: 8
 learning_rate: 0.01

@@ -5,6 +5,7 @@ import torch
 
 from pflfe.catalog import training_configs
 from pflfe.config import Config
+from pflfe.runs.folder import DEFAULTS
 from pflfe.runs.keys import recorded_keys
 from pflfe.runs.old_defaults import keep_old_defaults
 
@@ -40,7 +41,7 @@ def test_so_does_a_run_of_a_bundle_that_extends_ours(tmp_path):
 
 
 def test_a_run_under_todays_defaults_lends_none(tmp_path):
-    finished(tmp_path, defaults=1)
+    finished(tmp_path, defaults=DEFAULTS)
     assert kept(tmp_path) == kept()
 
 
