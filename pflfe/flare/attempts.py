@@ -18,7 +18,8 @@ from data_prep.errors import InputError, last_line
 from data_prep.storage import write_text
 from pflfe.flare.kits import Kit
 from pflfe.flare.processes import RETURNED, Mailbox
-from pflfe.flare.server_protocol import ABSENT, ROUNDS, JobPlan, read_rounds
+from pflfe.flare.server_protocol import ABSENT, JobPlan, read_rounds
+from pflfe.runs.folder import RunFolder
 from pflfe.runs.handlers import Handlers
 
 _POLL_SECONDS = 0.25
@@ -32,7 +33,7 @@ class Attempts:
     ) -> None:
         logging.getLogger("nvflare").setLevel(logging.CRITICAL)
         self.kit, self.plan, self._handlers, self._check = kit, plan, handlers, check
-        self._rounds = Path(plan.out, ROUNDS)
+        self._rounds = RunFolder(Path(plan.out)).rounds
         self._furthest = max((entry["round"] for entry in read_rounds(self._rounds)), default=0)
         self._absent: list[str] = []  # in the last round of this attempt
         self._returns: Counter[str] = Counter()

@@ -10,7 +10,7 @@ from pflfe.console import print_problems, print_table
 from pflfe.evaluation.scoring import print_figures
 from pflfe.flare.attempts import Attempts
 from pflfe.flare.kits import Kit
-from pflfe.flare.server_protocol import ABSENT, ROUNDS, JobPlan
+from pflfe.flare.server_protocol import ABSENT, JobPlan
 from pflfe.flare.site_protocol import portable
 from pflfe.runs.declaration import build_federation
 from pflfe.runs.folder import Record, RunFolder
@@ -37,7 +37,7 @@ def federate(kit: Kit, config: Config, out: Path, patience: Patience) -> None:
     settings, folder = federation.settings, RunFolder(out)
     if unknown := set(settings.sites or ()) - {*kit.federation.sites, *kit.removed}:
         raise InputError(f"{kit.folder}: has no site {min(unknown)}. Its sites: {', '.join(kit.federation.sites)}.")
-    begun = not settings.overwrite and folder.record.is_file() and (out / ROUNDS).is_file()
+    begun = not settings.overwrite and folder.record.is_file() and folder.rounds.is_file()
     # A run keeps its sites, whoever has been added or removed since.
     sites = settings.sites or (list(read_json(folder.record)["data"]) if begun else _sites(kit))
     settings.check_count(len(sites))
@@ -55,7 +55,7 @@ def federate(kit: Kit, config: Config, out: Path, patience: Patience) -> None:
                 )
             folder.claim(record, overwrite=settings.overwrite)
             if settings.overwrite:
-                remove(out / ROUNDS)
+                remove(folder.rounds)
             with federation.handlers as handlers:
                 Attempts(kit, plan, handlers).see_through(patience.wait_seconds)
         if absent := read_json(folder.metrics).get(ABSENT):

@@ -29,7 +29,7 @@ from pflfe.runs.shared_bundle import export_shared
 from pflfe.runs.start import Start
 from pflfe.site.aggregation import Reply, Tensors
 
-ROUNDS, ABSENT = "rounds.jsonl", "absent_sites"
+ABSENT = "absent_sites"
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class ServerProtocol:
     def conduct(self) -> None:
         try:
             done = self._agree()
-            if (log := self.folder.root / ROUNDS).is_file():  # the rounds since the checkpoint are played again
+            if (log := self.folder.rounds).is_file():  # the rounds since the checkpoint are played again
                 write_text(log, "".join(json.dumps(each) + "\n" for each in read_rounds(log) if each["round"] <= done))
             for _ in range(done):
                 self.blank.begin_round()
@@ -182,7 +182,7 @@ class ServerProtocol:
         if save:
             self._pace.saved(max(saving))
         entry = {"round": self.blank.round, "seconds": seconds, **self.exchange.costs, "sites": rows}
-        with (self.folder.root / ROUNDS).open("a", encoding="utf-8") as log:
+        with self.folder.rounds.open("a", encoding="utf-8") as log:
             log.write(json.dumps(entry | {"contributors": self._contributors, ABSENT: self.absent}) + "\n")
         if not last and (names := self._returned()):
             raise Interrupted(f"After round {self.blank.round}, {names} can take part again.")

@@ -26,6 +26,7 @@ class RunFolder:
         self.record = root / RECORD
         self.metrics = root / "metrics.json"  # written last: its presence means that the run is finished
         self.history = root / "history.csv"
+        self.rounds = root / "rounds.jsonl"  # of a coordinator, which has no checkpoints to show that it has begun
         self.plot = root / "progress.png"
         self.sites = root / "sites"
         self.shared = root / "shared"
@@ -45,7 +46,7 @@ class RunFolder:
 
     def begun_record(self) -> dict[str, Any]:
         """Empty unless the run has something to go on from."""
-        return self._stored() if self.record.is_file() and self._has_progress() else {}
+        return self._stored() if self.record.is_file() and (self._has_progress() or self.rounds.is_file()) else {}
 
     def _stored(self) -> dict[str, Any]:
         return read_json(self.record, f"Restore it from a copy. {_REMEDY}")
@@ -76,7 +77,7 @@ class RunFolder:
         for stale in (self.metrics, self.outlines):
             remove(stale)
         content = {"pflfe_version": __version__, "config": recorded_keys(record.config), "data": record.data}
-        defaults = begun.get("defaults", 0) if (begun := self.begun_record()) else DEFAULTS
+        defaults = begun.get("defaults", 0) if not overwrite and (begun := self.begun_record()) else DEFAULTS
         write_json(self.record, content | {"defaults": defaults})
 
     def _has_progress(self) -> bool:
