@@ -50,7 +50,7 @@ def convert(value: Any, hint: Any, name: str) -> Any:
         return None if absent else convert(value, arguments[0], name)
     if origin is Literal:
         for choice in arguments:
-            if _bare(choice) == _bare(str(value)):
+            if bare(choice) == bare(str(value)):
                 return choice
         raise unknown_name(name, value, arguments)
     if isinstance(hint, type) and dataclasses.is_dataclass(hint):
@@ -73,7 +73,7 @@ def convert(value: Any, hint: Any, name: str) -> Any:
     raise InputError(f"'{name}' must be {_WANTED.get(hint, 'a map of keys to values')}, not {value!r}.")
 
 
-def _bare(choice: str) -> str:
+def bare(choice: str) -> str:
     """So that U-Net, Res-UNet and UNet++ can be written as papers write them."""
     return re.sub(r"[-_ ]", "", choice.lower().replace("+", "p"))
 

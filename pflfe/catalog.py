@@ -1,5 +1,6 @@
 """Find a task's bundle and its configs, without importing MONAI."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,12 @@ def our_base(root: Path) -> Path | None:
     """The train.yaml of our bundle that this one is, or extends."""
     own = root / "configs/train.yaml"
     return next((path for path in _lineage(own) if path.is_relative_to(BUNDLES)), None) if own.is_file() else None
+
+
+def keys_of_own_presets(files: Sequence[Path]) -> set[str]:
+    """Those that a user's own YAML files lay over the first config."""
+    own = [path for path in files[1:] if path.suffix != ".json" and not path.resolve().is_relative_to(BUNDLES)]
+    return {str(key) for path in own for key in read_yaml(path)}
 
 
 def read_config(path: Path) -> dict[str, Any]:

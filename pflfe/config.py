@@ -16,7 +16,7 @@ from monai.bundle.utils import merge_kv
 from data_prep.errors import InputError, explained, unknown_name
 from data_prep.schema import build, convert
 from data_prep.storage import read_json
-from pflfe.catalog import read_config
+from pflfe.catalog import keys_of_own_presets, read_config
 
 T = TypeVar("T")
 RECORD = "run.json"
@@ -40,7 +40,7 @@ class Config:
         layers = [read_json(files[-1]).get("config", {})] if files[-1].name == RECORD else map(read_config, files)
         for layer in (*layers, _with_sites_as_text(overrides or {})):
             config.override(layer)
-        config.given = set(overrides or ())
+        config.given = set(overrides or ()) | keys_of_own_presets(files)
         if start := (overrides or {}).get("start_from"):
             config.set_paths(start_from=Path(start))
         return config

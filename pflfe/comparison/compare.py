@@ -15,11 +15,12 @@ from pflfe.comparison.plan import Plan, all_jobs
 from pflfe.comparison.results import collect
 from pflfe.comparison.runner import Runner
 from pflfe.comparison.tables import build_table, write_tables
-from pflfe.config import RECORD, Config
+from pflfe.config import Config
 from pflfe.console import print_problems, print_table
 from pflfe.devices import find_device
 from pflfe.runs.assembly import choose_sites
 from pflfe.runs.declaration import without_handlers
+from pflfe.runs.folder import RunFolder
 from pflfe.runs.keys import check_training
 from pflfe.runs.old_defaults import keep_old_defaults
 
@@ -42,9 +43,8 @@ def compare(files: Sequence[Path], keys: dict[str, Any], data: Path, out: Path, 
         raise unknown_name("option", "algorithm", ["algorithms"])
     base = Config.load(files, keys | {"finetune_epochs": 0})
     # All its runs share their defaults, or the table would compare recipes.
-    begun = next(
-        (path.parent for path in sorted(out.glob(f"runs/*/{RECORD}")) if "-adapted-to-" not in path.parent.name), None
-    )
+    federations = (run for run in sorted(out.glob("runs/*")) if "-adapted-to-" not in run.name)
+    begun = next((run for run in federations if RunFolder(run).begun_record()), None)
     keys = keys | keep_old_defaults(base, begun)
     settings = check_training(base)
     sites = [site.name for site in choose_sites(data, settings)]

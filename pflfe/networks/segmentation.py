@@ -1,15 +1,19 @@
 """An encoder joined to a decoder, and the networks that a config can name."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from torch import Tensor, nn
 
-from data_prep.errors import InputError, unknown_name
-from data_prep.schema import at_least
+from data_prep.errors import InputError
+from data_prep.schema import at_least, convert
 from pflfe.networks.blocks import Layers, Norm, enlarged
 from pflfe.networks.decoders import FCNDecoder, UNetDecoder, UNetPlusPlusDecoder
 from pflfe.networks.encoders import PRETRAINED, PlainEncoder, PretrainedEncoder
 
+if TYPE_CHECKING:
+    EncoderName = str
+else:  # a config's choices may be written as papers write them: ResNet-18
+    EncoderName = Literal["plain", *PRETRAINED]
 _DECODERS = {"unet": UNetDecoder, "fcn": FCNDecoder, "res_unet": UNetDecoder, "unetpp": UNetPlusPlusDecoder}
 
 
@@ -30,7 +34,7 @@ def build_network(
     classes: int,
     widths: list[int],
     architecture: Literal["unet", "fcn", "res_unet", "unetpp"] = "unet",
-    encoder: str = "plain",
+    encoder: EncoderName = "plain",
     first_stride: int = 1,
     norm: Norm = "batch",
     spatial_dims: int = 2,
@@ -41,9 +45,7 @@ def build_network(
 
     In 3D, the first `flat_levels` work within each slice, which suits thick slices. `adapted_blocks` is for DINOv2.
     """
-    if encoder not in (known := ["plain", *PRETRAINED]):
-        raise unknown_name("encoder", encoder, known)
-    kind = PRETRAINED.get(encoder)
+    kind = PRETRAINED.get(convert(encoder, EncoderName, "encoder"))
     if spatial_dims not in ((2,) if kind else (2, 3)):
         raise InputError(f"'spatial_dims' must be 2 or, with the plain encoder, 3. It is {spatial_dims}.")
     if len(widths) < (levels := kind.fewest_widths if kind else 2):

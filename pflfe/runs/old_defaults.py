@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from data_prep.schema import bare
 from pflfe.catalog import our_base, presets_of, read_config
 from pflfe.clinic.site_bundle import CONFIG
 from pflfe.config import Config
@@ -40,27 +41,29 @@ def keep_old_defaults(config: Config, run: Path | None) -> dict[str, Any]:
         key for key in _CHANGED.get(task, ()) if key in earlier and earlier[key] != content.get(key, earlier[key])
     ]
     given = {key.partition("::")[0] for key in config.given}
-    if kept := {key: earlier[key] for key in changed if key not in given and _is_default(base, key, content[key])}:
+    defaults = _defaults(base) if changed else []
+    left = [key for key in changed if key not in given and any(own.get(key) == content[key] for own in defaults)]
+    if kept := {key: earlier[key] for key in left}:
         print(f"{cause}: {', '.join(kept)}.", flush=True)
     content |= kept
     return kept
 
 
-def _is_default(base: Path, key: str, value: Any) -> bool:
+def _defaults(base: Path) -> list[dict[str, Any]]:
     choices = [[base], *([base, preset] for preset in presets_of(base).values() if preset.stem in _SIZES)]
-    return any(Config.load(files).content.get(key) == value for files in choices)
+    return [Config.load(files).content for files in choices]
 
 
 def _for_resnet18(config: Config, base: Path) -> dict[str, Any]:
     """It was the polyp bundle's encoder, so its name, its weights, no weights or a model of it were enough to say."""
-    encoder, source = config.content.get("encoder"), config.get("pretrained", required=False)
+    encoder, source = bare(str(config.content.get("encoder"))), config.get("pretrained", required=False)
     recipe = read_config(presets_of(base)["resnet18"])
     keys = {key: recipe[key] for key in _OF_THE_ENCODER}
     if start := config.get("start_from", required=False):
         models = [path for place in ("", "sites/*/", "shared/") for path in Path(start).glob(place + CONFIG)]
         before = read_config(models[0]) if models else {}
         return keys | {"image_size": before.get("image_size", 256)} if before.get("encoder") == "resnet18" else {}
-    if encoder != "dinov2_small" or source == DINOv2Encoder.published:
+    if encoder != bare("dinov2_small") or source == DINOv2Encoder.published:
         return keys if encoder == "resnet18" else {}
     named = source in (None, ResNet18Encoder.published)
     meant = "encoder" not in config.given and (named or ResNet18Encoder.first_kernel in read_pretrained(str(source)))

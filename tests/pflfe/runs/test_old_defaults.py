@@ -5,8 +5,8 @@ import torch
 
 from pflfe.catalog import training_configs
 from pflfe.config import Config
-from pflfe.runs.folder import DEFAULTS
-from pflfe.runs.keys import recorded_keys
+from pflfe.runs.folder import DEFAULTS, Record, RunFolder
+from pflfe.runs.keys import check_training, recorded_keys
 from pflfe.runs.old_defaults import keep_old_defaults
 
 RESNET, DINO = "timm/resnet18.a1_in1k", "facebook/dinov2-small"
@@ -40,6 +40,16 @@ def test_so_does_a_run_of_a_bundle_that_extends_ours(tmp_path):
     assert recorded_keys(kept(tmp_path, tmp_path / "own")) == stored
 
 
+def test_so_does_a_coordinators_unfinished_run_until_it_is_overwritten(tmp_path):
+    old = recorded_keys(Config.load(training_configs("prostate"), {"rounds": 200}).content)
+    (tmp_path / "run.json").write_text(json.dumps({"config": old, "defaults": 1}))
+    (tmp_path / "rounds.jsonl").touch()
+    for overwrite, rounds in ((False, 200), (True, 50)):
+        RunFolder(tmp_path).claim(Record(old, {}), overwrite=overwrite)
+        keep_old_defaults(config := Config.load(training_configs("prostate")), tmp_path)
+        assert config.content["rounds"] == rounds
+
+
 def test_a_run_under_todays_defaults_lends_none(tmp_path):
     finished(tmp_path, defaults=DEFAULTS)
     assert kept(tmp_path) == kept()
@@ -50,6 +60,7 @@ def test_a_run_under_todays_defaults_lends_none(tmp_path):
     [
         ({}, "dinov2_small", DINO),
         ({"encoder": "resnet18"}, "resnet18", RESNET),
+        ({"encoder": "ResNet-18"}, "ResNet-18", RESNET),
         ({"pretrained": RESNET}, "resnet18", RESNET),
         ({"pretrained": None}, "resnet18", None),
         ({"pretrained": None, "encoder": "dinov2_small"}, "dinov2_small", None),
@@ -73,3 +84,17 @@ def test_what_used_to_mean_resnet18_still_does(tmp_path, monkeypatch, keys, enco
 def test_a_key_counts_as_given_when_a_part_of_it_is():
     assert kept(encoder="resnet18")["checks"]["min_confidence"] == 0.8
     assert kept(encoder="resnet18", **{"checks::min_confidence": 0.88})["checks"]["min_confidence"] == 0.88
+
+
+def test_so_does_a_key_of_the_users_own_preset(tmp_path):
+    (tmp_path / "own.yaml").write_text("encoder: resnet18\nfirst_stride: 2")
+    config = Config.load(training_configs("polyp", str(tmp_path / "own.yaml")))
+    keep_old_defaults(config, None)
+    assert (config.content["pretrained"], config.content["first_stride"]) == (RESNET, 2)
+
+
+@pytest.mark.parametrize(("written", "name"), [("ResNet-18", "resnet18"), ("DINOv2-small", "dinov2_small")])
+def test_an_encoder_is_recorded_under_one_spelling(written, name):
+    config = Config.load(training_configs("polyp"), {"encoder": written})
+    check_training(config)
+    assert config.content["encoder"] == name
