@@ -47,6 +47,7 @@ SETTINGS = {
     "full": Setting("prostate", preset="train"),
     "full-polyp": Setting("polyp", preset="train"),
     "one-mask": Setting("prostate", _ONE_MASK),
+    "dinov2-tuning": Setting("prostate", read_yaml(Path(__file__).with_name("dinov2.yaml")), tuning=True),
     "stronger": Setting("prostate", _STRONGER),
     "stronger-tuning": Setting("prostate", _STRONGER, tuning=True),
     "stronger-tuning-one-mask": Setting("prostate", _STRONGER | _ONE_MASK, tuning=True),
@@ -175,6 +176,10 @@ def _presets() -> list[Row]:
     return [_named("cpu", "cpu"), _named("cpu_3d", "cpu_3d"), _named("no preset", "full", folds=[0])]
 
 
+def _dinov2_on_the_prostate() -> list[Row]:
+    return [_named("plain encoder", "tuning-in-full", folds=[0]), _named("DINOv2", "dinov2-tuning", folds=[0])]
+
+
 def _encoders() -> list[Row]:
     return [
         _named("cpu", "cpu-polyp"),
@@ -210,6 +215,7 @@ TABLES: dict[str, tuple[list[Row], str]] = {
     "projector": (_projector(), "both"),
     "projector-one-mask": (_projector("-one-mask"), "both"),
     "cpu-polyp": (_encoders(), "cpu"),
+    "dinov2-prostate": (_dinov2_on_the_prostate(), "plain encoder"),
     "presets": (_presets(), "cpu"),
     "left-out": (_left_out(), "taking part"),
     "prostate": (_main(), OURS),
