@@ -20,7 +20,7 @@ _WITH_FEW_MASKS = ("local", "fedavg", "fedavg_ft", "pflfe", OURS)
 _UNSEEN = ("fedavg", "scaffold", "fedprox", "fedrep", "pflfe", OURS)  # Ditto's common encoder is FedAvg's
 _SHORT = {"image_size": 64, "rounds": 30}
 _ONE_MASK = {"labelled_patients": 1}
-_PLAIN = {"projector_weight": 0, "correction_memory": 0}
+_PLAIN = {"projector_weight": 0, "correction_memory": 0, "paste_boxes": False}
 _STRONGER = read_yaml(Path(__file__).with_name("stronger.yaml"))
 _LONG_AND_SMALL = {"image_size": 64, "widths": [16, 32, 64, 128], "rounds": 100, "steps_per_round": 10}
 
@@ -36,7 +36,7 @@ class Setting:
 
 
 def _plain(keys: dict[str, Any], *, tuning: bool = False) -> Setting:
-    """Without the projector and the correction of `pflfe_plus`, which no other algorithm reads."""
+    """Without the projector, the correction and the pasting of `pflfe_plus`, which no other algorithm reads."""
     return Setting("prostate", _PLAIN | keys, tuning)
 
 
@@ -50,7 +50,7 @@ SETTINGS = {
     "dinov2-tuning": Setting("prostate", read_yaml(Path(__file__).with_name("dinov2.yaml")), tuning=True),
     "stronger": Setting("prostate", _STRONGER),
     "stronger-tuning": Setting("prostate", _STRONGER, tuning=True),
-    "stronger-tuning-one-mask": Setting("prostate", _STRONGER | _ONE_MASK, tuning=True),
+    "stronger-tuning-one-mask": Setting("prostate", _STRONGER | _ONE_MASK | {"paste_boxes": False}, tuning=True),
     "prostate": _plain({}),
     "short": _plain(_SHORT),
     "one-mask-in-full": _plain(_ONE_MASK),

@@ -6,23 +6,20 @@ site's personal model, and the teacher that outlines its scans without masks.
 """
 
 import copy
-import math
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, cast
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from data_prep.schema import at_least, fraction
 from pflfe.algorithms.base import Algorithm, PerParameter
 from pflfe.algorithms.plus_parts import Contrast, Correction
-from pflfe.networks.layout import channels_last
+from pflfe.algorithms.taught import Taught
 from pflfe.networks.outputs import ClassLogits
 from pflfe.site.aggregation import Tensors
 from pflfe.site.site import Site
-from pflfe.site.slices import Random, Slices
 from transforms.batch import Batch
 
 
@@ -31,9 +28,10 @@ class PFLFEPlus(Algorithm):
     round_momentum: float = 0.5
     personal_memory: float = 0.7
     teach_after: float = 0.6  # of the rounds; 1 ignores scans without masks
-    # The bundles turn these two on. A config from before they existed trains as it did.
+    # The bundles turn these on. A config from before they existed trains as it did.
     projector_weight: float = 0.0
     correction_memory: float = 0.0
+    paste_boxes: bool = False
 
     def __post_init__(self) -> None:
         at_least(0, projector_weight=self.projector_weight)
@@ -55,7 +53,8 @@ class PFLFEPlus(Algorithm):
         personal, slices = site.parts["personal"], site.training
         self._look_ahead(site)
         if site.round > self.teach_after * site.settings.rounds and slices.count(labelled=False) > slices.count():
-            self._fit(site, source=Taught(slices, ClassLogits(personal, site.settings.task)), frozen=[personal])
+            taught = Taught(slices, ClassLogits(personal, site.settings.task), self.paste_boxes)
+            self._fit(site, source=taught, frozen=[personal])
         else:
             self._fit(site)
         share = self._share_of_this_round(site)
@@ -103,34 +102,6 @@ class PFLFEPlus(Algorithm):
 
     def deployed(self, site: Site) -> nn.Module:
         return site.parts["personal"]
-
-
-class Taught:
-    """All of a site's slices. Those without a mask get the teacher's, drawn before augmentation.
-
-    Those with one are repeated until they make up at least half.
-    """
-
-    def __init__(self, slices: Slices, teacher: nn.Module) -> None:
-        self.slices, self.teacher = slices, teacher
-        self.known = slices.count()
-        self.unknown = slices.count(labelled=False) - self.known
-
-    def count(self, *, labelled: bool = True) -> int:
-        return self.unknown + (self.known and self.known * math.ceil(self.unknown / self.known))
-
-    @torch.no_grad()
-    def take(self, index: np.ndarray, device: torch.device, *, labelled: bool = True, rng: Random = None) -> Batch:
-        batches = []
-        if len(repeated := index[index >= self.unknown]):
-            batches.append(self.slices.take(repeated % self.known, device, rng=rng))
-        if len(unseen := index[index < self.unknown]):
-            image = self.slices.take(self.known + unseen, device, labelled=False, rng=rng)["image"]
-            outline = self.teacher(channels_last(image)) > 0
-            batches.append(
-                {"image": image, "label": outline.float(), "drawn": torch.ones(outline.shape[:2], dtype=torch.bool)}
-            )
-        return {key: torch.cat([batch[key] for batch in batches]) for key in batches[0]}
 
 
 def _state(network: nn.Module) -> list[Tensor]:

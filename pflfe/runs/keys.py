@@ -22,7 +22,7 @@ FREE_TO_CHANGE = (
     "min_sites",
     *("bundle_root", "device", "engine", "side_by_side", "cpu_bfloat16", "overwrite", "handlers", "initialize", "run"),
 )
-OFF_UNLESS_SAID = {"projector_weight": 0, "correction_memory": 0}
+OFF_UNLESS_SAID = {"projector_weight": 0, "correction_memory": 0, "paste_boxes": False}
 _FINETUNE_EPOCHS = 10
 
 

@@ -31,9 +31,10 @@ loss: {_target_: pflfe.networks.DiceCrossEntropy}
 decay_power: 0.9
 schedule: {_target_: pflfe.networks.PolynomialDecay, power: "@decay_power"}
 
-# The projector's loss and the private part, under the algorithm pflfe_plus
+# The projector's loss, the private part, and mixing scans with and without masks, under the algorithm pflfe_plus
 projector_weight: 1.0
 correction_memory: 0.9
+paste_boxes: true
 
 # Feature enhancement, under the algorithms pflfe and fc_pflfe
 enhance_learning_rate: 0.0001
@@ -129,6 +130,7 @@ federation:
   schedule: "@schedule"
   projector_weight: "@projector_weight"
   correction_memory: "@correction_memory"
+  paste_boxes: "@paste_boxes"
   # Learning without masks
   projector: "@projector"
   enhancement_loss: "@enhancement_loss"

@@ -5,7 +5,7 @@ from monai.networks import nets
 from torch import nn
 
 from pflfe.algorithms import FedAvg, PFLFEPlus
-from pflfe.algorithms.pflfe_plus import Taught
+from pflfe.algorithms.taught import Taught, paste_boxes
 from pflfe.networks import build_network
 from pflfe.networks.frozen import frozen_state
 from pflfe.networks.pixel_projector import prototype_contrast
@@ -110,3 +110,31 @@ def test_the_teacher_outlines_only_what_has_no_mask_and_masks_make_up_half(known
     for index, label in zip(which, batch["label"], strict=True):
         expected = own.take(np.array([index]), cpu)["label"][0] if index < known else images[index] < 0.5
         assert torch.equal(label, expected.float())
+
+
+@pytest.mark.parametrize("shape", [(20, 30), (3, 20, 30)], ids=["2D", "3D"])
+@pytest.mark.parametrize("seed", range(3))
+def test_each_image_gets_one_box_from_the_other_kind_in_its_place_and_with_its_label(shape, seed):
+    places = torch.arange(np.prod(shape)).view(1, 1, *shape) / 1e4
+    image = torch.cat([places + number for number in range(5)])
+    paste_boxes(batch := {"image": image, "label": -image}, 2, np.random.default_rng(seed))
+    assert torch.equal(batch["label"], -image) and torch.allclose(image.frac(), places, atol=1e-5)
+    for number, origin in enumerate(image.floor()):
+        (giver,) = set(origin.unique().tolist()) - {number}
+        assert (giver < 2) != (number < 2)
+        *slices_, rows, columns = sides = [len(axis.unique()) for axis in torch.where(origin[0] == giver)]
+        assert (origin == giver).sum() == np.prod(sides) and slices_ == [*shape[:-2]]
+        assert 6 <= rows <= 14 and 9 <= columns <= 21
+
+
+@pytest.mark.parametrize(("unlabelled", "changes"), [(3, True), (0, False)])
+def test_pasting_changes_only_a_run_with_scans_without_masks(unlabelled, changes):
+    runs = (federate(PFLFEPlus(paste_boxes=paste), data={"unlabelled": unlabelled}) for paste in (True, False))
+    assert same_models(*runs) != changes
+
+
+def test_nothing_is_pasted_from_a_mask_that_lacks_a_class():
+    own, cpu = slices("c", 2, unlabelled=2), torch.device("cpu")
+    own.drawn[:] = False
+    sources = (Taught(own, lambda image: image - 0.5, paste) for paste in (True, False))
+    assert torch.equal(*(each.take(np.arange(4), cpu, rng=np.random.default_rng(0))["image"] for each in sources))
