@@ -11,7 +11,7 @@ from benchmarks.common import Federation, own_process, seconds
 from pflfe.evaluation.scoring import score_site
 
 TARGET = 0.85
-_KEYS: dict[str, Any] = {"algorithm": "fedavg", "cpu_bfloat16": False}
+_KEYS: dict[str, Any] = {"algorithm": "fedavg", "rounds": 200, "cpu_bfloat16": False}
 
 
 def races(data: Path, scratch: Path, patience: float, workers: int) -> Iterator[tuple[str, dict[str, Any]]]:

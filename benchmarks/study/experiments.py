@@ -43,7 +43,6 @@ def _plain(keys: dict[str, Any], *, tuning: bool = False) -> Setting:
 SETTINGS = {
     "cpu": Setting("prostate"),
     "cpu-polyp": Setting("polyp"),
-    "cpu_3d": Setting("prostate", preset="cpu_3d"),
     "full": Setting("prostate", preset="train"),
     "full-polyp": Setting("polyp", preset="train"),
     "one-mask": Setting("prostate", _ONE_MASK),
@@ -172,8 +171,8 @@ def _named(label: str, setting: str, algorithm: str = OURS, folds: Sequence[int]
     return replace(_methods(setting, [algorithm], folds)[0], method=label)
 
 
-def _presets() -> list[Row]:
-    return [_named("cpu", "cpu"), _named("cpu_3d", "cpu_3d"), _named("no preset", "full", folds=[0])]
+def _at_full_size(suffix: str = "") -> list[Row]:
+    return [_named("cpu preset", f"cpu{suffix}", folds=[0]), _named("full size", f"full{suffix}", folds=[0])]
 
 
 def _dinov2_on_the_prostate() -> list[Row]:
@@ -182,11 +181,10 @@ def _dinov2_on_the_prostate() -> list[Row]:
 
 def _encoders() -> list[Row]:
     return [
-        _named("cpu", "cpu-polyp"),
-        _named("cpu, fedavg", "cpu-polyp", "fedavg"),
-        _named("no preset", "full-polyp", folds=[0]),
-        _named("cpu_resnet18", "polyp"),
-        _named("cpu_resnet18, fedavg", "polyp", "fedavg"),
+        _named("DINOv2-small", "cpu-polyp"),
+        _named("DINOv2-small, fedavg", "cpu-polyp", "fedavg"),
+        _named("ResNet-18", "polyp"),
+        _named("ResNet-18, fedavg", "polyp", "fedavg"),
     ]
 
 
@@ -214,9 +212,10 @@ TABLES: dict[str, tuple[list[Row], str]] = {
     "default": (_at_the_full_budget(), OURS),
     "projector": (_projector(), "both"),
     "projector-one-mask": (_projector("-one-mask"), "both"),
-    "cpu-polyp": (_encoders(), "cpu"),
+    "cpu-polyp": (_encoders(), "DINOv2-small"),
     "dinov2-prostate": (_dinov2_on_the_prostate(), "plain encoder"),
-    "presets": (_presets(), "cpu"),
+    "full": (_at_full_size(), "cpu preset"),
+    "full-polyp": (_at_full_size("-polyp"), "cpu preset"),
     "left-out": (_left_out(), "taking part"),
     "prostate": (_main(), OURS),
     "polyp": ([*_methods("polyp", _BASELINES, [0]), *_methods("polyp", ["fedavg", OURS])], OURS),

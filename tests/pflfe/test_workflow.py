@@ -75,7 +75,7 @@ def test_the_federation_itself_can_be_replaced(data, tmp_path):
 
 def test_a_key_that_would_not_reach_the_federation_is_refused():
     parser = ConfigParser(ConfigParser.load_config_file(TRAIN))
-    assert parser.get_parsed_content("federation").settings.rounds == 200
+    assert parser.get_parsed_content("federation").settings.rounds == 50
     parser["mu"] = 0.5
     with pytest.raises(RuntimeError) as failure:
         parser.get_parsed_content("federation")
