@@ -56,6 +56,6 @@ def paste_boxes(batch: Batch, known: int, rng: np.random.Generator) -> None:
         for taker in takers:
             giver, sides = rng.choice(givers), (size * rng.uniform(*_BOX_SIDES, 2)).astype(int)
             corner = rng.integers(size - sides + 1)
-            box = (..., *map(slice, corner, corner + sides))
+            rows, columns = map(slice, corner, corner + sides)
             for key, whole in before.items():
-                batch[key][taker][box] = whole[giver][box]
+                batch[key][taker, ..., rows, columns] = whole[giver, ..., rows, columns]
