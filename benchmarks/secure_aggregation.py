@@ -11,6 +11,7 @@ from pflfe.flare.kits import open_kit
 from pflfe.flare.messages import Message, pack, size
 from pflfe.flare.provisioning import provision
 from pflfe.flare.secure_sum import SecureSender, add_up_securely
+from pflfe.runs.secret import SiteSecret
 from pflfe.site.aggregation import Reply, Tensors
 
 
@@ -22,7 +23,9 @@ def measure(data: Path, scratch: Path, repeats: int) -> dict[str, Any]:
     kits = {name: open_kit(scratch / "kits/sites" / name, of_a_site=True) for name in names}
     results = {}
     for count in (4, 40):
-        senders = {name: SecureSender(kits[name], names, count) for name in names[:count]}
+        senders = {
+            name: SecureSender(kits[name], SiteSecret(scratch, name), "", names, count) for name in names[:count]
+        }
         trials = [_stage(senders, tensors, count * repeats + number) for number in range(repeats)]
         results[str(count)] = {key: spread([trial[key] for trial in trials]) for key in trials[0]}
     return results
@@ -33,8 +36,8 @@ def _stage(senders: dict[str, SecureSender], tensors: Tensors, number: int) -> d
 
     def answer(name: str, message: Message) -> None:
         if message["step"] == "stage":
-            senders[name].begin_round(0, tensors)
-            replies[name] = senders[name].offer(Reply(name, tensors, 1.0), number, "supervise")
+            senders[name].begin_stage(number, "supervise", tensors)
+            replies[name] = senders[name].offer(Reply(name, tensors, 1.0))
         else:
             replies[name] = getattr(senders[name], message["step"])(message)
 

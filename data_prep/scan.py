@@ -34,6 +34,7 @@ class Scan:
     placement: nib.Nifti1Header | None = field(default=None, repr=False)  # its file's own, where readers disagree on it
     exif_orientation: int = 1  # by which a picture was turned upright
     further: list[np.ndarray] = field(default_factory=list, repr=False)  # a volume's channels after `voxels`
+    burned_in: bool = False  # its header says that text which identifies the patient is in the pixels
 
     def stacked(self) -> np.ndarray:
         """With any further channels on a fourth axis."""

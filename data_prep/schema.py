@@ -18,9 +18,24 @@ _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no"
 _WANTED = {bool: "true or false", int: "a whole number", float: "a number", str: "text", list: "a list"}
 
 
+class _Loader(yaml.SafeLoader):
+    """YAML 1.1 reads 012 as ten, and 1:30 as ninety."""
+
+    def whole_number(self, node: yaml.ScalarNode) -> int | str:
+        text = node.value
+        return text if ":" in text else int(text.replace("_", ""), 10 if re.fullmatch(r"[-+]?[\d_]+", text) else 0)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.whole_number)
+
+
+def from_yaml(text: str | bytes) -> Any:
+    return yaml.load(text, _Loader)
+
+
 def read_yaml(path: Path) -> dict[str, Any]:
     try:
-        content = yaml.safe_load(path.read_bytes())
+        content = from_yaml(path.read_bytes())
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         cause = f"line {mark.line + 1}: {getattr(error, 'problem', '')}" if mark else last_line(error)

@@ -3,9 +3,11 @@
 import csv
 import json
 import os
+import re
 import shutil
+import stat
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +15,20 @@ from filelock import FileLock, Timeout
 
 from data_prep.errors import InputError, reading
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_LIKE_A_FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
 @contextmanager
 def atomic(path: Path, *, durable: bool = True) -> Iterator[Path]:
-    """Yield a scratch path that becomes `path` on success. A durable file also survives a power cut."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    """Yield a scratch path that becomes `path` on success, closed to others. A durable file survives a power cut."""
+    make_folder(path.parent)
     scratch, aside = (path.with_name(f".{state}-{path.name}") for state in ("partial", "replaced"))
     remove(scratch)
     _settle(path, aside)
     try:
         yield scratch
+        close(scratch)
         if not scratch.is_dir() and durable:
             sync(scratch)
         if scratch.is_dir() and path.exists():
@@ -33,6 +37,22 @@ def atomic(path: Path, *, durable: bool = True) -> Iterator[Path]:
     finally:
         _settle(path, aside)
         remove(scratch)
+
+
+def close(path: Path) -> None:
+    """To other users. A folder with the setgid bit is one that a group was meant to share, and so is all in it."""
+    mode, folder = stat.S_IMODE(path.stat().st_mode), path if path.is_dir() else path.parent
+    if not mode & stat.S_ISVTX:
+        with suppress(PermissionError):  # somebody else's, or on a file system without modes
+            path.chmod(mode & ~stat.S_IRWXO & ~(0 if folder.stat().st_mode & stat.S_ISGID else stat.S_IRWXG))
+
+
+def make_folder(folder: Path) -> None:
+    """For output. One that is new or empty is closed. One that holds other files is the user's, and stays as it is."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with os.scandir(folder) as entries:
+        if not any(entries):
+            close(folder)
 
 
 def _settle(path: Path, aside: Path) -> None:
@@ -68,7 +88,7 @@ def remove(path: Path) -> None:
 @contextmanager
 def exclusive(folder: Path, wait_seconds: float = 0) -> Iterator[None]:
     """Keep a second process out of `folder`. The system frees the lock when its holder dies."""
-    folder.mkdir(parents=True, exist_ok=True)
+    make_folder(folder)
     lock = FileLock(folder / ".lock", timeout=wait_seconds)
     try:
         lock.acquire()
@@ -108,4 +128,9 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
 
 def _inert(cell: object) -> object:
     """A spreadsheet would run text that starts like a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+    return f"'{cell}" if isinstance(cell, str) and _LIKE_A_FORMULA.match(cell) else cell
+
+
+def as_written(cell: str) -> str:
+    """The text that `write_csv` was given."""
+    return cell.removeprefix("'") if _LIKE_A_FORMULA.match(cell) else cell

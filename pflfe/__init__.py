@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from data_prep.errors import InputError
     from pflfe.api import Model, Segmentation, evaluate, load, train
 
-__version__ = "0.4.1"
+__version__ = "0.5.0"
 __all__ = ["InputError", "Model", "Segmentation", "evaluate", "load", "train"]
 
 

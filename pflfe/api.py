@@ -10,6 +10,7 @@ import numpy as np
 from data_prep.errors import InputError
 from data_prep.readers.in_memory import scan_of
 from data_prep.readers.scans import read_scan
+from data_prep.storage import close, make_folder
 from pflfe.catalog import training_configs
 from pflfe.clinic.result import Result
 from pflfe.clinic.result_folder import FILES, write_result
@@ -71,10 +72,11 @@ class Segmentation:
         folder = Path(folder)
         if taken := [name for name in FILES if (folder / name).exists()]:
             raise InputError(f"{folder}: already holds a {taken[0]}. Choose another folder.")
-        folder.mkdir(parents=True, exist_ok=True)
+        make_folder(folder)
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
             write_result(self._result, written := Path(scratch, folder.resolve().name), rtstruct=self._rtstruct)
             for path in list(written.iterdir()):
+                close(path)
                 path.replace(folder / path.name)
         return folder
 

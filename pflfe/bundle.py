@@ -99,15 +99,18 @@ def _callers(kind: str) -> list[Any]:
 
 
 def _as_typed(config: "Config") -> "Config":
-    """Paths as they were typed: Fire reads the folder 2024_01 as a number and a,b as a pair."""
+    """Paths and numbers as they were typed: Fire reads the folder 2024_01 as a number and a,b as a pair."""
     from fire.parser import DefaultParseValue
 
     words = [part for word in sys.argv for part in (word.split("=", 1) if word.startswith("--") else [word])]
     config.given = {word.removeprefix("--") for word in words if word.startswith("--")}
-    for key in ("input", "dataset_dir", "output_dir", "start_from"):
+    for key in ("input", "dataset_dir", "output_dir", "start_from", "psa", "series"):
         value = config.content.get(key)
         typed = [text for flag, text in itertools.pairwise(words) if flag == f"--{key}"]
         if value is not None and not str(value).startswith(("@", "$")):
-            path = typed[-1] if typed and DefaultParseValue(typed[-1]) == value else str(value)
-            config.set_paths(**{key: Path(path).expanduser()})
+            text = typed[-1] if typed and DefaultParseValue(typed[-1]) == value else str(value)
+            if key in ("psa", "series"):
+                config.content[key] = text
+            else:
+                config.set_paths(**{key: Path(text).expanduser()})
     return config

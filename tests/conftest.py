@@ -7,7 +7,7 @@ from data_prep.phantoms import write_phantoms
 from data_prep.sites.prepare import prepare
 from pflfe.cli import main
 from pflfe.federation.checkpoints import Pace
-from tests.support import PROSTATE, TINY, flags
+from tests.support import PROSTATE, TINY, eye, flags, save_picture
 
 
 @pytest.fixture(scope="session")
@@ -28,6 +28,21 @@ def data(phantoms, tmp_path_factory):
     folder = tmp_path_factory.mktemp("prepared") / "data"
     assert not prepare(PROSTATE, phantoms / "sites", folder).faults
     return folder
+
+
+@pytest.fixture(scope="session")
+def prepared(pflfe, phantoms, data, tmp_path_factory):
+    """A site for each bundle."""
+    folder = tmp_path_factory.mktemp("pictures")
+    for task in ("polyp", "fundus"):
+        for seed in range(6):
+            picture, labels = eye(seed)
+            save_picture(picture, folder / task / f"images/{seed}.png")
+            save_picture(labels, folder / task / f"masks/{seed}.png")
+        pflfe("prep", task, folder / task, folder / f"{task}-data")
+    pflfe("prep", "prostate_zones", phantoms / "sites/synthetic-a", folder / "prostate_zones-data")
+    others = {task: folder / f"{task}-data" for task in ("prostate_zones", "polyp", "fundus")}
+    return {"prostate": data / "synthetic-a", **others}
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,7 @@
 import itertools
 import json
 import pickle
+import shutil
 from dataclasses import replace
 
 import torch
@@ -10,6 +11,7 @@ import torch
 from pflfe.algorithms import ALGORITHMS
 from pflfe.catalog import training_configs
 from pflfe.config import Config
+from pflfe.flare.agreement import settle_masking
 from pflfe.flare.exchange import Interrupted
 from pflfe.flare.kits import Federation
 from pflfe.flare.provisioning import provision
@@ -32,6 +34,15 @@ def assert_same_weights(run, other, site):
     torch.testing.assert_close(weights(run, site), weights(other, site), rtol=0, atol=0)
 
 
+def with_their_secrets(hospitals, run):
+    """So that `run`, in one process, draws what the hospitals did whose run folders lie in `hospitals`."""
+    secrets = [path for path in hospitals.glob("*/secrets") if path.parent != run]
+    assert secrets
+    for folder in secrets:
+        shutil.copytree(folder, run / "secrets", dirs_exist_ok=True)
+    return run
+
+
 def config_of(task="prostate", **keys):
     config = Config.load(training_configs(task), keys)
     check_training(config)
@@ -42,20 +53,22 @@ class Wired:
     """Both halves of the protocol, joined by plain calls.
 
     `on_the_way(site, message, reply)` may change a reply, or lose it by returning LOST. `wire` holds all that the
-    sites sent, lost replies too.
+    sites sent, lost replies too. The hospitals agree to what the job needs, unless `consent` says otherwise.
     """
 
-    def __init__(self, data, folder, own=None, personal=True, task="prostate", names=SITES, absent=(), **keys):
+    def __init__(self, data, folder, own=None, consent=None, task="prostate", names=SITES, absent=(), **keys):
         self.job, self.folder, self.names, self.wire = config_of(task, **TINY | keys), folder, names, []
+        settle_masking(self.job, len(names))
         (folder / "server").mkdir(parents=True, exist_ok=True)
-        if keys.get("secure_aggregation") and not (folder / "kits").exists():
+        if self.job.content["secure_aggregation"] and not (folder / "kits").exists():
             provision(Federation("localhost", names), folder / "kits")
         self.sites = {}
+        consent = {"masking": False, "personal_weights": True, "score_patients": 1} if consent is None else consent
         for name in set(names) - set(absent):
             mine, run = (own or {}).get(name, {}), folder / name
             config, places = config_of(task, **mine), (data / name, run, run / "checkpoints", run / "cache")
             kit = str(folder / "kits/sites" / name)
-            plan = SitePlan(name, kit, config.content, str(config.root), list(mine), *map(str, places), personal, 5)
+            plan = SitePlan(name, kit, config.content, str(config.root), list(mine), *map(str, places), consent)
             self.sites[name] = SiteProtocol(plan)
         out, fewest = folder / "server", keys.get("min_sites", len(names))
         clients, places = {name: name for name in self.sites}, (str(out), str(out / "checkpoints"))

@@ -11,7 +11,7 @@ from http.client import HTTPSConnection
 
 import psutil
 
-from tests.flare import SITES, assert_same_weights
+from tests.flare import SITES, assert_same_weights, with_their_secrets
 from tests.programs import free_port, wait_for
 from tests.support import TINY, flags, python
 
@@ -47,6 +47,7 @@ class Hospitals:
         wait_for(lambda: "Ready" in self.said("server"))
 
     def join(self, site, *words):
+        words = words or ("--secure_aggregation", "false") * (len(self.sites) < 3)
         self.start(site, "join", self.kits[site], "prostate", self.data[site], self.folder / site, *words)
 
     def federate(self, **keys):
@@ -81,13 +82,17 @@ class Hospitals:
             return bool(link.getresponse().status)
         return False
 
+    def audit(self, site):
+        return [json.loads(line) for line in (self.folder / site / "audit.jsonl").read_text().splitlines()]
+
     def rounds(self):
         path = self.folder / "out/rounds.jsonl"
         return len(path.read_text().splitlines()) if path.exists() else 0
 
     def assert_as_in_one_process(self, data, **keys):
         assert [self.status(party) for party in ("job", *self.sites)] == [0] * (len(self.sites) + 1), self.said("job")
-        words = flags(TINY | keys | {"sites": self.sites})
+        words = flags(TINY | {"sites": self.sites, "secure_aggregation": len(self.sites) > 2} | keys)
+        with_their_secrets(self.folder, self.folder / "one")
         assert not python(
             "-m", "pflfe", "train", "prostate", data, self.folder / "one", *words, OMP_NUM_THREADS="1"
         ).returncode

@@ -51,6 +51,14 @@ def disc(radius, shape=(40, 56), centre=(18, 24)):
     return np.hypot(rows - centre[0], columns - centre[1]) < radius
 
 
+def eye(seed, shape=(96, 120)):
+    rng = np.random.default_rng(seed)
+    centre = rng.integers(25, 70, 2)
+    labels = disc(14, shape, centre).astype(np.uint8) + disc(8, shape, centre)
+    colours = np.array([(90, 30, 10), (200, 110, 40), (235, 235, 190)])[labels] + rng.integers(0, 20, (*shape, 3))
+    return colours.astype(np.uint8), labels
+
+
 def save_picture(pixels, path, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(path, **options)

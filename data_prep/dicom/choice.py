@@ -11,6 +11,7 @@ from pydicom import Dataset
 from data_prep.dicom.series import Frame, Series
 from data_prep.dicom.stacking import frames_used
 from data_prep.errors import InputError
+from data_prep.remarks import Remark
 from data_prep.scan import PLANES
 from data_prep.task import ReadOptions, SeriesRule, plain
 
@@ -49,15 +50,20 @@ class _Traits:
         affine = (self.series.parallel or self.series.frames)[0].affine
         return 0.0 if affine is None else float(np.linalg.norm(affine[:3, :2], axis=0).max())
 
-    def details(self) -> str:
-        """What a person tells series apart by. The description is in curly quotes, and loses the patient's name."""
+    @property
+    def description(self) -> str:
+        """Free text, and so private. It loses the patient's name all the same, as it may be printed."""
         frame = self.series.frames[0]
         description = str(frame.get("SeriesDescription") or "")
         for word in re.findall(r"[^\W_]{3,}", f"{frame.get('PatientName') or ''} {frame.get('PatientID') or ''}"):
             description = re.sub(re.escape(word), "", description, flags=re.IGNORECASE)
+        return description.strip() and f"\u201c{description}\u201d"
+
+    def details(self) -> str:
+        """What else a person tells series apart by."""
+        frame = self.series.frames[0]
         clock = str(frame.get("AcquisitionTime") or frame.get("SeriesTime") or frame.acquired[8:]).replace(":", "")
-        parts = description.strip() and f"\u201c{description}\u201d", clock and f"at {clock[:2]}:{clock[2:4]}"
-        return ", ".join(filter(None, (*parts, f"{self.pixel_mm:.2g} mm pixels")))
+        return ", ".join(filter(None, (clock and f"at {clock[:2]}:{clock[2:4]}", f"{self.pixel_mm:.2g} mm pixels")))
 
     def _answers(self, rule: SeriesRule) -> list[bool | None]:
         pairs = ((self.modality, rule.modality), (self.plane, rule.plane), (self.weighting, rule.weighting))
@@ -113,21 +119,23 @@ def choose_series(
         raise InputError(f"{path}: {problem}. Choose one with --series NUMBER. Found:{listing}")
     # The sort is stable and the study is in order of series number, which settles equal times.
     chosen = sorted(equals, key=lambda traits: traits.series.frames[0].acquired)[-1]
-    flags = []
+    flags: list[str] = []
     if len(rivals := equals + passed_over) > 1:
         numbers = ", ".join(traits.series.number for traits in rivals)
         how = "the last acquired" if len(equals) > 1 else "which is derived but finer"
         details = " ".join(f"Series {traits.series.number}: {traits.details()}." for traits in rivals)
-        flags.append(f"Series {numbers} fit equally; {chosen.series.number}, {how}, was taken. {details}")
+        cause = f"Series {numbers} fit equally; {chosen.series.number}, {how}, was taken. {details}"
+        names = " ".join(f"Series {each.series.number} is {each.description}." for each in rivals if each.description)
+        flags.append(Remark("rival_series", cause, private=names))
     if not chosen.fits(rule):
-        flags.append(f"The series is not {rule}: it is {chosen}.")
+        flags.append(Remark("wrong_series", f"The series is not {rule}: it is {chosen}.", "Give one that is."))
     return Choice(chosen.series, f"Series {chosen.series.number} ({chosen}) was chosen because {why}.", flags)
 
 
 def describe_series(study: list[Series], options: ReadOptions) -> list[tuple[Series, str]]:
     """Each with what a person tells it by."""
     found = [_traits(series, options.acquisition) for series in study]
-    return [(each.series, f"{each}; {each.details()}") for each in found]
+    return [(each.series, f"{each}; {', '.join(filter(None, (each.description, each.details())))}") for each in found]
 
 
 def _best(fitting: list[_Traits], rule: SeriesRule) -> tuple[list[_Traits], list[_Traits]]:

@@ -89,7 +89,10 @@ def read_dicom_picture(path: Path) -> Scan:
         pixels = stored_values(path, dataset)[0]
         if dataset.get("PhotometricInterpretation") == "PALETTE COLOR":
             pixels = apply_color_lut(pixels, dataset)[..., :3]
-        return Scan(as_rgb(pixels), patient=str(dataset.get("PatientID") or ""), frames=[Frame(path, dataset, 0)])
+        frame = Frame(path, dataset, 0)
+        return Scan(
+            as_rgb(pixels), patient=str(frame.get("PatientID") or ""), frames=[frame], burned_in=frame.burned_in
+        )
 
 
 def _decode_with_itk(dataset: Dataset) -> np.ndarray:

@@ -56,6 +56,10 @@ class Frame:
         return affine if np.isfinite(affine).all() and abs(np.linalg.det(affine)) > 1e-12 else None
 
     @property
+    def burned_in(self) -> bool:
+        return str(self.get("BurnedInAnnotation")).upper() == "YES"
+
+    @property
     def echo_time(self) -> float | None:
         return self.number("EchoTime") or self.number("EffectiveEchoTime", "MREchoSequence")
 

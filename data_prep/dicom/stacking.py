@@ -11,6 +11,7 @@ from data_prep.dicom.pixels import real_values, stored_values
 from data_prep.dicom.series import Frame, Series
 from data_prep.errors import InputError
 from data_prep.limits import check_size
+from data_prep.remarks import Remark
 from data_prep.scan import LPS_TO_RAS, Scan
 
 _SAME_PLACE_MM = 0.02
@@ -35,6 +36,7 @@ def stack(series: Series, acquisition: int | None) -> Scan:
     affine = first.affine.copy()
     affine[:3, 2], affine[:3, 3] = _even_step(where, frames, normal), _position(frames[0])
     scan = Scan(_voxels(frames), LPS_TO_RAS @ affine, patient=str(first.get("PatientID") or ""), frames=frames)
+    scan.burned_in = any(frame.burned_in for frame in frames)
     if dropped := len(series.frames) - len(series.parallel):
         scan.notes.append(f"Dropped {dropped} localiser or other image(s) whose orientation or size differs.")
     if series.was_scattered:
@@ -43,7 +45,8 @@ def stack(series: Series, acquisition: int | None) -> Scan:
         )
     apart, thickness = abs(affine[:3, 2] @ normal), first.number("SliceThickness", "PixelMeasuresSequence")
     if thickness and apart > _SPARSE * thickness:
-        scan.flags.append(f"The slices lie {apart:.3g} mm apart and are {thickness:.3g} mm thick. Some may be missing.")
+        cause = f"The slices lie {apart:.3g} mm apart and are {thickness:.3g} mm thick. Some may be missing."
+        scan.flags.append(Remark("sparse_slices", cause, "Export the whole series again."))
     return scan
 
 

@@ -8,6 +8,7 @@ from scipy import ndimage
 
 from data_prep.errors import InputError
 from data_prep.readers.volumes import VOLUME_SUFFIXES, read_channels, read_volume, split_channels
+from data_prep.remarks import Remark
 from data_prep.scan import Scan
 from data_prep.task import Task
 
@@ -60,7 +61,9 @@ def add_channel(path: Path, scan: Scan, other: Scan, name: str) -> None:
     """Where the headers place it. Sequences are not registered to each other."""
     assert scan.affine is not None and other.affine is not None
     to_other, voxels = np.linalg.inv(other.affine) @ scan.affine, other.voxels
-    scan.flags += [f"Channel {name}: {flag}" for flag in other.flags if flag not in scan.flags]
+    own = (Remark.of(flag) for flag in other.flags if flag not in scan.flags)
+    scan.flags += [Remark(flag.code, f"Channel {name}: {flag.cause}", flag.remedy, flag.private) for flag in own]
+    scan.burned_in |= other.burned_in
     scan.notes += [f"Channel {name}: {note}" for note in other.notes]
     if other.shape != scan.shape or not np.allclose(to_other, np.eye(4), atol=1e-3):
         covered = ndimage.affine_transform(

@@ -20,6 +20,7 @@ from data_prep.readers.slicer import slicer_segments
 from data_prep.readers.sources import RESULT, stem
 from data_prep.readers.structure import Origin, Structure
 from data_prep.readers.volumes import VOLUME_SUFFIXES, read_volume
+from data_prep.remarks import Remark
 from data_prep.scan import Scan
 from data_prep.task import BACKGROUND, ReadOptions, Task, plain
 
@@ -169,10 +170,12 @@ def _chosen_structures(
         if rival := next((item.path for item in others if item.path != first.path), None):
             raise InputError(f"{first.path}: '{first.name}' is drawn again in {rival}. Choose in a cases.csv.")
         if others:
-            scan.flags.append(f"{len(others) + 1} segments are named \u201c{first.name}\u201d, and were joined.")
+            cause = f"{len(others) + 1} segments have one name, and were joined."
+            scan.flags.append(Remark("segments_joined", cause, private=f"It is \u201c{first.name}\u201d."))
     taken = [item for _, item in chosen]
     if not options.structures and (left := [f"\u201c{item.name}\u201d" for item in structures if item not in taken]):
-        scan.flags.append(f"These segments were left out: {', '.join(left)}. To choose, pass --structures.")
+        cause, names = f"{len(left)} segment(s) were left out.", f"They are {', '.join(left)}."
+        scan.flags.append(Remark("segments_left_out", cause, "To choose, pass --structures.", names))
     return chosen
 
 

@@ -56,7 +56,8 @@ def read_scan(
 
 
 def _read_study(source: Source, task: Task, options: ReadOptions, drawn_on: DrawnOn | None) -> Scan:
-    study, asked = load_series(source.dicom), [each.strip() for each in (options.series or "").split(",")]
+    study, typed = load_series(source.dicom), [each.strip() for each in (options.series or "").split(",")]
+    asked = [str(int(each)) if each.isdecimal() else each for each in typed]  # 011 is series 11
     if len(asked) > max(len(task.channels), 1):
         raise InputError(f"--series names {len(asked)} series, and the task takes fewer. Give one for each channel.")
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from data_prep.errors import InputError, reading
 from data_prep.limits import check_size
+from data_prep.remarks import Remark
 from data_prep.scan import LPS_TO_RAS, Scan
 
 NIFTI_SUFFIXES = (".nii.gz", ".nii")
@@ -132,7 +133,8 @@ def _read_with_itk(path: Path) -> Scan:
     assert scan.affine is not None
     fields = header.split(b"ElementDataFile")[0].decode(errors="replace")
     if not re.search(r"(?mi)^(space directions|spacings|ElementSpacing|ElementSize)\s*[:=]", fields):
-        scan.flags.append("The header gives no spacing or orientation. 1 mm is assumed, so sizes may be wrong.")
+        cause = "The header gives no spacing or orientation. 1 mm is assumed."
+        scan.flags.append(Remark("no_spacing", cause, "Export it again with its geometry."))
     elif fields.startswith("NRRD") and not re.search(r"(?mi)^space\s*:", fields):
         scan.flags.append("The header gives no orientation, so left, right, front and back are assumed.")
     for unit in set(re.findall(r'"(\w+)"', " ".join(re.findall(r"(?mi)^(?:space )?units:(.*)", fields)))) - {"mm"}:

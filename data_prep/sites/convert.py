@@ -1,4 +1,4 @@
-"""Read one case, check it, write its anonymous copy, and measure it."""
+"""Read one case, check it, write its pseudonymous copy, and measure it."""
 
 import hashlib
 import itertools
@@ -22,10 +22,10 @@ from data_prep.readers.masks import Labels, read_labels
 from data_prep.readers.scans import read_scan
 from data_prep.readers.structure import Origin
 from data_prep.readers.volumes import read_channels
+from data_prep.remarks import Remark
 from data_prep.scan import LPS_TO_RAS, Scan
 from data_prep.sites.cases import Case
 from data_prep.sites.mask_checks import check_mask
-from data_prep.storage import FORMAT_VERSION
 from data_prep.task import ReadOptions, Task
 from data_prep.thumbnails import COLOURS, strip
 from data_prep.writers import write_image
@@ -35,7 +35,7 @@ THUMBNAIL = 160
 
 @dataclass
 class Record:
-    """What is known of a converted case. Only `name`, `patient` and `mask_files` may identify someone."""
+    """What is known of a converted case. Private are `name`, `patient`, `mask_files` and each flag's `private`."""
 
     name: str
     patient: str
@@ -48,13 +48,14 @@ class Record:
     sizes: list[float] | None  # per class: mL, or percent of the picture. None without a mask
     texture: str
     notes: list[str]
-    flags: list[str]
+    flags: list[Remark]
     id: str = ""
     origin: Origin | None = None  # of the label
     mask_files: list[str] = field(default_factory=list)
     named: list[str] | None = None  # the classes that have a file or a segment of their own
     edge_fit: float | None = None
     doubts: list[str] = field(default_factory=list)  # of its mask
+    burned_in: bool = False
 
 
 def stamp(case: Case, task: Task, options: ReadOptions) -> str:
@@ -68,7 +69,7 @@ def stamp(case: Case, task: Task, options: ReadOptions) -> str:
         for path in paths
         if path.exists()
     ]
-    facts = (FORMAT_VERSION, case.name, files, [(mask.target, mask.origin) for mask in case.masks], task, options)
+    facts = (1, case.name, files, [(mask.target, mask.origin) for mask in case.masks], task, options)
     return hashlib.sha256((repr(facts) + "empty" * case.nothing_to_draw).encode()).hexdigest()[:24]
 
 
@@ -115,7 +116,8 @@ def record_of(scan: Scan, **known: Any) -> Record:
         intensities=intensities,
         texture=_texture(scan),
         notes=scan.notes,
-        flags=scan.flags,
+        flags=list(map(Remark.of, scan.flags)),
+        burned_in=scan.burned_in,
     )
 
 

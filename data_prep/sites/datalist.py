@@ -12,10 +12,10 @@ from data_prep.readers.pictures import read_drawing, read_picture
 from data_prep.readers.volumes import read_channels, read_volume, split_channels
 from data_prep.scan import Scan
 from data_prep.sites.splits import SPLITS, Place, split_of
-from data_prep.storage import read_json, write_json
+from data_prep.storage import read_json, write_json, write_text
 from data_prep.task import BACKGROUND, Task
 
-DATALIST = "datalist.json"
+DATALIST, _KEY = "datalist.json", "key.txt"
 SECTIONS = (*SPLITS, "unlabelled")
 
 
@@ -50,6 +50,7 @@ class PreparedSite:
     cases: list[PreparedCase]
     alias: str = ""  # its name in a federation across hospitals
     channels: list[str] = field(default_factory=list)
+    key: str = field(default="", repr=False, compare=False)  # without it, a bundle's list of cases tells nothing
 
     @property
     def name(self) -> str:
@@ -109,6 +110,8 @@ class PreparedSite:
             "unlabelled": [entry(case) for case in self.cases if not case.label],
         }
         write_json(self.folder / DATALIST, content)
+        if self.key:
+            write_text(self.folder / _KEY, self.key)
 
 
 def load_site(folder: Path) -> PreparedSite:
@@ -127,7 +130,8 @@ def load_site(folder: Path) -> PreparedSite:
                 cases.append(PreparedCase(entry["id"], entry["group"], place, folder / entry["image"], label, *known))
         classes, channels = list(content["labels"].values())[1:], list(content.get("modality", {}).values())
         cases.sort(key=lambda case: case.id)
-        return PreparedSite(folder, content["kind"], classes, folds, cases, channels=channels)
+        key = (folder / _KEY).read_text(encoding="utf-8") if (folder / _KEY).is_file() else ""
+        return PreparedSite(folder, content["kind"], classes, folds, cases, channels=channels, key=key)
 
 
 def load_sites(data: Path) -> list[PreparedSite]:

@@ -2,6 +2,7 @@
 
 import filecmp
 import itertools
+import secrets
 import shutil
 from collections import Counter
 from dataclasses import dataclass, field, replace
@@ -18,6 +19,7 @@ from data_prep.sites.ledger import Ledger, people_of
 from data_prep.sites.names import folded
 from data_prep.sites.people import real_id
 from data_prep.sites.splits import SPLITS, Member
+from data_prep.storage import close
 from data_prep.task import ReadOptions, Task
 
 
@@ -48,12 +50,17 @@ class Draft:
         results = in_parallel(self._read_case, cases, f"Reading {self.name}")
         self.faults += [result for result in results if isinstance(result, str)]
         good = [(case, result) for case, result in zip(cases, results, strict=True) if isinstance(result, Record)]
-        taken = {record.id for _, record in good}
+        taken, for_everyone = {record.id for _, record in good}, _ids_of_everyone(good)
+        if for_everyone:
+            self.warnings.append(f"{self.name}: most of its groups share one PatientID, which was taken as no ID.")
         for case, record in good:
             names = (f"{record.digest}-{copy}".removesuffix("-1") for copy in itertools.count(1))
             record.id = record.id or next(name for name in names if name not in taken)
             taken.add(record.id)
-            people = [folded(case.group)] if case.group else people_of(record, case.folder)
+            identifier = folded(real_id(record.patient))
+            people = people_of(record, case.folder)
+            if case.group:  # the table's word adds to the ID, under which a follow-up scan will come
+                people = [folded(case.group), *{identifier} - {"", *for_everyone}]
             ties, place = [(self.name, person) for person in people], self.ledger.place_of(record, people)
             asked = "training" if record.origin == "accepted" else case.split
             member = Member(self.name, record.id, record.sizes is not None, [*ties], asked, place, case.nothing_to_draw)
@@ -80,14 +87,19 @@ class Draft:
 
     def _read_case(self, case: Case) -> Record | str:
         case_stamp = stamp(case, self.task, self._options(case))
-        known = self.ledger.records.get(case_stamp)
-        if known and all(path.is_file() for path in self._files(known).values()):
-            return known
+        record = self.ledger.records.get(case_stamp)
         try:
             with one_of_many(case.image.path):
-                return convert(case, self.task, self._options(case), self.staging / case_stamp, case_stamp)
+                if not (record and all(path.is_file() for path in self._files(record).values())):
+                    record = convert(case, self.task, self._options(case), self.staging / case_stamp, case_stamp)
         except InputError as error:
             return str(error)
+        if record.burned_in and not self.source.options.allow_burned_in:
+            return (
+                f"{case.image.path}: its header says that the patient's details are burned into the pixels. "
+                "Black them out, or if the prepared site may hold them, pass --allow_burned_in."
+            )
+        return record
 
     def _files(self, record: Record) -> dict[str, Path]:
         """Where each file of a converted case belongs."""
@@ -119,6 +131,7 @@ class Draft:
             folds,
             list(map(self._prepared, self.entries)),
             channels=self.task.channel_names,
+            key=(self.earlier and self.earlier.key) or secrets.token_hex(16),
         )
         unlabelled = [entry.case.name for entry in self.entries if not entry.member.labelled]
         if unlabelled:
@@ -172,6 +185,8 @@ class Draft:
         """New files first, then the list, then removals: at any moment the list names files that exist."""
         records = [entry.record for entry in self.entries]
         self.ledger.forget_files()
+        self.folder.mkdir(exist_ok=True)
+        close(self.folder)
         changed = []
         for record in records:
             for name, target in self._files(record).items():
@@ -191,6 +206,13 @@ class Draft:
         before = {case.id for case in self.earlier.cases} if self.earlier else set()
         if gone := before - {record.id for record in records}:
             self.warnings.append(f"{self.name}: {len(gone)} earlier case(s) have changed or left the source.")
+
+
+def _ids_of_everyone(cases: list[tuple[Case, Record]]) -> set[str]:
+    """An anonymiser's PatientID, known by spanning three of the table's groups, and most of them."""
+    pairs = {(folded(real_id(record.patient)), folded(case.group)) for case, record in cases if case.group}
+    spans = Counter(identifier for identifier, _ in pairs if identifier)
+    return {identifier for identifier, count in spans.items() if count > max(2, len({each for _, each in pairs}) / 2)}
 
 
 def _some(names: list[str]) -> str:

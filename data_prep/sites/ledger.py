@@ -3,12 +3,15 @@
 from dataclasses import asdict
 from pathlib import Path
 
+from data_prep.readers.pictures import PICTURE_SUFFIXES
+from data_prep.readers.volumes import VOLUME_SUFFIXES
+from data_prep.remarks import Remark
 from data_prep.sites.convert import Record
 from data_prep.sites.datalist import PreparedSite
 from data_prep.sites.names import folded, person_in
 from data_prep.sites.people import real_id
 from data_prep.sites.splits import Place, split_of
-from data_prep.storage import read_json, write_csv, write_json
+from data_prep.storage import close, make_folder, read_json, write_csv, write_json
 
 
 def people_of(record: Record, folder: str = "") -> list[str]:
@@ -23,7 +26,10 @@ class Ledger:
         path = folder / "ledger.json"
         remedy = "Restore it, or delete it: the cases are then read again, and keep their splits."
         content = read_json(path, remedy) if earlier and path.is_file() else {}
-        self.records = {entry["stamp"]: Record(**entry) for entry in content.get("records", [])}
+        self.records = {
+            entry["stamp"]: Record(**entry | {"flags": list(map(Remark.of, entry["flags"]))})
+            for entry in content.get("records", [])
+        }
         # Places are never forgotten, so that a case that is taken out and put back returns to its split.
         self.place_by_name: dict[str, Place] = content.get("place_by_name", {})
         self.place_by_id: dict[str, Place] = content.get("place_by_id", {})
@@ -34,6 +40,8 @@ class Ledger:
                 people_of(record) if "place_by_person" not in content and record.id in self.place_by_id else ()
             ):
                 self.place_by_person[person] = self.place_by_id[record.id]
+        if content.get("format_version") == 1:
+            self.records = {stamp: record for stamp, record in self.records.items() if _is_complete(record)}
 
     def place_of(self, record: Record, people: list[str]) -> Place | None:
         """A patient keeps their split, also when all their scans are replaced."""
@@ -71,10 +79,19 @@ class Ledger:
         )
 
     def _write(self, records: list[Record]) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        for folder in (self.folder.parent, self.folder):
+            make_folder(folder)
+        close(self.folder)
         places = {
             "place_by_name": self.place_by_name,
             "place_by_id": self.place_by_id,
             "place_by_person": self.place_by_person,
         }
-        write_json(self.folder / "ledger.json", {"records": [asdict(record) for record in records], **places})
+        entries = [asdict(record) | {"flags": list(map(vars, record.flags))} for record in records]
+        write_json(self.folder / "ledger.json", {"records": entries, **places})
+
+
+def _is_complete(record: Record) -> bool:
+    """Format 1 did not note burned-in text in DICOM, and quoted headers in its flags. Such cases are read again."""
+    is_dicom = not record.name.lower().endswith((*VOLUME_SUFFIXES, *PICTURE_SUFFIXES))
+    return not (is_dicom or any("\u201c" in flag for flag in record.flags))

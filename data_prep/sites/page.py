@@ -1,7 +1,6 @@
 """The page that describes a prepared site. Only the private copy names the source files."""
 
 import base64
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
@@ -10,6 +9,7 @@ from pathlib import Path
 import jinja2
 import numpy as np
 
+from data_prep.remarks import Remark
 from data_prep.sites.convert import Record
 from data_prep.sites.datalist import SECTIONS, PreparedSite
 from data_prep.sites.draft import Draft, Entry
@@ -20,7 +20,6 @@ from data_prep.task import Task
 
 PAGE = "report.html"
 _CASES_ON_A_PAGE = 1000
-_QUOTED = re.compile("\u201c.*?\u201d")  # free text from a header, which stays out of the prepared site
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("data_prep.sites", "."), autoescape=True)
 
 
@@ -32,7 +31,7 @@ def write_page(draft: Draft, site: PreparedSite, twins: list[tuple[Entry, Entry]
         for name, value in _measures(entry.record, draft.task, drawn):
             measures[name][entry.record.id] = value
     doubts = site_doubts({record.id: (record.edge_fit, record.doubts) for record in records})
-    remarks = {each.id: [*doubts[each.id], *(_QUOTED.sub("\u2026", flag) for flag in each.flags)] for each in records}
+    remarks = {each.id: [*doubts[each.id], *each.flags] for each in records}
     for name, values in measures.items():
         for case_id, median in _outliers(values):
             remarks[case_id].append(f"Outlier. {name}: {values[case_id]:.4g}, where the median is {median:.4g}.")
@@ -61,7 +60,8 @@ def write_page(draft: Draft, site: PreparedSite, twins: list[tuple[Entry, Entry]
         write_text(site.folder / name, render(sheet=sheet, pages=pages, page=name))
     sources = {each.record.id: [each.case.image.path, *map(Path, each.record.mask_files)] for each in draft.entries}
     sheet = [(record, draft.ledger.thumbnail(record).relative_to(draft.ledger.folder).as_posix()) for record in records]
-    write_text(private := draft.ledger.folder / PAGE, render(sheet=sheet, pages=[], sources=sources))
+    in_full = {each.id: [Remark.of(said).in_full for said in remarks[each.id]] for each in records if remarks[each.id]}
+    write_text(private := draft.ledger.folder / PAGE, render(sheet=sheet, pages=[], sources=sources, remarks=in_full))
     if count := sum(map(bool, doubts.values())):
         draft.warnings.append(f"{private}: lists {count} mask(s) that may not fit their images. Look at them.")
 

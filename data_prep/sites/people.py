@@ -57,11 +57,11 @@ def group_by_folder(listing: Listing, *, told: bool = False) -> None:
     verdict = told or (prefixed and max(map(len, below.values())) <= _MOST_SCANS) or are_patients(below)
     for name, own in folders.items():
         for case in own:
-            case.folder = name if verdict else ""
+            case.folder = "" if verdict is False else name
     if verdict is None:
         listing.warnings.append(
-            f"{listing.cases[0].image.path}: its folder and those beside it may each hold one patient, and their scans "
-            "were not kept together. If they do, pass --folders patients."
+            f"{listing.cases[0].image.path}: its folder and those beside it may each hold one patient, so each "
+            "folder's scans were kept together. If they do not, name the patients in a groups.csv."
         )
 
 

@@ -86,7 +86,7 @@ def prepare(
                     outcome.sites.append(prepared)
                 flagged = [(entry.case.image.path, flag) for entry in draft.entries for flag in entry.record.flags]
                 outcome.faults += draft.faults
-                outcome.warnings += [*draft.warnings, *(f"{path}: {flag}" for path, flag in sorted(flagged))]
+                outcome.warnings += [*draft.warnings, *(f"{path}: {flag.in_full}" for path, flag in sorted(flagged))]
         finally:
             remove(staging)
     for first, second in twins:

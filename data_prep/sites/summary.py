@@ -1,7 +1,7 @@
 """Figures on a prepared site that may leave it: counts and rounded ranges, each over enough patients."""
 
 from collections import defaultdict
-from statistics import fmean
+from statistics import fmean, stdev
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,6 @@ from data_prep.task import Task
 PIXEL, SLICE, SLICES = "Pixel size, mm", "Slice spacing, mm", "Slices"
 FIELD, WIDTH = "Field of view, mm", "Width, pixels"
 DARK, BRIGHT = "Intensity, 1st percentile", "Intensity, 99th percentile"
-_PERCENTILES = 10, 50, 90  # the ends of a range would be one patient's values
 
 
 def summarise(site: PreparedSite, task: Task, fewest: int) -> dict[str, Any]:
@@ -40,12 +39,15 @@ def summarise(site: PreparedSite, task: Task, fewest: int) -> dict[str, Any]:
             "Cases with a mask": count([case for case in site.cases if case.label]),
         },
         "drawn": {name: count([case for case in site.cases if case.drew(name)]) for name in site.classes},
-        "ranges": {
-            name: [float(f"{each:.2g}") for each in np.percentile([*map(fmean, own.values())], _PERCENTILES)]
-            for name, own in values.items()
-            if len(own) >= fewest
-        },
+        "ranges": {name: _range([*map(fmean, own.values())]) for name, own in values.items() if len(own) >= fewest},
     }
+
+
+def _range(values: list[float]) -> list[float]:
+    """The mean, between itself less and plus the standard deviation. A percentile can be one patient's value."""
+    mean, deviation = fmean(values), stdev(values)
+    low = mean - deviation if min(values) < 0 else max(mean - deviation, 0)
+    return [float(f"{each:.2g}") for each in (low, mean, mean + deviation)]
 
 
 def _figures(task: Task, case: PreparedCase) -> dict[str, float]:

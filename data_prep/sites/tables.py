@@ -2,7 +2,6 @@
 
 import csv
 import difflib
-import io
 import re
 import unicodedata
 from collections import defaultdict
@@ -10,9 +9,7 @@ from collections.abc import Collection, Iterator
 from itertools import zip_longest
 from pathlib import Path
 
-import charset_normalizer
-
-from data_prep.errors import InputError, about, reading, unknown_name
+from data_prep.errors import InputError, about, unknown_name
 from data_prep.readers.masks import MaskFile
 from data_prep.readers.scans import only_source
 from data_prep.readers.sources import stem
@@ -20,7 +17,7 @@ from data_prep.readers.structure import Origin
 from data_prep.schema import convert
 from data_prep.sites.cases import Case, Listing
 from data_prep.sites.names import folded
-from data_prep.storage import read_json
+from data_prep.storage import as_written, read_json
 from data_prep.task import BACKGROUND, Task, plain
 
 REVIEWED = "reviewed.json"  # marks an archive that `pflfe reviewed` wrote, and names its classes
@@ -39,20 +36,16 @@ _LOOSER = dict.fromkeys(("subject", "subjectid", "groupid"), "group") | dict.fro
 _SPLITS = {"train": "training", "val": "validation", "valid": "validation", "testing": "test"}
 _SPLITS |= {name: name for name in ("training", "validation", "test")}
 _HEADER_WITHIN = 21
-_ENCODINGS = ["utf_8", "utf_16", "cp1252", "cp932"]
 
 
 def read_table(path: Path, *required: str) -> list[Row] | None:
     """None where no line near the top names the required columns."""
-    with reading(path, "CSV", "Save it as UTF-8."):
-        readings = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=1)
-        decoded = next(
-            (each for each in readings if each.encoding == "utf_8"), readings.best()
-        )  # never valid by chance
-        if decoded is None:
-            raise ValueError("its encoding is unknown")
+    try:
+        with path.open(encoding="utf-8-sig") as stream:
+            lines = stream.readlines()
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: is not in UTF-8. In your spreadsheet, save it as CSV UTF-8.") from None
     for delimiter in ",;\t|":
-        lines = io.StringIO(str(decoded), newline=None).readlines()
         for number, line in enumerate(lines[:_HEADER_WITHIN], 1):
             header = _header(_cells(line, delimiter) or [])
             if set(required) <= set(header):
@@ -71,7 +64,7 @@ def _header(cells: list[str]) -> list[str]:
 def _cells(line: str, delimiter: str) -> list[str] | None:
     """A line at a time, so that a stray quote cannot swallow the rows after it. None where a quote stays open."""
     cells = next(csv.reader([line.rstrip("\n") + "\n"], delimiter=delimiter, skipinitialspace=True), [])
-    return None if cells and cells[-1].endswith("\n") else [cell.strip() for cell in cells]
+    return None if cells and cells[-1].endswith("\n") else [as_written(cell.strip()) for cell in cells]
 
 
 def _rows(path: Path, header: list[str], lines: Iterator[tuple[int, str]], delimiter: str) -> Iterator[Row]:

@@ -15,8 +15,9 @@ from data_prep.readers.archives import is_zip, unpacked
 from data_prep.readers.mask_values import looks_like_a_mask
 from data_prep.readers.scans import read_scan, refuse_nested_zip
 from data_prep.readers.sources import RESULT, Source, find_sources, stem
+from data_prep.remarks import Remark
 from data_prep.sites.datalist import DATALIST
-from data_prep.storage import write_csv
+from data_prep.storage import make_folder, write_csv
 from pflfe.clinic.measures import INTERVAL_KEYS
 from pflfe.clinic.patient import fingerprint, patient_in, patient_of
 from pflfe.clinic.result import Result
@@ -60,7 +61,7 @@ def segment_all(model: SiteModel, paths: Sequence[Path], output_dir: Path, psa: 
     def show(outcome: Outcome, done: int, total: int) -> None:
         if not outcome.error:
             print(f"[{done}/{total}] {output_dir / outcome.name / 'report.html'}: {outcome.headline}")
-            for remark in (*outcome.notes, *(f"FLAG: {flag}" for flag in outcome.flags)):
+            for remark in (*outcome.notes, *(f"FLAG: {Remark.of(flag).in_full}" for flag in outcome.flags)):
                 print(f"  {remark}", flush=True)
 
     if (level := model.read_psa(psa)) is not None and len(paths) > 1:
@@ -137,11 +138,12 @@ class _Batch:
         if any(file.is_mask for file in source.dicom):
             scan.notes.append(UNUSED_MASK)
         if looks_like_a_mask(scan.voxels, picture=scan.affine is None):
-            scan.flags.append("This has so few values that it looks like a mask, and not like a scan.")
+            cause = "This has so few values that it looks like a mask, and not like a scan."
+            scan.flags.append(Remark("looks_like_a_mask", cause, "Give the scan."))
         with about(source.path):
             result = self.model.examine(scan, self.psa)
         name = name.lstrip(".").encode(errors="replace")[:200].decode(errors="ignore") or "scan"
-        self.output_dir.mkdir(parents=True, exist_ok=True)
+        make_folder(self.output_dir)
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=self.output_dir) as scratch:
             result, draft = replace(result, replaces=self.replaces.get(name)), Path(scratch, "result")
             write_result(result, draft, rtstruct=self.model.rtstruct, name=name)

@@ -7,7 +7,7 @@ import numpy as np
 
 from data_prep.scan import Scan
 from data_prep.task import TargetClass, Task
-from pflfe.clinic.measures import INTERVAL_KEYS, Findings, Regions
+from pflfe.clinic.measures import INTERVAL_KEYS, Findings, Regions, size_of
 from pflfe.clinic.site_bundle import RESEARCH_USE, model_notes
 
 if TYPE_CHECKING:
@@ -62,8 +62,12 @@ class Result:
         """In DICOM's words."""
         return "SEMIAUTOMATIC" if self.verdict == "corrected" else "AUTOMATIC"
 
-    def size_of(self, region: np.ndarray) -> float | None:
-        return None if self.findings.cut_off or self.verdict == "rejected" else self.scan.size_of(region)
+    def size_of(self, name: str | None = None) -> float | None:
+        """Of a class, or of all that was outlined."""
+        names = [name] if name else [target.name for target in self.task.classes if not target.inside]
+        if self.verdict == "rejected" or self.findings.withheld.intersection(names):
+            return None
+        return size_of(self.scan, self.task.regions(self.labels)[self.task.label_of(name) - 1] if name else self.labels)
 
     def intervals(self) -> dict[str, tuple[float, float] | None]:
         return {
@@ -86,10 +90,10 @@ class Result:
         size = "area_percent" if scan.affine is None else "volume_ml"
         series = scan.frames[0].number("SeriesNumber") if scan.frames else None
         return {
-            size: self.size_of(self.labels),
+            size: self.size_of(),
             **{measurement.key: measurement.value for measurement in findings.measurements},
             **{key: interval and list(interval) for key, interval in self.intervals().items()},
-            "classes": {target.name: {size: self.size_of(region)} for target, region in self.segments()},
+            "classes": {target.name: {size: self.size_of(target.name)} for target, _ in self.segments()},
             "flags": findings.flags,
             "notes": findings.notes,
             **findings.details,

@@ -12,7 +12,7 @@ from data_prep.errors import InputError
 from data_prep.readers.masks import MaskFile, read_labels
 from data_prep.scan import Scan
 from data_prep.task import ReadOptions, Task
-from pflfe.clinic.measures import Regions
+from pflfe.clinic.measures import SPOIL_ANY_OUTLINE, Regions
 from pflfe.clinic.result import EMPTY, INTERVAL_NOTE, Result, Review
 from pflfe.clinic.segmenter import Prediction
 
@@ -42,25 +42,29 @@ def reviewed(
 ) -> Result:
     """`earlier` is the model's result.json. Everything is measured again, as the mask or the PSA may be new."""
     lacked = earlier["model"].get("missing_classes", ())
-    always = [
-        target.name for target in task.classes if target.always and review.verdict == "corrected" and labels.any()
-    ]
-    regions = zip(task.class_names, task.regions(labels), strict=True)
-    missing = [name for name, region in regions if name in (*lacked, *always) and not region.any()]
+    missing = list(lacked)
+    if review.verdict == "corrected":
+        wanted = [*lacked, *(target.name for target in task.classes if target.always and labels.any())]
+        regions = zip(task.class_names, task.regions(labels), strict=True)
+        missing = [name for name, region in regions if name in wanted and not region.any()]
     findings = measures(scan, Prediction.drawn(labels, task, missing), task, psa)
     findings.details |= {key: earlier.get(key) for key in _OF_THE_CHECKS}
     if review.verdict == "corrected":
         findings.flags = [*[EMPTY] * (not labels.any()), *scan.flags, *findings.flags]
+        findings.withhold_on(SPOIL_ANY_OUTLINE, task)
         dropped = [f"Before the correction: {flag}" for flag in earlier["flags"] if flag not in findings.flags]
         findings.notes = [*scan.notes, *findings.notes, *dropped]
         findings.details["confidence"] = None
     else:
-        findings.flags, findings.notes = list(earlier["flags"]), list(earlier["notes"])
+        # An earlier release may have given a size that is withheld today, and the cause must then be said.
+        newly = findings.flags if findings.withheld and earlier.get("volume_ml") is not None else []
+        findings.flags, findings.notes = list(dict.fromkeys([*earlier["flags"], *newly])), list(earlier["notes"])
+        findings.withheld |= {name for name, sizes in earlier["classes"].items() if None in sizes.values()}
         findings.measurements = [
             replace(each, value=None) if review.verdict == "rejected" or earlier.get(each.key, 0) is None else each
             for each in findings.measurements
         ]
-    if review.verdict == "accepted" and (interval := earlier.get("volume_interval_ml")):
+    if review.verdict == "accepted" and findings.value("volume_ml") and (interval := earlier.get("volume_interval_ml")):
         findings.bound(*interval)
     if review.verdict == "rejected":
         findings.notes = [note for note in findings.notes if not note.startswith(INTERVAL_NOTE.partition("{")[0])]

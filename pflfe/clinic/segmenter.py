@@ -31,11 +31,12 @@ class Prediction:
     sample: Sample  # what the network saw
     to_scan_grid: Callable[[Tensor], np.ndarray]
     missing: Collection[str] = ()  # the classes that the model lacks
+    by_a_person: bool = False
 
     @classmethod
     def drawn(cls, labels: np.ndarray, task: Task, missing: Collection[str]) -> "Prediction":
         """By a person, who saw the whole scan."""
-        return cls(labels, task.regions(labels), {"image": torch.empty(0, *labels.shape)}, np.asarray, missing)
+        return cls(labels, task.regions(labels), {"image": torch.empty(0, *labels.shape)}, np.asarray, missing, True)
 
     def field_of_view(self) -> np.ndarray:
         """True where the network looked."""

@@ -16,7 +16,7 @@ from data_prep.storage import read_json
 from data_prep.task import ReadOptions, Task
 from pflfe.clinic.held_out import HeldOut
 from pflfe.clinic.large_volumes import coarsened
-from pflfe.clinic.measures import Findings, Regions
+from pflfe.clinic.measures import SPOIL_ANY_OUTLINE, SPOIL_THE_MODELS, Findings, Regions
 from pflfe.clinic.result import EMPTY, INTERVAL_NOTE, Result
 from pflfe.clinic.segmenter import Segmenter
 from pflfe.clinic.site_bundle import COPY_AGAIN, REFERENCE, load_config, load_weights, model_notes
@@ -72,8 +72,12 @@ class SiteModel:
             return None
         if not self.measures.takes_psa:
             raise InputError(f"The {self.task.name} model has no use for a PSA. Leave it out.")
+        number = _PSA_UNIT.sub("", str(given)).strip()
+        if re.fullmatch(r"[1-9]\d{0,2},\d{3}", number):
+            either = number.replace(",", ""), number.replace(",", ".")
+            raise InputError("The PSA {} could mean {} or {}. Write one of those.".format(number, *either))
         try:
-            psa = float(_PSA_UNIT.sub("", str(given)).replace(",", "."))
+            psa = float(number.replace(",", "."))
         except ValueError:
             raise InputError("The PSA must be a number in ng/mL, such as 6.5.") from None
         if not 0 <= psa <= _MOST_PSA:
@@ -98,7 +102,9 @@ class SiteModel:
             [*model_notes(self.card), *scan.notes, *measured.notes],
             checked.details | measured.details,
             measured.cut_off,
+            measured.withheld,
         )
+        findings.withhold_on(SPOIL_ANY_OUTLINE | SPOIL_THE_MODELS, self.task)
         self._add_interval(findings)
         chances = Scan(np.moveaxis(prediction.probabilities, 0, -1), scan.affine) if self.keeps_probabilities else None
         labels = working.restored(prediction.labels)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
+from data_prep.remarks import Remark
 from data_prep.scan import Scan, pixel_mm
 from data_prep.schema import at_least, fraction
 from data_prep.task import Task
@@ -20,6 +20,7 @@ from pflfe.networks.inferer import neighbourhoods
 from pflfe.networks.layout import channels_last, spatial_axes
 from pflfe.networks.outputs import ClassLogits
 from pflfe.networks.patches import cut_patch, tiles
+from pflfe.networks.pooling import area_mean
 from transforms.samples import plain
 
 __all__ = ["Checks"]
@@ -144,19 +145,19 @@ def _describe(network: nn.Module, images: Tensor) -> Tensor:
     for part in network.eval().modules():
         if isinstance(part, SegmentationNetwork):
             return torch.cat([feature.mean(spatial_axes(images)) for feature in part.encoder(images)], 1).cpu()
-    return functional.interpolate(images, 8, mode="area").flatten(1).cpu()
+    return area_mean(images, [8] * (images.ndim - 2)).flatten(1).cpu()
 
 
 def _wrong_kind(scan: Scan, task: Task) -> list[str]:
     """The signs that survive conversion to NIfTI."""
     if scan.affine is None:
         return []
-    flags = []
+    causes = []
     if not scan.frames and task.series.plane and scan.plane not in (None, task.series.plane):
-        flags.append(f"The slices are {scan.plane}, and the model expects {task.series.plane} ones.")
+        causes.append(f"The slices are {scan.plane}, and the model expects {task.series.plane} ones.")
     if not scan.frames and task.series.modality == "MR" and np.mean(scan.voxels < _AIR_IN_CT) > 0.05:
-        flags.append("The values look like those of CT, and the model expects MR.")
-    return flags
+        causes.append("The values look like those of CT, and the model expects MR.")
+    return [Remark("wrong_series", cause, f"Give a series that is {task.series}.") for cause in causes]
 
 
 def _too_coarse(scan: Scan, reference: dict[str, Any], fine_pixel_mm: float) -> list[str]:
@@ -168,8 +169,9 @@ def _too_coarse(scan: Scan, reference: dict[str, Any], fine_pixel_mm: float) -> 
             f"({reference['coarsest_pixel_mm']:.2g} mm). It may be another kind of series."
         )
     if (widest := reference.get("widest_slice_mm")) and scan.slice_mm > _SPARSER * widest:
-        flags.append(
+        cause = (
             f"The slices lie much further apart ({scan.slice_mm:.2g} mm) than any that the model was trained on "
             f"({widest:.2g} mm). Some may be missing."
         )
+        flags.append(Remark("sparse_slices", cause, "Export the whole series again, or correct the outline."))
     return flags

@@ -33,7 +33,8 @@ def serve(*, model: str, **keys: str) -> None:
         model: the site's bundle, RUN/sites/SITE.
         keys: --port, --dicom_port, --ae_title, --pacs AE@HOST:PORT, --store, --keep_days, --max_upload_mb,
             --hold_for_review, --organisation, --quiet_seconds, --retry_seconds, --rtstruct, --device.
-            Beyond this machine also --host, --token_file, --senders, and for TLS --certificate, --key and --dicom_ca.
+            Beyond this machine also --host, --token_file, --senders, and for TLS --certificate, --key and --dicom_ca,
+            or --protected_network where something else encrypts.
     """
     from data_prep.schema import build
     from pflfe.exits import require_extra

@@ -24,8 +24,9 @@ def prep(
     automatic_masks: str = "",
     drawn: str = "",
     folders: str = "",
+    allow_burned_in: str = "",
 ) -> None:
-    """Turn an archive into anonymous per-site training, validation and test splits.
+    """Turn an archive into pseudonymous per-site training, validation and test splits.
 
     Args:
         task: prostate, polyp, fundus, or the folder of your own bundle.
@@ -45,6 +46,7 @@ def prep(
         automatic_masks: take masks that a program predicted as labels.
         drawn: the classes that the masks drew, as a YAML list.
         folders: sites or patients: what the folders directly in the source are.
+        allow_burned_in: take images whose header says that patient details are burned into the pixels.
     """
     from data_prep.errors import InputError
     from data_prep.schema import convert
@@ -60,6 +62,7 @@ def prep(
         channel=channel,
         resample_masks=resample_masks,
         automatic_masks=automatic_masks,
+        allow_burned_in=allow_burned_in,
     )
     outcome = prepare(
         read_task(task),

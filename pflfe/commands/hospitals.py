@@ -61,7 +61,8 @@ def federate(
         wait_seconds: how long to wait for a missing site or server.
         silence_seconds: after how long without a sign of life, or in one transfer, a party counts as missing.
         late_seconds: with --min_sites, how long to wait for the others once that many have answered.
-        keys: any key of the config, such as --algorithm fedavg, --secure_aggregation true or --min_sites 3.
+        keys: any key of the config, such as --algorithm fedavg or --min_sites 3. From three sites on, updates are
+            masked unless --secure_aggregation is false.
     """
     opened, config = _kit(kit, of_a_site=False), _config(task, preset, keys)
     from pflfe.flare import federate as job
@@ -95,6 +96,7 @@ def join(
     allow_personal_weights: str = "false",
     allow_survey: str = "true",
     survey_patients: str = "5",
+    score_patients: str = "3",
     **keys: str,
 ) -> None:
     """Hospital: take part in the coordinator's job, and end with this site's bundle. The same command again resumes.
@@ -108,15 +110,18 @@ def join(
         allow_personal_weights: agree to algorithms that show this site's own weights to the others.
         allow_survey: answer `pflfe survey` with counts and rounded ranges.
         survey_patients: the fewest patients behind any figure of a survey.
-        keys: any key of the config. A job cannot change what is given here, so --secure_aggregation true insists.
+        score_patients: the fewest patients behind a loss or Dice that the coordinator is told.
+        keys: any key of the config, which a job then cannot change. Updates leave masked, unless this hospital agrees
+            to plain ones with --secure_aggregation false.
     """
     from data_prep.schema import at_least, convert
 
-    at_least(3, survey_patients=(fewest := convert(survey_patients, int, "survey_patients")))
-    consent = {
-        "allow_personal_weights": convert(allow_personal_weights, bool, "allow_personal_weights"),
-        "survey_patients": fewest if convert(allow_survey, bool, "allow_survey") else None,
-    }
+    texts = {"survey_patients": survey_patients, "score_patients": score_patients}
+    consent = {name: convert(text, int, name) for name, text in texts.items()}
+    at_least(3, **consent)
+    consent["personal_weights"] = convert(allow_personal_weights, bool, "allow_personal_weights")
+    if not convert(allow_survey, bool, "allow_survey"):
+        consent["survey_patients"] = None
     opened, config = _kit(kit, of_a_site=True), _config(task, preset, keys)
     from pflfe.flare import join as hospital
 

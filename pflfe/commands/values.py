@@ -13,17 +13,18 @@ def parsed(keys: dict[str, str]) -> dict[str, Any]:
     import yaml
 
     from data_prep.errors import InputError
+    from data_prep.schema import from_yaml
 
     values: dict[str, Any] = {}
     for name, text in keys.items():
         if name == "sites" and text not in ("null", "~") and not text.startswith("$["):
             values[name] = _names(text)
             continue
-        if name == "start_from" and text != "null":
+        if name in ("start_from", "psa", "series") and text != "null":
             values[name] = text
             continue
         try:
-            values[name] = yaml.safe_load(text)
+            values[name] = from_yaml(text)
         except yaml.YAMLError as error:
             if not text.startswith("@"):
                 raise InputError(

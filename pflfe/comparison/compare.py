@@ -9,7 +9,7 @@ import torch
 
 from data_prep.errors import InputError, unknown_name
 from data_prep.schema import at_least
-from data_prep.storage import exclusive, remove
+from data_prep.storage import exclusive, make_folder, remove
 from pflfe.comparison.page import write_page
 from pflfe.comparison.plan import Plan, all_jobs
 from pflfe.comparison.results import collect
@@ -66,6 +66,7 @@ def compare(files: Sequence[Path], keys: dict[str, Any], data: Path, out: Path, 
     workers = 1 if find_device(settings.device).type != "cpu" else torch.get_num_threads()
     workers = workers if request.workers is None else request.workers
     at_least(1, workers=workers)
+    make_folder(out)
     with exclusive(runner.runs):
         remove(runner.cache)  # a killed command's may be of another config
         try:

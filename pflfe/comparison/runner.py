@@ -16,6 +16,7 @@ from typing import Any
 import torch
 
 from data_prep.errors import InputError
+from data_prep.storage import make_folder
 from pflfe.comparison.outlines import draw_outlines
 from pflfe.comparison.plan import Job
 from pflfe.config import Config
@@ -47,7 +48,7 @@ class Runner:
 
     def run(self, job: Job) -> float:
         folder = self.runs / job.name
-        folder.mkdir(parents=True, exist_ok=True)
+        make_folder(folder)
         federated_in = self.runs / job.after.name if job.after and not job.adapts else None
         with (folder / "log.txt").open("a", encoding="utf-8") as log, redirect_stdout(log), redirect_stderr(log):
             config = self.config(job)

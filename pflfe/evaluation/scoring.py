@@ -37,6 +37,8 @@ def score_site(
         score_case(segment, case, task, tolerance) | ({SEEN: True} if case.id in seen else {})
         for case in progress(cases, f"Scoring {name}", len(cases))
     ]
+    if not any(case.get("true_ml") or case.get("true_pixels") for case in scored):
+        return {"dice": None, "cases": []}  # a model that outlines nothing would score 1
     per_class = {target: fmean(own) for target in task.class_names if (own := _dice_of(target, scored))}
     dice_means = {key: fmean(case[key] for case in scored) for key in scored[0] if key.startswith("dice")}
     scores = {**dice_means, "classes": per_class, "measures": measured({name: scored}), "cases": scored}
@@ -128,8 +130,8 @@ def split_unscored(scores: dict[str, dict[str, Any]]) -> tuple[dict[str, dict[st
 
 def print_figures(metrics: dict[str, Any]) -> None:
     for name in metrics.get("unscored_sites", ()):
-        print(f"{name} has a model and no score: it has no test case with a mask.")
-    if metrics["sites"]:
+        print(f"{name} has a model and no score: it has no test case with an outline in its mask.")
+    if metrics["dice_acli"] is not None:
         print("Dice_ACli {dice_acli:.4f}  Dice_AImg {dice_aimg:.4f}  VDice_ACli {vdice_acli:.5f}".format(**metrics))
 
 

@@ -1,8 +1,15 @@
-"""Which cases a model has learned from. A site's bundle lists its own site's, as digests."""
+"""Which cases a model has learned from, as digests of their voxels.
+
+A run lists them as they are. A bundle may be handed on, and whoever holds a scan could look for it there. So a bundle
+lists them keyed with a secret of the prepared site.
+"""
 
 import hashlib
+import hmac
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import or_
 from pathlib import Path
 
 from data_prep.sites.datalist import PreparedCase, PreparedSite
@@ -10,33 +17,48 @@ from data_prep.storage import read_json, write_json
 from pflfe.config import RECORD
 
 SEEN = "seen_in_training"  # a scored case's key
-_FILE = "models/cases.json"
+_FILE, LEARNED = "models/cases.json", "learned"
 
 
 @dataclass(frozen=True)
 class Seen:
     digests: frozenset[str] = frozenset()
+    keyed: frozenset[str] = frozenset()
     complete: bool = False  # the model has learned from no other case
 
     def among(self, site: PreparedSite) -> set[str]:
         """The ids of these cases, and of their patients' other ones."""
-        groups = {case.group for case in site.cases if _digest(case) in self.digests}
+        known = self.digests | self.keyed
+        groups = {case.group for case in site.cases if {_digest(case), _keyed(_digest(case), site)} & known}
         return {case.id for case in site.cases if case.group in groups}
 
     def speaks_for(self, site: PreparedSite) -> bool:
         return self.complete or bool(self.among(site))
+
+    def __or__(self, other: "Seen") -> "Seen":
+        return Seen(self.digests | other.digests, self.keyed | other.keyed)
 
 
 def digests_of(cases: Iterable[PreparedCase]) -> frozenset[str]:
     return frozenset(map(_digest, cases))
 
 
-def listed_in(bundle: Path) -> frozenset[str]:
-    return frozenset(read_json(bundle / _FILE)["digests"] if (bundle / _FILE).is_file() else ())
+def listed_in(bundle: Path) -> Seen:
+    """The bundle's own list, and its run's for that site. A bundle of format 1 holds the digests as they are."""
+    run = run_around(bundle)
+    paths = [bundle / _FILE, *([_in_run(run, bundle.resolve().name)] if run and bundle.resolve().parent != run else [])]
+    lists = [read_json(path) for path in paths if path.is_file()]
+    digests, keyed = (frozenset(item for each in lists for item in each.get(key, ())) for key in ("digests", "keyed"))
+    return Seen(digests, keyed)
 
 
-def write_list(bundle: Path, digests: Iterable[str]) -> None:
-    write_json(bundle / _FILE, {"digests": sorted(digests)})
+def write_lists(bundle: Path, run: Path, site: PreparedSite, seen: Seen) -> None:
+    write_json(_in_run(run, site.name), {"digests": sorted(seen.digests)})
+    write_keyed(bundle, seen.keyed | {_keyed(digest, site) for digest in seen.digests if site.key})
+
+
+def write_keyed(bundle: Path, keyed: Iterable[str]) -> None:
+    write_json(bundle / _FILE, {"keyed": sorted(keyed)})
 
 
 def run_around(bundle: Path) -> Path | None:
@@ -49,15 +71,23 @@ def run_around(bundle: Path) -> Path | None:
 def seen_by(bundle: Path) -> Seen:
     """Through the weights that it was sent, a model has also learned from the other sites of its run."""
     if not (run := run_around(bundle)):
-        return Seen(listed_in(bundle))
+        return listed_in(bundle)
     record = read_json(run / RECORD)
     if record["config"].get("algorithm") == "local" and not record["config"].get("start_from"):
-        return Seen(listed_in(bundle), complete=(bundle / _FILE).is_file())
+        return replace(own := listed_in(bundle), complete=bool(own.digests))
     # The record's data also name the weights that a run began with, whose cases are not all known.
     lists = [listed_in(run / "sites" / name) for name in record["data"]]
-    return Seen(listed_in(bundle).union(*lists), complete=all(lists))
+    return replace(reduce(or_, lists, listed_in(bundle)), complete=all(each.digests for each in lists))
 
 
 def _digest(case: PreparedCase) -> str:
     """An id is the digest of the scan's voxels, with a number after it for a copy. It is not itself given away."""
     return hashlib.sha256(f"learned from {case.id.partition('-')[0]}".encode()).hexdigest()[:16]
+
+
+def _keyed(digest: str, site: PreparedSite) -> str:
+    return hmac.new(site.key.encode(), digest.encode(), "sha256").hexdigest()[:16]
+
+
+def _in_run(run: Path, site: str) -> Path:
+    return run / LEARNED / f"{site}.json"

@@ -7,7 +7,7 @@ import torch
 
 from data_prep.errors import InputError
 from pflfe.site.aggregation import Reply, Tensors
-from pflfe.site.settings import FEWEST_IN_A_SUM
+from pflfe.site.settings import FEWEST_IN_A_SUM, GO_PLAIN
 
 BYTES = 7  # of a number as it travels: all arithmetic is modulo 2**56
 _UNIT = 2.0**30
@@ -19,7 +19,7 @@ def check_contributors(weights: Collection[float]) -> None:
     if (count := sum(weight > 0 for weight in weights)) < FEWEST_IN_A_SUM:
         raise InputError(
             f"'secure_aggregation' needs {FEWEST_IN_A_SUM} sites with masks to train on, and there are {count}: "
-            "with fewer, the sum shows a site's update. Add sites."
+            f"with fewer, the sum shows a site's update. Add sites. {GO_PLAIN}"
         )
 
 

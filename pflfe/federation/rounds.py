@@ -61,7 +61,7 @@ def work(algorithm: Algorithm, stage: str, site: Site) -> Reply:
     if tensors and not torch.stack([tensor.sum() for tensor in tensors.values()]).isfinite().all():
         raise site.diverged("its weights are")
     site.log(bytes_sent=site.history[-1]["bytes_sent"] + sum(tensor.nbytes for tensor in tensors.values()))
-    if site.device.type == "mps":  # it has no double precision, in which replies are added up
+    if site.device.type not in ("cpu", "cuda"):  # Apple's MPS has no double precision, in which replies are added up
         tensors = {name: tensor.cpu() for name, tensor in tensors.items()}
     return Reply(site.name, tensors, algorithm.weight(site, stage))
 

@@ -1,1 +1,1 @@
-"""A federation across machines, on NVIDIA FLARE. Only adapter.py and kits.py, and the admin session, touch it."""
+"""A federation across machines, on NVIDIA FLARE. The protocol's two halves know nothing of it."""

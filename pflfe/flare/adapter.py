@@ -25,6 +25,7 @@ from nvflare.apis.signal import Signal
 from data_prep.errors import InputError
 from data_prep.storage import read_json, write_json
 from pflfe.console import duration
+from pflfe.flare.client_requests import restrict_client
 from pflfe.flare.exchange import Interrupted
 from pflfe.flare.messages import Message
 from pflfe.flare.processes import ENDING, PLAN, PROGRESS, RETURNED, SITE_VARIABLE
@@ -131,6 +132,7 @@ class SiteAdapter(Executor):
 
     def __init__(self, silence_seconds: float) -> None:
         super().__init__()
+        restrict_client()
         self.folder, self.silence_seconds = Path(os.environ[SITE_VARIABLE]), float(silence_seconds)
         self.protocol = SiteProtocol(SitePlan(**_open(self.folder)))
         self.heard = time.monotonic() + _START_SECONDS

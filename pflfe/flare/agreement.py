@@ -14,7 +14,8 @@ from pflfe import __version__
 from pflfe.algorithms import ALGORITHMS
 from pflfe.config import Config, keys_of
 from pflfe.flare.messages import BadMessage
-from pflfe.runs.keys import SIZES, recorded_keys
+from pflfe.runs.declaration import masking_obstacle, without_handlers
+from pflfe.runs.keys import SIZES, check_training, recorded_keys
 from pflfe.runs.start import Start
 from pflfe.site.settings import Settings
 
@@ -29,7 +30,19 @@ _OF_THE_SITE = {
     "side_by_side",
     "overwrite",
 }
+START = "the weights to start from"
 JOB_KEYS = {*keys_of(Settings, *ALGORITHMS.values()), *SIZES, "mirror"} - _OF_THE_SITE
+
+
+def settle_masking(config: Config, sites: int) -> None:
+    """Unless the coordinator has said otherwise, a job is masked wherever it can be."""
+    federation = without_handlers(config)
+    if federation.settings.secure_aggregation is None:
+        obstacle = masking_obstacle(federation.algorithm, federation.settings.algorithm, sites)
+        config.content["secure_aggregation"] = not obstacle
+        check_training(config)
+        if obstacle:
+            print(f"{obstacle}. So updates travel in plain, and each hospital must agree to that.", flush=True)
 
 
 def job_keys(config: Config) -> dict[str, Any]:

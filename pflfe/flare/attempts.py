@@ -16,6 +16,7 @@ from nvflare.fuel.flare_api.flare_api import Session, new_secure_session
 
 from data_prep.errors import InputError, last_line
 from data_prep.storage import write_text
+from pflfe.flare.client_requests import SITE_CONFIG, site_config
 from pflfe.flare.kits import Kit
 from pflfe.flare.processes import RETURNED, Mailbox
 from pflfe.flare.server_protocol import ABSENT, JobPlan, read_rounds
@@ -148,17 +149,15 @@ def admin_session(kit: Kit) -> Iterator[Session]:
 
 def write_job(folder: Path, plan: JobPlan, mailbox: Path) -> Path:
     """Three JSON files and no code. The sites get only their own."""
-    clients, silence = sorted(plan.clients), plan.silence_seconds
     controller = {
         "id": "pflfe",
         "path": "pflfe.flare.adapter.ServerAdapter",
         "args": {"folder": os.fsencode(mailbox).hex()},
     }
-    executor = {"path": "pflfe.flare.adapter.SiteAdapter", "args": {"silence_seconds": silence}}
     files = {
         "meta.json": {
             "name": "pflfe",
-            "deploy_map": {"server": ["server"], "site": clients},
+            "deploy_map": {"server": ["server"], "site": sorted(plan.clients)},
             "min_clients": plan.fewest,
         },
         "server/config/config_fed_server.json": {
@@ -166,12 +165,7 @@ def write_job(folder: Path, plan: JobPlan, mailbox: Path) -> Path:
             "server": {"task_request_interval": 0.1},
             "workflows": [controller],
         },
-        "site/config/config_fed_client.json": {
-            "format_version": 2,
-            "get_task_timeout": silence,
-            "submit_task_result_timeout": silence,
-            "executors": [{"tasks": ["pflfe"], "executor": executor}],
-        },
+        f"site/{SITE_CONFIG}": site_config(plan.silence_seconds),
     }
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)

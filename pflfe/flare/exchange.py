@@ -13,6 +13,7 @@ T = TypeVar("T")
 Send = Callable[[Message, Sequence[str], int], dict[str, Message]]
 _FAILURES = {
     "forbidden": "forbids algorithms that reveal personal weights",
+    "plain": "has not agreed to send its updates in plain, as it can with `pflfe join --secure_aggregation false`",
     "full disk": "has a full disk",
     "bad message": "refused a message",
     "error": "stopped with an error, whose cause is shown there",

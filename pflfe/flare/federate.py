@@ -8,12 +8,14 @@ from data_prep.storage import exclusive, read_json, remove
 from pflfe.config import Config
 from pflfe.console import print_problems, print_table
 from pflfe.evaluation.scoring import print_figures
+from pflfe.flare.agreement import settle_masking
 from pflfe.flare.attempts import Attempts
 from pflfe.flare.kits import Kit
-from pflfe.flare.server_protocol import ABSENT, JobPlan
+from pflfe.flare.server_protocol import ABSENT, WITHHELD, JobPlan
 from pflfe.flare.site_protocol import portable
 from pflfe.runs.declaration import build_federation
 from pflfe.runs.folder import Record, RunFolder
+from pflfe.runs.keys import check_training
 from pflfe.runs.old_defaults import keep_old_defaults
 from pflfe.runs.start import Start
 
@@ -33,14 +35,15 @@ def survey(kit: Kit, out: Path, patience: Patience) -> None:
 def federate(kit: Kit, config: Config, out: Path, patience: Patience) -> None:
     config.content["engine"] = "nvflare"
     keep_old_defaults(config, out)
-    federation = build_federation(config)
-    settings, folder = federation.settings, RunFolder(out)
+    settings, folder = check_training(config), RunFolder(out)
     if unknown := set(settings.sites or ()) - {*kit.federation.sites, *kit.removed}:
         raise InputError(f"{kit.folder}: has no site {min(unknown)}. Its sites: {', '.join(kit.federation.sites)}.")
     begun = not settings.overwrite and folder.record.is_file() and folder.rounds.is_file()
     # A run keeps its sites, whoever has been added or removed since.
     sites = settings.sites or (list(read_json(folder.record)["data"]) if begun else _sites(kit))
-    settings.check_count(len(sites))
+    settle_masking(config, len(sites))
+    federation = build_federation(config)
+    federation.settings.check_count(len(sites))
     if settings.start_from:
         Start(Path(settings.start_from)).check([], config, settings.task, out)
     plan = replace(_plan(sites, out, patience), config=portable(config), bundle=str(config.root))
@@ -78,9 +81,15 @@ def _plan(sites: list[str], out: Path, patience: Patience) -> JobPlan:
 
 def _print_scores(folder: RunFolder) -> None:
     metrics = read_json(folder.metrics)
+    rows = [[name, site["test_cases"], site["dice"]] for name, site in metrics["sites"].items()]
     print_table(
-        [["site", "test cases", "Dice"], *([n, s["test_cases"], s["dice"]] for n, s in metrics["sites"].items())]
+        [["site", "test cases", "Dice"], *rows, *([name, "-", "withheld"] for name in metrics.get(WITHHELD, ()))]
     )
+    if metrics.get(WITHHELD):
+        print(
+            "A site keeps a score that rests on too few patients, and without it there is no mean over the sites. "
+            "Each has its own in its run folder. Data that is prepared with fewer --folds has more test patients."
+        )
     print_figures(metrics)
     print_problems("warning", metrics.get("warnings", ()))
     absent = "was absent at the end: it has no bundle, and is in no figure. Once it is back, run this command again."

@@ -30,12 +30,13 @@ _SOON_DAYS, _LOCK_SECONDS = 30, 60
 def plan_site(kit: Kit, config: Config, pinned: list[str], data: Path, run: Path, **consent: Any) -> SitePlan:
     config.content["engine"] = "nvflare"
     keep_old_defaults(config, run)
-    without_handlers(config)
+    consent["masking"] = without_handlers(config).settings.secure_aggregation
     if config.content.get("handlers"):
         print_problems("warning", ["'handlers' run at the coordinator only. This site's figures go to history.csv."])
     own, folder = (str(kit.site), str(kit.folder), portable(config), str(config.root)), RunFolder(run.resolve())
     folders = str(data.resolve()), str(folder.root), str(folder.checkpoints), str(folder.cache)
-    return SitePlan(*own, pinned, *folders, **consent)
+    # Among fewer sites an update is less well hidden, so the hospital's word on that also holds from a preset.
+    return SitePlan(*own, [*pinned, *config.given & {"min_sites"}], *folders, consent)
 
 
 def check(kit: Kit, plan: SitePlan) -> None:
@@ -107,6 +108,8 @@ def join(kit: Kit, plan: SitePlan) -> None:
         stack.callback(_drop_cache, folder)
         mailbox = Mailbox(kit.mailbox, plan)
         print(f"{kit.site} waits for a job from {kit.address}. Stop with Ctrl-C.", flush=True)
+        if plan.consent["masking"] is False:
+            print("It has agreed to send its updates in plain, unless the job masks them.", flush=True)
         while not (ending := mailbox.ending()):
             _wait_for_the_server(kit)
             logged = kit.log.stat().st_size if kit.log.exists() else 0

@@ -53,10 +53,6 @@ class Kit:
     removed: list[str] = field(default_factory=list)  # the sites that the server turns away
 
     @property
-    def sums(self) -> Path:
-        return self.folder / "sums.txt"
-
-    @property
     def log(self) -> Path:
         return self.folder / "nvflare.log"
 

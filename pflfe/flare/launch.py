@@ -23,4 +23,8 @@ def _end_with_the_pipe(workspace: str) -> None:
 if __name__ == "__main__":
     threading.Thread(target=_end_with_the_pipe, args=(sys.argv[sys.argv.index("-m") + 1],), daemon=True).start()
     del sys.argv[0]
+    if sys.argv[0].endswith("client_train"):
+        from pflfe.flare.client_requests import restrict_client
+
+        restrict_client()
     runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)

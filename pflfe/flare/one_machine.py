@@ -1,5 +1,6 @@
 """`--engine nvflare`: a provisioned server and a process per site on loopback, with mutual TLS."""
 
+import shutil
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
@@ -7,15 +8,18 @@ from contextlib import ExitStack, suppress
 from data_prep.errors import InputError
 from data_prep.storage import remove
 from pflfe.flare.attempts import Attempts
+from pflfe.flare.consent import Consent
 from pflfe.flare.kits import Federation, open_kit
 from pflfe.flare.processes import SITE_VARIABLE, Mailbox, free_port, running
 from pflfe.flare.provisioning import provision
 from pflfe.flare.server_protocol import JobPlan
 from pflfe.flare.site_protocol import SitePlan, portable
+from pflfe.runs.folder import RunFolder
 from pflfe.runs.run import Run
 from pflfe.site.site import Site
 
 _WAIT_SECONDS, _SILENCE_SECONDS, _LATE_SECONDS = 300, 60, 600
+_OF_ONE_OWNER = vars(Consent(masking=False, personal_weights=True, score_patients=1))
 
 
 def play_on_nvflare(run: Run, sites: Sequence[Site], threads: int) -> None:
@@ -35,7 +39,9 @@ def play_on_nvflare(run: Run, sites: Sequence[Site], threads: int) -> None:
             kit = open_kit(root / "kits/sites" / client, of_a_site=True)
             own = name, str(kit.folder), content | {"device": str(site.device)}, bundle
             folders = str(run.data[name].folder.resolve()), str(root / client), saved, cache
-            plan = SitePlan(*own, [], *folders, allow_personal_weights=True, certified=list(clients))
+            plan = SitePlan(*own, [], *folders, _OF_ONE_OWNER, draws_secret=False, certified=list(clients))
+            if run.folder.secrets.is_dir():
+                shutil.copytree(run.folder.secrets, RunFolder(root / client).secrets)
             mailboxes.append(Mailbox(kit.mailbox, plan))
             environment = {SITE_VARIABLE: str(mailboxes[-1].folder), "OMP_NUM_THREADS": str(threads)}
             processes[kit.log] = started.enter_context(running(kit, environment))

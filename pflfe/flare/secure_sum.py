@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from data_prep.storage import sync
 from pflfe.federation.fixed_point import BYTES, check_contributors, decode, encode, from_bytes, to_bytes
 from pflfe.federation.masking import KEY_BYTES, Masks, open_sum
-from pflfe.flare.exchange import Exchange
+from pflfe.flare.exchange import Exchange, Interrupted
 from pflfe.flare.kits import Kit
 from pflfe.flare.messages import BadMessage, Message, content, number
 from pflfe.flare.signatures import Signer
+from pflfe.runs.secret import SiteSecret
 from pflfe.site.aggregation import Reply, Tensors
 
 
@@ -21,11 +21,13 @@ def checked_offer(offer: Any) -> Message:
     if not isinstance(offer, dict):
         raise BadMessage("no key")
     signed = {key: content(offer, key) for key in ("signature", "certificate")}
-    return {"key": content(offer, "key", KEY_BYTES), "weight": number(offer, "weight", 0, 1e12), **signed}
+    if not isinstance(run := offer.get("run"), str):
+        raise BadMessage("no name of a run")
+    return {"key": content(offer, "key", KEY_BYTES), "weight": number(offer, "weight", 0, 1e12), "run": run, **signed}
 
 
-def add_up_securely(exchange: Exchange, offers: list[Message], like: Tensors) -> Reply | None:
-    """The server's half. None where a site declines, as its update is already part of a sum with other sites."""
+def add_up_securely(exchange: Exchange, offers: list[Message], like: Tensors) -> Reply:
+    """The server's half."""
     count = sum(tensor.numel() for tensor in like.values())
     total = np.zeros(count, np.uint64)
 
@@ -35,35 +37,28 @@ def add_up_securely(exchange: Exchange, offers: list[Message], like: Tensors) ->
         return not reply.get("declined")
 
     if not all(exchange.ask({"step": "mask", "offers": offers}, add, everyone=True).values()):
-        return None
+        raise Interrupted("This round was added up before, with other sites, so the sites train it afresh.")
     seeds = exchange.ask({"step": "open"}, lambda _, reply: content(reply, "seed", KEY_BYTES), everyone=True)
     return decode(open_sum(total, seeds.values()), like)
 
 
 class SecureSender:
-    """A site's half.
+    """A site's half. It signs what its update was trained from, so that all in a sum had the same job and model."""
 
-    Training is repeatable, so two sums of the same updates, one with a site and one without, would show that site's.
-    The kit therefore keeps, across runs, with whom each update was added up.
-    """
-
-    def __init__(self, kit: Kit, certified: Collection[str], fewest: int) -> None:
+    def __init__(self, kit: Kit, secret: SiteSecret, job: object, certified: Collection[str], fewest: int) -> None:
         """A sum needs `fewest` of the sites whose certificates bear the names in `certified`."""
-        self._signer, self._certified, self._fewest, self._ledger = Signer(kit), set(certified), fewest, kit.sums
-        self._ledger.touch()
-        entries = [line.split() for line in self._ledger.read_text().splitlines()]
-        self._opened = {entry[0]: entry[1] for entry in entries if len(entry) == 2}
-        self._next = ""
+        self._signer, self._secret, self._job = Signer(kit), secret, _digest(job)
+        self._certified, self._fewest, self._next = set(certified), fewest, ""
 
-    def begin_round(self, seed: int, shared: Tensors) -> None:
-        """An update is known by what it was trained from: a GPU would not repeat it to the bit."""
-        self._origin = hashlib.sha256(str(seed).encode())
+    def begin_stage(self, round_: int, stage: str, shared: Tensors) -> None:
+        model = hashlib.sha256()
         for tensor in shared.values():
-            self._origin.update(tensor.cpu().numpy().tobytes())
+            model.update(tensor.cpu().contiguous().numpy().tobytes())
+        self._stage, self._model, self._next = f"{round_} {stage}", model.hexdigest(), ""
 
-    def offer(self, update: Reply, round_: int, stage: str) -> Message:
-        self._update, self._masks, self._place, self._next = update, Masks(), [round_, stage], "mask"
-        offer: Message = {"key": self._masks.public, "weight": update.weight}
+    def offer(self, update: Reply) -> Message:
+        self._update, self._masks, self._next = update, Masks(), "mask"
+        offer: Message = {"key": self._masks.public, "weight": update.weight, "run": self._secret.public_name}
         self._own = offer | {"signature": self._signer.sign(self._statement(offer))}
         self._own["certificate"] = self._signer.certificate
         return self._own
@@ -81,8 +76,9 @@ class SecureSender:
         if not weights.keys() <= self._certified:
             raise BadMessage("the key of a site that is not in this job")
         check_contributors(weights.values())
-        self._entry = _digest([self._origin.hexdigest(), *self._place]), _digest(sorted(weights.items()))
-        if self._opened.get(self._entry[0], self._entry[1]) != self._entry[1]:
+        self._partners = _digest([sorted(weights.items()), sorted(each["run"] for each in offers)])
+        if not self._secret.may_add(self._stage, self._partners):
+            self._secret.renew()  # so the next attempt trains another update
             return {"declined": True}
         masked = self._masks.hide(encode(self._update, weights.values()), keys)
         self._next = "open"
@@ -90,10 +86,7 @@ class SecureSender:
 
     def open(self, _: Message) -> Message:
         self._expect("open")
-        with self._ledger.open("a") as ledger:
-            ledger.write("\n" + " ".join(self._entry))  # the break first, as a power cut may have left half a line
-        sync(self._ledger)
-        self._opened[self._entry[0]] = self._entry[1]
+        self._secret.note_sum(self._stage, self._partners)
         return {"seed": self._masks.seed}
 
     def _expect(self, step: str) -> None:
@@ -102,8 +95,9 @@ class SecureSender:
             raise BadMessage("a step of secure aggregation out of its order")
 
     def _statement(self, offer: Message) -> bytes:
-        return json.dumps([*self._place, offer["key"].hex(), offer["weight"]]).encode()
+        own = offer["key"].hex(), offer["weight"], offer["run"]
+        return json.dumps([self._job, self._stage, self._model, *own]).encode()
 
 
 def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:32]
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]

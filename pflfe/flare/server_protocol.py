@@ -15,11 +15,11 @@ from pflfe.evaluation.scoring import split_unscored
 from pflfe.federation.checkpoints import Checkpoints, Delivered, Pace
 from pflfe.federation.fixed_point import check_contributors
 from pflfe.federation.rounds import SHOWN, Row, play_rounds
-from pflfe.flare.agreement import fingerprint, job_keys
+from pflfe.flare.agreement import START, fingerprint, job_keys
 from pflfe.flare.exchange import Exchange, Interrupted, Send
 from pflfe.flare.messages import BadMessage, Message, number, pack, unpack
 from pflfe.flare.secure_sum import add_up_securely, checked_offer
-from pflfe.networks.frozen import frozen_digest
+from pflfe.networks.sketch import sketch
 from pflfe.runs.assembly import blank_site
 from pflfe.runs.declaration import without_handlers
 from pflfe.runs.folder import RunFolder
@@ -29,7 +29,7 @@ from pflfe.runs.shared_bundle import export_shared
 from pflfe.runs.start import Start
 from pflfe.site.aggregation import Reply, Tensors
 
-ABSENT = "absent_sites"
+ABSENT, WITHHELD = "absent_sites", "withheld_sites"
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class ServerProtocol:
         self.settings, self.algorithm = federation.settings, federation.algorithm
         # The server's own copy says which tensors a reply must hold, and ends as the shared weights.
         self.blank = blank_site(federation, sorted(plan.sites), self.folder.cache)
-        self.exchange = Exchange(send, plan.clients.values(), plan.fewest, fingerprint(self.config))
+        self.exchange = Exchange(send, plan.clients.values(), plan.fewest, [*fingerprint(self.config), START])
         self.checkpoints, self._delivered = Checkpoints(Path(plan.checkpoints)), Delivered()
         self._pace = Pace(self.settings)
 
@@ -95,8 +95,7 @@ class ServerProtocol:
             return self._rounds_in(reply.get("rounds_held"))
 
         hello: Message = {"sites": sorted(self.plan.sites), "keys": job_keys(self.config)}
-        if digest := frozen_digest(self.blank.model):
-            hello["frozen"] = digest
+        hello["start"] = sketch(self.blank.recipe.network)
         held = self.exchange.ask({"step": "hello", **hello, "fingerprint": fingerprint(self.config)}, rounds_held)
         self._delivered = delivered = self.checkpoints.go_on_from(held, self.settings)
         done, count = delivered.round, len(self.plan.sites)
@@ -131,7 +130,7 @@ class ServerProtocol:
         if self.settings.secure_aggregation and expected:
             offers = self.exchange.ask(message, lambda _, reply: checked_offer(reply.get("offer")))
             self._count(stage, {name: offer["weight"] for name, offer in offers.items()}, check_contributors)
-            return [add_up_securely(self.exchange, [*offers.values()], expected) or self._without_a_sum(stage)]
+            return [add_up_securely(self.exchange, [*offers.values()], expected)]
 
         def checked(name: str, reply: Message) -> Reply:
             return Reply(name, unpack(reply.get("tensors"), expected, whole=True), number(reply, "weight", 0, 1e12))
@@ -148,18 +147,6 @@ class ServerProtocol:
             if self.absent:
                 raise Interrupted(f"Too few sites have masks without {', '.join(self.absent)}.") from None
             raise
-
-    def _without_a_sum(self, stage: str) -> Reply:
-        """The last mean stands in for one that the sites declined."""
-        cause = (
-            f"The updates of round {self.blank.round} were added up before, with other sites, "
-            "and the difference would show a single site's."
-        )
-        if not self.settings.min_sites or not (self._delivered.tensors or self.blank.round < self.settings.rounds):
-            raise InputError(f"{cause} Start a new run with another --seed.")
-        print(f"{cause} They are left out.", flush=True)
-        self._contributors[stage] = []
-        return Reply("all", self._delivered.tensors, 1.0)
 
     def deliver(self, algorithm: Algorithm, tensors: Tensors) -> None:
         algorithm.receive(self.blank, tensors)
@@ -195,23 +182,29 @@ class ServerProtocol:
     def _collect(self) -> None:
         """Sites that were absent at the end are added to the scores when they come."""
         earlier = read_json(self.folder.metrics) if self.folder.metrics.is_file() else {}
-        warnings = earlier.get("warnings", [])
+        warnings, withheld = earlier.get("warnings", []), earlier.get(WITHHELD, [])
 
         def summary(name: str, reply: Message) -> dict[str, Any]:
             if reply.get("flattered"):
                 warnings.append(f"{name}: the model to start from may have learned from its test cases. Ask that site.")
             warnings.extend(missed_rounds(name, self._rounds_in(reply.get("missed", [])), self.settings))
-            if not number(reply, "test_cases", 0, 1e6):
+            if reply.get("withheld"):
+                withheld.append(name)
+            if reply.get("withheld") or not number(reply, "test_cases", 0, 1e6):
                 return {"dice": None}
             return {"dice": number(reply, "dice", 0, 1), "test_cases": int(number(reply, "test_cases", 1, 1e6))}
 
         print("The sites score their test cases and export their bundles.", flush=True)
-        scores = earlier.get("sites", {}) | {name: {"dice": None} for name in earlier.get("unscored_sites", ())}
+        scores = earlier.get("sites", {}) | {
+            name: {"dice": None} for name in (*earlier.get("unscored_sites", ()), *withheld)
+        }
         scores |= self.exchange.ask({"step": "finish"}, summary)
         sites, unscored = split_unscored(dict(sorted(scores.items())))
-        figures = across_sites({name: [site["dice"]] * site["test_cases"] for name, site in sites.items()})
-        metrics = {**heading(self.settings), **figures, "sites": sites, "unscored_sites": unscored}
-        notes = {"warnings": warnings, ABSENT: [name for name in self.absent if name not in scores]}
+        # A mean over the sites that happen to be large would pass for the federation's.
+        by_case = {} if withheld else {name: [site["dice"]] * site["test_cases"] for name, site in sites.items()}
+        unscored = [name for name in unscored if name not in withheld]
+        metrics = {**heading(self.settings), **across_sites(by_case), "sites": sites, "unscored_sites": unscored}
+        notes = {"warnings": warnings, WITHHELD: withheld, ABSENT: [name for name in self.absent if name not in scores]}
         write_json(self.folder.metrics, metrics | {key: listed for key, listed in notes.items() if listed})
 
 

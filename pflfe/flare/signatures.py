@@ -34,7 +34,7 @@ class Signer:
             theirs.public_key().verify(signature, _PURPOSE + statement, _PADDING, SHA256())
             (name,) = (each.value for each in theirs.subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME))
         except (InvalidSignature, ValueError, TypeError):
-            raise BadMessage("a key that no site of this federation signed") from None
+            raise BadMessage("a key that no site of this federation signed for this job, stage and model") from None
         if not self.federation.can_name_a_site(name) or theirs.not_valid_after_utc < datetime.now(UTC):
             raise BadMessage("a key under a certificate that is no site's, or has ended")
         return name

@@ -3,6 +3,7 @@
 import json
 import time
 import traceback
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -10,23 +11,27 @@ from pathlib import Path
 from typing import Any
 
 from data_prep.errors import NO_ROOM, InputError
-from data_prep.sites.datalist import PreparedSite, load_sites
+from data_prep.sites.datalist import PreparedCase, PreparedSite, load_sites
 from data_prep.sites.summary import summarise
-from data_prep.storage import exclusive, read_json
+from data_prep.storage import exclusive, make_folder, read_json
+from pflfe.algorithms import Algorithm
 from pflfe.config import Config
 from pflfe.devices import work_on
 from pflfe.federation.rounds import SHOWN, means, work
-from pflfe.flare.agreement import checked_keys, differences, fingerprint
+from pflfe.flare.agreement import START, checked_keys, differences, fingerprint
+from pflfe.flare.consent import Consent, Refusal
 from pflfe.flare.kits import open_kit
 from pflfe.flare.messages import BadMessage, Message, number, pack, printable, size, unpack
 from pflfe.flare.secure_sum import SecureSender
-from pflfe.networks.frozen import frozen_digest
+from pflfe.networks.sketch import same_weights, sketch
 from pflfe.runs import life
 from pflfe.runs.declaration import without_handlers
 from pflfe.runs.keys import check_training
 from pflfe.runs.run import Run, print_scores
+from pflfe.runs.secret import SiteSecret
 from pflfe.runs.shared_bundle import export_shared
 from pflfe.site.aggregation import Tensors
+from pflfe.site.cache import training_cases
 
 AUDIT, RELEASED = "audit.jsonl", ".released"
 _LOCK_SECONDS = 60  # the process of an interrupted attempt may still be ending
@@ -40,13 +45,13 @@ class SitePlan:
     kit: str
     config: dict[str, Any]
     bundle: str
-    pinned: list[str]  # keys from its own command line
+    pinned: list[str]  # keys that a job cannot change
     data: str
     run: str
     checkpoints: str
     cache: str
-    allow_personal_weights: bool = False
-    survey_patients: int | None = None  # the fewest behind any summary; None declines a survey
+    consent: dict[str, Any]  # the fields of a Consent
+    draws_secret: bool = True  # not where all sites are on one machine, and have one owner
     certified: list[str] | None = None  # the names in the sites' certificates, where they are not the sites' own
 
     def prepared(self) -> PreparedSite:
@@ -61,25 +66,20 @@ def portable(config: Config) -> dict[str, Any]:
     """The config's content, for a process that works from another folder."""
     pretrained = Path(str(config.content.get("pretrained")))
     paths = {
-        "pretrained": pretrained if pretrained.is_file() else None,
+        "pretrained": pretrained if pretrained.exists() else None,
         "start_from": config.get("start_from", required=False),
     }
     return config.content | {key: str(Path(path).resolve()) for key, path in paths.items() if path}
 
 
-class _Refusal(InputError):
-    def __init__(self, message: str, **reply: Any) -> None:
-        super().__init__(message)
-        self.reply = reply
-
-
 class SiteProtocol:
     def __init__(self, plan: SitePlan) -> None:
-        self.plan = plan
+        self.plan, self.consent = plan, Consent(**plan.consent)
         self.fault = ""  # in full, for the hospital's eyes only
         self.finished = False
         self._held = ExitStack()
         self._secure: SecureSender | None = None
+        self._delivered: Tensors = {}
         self._last: tuple[object, Message] = (None, {})
 
     def answer(self, message: Message) -> Message:
@@ -111,10 +111,10 @@ class SiteProtocol:
     def _failure(self, error: Exception) -> Message:
         """The server learns one word of it."""
         if isinstance(error, BadMessage):
-            error = _Refusal(f"The server sent {error}, and was refused. Ask the coordinator.", failure="bad message")
+            error = Refusal(f"The server sent {error}, and was refused. Ask the coordinator.", failure="bad message")
         if isinstance(error, InputError):
             self.fault = self.fault or str(error)
-            return error.reply if isinstance(error, _Refusal) else {"failure": "error"}
+            return error.reply if isinstance(error, Refusal) else {"failure": "error"}
         if isinstance(error, OSError) and error.errno in NO_ROOM:
             self.fault = f"{self.plan.run}: the disk is full. Free some space, then run the command again."
             return {"failure": "full disk"}
@@ -125,11 +125,13 @@ class SiteProtocol:
         plan, names = self.plan, message["sites"]
         if plan.name not in names or len(set(names)) < len(names) or not all(type(name) is str for name in names):
             raise BadMessage("a list of sites that does not fit")
-        keys = {key: value for key, value in checked_keys(message["keys"]).items() if key not in plan.pinned}
+        asked = checked_keys(message["keys"])
+        keys = {key: value for key, value in asked.items() if key not in plan.pinned}
+        keys["secure_aggregation"] = asked.get("secure_aggregation")  # to turn it off takes consent, as below
         config = Config(plan.config | keys | {"engine": "nvflare", "overwrite": False}, Path(plan.bundle))
         check_training(config)
-        if differing := differences(fingerprint(config), message["fingerprint"]):
-            raise _Refusal(
+        if differing := differences(job := fingerprint(config), message["fingerprint"]):
+            raise Refusal(
                 f"This site and the coordinator disagree on {printable(', '.join(differing))}. "
                 "Use the same versions, bundle and preset.",
                 failure="disagreement",
@@ -137,36 +139,34 @@ class SiteProtocol:
             )
         federation = without_handlers(config)
         settings = federation.settings
-        if federation.algorithm.reveals_personal_weights and not plan.allow_personal_weights:
-            raise _Refusal(
-                f"{settings.algorithm} would show this site's personal weights to the others, and was refused. "
-                "Pass --allow_personal_weights true to agree to that.",
-                failure="forbidden",
-            )
+        self.consent.check(federation, len(names))
+        self._plain_allowed = self.consent.allows_plain(federation)
         prepared = plan.prepared()
         prepared.check_task(settings.task)
         self.run = Run(federation, [prepared], Path(plan.run), names, Path(plan.checkpoints), Path(plan.cache))
+        if not same_weights(sketch(self.run.recipe.network), message["start"]):
+            raise Refusal(
+                f"This site and the coordinator differ in {START}. Give 'pretrained' the same file as they do.",
+                failure="disagreement",
+                on=[START],
+            )
         self._held.enter_context(exclusive(self.run.folder.root, _LOCK_SECONDS))
         self.run.claim()
+        secret = SiteSecret(self.run.folder.secrets, plan.name)
+        if plan.draws_secret and not secret.value:
+            secret.renew()
         (self.site,) = self.run.build_sites()
-        if frozen_digest(self.site.model) != message.get("frozen"):
-            raise _Refusal(
-                "This site and the coordinator hold different weights for the encoder's frozen layers. "
-                "Give 'pretrained' the same file.",
-                failure="disagreement",
-                on=["the key 'pretrained'"],
-            )
-        self._secure = None
+        self._secure, self._delivered = None, {}
         if settings.secure_aggregation:
-            kit = open_kit(Path(plan.kit), of_a_site=True)
-            self._secure = SecureSender(kit, plan.certified or names, settings.min_sites or len(names))
+            kit, fewest = open_kit(Path(plan.kit), of_a_site=True), settings.min_sites or len(names)
+            self._secure = SecureSender(kit, secret, [job, sorted(names)], plan.certified or names, fewest)
         how = "with" if self._secure else "without"
         print(f"Joined {settings.algorithm}: {len(names)} sites, {settings.rounds} rounds, {how} secure aggregation.")
         undrawn = [name for name in settings.task.class_names if name not in self.site.drawn]
         return {"rounds_held": sorted(self.run.checkpoints.held(plan.name))} | ({"undrawn": undrawn} if undrawn else {})
 
     def _survey(self, _: Message) -> Message:
-        fewest = self.plan.survey_patients
+        fewest = self.consent.survey_patients
         print(f"The coordinator asks for a summary of the data. {'It is sent' if fewest else 'That is declined'}.")
         task = check_training(Config(self.plan.config, Path(self.plan.bundle))).task
         return {"summary": summarise(self.plan.prepared(), task, fewest)} if fewest else {"declined": True}
@@ -180,32 +180,48 @@ class SiteProtocol:
         return {}
 
     def _tensors(self, message: Message) -> Tensors:
-        return unpack(message["tensors"], self.site.parts.state_dict(), whole=False)
+        """A sum holds only shared tensors. By setting the others' private ones, a server could still their updates."""
+        site = self.site
+        allowed = site.tensors(self.run.algorithm.shared(site)) if self._secure else site.parts.state_dict()
+        return unpack(message["tensors"], allowed, whole=False)
 
     def _take(self, message: Message) -> None:
         if "resume" in message:
             life.admit(self.run, self.site, set(self.run.settings.task.class_names) - set(message.get("undrawn", ())))
             life.resume(self.run, self.site, message["resume"])
         if "tensors" in message:
-            self.run.algorithm.receive(self.site, self._tensors(message))
+            if not self.site.round:
+                raise BadMessage("weights before the first round")
+            self._delivered = self._tensors(message)
+            self.run.algorithm.receive(self.site, self._delivered)
 
     def _stage(self, message: Message) -> Message:
         self._take(message)
         site, algorithm, stage = self.site, self.run.algorithm, message["stage"]
+        received = self._received()
         if message.get("begin"):
             site.begin_round()
             self._begun = time.monotonic()
-            if self._secure:
-                self._secure.begin_round(site.settings.seed, site.tensors(algorithm.shared(site)))
-        if stage not in algorithm.stages or site.round > site.settings.rounds:
+        if stage not in algorithm.stages or not 0 < site.round <= site.settings.rounds:
             raise BadMessage("a stage that the algorithm does not have")
+        if self._secure:
+            self._secure.begin_stage(site.round, stage, received)
         work_on(site.device)  # NVFlare chooses the thread
         started = time.monotonic()
         reply = work(algorithm, stage, site)
         seconds = time.monotonic() - started
         if self._secure and reply.tensors:
-            return {"seconds": seconds, "offer": self._secure.offer(reply, site.round, stage)}
+            return {"seconds": seconds, "offer": self._secure.offer(reply)}
+        if reply.tensors and not self._plain_allowed:
+            raise BadMessage("a job that needs plain updates")
         return {"weight": reply.weight, "seconds": seconds, "tensors": pack(reply.tensors)}
+
+    def _received(self) -> Tensors:
+        """What the server has given this site to train from, and must have given every other."""
+        site, algorithm = self.site, self.run.algorithm
+        if site.round and type(algorithm).receive is Algorithm.receive:
+            return site.tensors(algorithm.shared(site))  # which also covers what an earlier attempt brought
+        return self._delivered
 
     def _close(self, message: Message) -> Message:
         self._take(message)
@@ -214,7 +230,17 @@ class SiteProtocol:
         row = {key: value for key, value in closed.items() if key in SHOWN}
         saved = {"saving_seconds": self.run.checkpoints.save(site)} if message.get("save") else {}
         print(f"round {site.round}/{site.settings.rounds}  {means([row])}", flush=True)
-        return {**row, **saved, "seconds": time.monotonic() - started}
+        return {**self._without_small_numbers(row), **saved, "seconds": time.monotonic() - started}
+
+    def _without_small_numbers(self, row: Message) -> Message:
+        data, settings = self.run.data[self.site.name], self.site.settings
+        training, drawn = training_cases(data, settings), settings.steps_per_round * settings.batch_size
+        patients = {
+            "supervise_loss": min(_patients(case for case in training if case.label), drawn),
+            "spread": min(_patients(training), drawn),
+            "validation_dice": _patients(data.outlined("validation", settings.fold)),
+        }
+        return {key: value for key, value in row.items() if patients[key] >= self.consent.score_patients}
 
     def _finish(self, message: Message) -> Message:
         self._take(message)
@@ -227,9 +253,13 @@ class SiteProtocol:
         metrics = read_json(run.folder.metrics)
         print_scores(metrics, run.folder)
         self.finished = True
-        count = sum(len(own["cases"]) for own in metrics["sites"].values())
+        cases = [case for own in metrics["sites"].values() for case in own["cases"]]
+        score = {"dice": metrics["dice_acli"], "test_cases": len(cases)}
+        if 0 < len({case["group"] for case in cases}) < self.consent.score_patients:
+            print(f"The score stays here, as it rests on fewer than {self.consent.score_patients} patients.")
+            score = {"withheld": True}
         notes = {"flattered": bool(life.flattered(run, site.name)), "missed": site.missed}
-        return {"dice": metrics["dice_acli"], "test_cases": count} | {key: note for key, note in notes.items() if note}
+        return score | {key: note for key, note in notes.items() if note}
 
     def _end(self, message: Message) -> Message:
         if message.get("reason"):
@@ -243,9 +273,13 @@ class SiteProtocol:
         entry = {"time": datetime.now(UTC).isoformat(timespec="seconds"), "direction": direction, **message}
         if isinstance(tensors := message.get("tensors"), dict):
             entry["tensors"] = {name: len(tensor["bytes"]) for name, tensor in tensors.items()}
-        Path(self.plan.run).mkdir(parents=True, exist_ok=True)
+        make_folder(Path(self.plan.run))
         with Path(self.plan.run, AUDIT).open("a", encoding="utf-8") as log:
             log.write(json.dumps(entry, default=_described) + "\n")
+
+
+def _patients(cases: Iterable[PreparedCase]) -> int:
+    return len({case.group for case in cases})
 
 
 def _described(value: object) -> str:

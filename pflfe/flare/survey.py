@@ -14,7 +14,7 @@ from pflfe.flare.messages import BadMessage, Message, printable
 from pflfe.flare.server_protocol import JobPlan
 
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("pflfe.flare", "."), autoescape=True)
-_RATIO = 1.5  # of two sites' medians, beyond which they disagree
+_RATIO = 1.5  # of two sites' means, beyond which they disagree
 _INTENSITY_RATIO = 3.0  # scanners differ in this anyway
 
 
@@ -70,13 +70,11 @@ def disagreements(sites: dict[str, Summary]) -> list[str]:
             found.append(f"{drawn} was not drawn at {', '.join(without)}.")
     apart = []
     for figure in set(_names(sites, "ranges")) - {DARK}:  # that one is near zero, where ratios mean nothing
-        medians = sorted((site.ranges[figure][1], name) for name, site in sites.items() if figure in site.ranges)
-        (low, lowest), (high, highest) = medians[0], medians[-1]
+        means = sorted((site.ranges[figure][1], name) for name, site in sites.items() if figure in site.ranges)
+        (low, lowest), (high, highest) = means[0], means[-1]
         limit = _INTENSITY_RATIO if figure == BRIGHT else _RATIO
         if high > limit * abs(low):
-            apart.append(
-                (limit * low / high, f"{figure}: the median is {low:g} at {lowest} and {high:g} at {highest}.")
-            )
+            apart.append((limit * low / high, f"{figure}: the mean is {low:g} at {lowest} and {high:g} at {highest}."))
     return found + [text for _, text in sorted(apart)]
 
 

@@ -35,6 +35,7 @@ class PretrainedEncoder(nn.Module):
     """A 2D encoder for values from 0 to 1. A subclass, listed in PRETRAINED, is all that a new one needs."""
 
     published: ClassVar[str]  # its weights on the Hugging Face hub
+    revision: ClassVar[str] = "main"  # of those: a commit gives every hospital the same file, whenever it downloads
     first_kernel: ClassVar[str]  # the tensor that takes the three colours
     fewest_widths: ClassVar[int]
     channels: list[int]
@@ -52,6 +53,7 @@ class ResNet18Encoder(PretrainedEncoder):
     """MONAI's ResNet-18 in the form that ImageNet weights fit. All of it trains."""
 
     published, first_kernel, fewest_widths = "timm/resnet18.a1_in1k", "conv1.weight", 4
+    revision = "491b427b45c94c7fb0e78b5474cc919aff584bbf"
 
     def __init__(self, inputs: int, layers: Layers, **_: object) -> None:
         super().__init__()
@@ -87,6 +89,7 @@ class DINOv2Encoder(PretrainedEncoder):
     """DINOv2's features are the deepest. They are coarse, so a plain encoder beside it gives the finer ones."""
 
     published, first_kernel, fewest_widths = "facebook/dinov2-small", "embedding.patches.weight", 3
+    revision = "ed25f3a31f01632728cabb09d1542f84ab7b0056"
 
     def __init__(self, inputs: int, layers: Layers, widths: list[int], first_stride: int, adapted_blocks: int) -> None:
         super().__init__()

@@ -1,7 +1,5 @@
 """Layers that never train. Every site loads them itself, so they are never sent."""
 
-import hashlib
-
 from torch import Tensor, nn
 
 
@@ -23,11 +21,3 @@ def frozen_state(network: nn.Module) -> dict[str, Tensor]:
         if isinstance(layer, Frozen)
         for name, tensor in layer.named_buffers(path)
     }
-
-
-def frozen_digest(network: nn.Module) -> str | None:
-    """None for a network without such layers."""
-    digest, state = hashlib.sha256(), frozen_state(network)
-    for tensor in state.values():
-        digest.update(tensor.cpu().numpy().tobytes())
-    return digest.hexdigest()[:16] if state else None

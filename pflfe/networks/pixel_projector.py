@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pflfe.networks.blocks import enlarged
+from pflfe.networks.pooling import area_mean
 
 _HIDDEN, _OUTPUTS, _TEMPERATURE = 64, 32, 0.1
 
@@ -37,5 +38,5 @@ def prototype_contrast(vectors: Tensor, prototypes: Tensor, label: Tensor) -> Te
     outside, inside = functional.normalize(prototypes, dim=2)
     logits = torch.einsum("bd...,cd->bc...", functional.normalize(vectors, dim=1), inside - outside) / _TEMPERATURE
     maps = label.clamp_min(0), (label < 0).any(1, keepdim=True)
-    share, unknown = (functional.interpolate(each.float(), logits.shape[2:], mode="area") for each in maps)
+    share, unknown = (area_mean(each.float(), logits.shape[2:]) for each in maps)
     return functional.binary_cross_entropy_with_logits(logits, share, weight=(unknown == 0).float())

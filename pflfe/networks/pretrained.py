@@ -53,15 +53,16 @@ def _locate(source: str) -> Path:
         )
     import huggingface_hub
 
-    if isinstance(cached := huggingface_hub.try_to_load_from_cache(source, _FILE), str):
+    revision = next((kind.revision for kind in PRETRAINED.values() if kind.published == source), "main")
+    if isinstance(cached := huggingface_hub.try_to_load_from_cache(source, _FILE, revision=revision), str):
         return Path(cached)
     print(f"Downloading the pretrained encoder {source} from huggingface.co, once.", file=sys.stderr, flush=True)
     try:
-        return Path(huggingface_hub.hf_hub_download(source, _FILE))
+        return Path(huggingface_hub.hf_hub_download(source, _FILE, revision=revision))
     except Exception as error:
         raise InputError(
             f"{source}: could not be downloaded ({last_line(error)}). With no internet, fetch "
-            f"https://huggingface.co/{source}/resolve/main/{_FILE} elsewhere and pass --pretrained FILE."
+            f"https://huggingface.co/{source}/resolve/{revision}/{_FILE} elsewhere and pass --pretrained FILE."
         ) from error
 
 

@@ -46,16 +46,15 @@ def choose_sites(data_dir: Path, settings: Settings) -> list[PreparedSite]:
     return chosen
 
 
-def build_recipe(federation: Federation, names: Sequence[str], *, pretrained: bool = True) -> Recipe:
+def build_recipe(federation: Federation, names: Sequence[str]) -> Recipe:
     settings, network = federation.settings, use_main_output(use_fast_layers(copy.deepcopy(federation.network)))
     loss = loss_on_regions(federation.loss, settings.task)
     recipe = Recipe(settings, network, federation.augmentation, loss, federation.optimizer, federation.schedule, names)
     if federation.algorithm.splits_network or settings.pretrained or settings.encoder_weights:
         split = recipe.required_split()
-        pretrained = pretrained and not settings.start_from
-        if pretrained and settings.encoder_weights:
+        if settings.encoder_weights and not settings.start_from:
             load_encoder(split.encoder_state(network), federation.config.root / settings.encoder_weights)
-        elif pretrained and settings.pretrained:
+        elif settings.pretrained and not settings.start_from:
             load_pretrained(getattr(network, "encoder", network), settings.pretrained)
     if frozen_state(network) and not (settings.pretrained or settings.encoder_weights or settings.start_from):
         print_problems("warning", ["The encoder's frozen layers stay random, as 'pretrained' names no weights."])
@@ -84,6 +83,11 @@ def build_sites(
             print(f"Site {prepared.name} starts from {begins_with}.", flush=True)
         if not sites[-1].has_masks:
             _admit_without_masks(sites[-1], algorithm, prepared.folder)
+        elif not sites[-1].training.occurs.any():
+            raise InputError(
+                f"{prepared.folder}: all its training masks in fold {settings.fold} are empty, so it would teach that "
+                "there is nothing to find. Prepare it again with the right masks or --labels, or without its masks."
+            )
     return sites
 
 
@@ -97,17 +101,16 @@ def set_up(site: Site, algorithm: Algorithm) -> str:
 
 
 def blank_site(federation: Federation, names: Sequence[str], scratch: Path) -> Site:
-    """A site with one made-up image and no pretraining: it shows which tensors a real one has.
+    """A site with one made-up image: it shows which tensors a real one has, and holds the weights that it starts from.
 
-    Frozen layers are loaded all the same, since no site sends them.
+    Of a model to start from it takes only frozen layers, since no site sends those.
     """
     task, values = federation.settings.task, np.arange(64 * 64 * 3).reshape(64, 64, 3) % 256
     scan = Scan(values, None if task.kind == "picture" else np.eye(4), further=[values] * len(task.channels[1:]))
     sample = federation.segmenter.preprocessing(as_sample(scan, task.regions(np.zeros(scan.shape))))
     slices = cached([[sample]], scratch, federation.settings)
-    frozen = bool(frozen_state(federation.network))
-    site = Site(names[0], build_recipe(federation, names, pretrained=frozen), slices, slices, torch.device("cpu"))
-    if frozen:
+    site = Site(names[0], build_recipe(federation, names), slices, slices, torch.device("cpu"))
+    if frozen_state(site.model):
         set_up(site, federation.algorithm)
     else:
         federation.algorithm.setup(site)

@@ -20,7 +20,7 @@ from pflfe.networks.outputs import Loss
 from pflfe.runs.handlers import Handlers
 from pflfe.runs.keys import argument_names, check_training
 from pflfe.site.aggregation import WeightedMean
-from pflfe.site.settings import Settings
+from pflfe.site.settings import FEWEST_IN_A_SUM, Settings
 from transforms.steps import refuse_leaving_the_label
 
 
@@ -115,13 +115,16 @@ def _check_aggregation(algorithm: Algorithm, settings: Settings) -> None:
         raise InputError(
             f"{settings.algorithm} needs every site in every round. Remove 'min_sites', or choose another."
         )
-    if settings.secure_aggregation:
-        if type(algorithm).aggregate is not Algorithm.aggregate or algorithm.pools_images:
-            raise InputError(
-                f"{settings.algorithm} needs each site's own reply, which 'secure_aggregation' hides. Choose another."
-            )
-        if type(algorithm.aggregator) is not WeightedMean:
-            raise InputError(
-                "This 'aggregator' needs each site's own reply, which 'secure_aggregation' hides. "
-                "Use pflfe.site.WeightedMean."
-            )
+    if settings.secure_aggregation and (obstacle := masking_obstacle(algorithm, settings.algorithm)):
+        raise InputError(f"{obstacle}. Choose another, or turn 'secure_aggregation' off.")
+
+
+def masking_obstacle(algorithm: Algorithm, name: str, sites: int = FEWEST_IN_A_SUM) -> str:
+    """Why updates cannot be masked. Empty where they can."""
+    if sites < FEWEST_IN_A_SUM:
+        return f"With fewer than {FEWEST_IN_A_SUM} sites masking hides nothing, as the sum shows each site's update"
+    if type(algorithm).aggregate is not Algorithm.aggregate or algorithm.pools_images:
+        return f"The algorithm {name} needs each site's own reply, which masking hides"
+    if type(algorithm.aggregator) is not WeightedMean:
+        return "This 'aggregator' needs each site's own reply, which masking hides"
+    return ""

@@ -12,7 +12,7 @@ from pflfe.clinic.site_bundle import COPY_AGAIN, REFERENCE, lineage, load_config
 from pflfe.clinic.site_model import SiteModel, open_model
 from pflfe.config import Config
 from pflfe.console import print_problems
-from pflfe.evaluation.seen import listed_in, write_list
+from pflfe.evaluation.seen import listed_in, write_keyed
 from pflfe.networks import Ensemble
 from pflfe.runs.bundle_files import write_bundle
 from pflfe.runs.keys import OF_INFERENCE
@@ -43,7 +43,7 @@ def write_ensemble(out: Path, bundles: Sequence[Path]) -> None:
             metadata=metadata[0] | {"description": f"{about} The first: {metadata[0].get('description', '')}"},
             about=f"{about} It has no test score of its own.",
         )
-        write_list(scratch, frozenset().union(*map(listed_in, bundles)))
+        write_keyed(scratch, {each for bundle in bundles for each in listed_in(bundle).keyed})
         with explained(f"{out}: the joined config cannot be built", "Check the bundles' 'network_def'."):
             open_model(scratch, {"device": "cpu"})
 

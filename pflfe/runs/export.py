@@ -16,7 +16,7 @@ from pflfe.catalog import BUNDLES
 from pflfe.clinic.site_bundle import TRAINED, WEIGHTS, config_file, filled
 from pflfe.clinic.trust import checks_that_need_scans, describe_training_data, inner_indices
 from pflfe.config import Config
-from pflfe.evaluation.seen import SEEN, digests_of, listed_in, write_list
+from pflfe.evaluation.seen import SEEN, Seen, digests_of, listed_in, write_lists
 from pflfe.networks.composite import Composite
 from pflfe.runs.bundle_files import write_bundle
 from pflfe.runs.calibration import calibrate
@@ -58,7 +58,7 @@ def export_bundle(run: Run, site: Site, network: nn.Module, scores: dict[str, An
             metadata=site_metadata(run.config.root, run.algorithm, site),
             about=f"One site's, trained with {card['algorithm']}; {score}.",
         )
-        write_list(scratch, _learned_from(run, site.name))
+        write_lists(scratch, run.folder.root, run.data[site.name], _learned_from(run, site.name))
 
 
 def write_common_model(folder: Path, config: Config, algorithm: Algorithm, site: Site) -> None:
@@ -88,13 +88,14 @@ def _card(site: Site, whose: str | None) -> dict[str, Any]:
     return card
 
 
-def _learned_from(run: Run, site: str) -> frozenset[str]:
+def _learned_from(run: Run, site: str) -> Seen:
     data = run.data[site]
-    digests = digests_of(training_cases(data, run.settings))
+    seen = Seen(digests_of(training_cases(data, run.settings)))
     if run.start:
-        digests |= digests_of(data.cases) & run.start.seen(site).digests
-        digests |= listed_in(bundle) if (bundle := run.start.bundle(site)) else set()
-    return digests
+        before = run.start.seen(site).among(data)
+        seen |= Seen(digests_of(case for case in data.cases if case.id in before))
+        seen |= listed_in(bundle) if (bundle := run.start.bundle(site)) else Seen()
+    return seen
 
 
 def _inference(config: Config, network: nn.Module) -> Config:

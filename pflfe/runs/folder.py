@@ -8,6 +8,7 @@ from data_prep.errors import InputError
 from data_prep.storage import read_json, remove, write_json
 from pflfe import __version__
 from pflfe.config import RECORD
+from pflfe.evaluation.seen import LEARNED
 from pflfe.runs.keys import recorded_keys, training_keys
 
 DEFAULTS = 2  # how often the bundles' defaults have changed; a run records it
@@ -33,6 +34,7 @@ class RunFolder:
         self.outlines = root / "outlines"  # drawn for a comparison
         self.checkpoints = root / "checkpoints"
         self.cache = root / "cache"
+        self.secrets = root / "secrets"
         self._products = (
             self.checkpoints,
             self.metrics,
@@ -42,6 +44,7 @@ class RunFolder:
             self.history,
             self.plot,
             self.cache,
+            root / LEARNED,
         )
 
     def begun_record(self) -> dict[str, Any]:
@@ -63,6 +66,8 @@ class RunFolder:
         if overwrite or not self._has_progress():
             return False
         stored = self._stored()
+        # Masking may change, so that a run which began in plain goes on masked.
+        stored["config"]["secure_aggregation"] = record.config.get("secure_aggregation")
         # Without the last round's checkpoints, a finished run would have to train again.
         fixed = recorded_keys if self.metrics.exists() and not can_export else training_keys
         self._refuse_changes(Record(fixed(stored["config"]), stored["data"]), Record(fixed(record.config), record.data))
@@ -72,20 +77,21 @@ class RunFolder:
 
     def claim(self, record: Record, *, overwrite: bool) -> None:
         """For a run that `is_finished` has let pass, and that has work left."""
+        content = {"pflfe_version": __version__, "config": recorded_keys(record.config), "data": record.data}
         if overwrite or not self._has_progress():
-            self.discard()
+            resumed = not overwrite and self.record.is_file() and content.items() <= self._stored().items()
+            self.discard(secrets=not resumed)
         for stale in (self.metrics, self.outlines):
             remove(stale)
-        content = {"pflfe_version": __version__, "config": recorded_keys(record.config), "data": record.data}
         defaults = begun.get("defaults", 0) if not overwrite and (begun := self.begun_record()) else DEFAULTS
         write_json(self.record, content | {"defaults": defaults})
 
     def _has_progress(self) -> bool:
         return self.metrics.exists() or any(self.checkpoints.glob("*/*.pt"))
 
-    def discard(self) -> None:
+    def discard(self, *, secrets: bool = True) -> None:
         """The record stays until the next claim, so that a kill never pairs a new one with these checkpoints."""
-        for path in self._products if self.record.is_file() else ():
+        for path in (*self._products, *[self.secrets] * secrets) if self.record.is_file() else ():
             remove(path)
 
     def _refuse_changes(self, stored: Record, asked: Record) -> None:

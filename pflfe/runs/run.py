@@ -15,6 +15,7 @@ from pflfe.memory import keep_memory
 from pflfe.runs.assembly import build_recipe, build_sites
 from pflfe.runs.declaration import Federation
 from pflfe.runs.folder import Record, RunFolder
+from pflfe.runs.secret import SiteSecret
 from pflfe.runs.start import Start
 from pflfe.runs.trial import try_one_case
 from pflfe.site.settings import Settings
@@ -66,7 +67,10 @@ class Run:
 
     def build_sites(self) -> list[Site]:
         keep_memory()
-        return build_sites(self.recipe, self.algorithm, self.segmenter, list(self.data.values()), self.cache)
+        sites = build_sites(self.recipe, self.algorithm, self.segmenter, list(self.data.values()), self.cache)
+        for site in sites:
+            site.secret = SiteSecret(self.folder.secrets, site.name).value
+        return sites
 
 
 def heading(settings: Settings) -> dict[str, Any]:

@@ -76,8 +76,6 @@ def serve(model: SiteModel, settings: ServeSettings) -> None:
         host = f"[{settings.address}]" if ":" in settings.address else settings.address
         print(f"Web page: {'https' if settings.key else 'http'}://{host}:{web.bind_addr[1]}/")
         print(f"DICOM node: {settings.ae_title}@{host}:{node.server_address[1]}")
-        if not settings.on_loopback and not settings.key:
-            print("warning: without --certificate, scans and the token cross the network unencrypted.")
         print(f"Results go to {settings.pacs or 'no PACS (see --pacs)'}. Ready; stop with Ctrl-C.", flush=True)
         while not stop.wait(1):
             pass

@@ -40,6 +40,7 @@ class ServeSettings:
     certificate: str | None = None
     key: str | None = None
     dicom_ca: str | None = None
+    protected_network: bool = False
     max_upload_mb: float = 2048
     keep_days: float = 30
     quiet_seconds: float = 10
@@ -60,6 +61,11 @@ class ServeSettings:
             raise InputError(
                 f"--host {self.host} can be reached from other machines, so it needs a token (--token_file, or "
                 f"{TOKEN_VARIABLE}) and the allowed DICOM senders (--senders PACS@10.0.0.5)."
+            )
+        if not (self.on_loopback or self.key or self.protected_network):
+            raise InputError(
+                f"--host {self.host} would send the token and the patients' details in clear text. Give --certificate "
+                "and --key, or if a proxy or the network itself encrypts them, say so with --protected_network true."
             )
 
     @property

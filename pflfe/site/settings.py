@@ -8,6 +8,7 @@ from data_prep.schema import at_least, fraction
 from data_prep.task import Task
 
 FEWEST_IN_A_SUM = 3  # of two, each could subtract its own update
+GO_PLAIN = "Or send plain updates, if every hospital agrees: --secure_aggregation false, there and here."
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Settings:
     finetune_learning_rate: float | None = None
     sites: list[str] | None = None
     min_sites: int | None = None
-    secure_aggregation: bool = False
+    secure_aggregation: bool | None = None  # by default on across hospitals, and off on one machine
     labelled_patients: int | None = None
     fold: int = 0
     seed: int = 0
@@ -62,7 +63,9 @@ class Settings:
             at_least(1, patch_size=min(self.patch_size))
         fraction(foreground_share=self.foreground_share)
         if self.min_sites is not None:
-            at_least(FEWEST_IN_A_SUM if self.secure_aggregation else 1, min_sites=self.min_sites)
+            at_least(1, min_sites=self.min_sites)
+            if self.secure_aggregation and self.min_sites < FEWEST_IN_A_SUM:
+                raise InputError(f"With masking, 'min_sites' must be at least {FEWEST_IN_A_SUM}. Raise it. {GO_PLAIN}")
         at_least(1, validate_every=self.validate_every)
         at_least(0, labelled_patients=self.labelled_patients or 0)
         at_least(0, learning_rate=self.learning_rate, decay_power=self.decay_power, neighbours=self.neighbours)

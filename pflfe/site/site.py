@@ -23,6 +23,7 @@ from pflfe.networks.frozen import frozen_state
 from pflfe.networks.layout import channels_last, laid_out
 from pflfe.networks.outputs import Loss
 from pflfe.networks.partial_labels import with_unknown
+from pflfe.networks.precision import guard_convolutions
 from pflfe.networks.split import Split, find_split, tensors_of
 from pflfe.site.aggregation import Tensors
 from pflfe.site.settings import Settings
@@ -66,6 +67,7 @@ class Site:
         self.training, self.validation = training, validation
         self.index = sorted(recipe.sites).index(name)
         self.pooled: Pooled | None = None
+        self.secret = ""  # a hospital's own, for this run
         self.unlearned: list[str] = []  # the classes that its model will not have
         self.inherited: list[str] = []  # those of the model that it started from
         self.augmentation = Augmentation(copy.deepcopy(recipe.augmentation))
@@ -138,7 +140,7 @@ class Site:
         self.history[-1] |= numbers
 
     def add(self, name: str, module: nn.Module) -> Any:
-        self.parts[name] = laid_out(module, self.device)
+        self.parts[name] = laid_out(guard_convolutions(module), self.device)
         return module
 
     def names(self, *prefixes: str) -> set[str]:
@@ -161,8 +163,10 @@ class Site:
 
     def seed(self, stream: str) -> int:
         """One random stream per (seed, site, round, stage), so that resuming needs no generator's state."""
-        key = repr((self.settings.seed, self.name, self.round, stream)).encode()
-        return int.from_bytes(hashlib.sha256(key).digest()[:4], "big")
+        key = repr((self.settings.seed, self.name, self.round, stream))
+        if self.secret:  # masking may be switched within a run, and no plain update may repeat a masked one
+            key += repr((self.secret, bool(self.settings.secure_aggregation)))
+        return int.from_bytes(hashlib.sha256(key.encode()).digest()[:4], "big")
 
     def batches(self, stream: str, *, labelled: bool = True, source: Source | None = None) -> Iterator[Batch]:
         """The stream from its start. Labelled batches come augmented; the others hold every scan, as it is."""

@@ -7,6 +7,7 @@ from torch.nn import functional
 
 from pflfe.networks.layout import channels_last, spatial_axes
 from pflfe.networks.outputs import class_logits
+from pflfe.networks.pooling import area_mean
 from pflfe.site.site import Site
 
 _MOST_SLICES = 48
@@ -54,7 +55,5 @@ def separation(site: Site) -> float:
         batch = site.validation.take(part, site.device)
         deepest = site.encoder(channels_last(batch["image"]))[-1]
         features.append(deepest.movedim(1, -1).flatten(0, -2))
-        shares.append(
-            functional.interpolate(batch["label"].amax(1, keepdim=True), deepest.shape[2:], mode="area").flatten()
-        )
+        shares.append(area_mean(batch["label"].amax(1, keepdim=True), deepest.shape[2:]).flatten())
     return fisher_ratio(torch.cat(features), torch.cat(shares))

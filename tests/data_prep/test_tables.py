@@ -27,8 +27,7 @@ def site(tmp_path):
     [
         CLEAN,
         CLEAN.encode("utf-8-sig"),
-        CLEAN.encode("cp1252"),
-        CLEAN.replace(",", "\t").encode("utf-16"),
+        CLEAN.replace(",", "\t"),
         CLEAN.replace(",", ";").replace("\n", "\r\n"),
         CLEAN.replace("image,mask,group,split", " Image , MASK,Patient ID,Split").replace("test", "Test"),
         "Prostate cases, 2024,,\n,,,\n" + CLEAN.replace("\n", "\n,,,\n\n"),
@@ -63,10 +62,12 @@ def test_each_column_that_is_ignored_is_named(site):
     assert "ignored: person, part" in listing(site, CLEAN.replace("group,split", "person,part")).warnings[0]
 
 
-def test_shift_jis(tmp_path):
-    write_site(tmp_path, (1, 2), "画像/{}", "正解/{}")
-    content = "image,mask,group\n画像/1.nii.gz,正解/1.nii.gz,山田\n画像/2.nii.gz,正解/2.nii.gz,佐藤\n"
-    assert [case.group for case in listing(tmp_path, content.encode("shift_jis")).cases] == ["山田", "佐藤"]
+@pytest.mark.parametrize(
+    ("name", "encoding"), [("Dvořák", "cp1250"), ("Näsä", "cp1252"), ("山田", "shift_jis"), ("Ann", "utf-16")]
+)
+def test_another_encoding_is_refused_and_never_guessed(site, name, encoding):
+    found = listing(site, CLEAN.replace("ä", "a").replace("Ann", name).encode(encoding))
+    assert not found.cases and "cases.csv: is not in UTF-8" in found.faults[0] and "CSV UTF-8" in found.faults[0]
 
 
 def test_a_table_without_the_columns_says_which_it_needs(site):

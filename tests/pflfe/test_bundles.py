@@ -13,29 +13,9 @@ from data_prep.storage import write_text
 from pflfe.catalog import training_configs
 from pflfe.config import Config
 from pflfe.evaluation.metrics import dice
-from tests.support import ROOT, TINY, disc, oblique_affine, save_picture, save_volume
+from tests.support import ROOT, TINY, eye, oblique_affine, save_picture, save_volume
 
 LEARN = TINY | {"rounds": 5, "steps_per_round": 40, "learning_rate": 0.02}
-
-
-def eye(seed, shape=(96, 120)):
-    rng = np.random.default_rng(seed)
-    centre = rng.integers(25, 70, 2)
-    labels = disc(14, shape, centre).astype(np.uint8) + disc(8, shape, centre)
-    colours = np.array([(90, 30, 10), (200, 110, 40), (235, 235, 190)])[labels] + rng.integers(0, 20, (*shape, 3))
-    return colours.astype(np.uint8), labels
-
-
-@pytest.fixture(scope="module")
-def prepared(pflfe, data, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("pictures")
-    for task in ("polyp", "fundus"):
-        for seed in range(6):
-            picture, labels = eye(seed)
-            save_picture(picture, folder / task / f"images/{seed}.png")
-            save_picture(labels, folder / task / f"masks/{seed}.png")
-        pflfe("prep", task, folder / task, folder / f"{task}-data")
-    return {"prostate": data / "synthetic-a", "polyp": folder / "polyp-data", "fundus": folder / "fundus-data"}
 
 
 @pytest.mark.parametrize("preset", ["train", "cpu", "paper"])

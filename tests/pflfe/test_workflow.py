@@ -14,7 +14,7 @@ from monai.bundle import run as run_bundle
 import pflfe
 from pflfe.federation import rounds
 from tests.federations import same
-from tests.flare import SITES, Wired, assert_same_weights
+from tests.flare import SITES, Wired, assert_same_weights, with_their_secrets
 from tests.support import ROOT, TINY, snapshot
 
 KEYS = TINY | {"algorithm": "pflfe", "sites": SITES}
@@ -117,8 +117,14 @@ def test_a_config_of_monais_parts_learns_and_gives_its_scores_again(data, tmp_pa
 
 def test_monais_network_and_an_own_aggregator_cross_hospitals_and_reach_a_late_one(pflfe, data, tmp_path, one_thread):
     own = {"network_def": UNET, "aggregator": {"_target_": "tests.pflfe.parts.Median"}}
-    pflfe("train", "prostate", data, tmp_path / "one", **KEYS | {key: json.dumps(value) for key, value in own.items()})
     Wired(data, tmp_path, dict.fromkeys(SITES, own), algorithm="pflfe", **own).conduct()
+    pflfe(
+        "train",
+        "prostate",
+        data,
+        with_their_secrets(tmp_path, tmp_path / "one"),
+        **KEYS | {key: json.dumps(value) for key, value in own.items()},
+    )
     assert_same_weights(tmp_path / SITES[0], tmp_path / "one", SITES[0])
     pflfe("adapt", tmp_path / "server", data / "synthetic-b", tmp_path / "late")
     late, member = torch.load(tmp_path / "late/sites/synthetic-b/models/model.pt"), model(tmp_path / "one")

@@ -83,8 +83,8 @@ def _group(
     result: Result, origin: Origin, seg: hd.seg.Segmentation, label: int
 ) -> hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations:
     """What is said of the whole scan goes with the first segment."""
-    target, region = result.segments()[label - 1]
-    size = result.size_of(region)
+    target, _ = result.segments()[label - 1]
+    size = result.size_of(target.name)
     measured = [each for each in result.findings.measurements if label == 1 and each.value is not None]
     items = []
     if size is not None:

@@ -31,6 +31,9 @@ export const resultPath = (row, file) => `api/jobs/${row.job}/results/${encodeUR
 // A number, or "" for none.
 export function readPsa(text) {
   const bare = text.replace(/(ng\s*\/\s*ml|[u\u00b5\u03bc]g\s*\/\s*l)\s*$/i, "").trim().replace(",", ".");
+  if (text.includes(",") && /^[1-9]\d{0,2}\.\d{3}$/.test(bare)) {
+    throw new Error(`The PSA ${bare.replace(".", ",")} could mean ${bare.replace(".", "")} or ${bare}. Write one of those.`);
+  }
   if (text.trim() && !(/^(\d+\.?\d*|\.\d+)$/.test(bare) && bare <= 50000)) {
     throw new Error("The PSA must be a number in ng/mL, such as 6.5.");
   }

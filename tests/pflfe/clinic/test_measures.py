@@ -39,7 +39,7 @@ def test_a_box_of_40_by_30_by_20_mm_in_any_axis_order(axes):
 
 def test_psa_density_needs_a_psa_and_a_gland():
     assert "psa_density" not in values(gland(box()))
-    assert values(gland(0 * box(), psa=6)) == {"volume_ml": 0, "psa": 6, "psa_density": None}
+    assert values(gland(0 * box(), psa=6)) == {"volume_ml": None, "psa": 6, "psa_density": None}
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 from data_prep.sites.datalist import load_site
 from pflfe import evaluate, load
 from pflfe.evaluation.metrics import dice
-from tests.support import ROOT
+from tests.support import ROOT, TINY
 
 SITE = "sites/synthetic-b"
 
@@ -65,6 +65,25 @@ def test_a_bundle_alone_knows_its_own_site_and_says_that_it_does_not_know_the_ot
     assert not any(
         case.id in (alone / "models/cases.json").read_text() for case in load_site(data / "synthetic-b").cases
     )
+
+
+def test_whoever_holds_a_bundle_and_the_scans_cannot_tell_that_it_learned_from_them(pflfe, run, phantoms, tmp_path):
+    pflfe("prep", "prostate", phantoms / "sites/synthetic-b", tmp_path / "again")
+    pflfe("ensemble", tmp_path / "joined", run / SITE, run / "sites/synthetic-a")
+    for bundle in (shutil.copytree(run / SITE, tmp_path / "alone"), tmp_path / "joined"):
+        assert not seen(evaluate(bundle, tmp_path / "again", split="all"), "synthetic-b")
+    assert len(seen(evaluate(run / SITE, tmp_path / "again", split="all"), "synthetic-b")) == 3
+
+
+def test_a_site_whose_masks_are_all_empty_neither_trains_nor_has_a_score(pflfe, run, data, tmp_path):
+    site = load_site(shutil.copytree(data, tmp_path / "data") / "synthetic-c")
+    for case in site.cases:
+        mask = nib.load(case.label)
+        nib.save(nib.Nifti1Image(np.zeros(mask.shape, np.uint8), mask.affine), case.label)
+    with pytest.raises(SystemExit, match="synthetic-c: all its training masks in fold 0 are empty"):
+        pflfe("train", "prostate", tmp_path / "data", tmp_path / "run", **TINY)
+    assert not (tmp_path / "run/checkpoints").exists()
+    assert evaluate(run / SITE, tmp_path / "data")["unscored_sites"] == ["synthetic-c"]
 
 
 def test_a_bundle_of_the_first_release_is_scored_and_a_guess_at_its_fold_is_said(tmp_path):

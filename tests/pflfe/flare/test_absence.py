@@ -6,7 +6,7 @@ import torch
 from data_prep.errors import InputError
 from pflfe.flare.exchange import Interrupted
 from pflfe.flare.messages import unpack
-from tests.flare import FOUR, Wired, assert_same_weights, lose, weights
+from tests.flare import FOUR, Wired, assert_same_weights, lose, weights, with_their_secrets
 from tests.support import TINY
 
 pytestmark = pytest.mark.usefixtures("one_thread", "saving_each_round")
@@ -16,12 +16,14 @@ GONE = THREE[2]
 
 @pytest.fixture
 def wired(data, tmp_path):
-    return lambda **keys: Wired(data, tmp_path, names=THREE, **{"min_sites": 2, "rounds": 4} | keys)
+    return lambda **keys: Wired(
+        data, tmp_path, names=THREE, **{"min_sites": 2, "rounds": 4, "secure_aggregation": False} | keys
+    )
 
 
 def test_with_all_sites_there_it_changes_nothing(pflfe, data, wired, tmp_path):
-    pflfe("train", "prostate", data, tmp_path / "one", **TINY)
     assert "warnings" not in wired(rounds=2).conduct().metrics()
+    pflfe("train", "prostate", data, with_their_secrets(tmp_path, tmp_path / "one"), **TINY)
     assert_same_weights(tmp_path / GONE, tmp_path / "one", GONE)
 
 
@@ -70,7 +72,7 @@ def test_a_site_that_returns_catches_up_and_contributes_again(wired, tmp_path, k
 
 def test_min_sites_can_be_added_to_a_run_whose_site_has_withdrawn(data, wired, tmp_path):
     with pytest.raises(Interrupted):
-        Wired(data, tmp_path, names=THREE, rounds=4).conduct(lose(GONE, "stage", 3))
+        Wired(data, tmp_path, names=THREE, rounds=4, secure_aggregation=False).conduct(lose(GONE, "stage", 3))
     job = wired(absent=[GONE]).conduct()
     assert [entry["absent_sites"] for entry in job.rounds()] == [[], [], [GONE], [GONE]]
 

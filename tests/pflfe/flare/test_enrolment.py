@@ -86,13 +86,13 @@ def test_sites_are_added_renewed_and_removed_with_no_other_kit_changed(pflfe, da
         for folder in (*FOUR, "out"):
             shutil.rmtree(tmp_path / folder, ignore_errors=True)
         for site in sites:
-            hospitals.join(site)
+            hospitals.join(site, "--secure_aggregation", len(sites) > 2)
         hospitals.start("survey", "survey", hospitals.kits["server"], tmp_path / "survey")
         assert hospitals.status("survey") == 0, hospitals.said("survey")
         assert list(json.loads((tmp_path / "survey/survey.json").read_text())["sites"]) == list(sites)
         hospitals.federate(secure_aggregation=len(sites) > 2)
         assert [hospitals.status(party) for party in ("job", *sites)] == [0] * (len(sites) + 1), hospitals.said("job")
-        assert list(json.loads((tmp_path / "out/metrics.json").read_text())["sites"]) == list(sites)
+        assert list(json.loads((tmp_path / "out/metrics.json").read_text())["withheld_sites"]) == list(sites)
 
     hospitals.enrol(A)
     hospitals.enrol(B)

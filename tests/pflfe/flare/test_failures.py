@@ -11,7 +11,6 @@ from tests.flare import FOUR
 from tests.hospitals import Hospitals
 from tests.programs import wait_for
 
-pytestmark = pytest.mark.slow
 VICTIM = FOUR[2]
 
 
@@ -19,7 +18,7 @@ def started(pflfe, data, folder, sites, **keys):
     hospitals = Hospitals(pflfe, data, folder, sites)
     hospitals.serve()
     for site in sites:
-        hospitals.join(site)
+        hospitals.join(site, *["--secure_aggregation", "false"] * (keys.get("secure_aggregation") is False))
     hospitals.federate(**keys)
     return hospitals
 
@@ -52,6 +51,21 @@ def another_round(hospitals):
     wait_for(lambda: hospitals.rounds() > done, 300)
 
 
+def test_with_no_flag_updates_leave_masked_and_a_killed_site_changes_no_weight(pflfe, data, tmp_path):
+    with started(pflfe, data, tmp_path, FOUR[:3], rounds=12, silence_seconds=8) as hospitals:
+        another_round(hospitals)
+        freeze_at(hospitals, VICTIM, "received", "stage")
+        hospitals.kill(VICTIM)
+        hospitals.join(VICTIM)
+        hospitals.assert_as_in_one_process(data, rounds=12)
+        assert "Resuming after round" in hospitals.said("job") and "withheld" in hospitals.said("job")
+        for site in FOUR[:3]:
+            sent = [entry for entry in hospitals.audit(site) if entry["direction"] == "sent"]
+            assert sum("masked" in entry for entry in sent) >= 12
+            assert not any(entry.keys() & {"tensors", "dice", "validation_dice"} for entry in sent)
+
+
+@pytest.mark.slow
 def test_a_kill_at_each_step_of_secure_aggregation_changes_no_weight(pflfe, data, tmp_path):
     keys = {"secure_aggregation": True, "rounds": 24}
     with started(pflfe, data, tmp_path, FOUR[:3], **keys, silence_seconds=8) as hospitals:
@@ -71,6 +85,7 @@ def test_a_kill_at_each_step_of_secure_aggregation_changes_no_weight(pflfe, data
         hospitals.assert_as_in_one_process(data, **keys)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("secure", [False, True])
 def test_the_others_finish_without_a_site_that_is_killed_for_good(pflfe, four_sites, tmp_path, secure):
     keys, others = {"secure_aggregation": secure, "min_sites": 3, "rounds": 6}, [*FOUR[:2], FOUR[3]]
@@ -84,6 +99,7 @@ def test_the_others_finish_without_a_site_that_is_killed_for_good(pflfe, four_si
         assert all((tmp_path / site / "sites" / site / "models/model.pt").is_file() for site in others)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("secure", [False, True])
 def test_a_site_returns_and_ends_with_a_bundle(pflfe, four_sites, tmp_path, secure):
     keys = {"secure_aggregation": secure, "min_sites": 3, "rounds": 60 if secure else 100, "algorithm": "fedper"}
@@ -91,7 +107,7 @@ def test_a_site_returns_and_ends_with_a_bundle(pflfe, four_sites, tmp_path, secu
         another_round(hospitals)
         freeze_at(hospitals, VICTIM, "received", "stage")
         hospitals.kill(VICTIM)
-        hospitals.join(VICTIM)
+        hospitals.join(VICTIM, "--secure_aggregation", secure)
         assert [hospitals.status(party) for party in ("job", *FOUR)] == [0] * 5, hospitals.said("job")
         assert [VICTIM] in [entry["absent_sites"] for entry in rounds(tmp_path)]
         assert rounds(tmp_path)[-1]["contributors"]["supervise"] == FOUR

@@ -1,10 +1,17 @@
-"""An encoder's frozen layers never travel, so each party loads its own."""
+"""Each party loads its own pretrained weights, and an encoder's frozen layers never travel."""
 
+import re
+
+import huggingface_hub
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
 from data_prep.errors import InputError
+from pflfe.networks import build_network
+from pflfe.networks.encoders import PRETRAINED
+from pflfe.networks.pretrained import read_pretrained
+from pflfe.networks.sketch import same_weights, sketch
 from tests.flare import SITES, Wired
 from tests.hub import downloaded
 
@@ -26,10 +33,38 @@ def test_they_are_not_sent_and_still_reach_the_coordinators_model(data, tmp_path
     assert torch.equal(common[0]["encoder.dinov2.blocks.11.frozen.fc2.weight"], published)
 
 
-def test_a_site_with_other_weights_is_named_before_round_one(data, tmp_path, keys):
+@pytest.mark.parametrize(
+    ("encoder", "published", "tensor"),
+    [
+        ("dinov2_small", "facebook/dinov2-small", "embeddings.cls_token"),
+        ("resnet18", "timm/resnet18.a1_in1k", "layer4.1.conv2.weight"),
+    ],
+)
+def test_a_site_with_other_weights_is_named_before_round_one(data, tmp_path, encoder, published, tensor):
+    keys = {"encoder": encoder, "pretrained": downloaded(published), "widths": [4, 8, 8, 8]}
     weights = load_file(keys["pretrained"])
-    weights["embeddings.cls_token"] += 1
+    weights[tensor].view(-1)[7] += 0.01
     save_file(weights, other := tmp_path / "other.safetensors")
     own = {SITES[0]: keys | {"pretrained": str(other)}, SITES[1]: keys}
-    with pytest.raises(InputError, match=f"{SITES[0]} disagrees with the coordinator on the key 'pretrained'"):
+    with pytest.raises(InputError, match=f"{SITES[0]} disagrees with the coordinator on the weights to start from"):
         Wired(data, tmp_path, own, **keys).conduct()
+    assert not list(tmp_path.glob("*/checkpoints"))
+
+
+def test_weights_that_differ_by_rounding_count_as_the_same():
+    network = build_network(in_channels=1, classes=1, widths=[16, 32])
+    before = sketch(network)
+    for weight in network.parameters():
+        weight.data = torch.where(torch.rand_like(weight) < 0.5, weight, weight * (1 + 2**-23))
+    assert sketch(network) != before and same_weights(sketch(network), before)
+    assert not same_weights(sketch(build_network(in_channels=1, classes=1, widths=[16, 32])), before)
+
+
+@pytest.mark.parametrize("kind", PRETRAINED.values())
+def test_the_hub_is_asked_for_one_commit(kind, monkeypatch):
+    asked = []
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_, revision: asked.append(revision))
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *_, revision: asked.append(revision))
+    with pytest.raises(InputError, match="could not be downloaded"):
+        read_pretrained(kind.published)
+    assert len(asked) == 2 and all(re.fullmatch("[0-9a-f]{40}", revision) for revision in asked)

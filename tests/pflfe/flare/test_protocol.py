@@ -11,7 +11,7 @@ import torch
 
 from data_prep.errors import InputError
 from pflfe.algorithms import PFLFE
-from tests.flare import FEDERATED, SITES, Wired, assert_same_weights
+from tests.flare import FEDERATED, SITES, Wired, assert_same_weights, with_their_secrets
 from tests.support import TINY, snapshot
 
 pytestmark = pytest.mark.usefixtures("one_thread", "saving_each_round")
@@ -20,8 +20,8 @@ pytestmark = pytest.mark.usefixtures("one_thread", "saving_each_round")
 @pytest.mark.parametrize("algorithm", [*FEDERATED, "fedavg_ft"])
 def test_sites_end_as_in_one_process_although_each_message_comes_twice(pflfe, data, tmp_path, algorithm):
     keys = {"algorithm": algorithm} | ({"finetune_epochs": 1} if algorithm.endswith("_ft") else {})
-    pflfe("train", "prostate", data, tmp_path / "one", **TINY | keys, sites=SITES)
     Wired(data, tmp_path, **keys).conduct(twice=True)
+    pflfe("train", "prostate", data, with_their_secrets(tmp_path, tmp_path / "one"), **TINY | keys, sites=SITES)
     for site in SITES:
         assert_same_weights(tmp_path / site, tmp_path / "one", site)
     ours, theirs = (json.loads((tmp_path / run / "metrics.json").read_text()) for run in ("server", "one"))
@@ -37,12 +37,20 @@ def test_sites_end_as_in_one_process_although_each_message_comes_twice(pflfe, da
 def test_each_party_starts_from_its_own_copy_of_one_earlier_run(pflfe, two_sites, data, tmp_path):
     (old := tmp_path / "old").mkdir()
     Wired(data, old).conduct()
-    pflfe("train", "prostate", data, old / "one", **TINY, sites=SITES)
-    pflfe("train", "prostate", data, tmp_path / "one", **TINY, sites=SITES, start_from=old / "one")
+    pflfe("train", "prostate", data, with_their_secrets(old, old / "one"), **TINY, sites=SITES)
     own = {site: {"start_from": old / site} for site in SITES}
     with pytest.raises(InputError, match=f"{SITES[0]} disagrees with the coordinator on the key 'start_from'"):
         Wired(data, tmp_path, own | {SITES[0]: {"start_from": two_sites}}, start_from=old / "server").conduct()
     Wired(data, tmp_path, own, start_from=old / "server").conduct()
+    pflfe(
+        "train",
+        "prostate",
+        data,
+        with_their_secrets(tmp_path, tmp_path / "one"),
+        **TINY,
+        sites=SITES,
+        start_from=old / "one",
+    )
     for site in SITES:
         assert_same_weights(tmp_path / site, tmp_path / "one", site)
 
@@ -117,7 +125,7 @@ def test_a_job_sets_only_plain_values_of_listed_keys(data, tmp_path, keys):
 @pytest.mark.parametrize("algorithm", ["fedsm", "lc_fed"])
 def test_personal_weights_need_the_sites_consent(data, tmp_path, algorithm):
     with pytest.raises(InputError, match="forbids algorithms that reveal"):
-        Wired(data, tmp_path, personal=False, algorithm=algorithm).conduct()
+        Wired(data, tmp_path, consent={"masking": False}, algorithm=algorithm).conduct()
 
 
 def test_an_exceptions_words_stay_at_the_site(data, tmp_path, monkeypatch):
@@ -145,6 +153,8 @@ def test_a_full_disk_loses_no_checkpoint_and_a_lost_folder_restarts_nobody(pflfe
         Wired(data, tmp_path, rounds=5).conduct()
     shutil.move(tmp_path / "away", saved)
     Wired(data, tmp_path, rounds=5).conduct()
-    pflfe("train", "prostate", data, tmp_path / "one", **TINY | {"rounds": 5}, sites=SITES)
+    pflfe(
+        "train", "prostate", data, with_their_secrets(tmp_path, tmp_path / "one"), **TINY | {"rounds": 5}, sites=SITES
+    )
     for site in SITES:
         assert_same_weights(tmp_path / site, tmp_path / "one", site)

@@ -6,6 +6,7 @@ import numpy as np
 
 from data_prep.sites.datalist import load_site
 from data_prep.sites.summary import summarise
+from pflfe.flare.consent import Consent
 from pflfe.flare.survey import Summary, conduct_survey, disagreements
 from tests.flare import FOUR, Wired
 from tests.support import PROSTATE
@@ -16,7 +17,8 @@ def test_the_figures_are_nibabels_and_too_few_patients_give_none(data):
     masks = [nib.load(case.label) for case in site.cases]
     volumes = [np.count_nonzero(mask.dataobj) * np.prod(mask.header.get_zooms()) / 1000 for mask in masks]
     summary = summarise(site, PROSTATE, 5)
-    np.testing.assert_allclose(summary["ranges"]["prostate, mL"], np.percentile(volumes, [10, 50, 90]), rtol=0.05)
+    expected = np.mean(volumes) + np.std(volumes, ddof=1) * np.array([-1, 0, 1])
+    np.testing.assert_allclose(summary["ranges"]["prostate, mL"], expected, atol=0.5)
     assert summary["drawn"] == {"prostate": 5}
 
     site.cases[0] = replace(site.cases[0], label=None)
@@ -27,9 +29,16 @@ def test_the_figures_are_nibabels_and_too_few_patients_give_none(data):
     assert not summary["ranges"] and set(summary["counts"].values()) == {None}
 
 
+def test_no_figure_is_one_patients_value(data, monkeypatch):
+    site = load_site(data / FOUR[0])
+    sizes = dict(zip((case.id for case in site.cases), (20, 20, 30, 80, 100), strict=True))
+    monkeypatch.setattr("data_prep.sites.summary._figures", lambda _, case: {"size": sizes[case.id]})
+    assert summarise(site, PROSTATE, 5)["ranges"] == {"size": [13, 50, 87]}  # the deviation is the root of 1400
+
+
 def test_disagreements_come_by_weight():
-    def site(drawn, **medians):
-        return Summary(5, "volume", [], {}, drawn, {name: [0, value, 0] for name, value in medians.items()})
+    def site(drawn, **means):
+        return Summary(5, "volume", [], {}, drawn, {name: [0, value, 0] for name, value in means.items()})
 
     found = disagreements(
         {
@@ -39,15 +48,15 @@ def test_disagreements_come_by_weight():
     )
     assert found == [
         "cup was not drawn at b.",
-        "far: the median is 1 at a and 9 at b.",
-        "near: the median is 1 at a and 2 at b.",
+        "far: the mean is 1 at a and 9 at b.",
+        "near: the mean is 1 at a and 2 at b.",
     ]
     assert "different tasks" in disagreements({"a": site({"disc": 9}), "b": site({"polyp": 9})})[0]
 
 
 def test_the_page_names_who_declined_and_holds_only_what_the_audit_logs_hold(four_sites, tmp_path):
-    wired = Wired(four_sites, tmp_path, names=FOUR, absent=FOUR[3:], min_sites=1)
-    wired.sites[FOUR[2]].plan = replace(wired.sites[FOUR[2]].plan, survey_patients=None)
+    wired = Wired(four_sites, tmp_path, names=FOUR, absent=FOUR[3:], min_sites=1, secure_aggregation=False)
+    wired.sites[FOUR[2]].consent = Consent(survey_patients=None)
 
     def on_the_way(site, _, reply):
         if site == FOUR[1] and "summary" in reply:

@@ -11,7 +11,7 @@ from data_prep.schema import read_yaml
 from pflfe.algorithms import ALGORITHMS
 from pflfe.evaluation.metrics import dice
 from pflfe.networks import build_network
-from tests.flare import SITES, Wired, assert_same_weights
+from tests.flare import SITES, Wired, assert_same_weights, with_their_secrets
 from tests.support import PROSTATE, ROOT, TINY
 
 SMALL = TINY | {"preset": "cpu_3d", "patch_size": [8, 32, 32], "batch_size": 2}
@@ -88,8 +88,8 @@ def test_across_hospitals_it_ends_as_in_one_process(data, tmp_path, one_thread):
         | TINY
         | {"patch_size": [8, 24, 24], "algorithm": "pflfe"}
     )
-    api.train("prostate", data, tmp_path / "one", sites=SITES, **keys)
     Wired(data, tmp_path, own=dict.fromkeys(SITES, keys), **keys).conduct()
+    api.train("prostate", data, with_their_secrets(tmp_path, tmp_path / "one"), sites=SITES, **keys)
     for site in SITES:
         assert_same_weights(tmp_path / site, tmp_path / "one", site)
 

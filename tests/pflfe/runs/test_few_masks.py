@@ -14,7 +14,7 @@ from pflfe.evaluation.metrics import dice
 from pflfe.site.cache import training_cases
 from pflfe.site.settings import Settings
 from tests.federations import federate, make_sites, play, same, slices
-from tests.flare import SITES, Wired, assert_same_weights
+from tests.flare import SITES, Wired, assert_same_weights, with_their_secrets
 from tests.support import PROSTATE, TINY
 
 SERVED = {"centralized", "fedavg", "fedprox", "scaffold", "lg_fedavg", "apfl", "ditto", "fedsm", "pflfe_plus"}
@@ -65,8 +65,8 @@ def test_it_gets_a_bundle_that_outlines_its_scans_and_admits_to_no_score(pflfe, 
 
 @pytest.mark.parametrize("algorithm", ["pflfe_plus", "fedavg_ft"])
 def test_across_hospitals_it_ends_as_in_one_process(pflfe, mixed, tmp_path, algorithm, one_thread):
-    pflfe("train", "prostate", mixed, tmp_path / "one", algorithm=algorithm, **TINY)
     Wired(mixed, tmp_path, algorithm=algorithm).conduct()
+    pflfe("train", "prostate", mixed, with_their_secrets(tmp_path, tmp_path / "one"), algorithm=algorithm, **TINY)
     for site in SITES:
         assert_same_weights(tmp_path / site, tmp_path / "one", site)
     assert json.loads((tmp_path / "server/metrics.json").read_text())["unscored_sites"] == [BARE]

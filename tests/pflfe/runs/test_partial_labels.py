@@ -14,7 +14,7 @@ from data_prep.sites.prepare import prepare
 from pflfe.algorithms import ALGORITHMS
 from pflfe.evaluation.metrics import dice
 from tests.federations import make_sites, same
-from tests.flare import Wired
+from tests.flare import Wired, with_their_secrets
 from tests.programs import call
 from tests.support import ROOT, TINY, ZONES, flags, python
 
@@ -101,8 +101,8 @@ def test_each_algorithm_knows_whether_it_shares_enough():
 
 @pytest.mark.parametrize("sites", [["gland", "zones"], ["gland"]])
 def test_across_hospitals_it_ends_as_in_one_process(pflfe, zoned, tmp_path, sites, one_thread):
-    pflfe("train", "prostate_zones", zoned, tmp_path / "local", sites=sites, **TINY)
     Wired(zoned, tmp_path, task="prostate_zones", names=sites).conduct()
+    pflfe("train", "prostate_zones", zoned, with_their_secrets(tmp_path, tmp_path / "local"), sites=sites, **TINY)
     local, remote = (tmp_path / f"{run}/sites/gland/models" for run in ("local", "gland"))
     assert same(torch.load(local / "model.pt"), torch.load(remote / "model.pt"))
     assert (local / "model.json").read_text() == (remote / "model.json").read_text()

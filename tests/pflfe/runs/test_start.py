@@ -1,12 +1,14 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 import torch
 
 from data_prep.sites.datalist import load_site
 from pflfe import InputError, evaluate, train
 from pflfe.clinic.site_bundle import read_card
+from pflfe.evaluation.change import change
 from tests.federations import same
 from tests.support import ROOT, TINY, flags, python, snapshot
 
@@ -44,11 +46,33 @@ def test_personal_parts_come_along(data, tmp_path, algorithm):
     assert not same(model(tmp_path / "new", A), model(tmp_path / "new", B)) or algorithm == "fedsm"
 
 
-def test_a_worse_model_is_called_so(pflfe, two_sites, data, tmp_path, capsys):
+def test_a_lower_score_on_one_patient_is_said_without_advice(pflfe, two_sites, data, tmp_path, capsys):
     keys = TINY | {"algorithm": "local", "learning_rate": 30, "start_from": two_sites / "sites" / A}
     pflfe("train", "prostate", data / A, tmp_path, **keys)
-    assert f"At {A} the new model is WORSE" in capsys.readouterr().out
-    assert json.loads((tmp_path / "metrics.json").read_text())["sites"][A]["before"]["worse"]
+    said = capsys.readouterr().out
+    assert f"At {A} the new model scores lower" in said and "may be chance" in said and "Keep" not in said
+
+
+@pytest.mark.parametrize(
+    ("differences", "worse"),
+    [([-0.001, -0.0011], False), ([-0.2] * 5, False), ([-0.2] * 6, True), ([-0.3, -0.2, -0.1, 0.11, 0.05, 0], False)],
+)
+def test_a_model_is_called_worse_only_beyond_chance(differences, worse):
+    def scored(changes):
+        cases = [{"group": str(index), "dice": 0.6 + each} for index, each in enumerate(changes)]
+        return {"cases": cases}
+
+    assert change(scored([0] * len(differences)), scored(differences))["worse"] is worse
+
+
+def test_on_noise_that_advice_is_given_in_about_one_trial_of_forty(monkeypatch):
+    monkeypatch.setattr("pflfe.evaluation.bootstrap._DRAWS", 10)
+    rng = np.random.default_rng(0)
+
+    def scored():
+        return {"cases": [{"group": str(index), "dice": rng.beta(8, 2)} for index in range(8)]}
+
+    assert 2 <= sum(change(scored(), scored())["worse"] for _ in range(400)) <= 16
 
 
 def test_test_cases_that_the_old_model_learned_from_are_said_and_remembered(two_sites, data, tmp_path, capsys):

@@ -85,6 +85,9 @@ def test_a_token_alone_does_not_open_it_to_the_network(pflfe, monkeypatch):
     monkeypatch.setenv("PFLFE_TOKEN", "x" * 16)
     with pytest.raises(SystemExit, match="senders"):
         pflfe("serve", model="unread", host="0.0.0.0")
+    with pytest.raises(SystemExit, match="clear text"):
+        pflfe("serve", model="unread", host="0.0.0.0", senders="127.0.0.1")
+    assert not ServeSettings(host="0.0.0.0", senders=["127.0.0.1"], protected_network=True).on_loopback
 
 
 def test_token_senders_and_tls_guard_both_doors(start, tmp_path):
