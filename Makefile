@@ -38,7 +38,7 @@ test-gpu: install
 	$(BIN)/python -m pytest -m gpu tests/gpu
 
 test-federation: install
-	$(BIN)/python -m pytest -m "slow or not slow" tests/pflfe/flare
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 -m slow --ignore tests/pflfe/clinic/test_monai_label.py
 
 # Apart and without its requirements, which would replace PyTorch. With --upgrade, its data would replace its code.
 test-monai-label: install

@@ -12,7 +12,7 @@ from monai.data import CacheDataset, DataLoader
 from monai.engines import SupervisedTrainer
 from monai.networks.nets import UNet
 from torch import Tensor, nn
-from torch.optim.lr_scheduler import PolynomialLR
+from torch.optim.lr_scheduler import LambdaLR
 from torch.utils.data import RandomSampler
 
 import transforms as ours
@@ -60,6 +60,7 @@ class Baseline:
         logging.getLogger("ignite.engine").setLevel(logging.WARNING)
         settings, device = same.settings, same.sites[0].device
         self.network = laid_out(copy.deepcopy(network), device) if tuned else copy.deepcopy(network).to(device)
+        schedule = same.sites[0].recipe.schedule
         self.trainers, self.schedules, on_gpu = [], [], tuned and device.type == "cuda"
         for site in same.sites:
             batch = site.training.take(np.arange(site.training.count()), torch.device("cpu"))
@@ -76,7 +77,7 @@ class Baseline:
             loader = DataLoader(dataset, workers, batch_size=settings.batch_size, sampler=sampler, **kept)
             own = copy.deepcopy(self.network)
             optimizer = site.recipe.optimizer(own.parameters(), lr=settings.learning_rate, fused=tuned or None)
-            self.schedules.append(PolynomialLR(optimizer, settings.rounds, settings.decay_power))
+            self.schedules.append(LambdaLR(optimizer, lambda done: schedule(done / settings.rounds)))
             tuning: dict[str, Any] = {"prepare_batch": _laid_out_batch, "decollate": False, "optim_set_to_none": True}
             tuning |= {"amp": on_gpu, "amp_kwargs": {"dtype": torch.bfloat16}, "non_blocking": on_gpu}
             self.trainers.append(

@@ -19,7 +19,7 @@ from data_prep.sites.prepare import prepare
 from data_prep.storage import write_text
 from data_prep.writers import write_image
 from pflfe.catalog import read_task, training_configs
-from pflfe.config import Config
+from pflfe.config.load import load_files
 from pflfe.federation.checkpoints import Checkpoints, Pace
 from pflfe.federation.engine import LocalEngine
 from pflfe.federation.rounds import play_round
@@ -34,7 +34,7 @@ class Federation:
     """What `pflfe train` builds from the same config."""
 
     def __init__(self, task: str, preset: str | None, data: Path, scratch: Path, **keys: Any) -> None:
-        config = Config.load(training_configs(task, preset), {"device": "cpu", **keys})
+        config = load_files(training_configs(task, preset), {"device": "cpu", **keys})
         declared = build_federation(config)
         self.settings, self.algorithm, self.segmenter = declared.settings, declared.algorithm, declared.segmenter
         self.data = choose_sites(data, self.settings)

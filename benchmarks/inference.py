@@ -21,7 +21,7 @@ from pflfe.api import train
 from pflfe.catalog import training_configs
 from pflfe.clinic.batch import segment_path
 from pflfe.clinic.site_model import SiteModel, open_model
-from pflfe.config import Config
+from pflfe.config.load import load_files
 
 
 def measure(data: Path, scratch: Path, repeats: int) -> dict[str, Any]:
@@ -31,7 +31,7 @@ def measure(data: Path, scratch: Path, repeats: int) -> dict[str, Any]:
     write_dicom_series(scan, series, "synthetic")
     results: dict[str, Any] = {"help": spread([python("-m", "pflfe", "--help")[0] for _ in range(repeats)])}
     for preset in ("cpu", "train"):
-        size = Config.load(training_configs("prostate", preset)).content["image_size"]
+        size = load_files(training_configs("prostate", preset)).content["image_size"]
         # Trained small and briefly, so that there is a gland to outline; then run at the preset's own size.
         keys: dict[str, Any] = {
             "sites": ["synthetic-b"],

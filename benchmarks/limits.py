@@ -5,7 +5,6 @@ python -m benchmarks.limits SITE_BUNDLE
 
 import argparse
 import tempfile
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
@@ -14,12 +13,13 @@ import numpy as np
 
 from benchmarks.common import python, seconds
 from data_prep.phantoms import SCANNERS, make_phantom, write_dicom_series
+from data_prep.remarks import Remark
 from data_prep.scan import Scan
 from data_prep.sites.layout import find_sites
 from pflfe.catalog import read_task
 from pflfe.clinic.batch import Outcome
 from pflfe.clinic.site_model import open_model
-from pflfe.service.job import Job, ScanEntry
+from pflfe.service.job import Job, ScanEntry, entry_of
 from pflfe.service.jobs import Store
 from pflfe.service.settings import ServeSettings
 from pflfe.service.web import create_app
@@ -56,7 +56,8 @@ def worklist(bundle: Path, scratch: Path) -> None:
     for number in range(10_000):
         name = ", ".join("".join(rng.choice(list("abc\u00e9\u00f8\u0159st"), 8)) for _ in range(2))
         patient = {"name": name, "id": f"ID{number}", "study_date": "2024-01-01", "accession": f"A{number}"}
-        scan: ScanEntry = dict(asdict(Outcome("study", flags=["cut"] * (number % 7 == 0), patient=patient)), files=[])
+        flags = [Remark("gland_cut", "cut")] * (number % 7 == 0)
+        scan: ScanEntry = dict(entry_of(Outcome("study", flags=flags, patient=patient)), files=[])
         store.update(Job(str(number), "dicom", name, "done", scans=[scan]))
     web = create_app(store, open_model(bundle), ServeSettings()).test_client()
     for query in ("page=1", "page=200", "flagged=true&unreviewed=true", "q=est+ID99"):

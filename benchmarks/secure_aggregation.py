@@ -6,9 +6,8 @@ from typing import Any
 
 from benchmarks.common import Federation, seconds, spread
 from pflfe.flare.exchange import Exchange
-from pflfe.flare.kits import Federation as Parties
-from pflfe.flare.kits import open_kit
-from pflfe.flare.messages import Message, pack, size
+from pflfe.flare.kits import Parties, open_kit
+from pflfe.flare.messages import Answer, Request, pack, size
 from pflfe.flare.provisioning import provision
 from pflfe.flare.secure_sum import SecureSender, add_up_securely
 from pflfe.runs.secret import SiteSecret
@@ -32,22 +31,24 @@ def measure(data: Path, scratch: Path, repeats: int) -> dict[str, Any]:
 
 
 def _stage(senders: dict[str, SecureSender], tensors: Tensors, number: int) -> dict[str, float]:
-    spent, replies = dict.fromkeys(senders, 0.0), {}
+    spent = dict.fromkeys(senders, 0.0)
+    replies: dict[str, Answer] = {}
 
-    def answer(name: str, message: Message) -> None:
+    def answer(name: str, message: Request) -> None:
         if message["step"] == "stage":
             senders[name].begin_stage(number, "supervise", tensors)
-            replies[name] = senders[name].offer(Reply(name, tensors, 1.0))
+            replies[name] = {"offer": senders[name].offer(Reply(name, tensors, 1.0))}
         else:
             replies[name] = getattr(senders[name], message["step"])(message)
 
-    def send(message: Message, *_: object) -> dict[str, Message]:
+    def send(message: Request, *_: object) -> dict[str, Answer]:
         for name in senders:
             spent[name] += seconds(partial(answer, name, message))
         return dict(replies)
 
     def stage() -> None:
-        add_up_securely(exchange, [*exchange.ask({"step": "stage"}, lambda _, offer: offer).values()], tensors)
+        offers = exchange.ask({"step": "stage"}, lambda _, reply: reply["offer"])
+        add_up_securely(exchange, [*offers.values()], tensors)
 
     exchange, plain = Exchange(send, senders, len(senders)), size(pack(tensors))
     whole = seconds(stage)

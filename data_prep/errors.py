@@ -6,11 +6,24 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from data_prep.remarks import Remark
+
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class InputError(Exception):
     """Something the user can mend. The message names the file, the cause and the remedy."""
+
+    def __init__(self, said: str) -> None:
+        """A Remark, where a page or a program must tell this error from others."""
+        self.remark = said if isinstance(said, Remark) else Remark("bad_input", said)
+
+    def __str__(self) -> str:
+        return self.remark.in_full
+
+    def moved(self, place: Path | str, shown: Path | str) -> "InputError":
+        """For a place that means nothing to the user, such as a temporary folder."""
+        return InputError(self.remark.but(cause=self.remark.cause.replace(str(place), str(shown))))
 
 
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
@@ -48,7 +61,7 @@ def about(path: Path | str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{path}: {error}") from error
+        raise InputError(error.remark.after(f"{path}:")) from error
 
 
 @contextmanager

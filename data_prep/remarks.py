@@ -1,12 +1,13 @@
-"""What the product says of a scan, as data."""
+"""What the product says of a scan, as data: a flag, a note or an error."""
 
 from typing import Any, Self
 
 
 class Remark(str):
-    """As text it is the cause and then the remedy, and may be shown to anyone.
+    """As text it is the cause and then the remedy. Programs go by `code`, as the words may change.
 
-    `private` is free text from a header, which can name a patient. Only pages and terminals at the site show it.
+    `remedy` is worded for the command line. `private` is free text from a header, which can name a patient, and which
+    only pages and terminals at the site show.
     """
 
     code: str
@@ -22,11 +23,25 @@ class Remark(str):
     def __getnewargs__(self) -> Any:
         return self.code, self.cause, self.remedy, self.private
 
-    @classmethod
-    def of(cls, said: str | dict[str, str]) -> "Remark":
-        """From its stored fields, or from a bare sentence."""
-        return said if isinstance(said, Remark) else cls("", said) if isinstance(said, str) else cls(**said)
+    def but(self, **fields: str) -> "Remark":
+        return Remark(**vars(self) | fields)
+
+    def after(self, words: str) -> "Remark":
+        return self.but(cause=f"{words} {self.cause}")
 
     @property
     def in_full(self) -> str:
-        return " ".join(filter(None, (self.cause, self.private, self.remedy)))
+        return f"{self} {self.private}".strip()
+
+
+class Remarked:
+    """`notes` say what was done, and `flags` what is doubted."""
+
+    flags: list[Remark]
+    notes: list[Remark]
+
+    def flag(self, code: str, cause: str, remedy: str = "", private: str = "") -> None:
+        self.flags.append(Remark(code, cause, remedy, private))
+
+    def note(self, code: str, cause: str) -> None:
+        self.notes.append(Remark(code, cause))

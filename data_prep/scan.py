@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 import nibabel as nib
 import numpy as np
 
+from data_prep.remarks import Remark, Remarked
+
 if TYPE_CHECKING:
     from data_prep.dicom.series import Frame
 
@@ -18,27 +20,27 @@ VIEW_AXES = {"axial": "SPL", "coronal": "PIL", "sagittal": "LIP"}
 
 
 @dataclass
-class Scan:
+class Scan(Remarked):
     """A volume (i, j, k) with a voxel-to-RAS affine in mm, or an upright picture (rows, columns, RGB) with none.
 
-    `notes` say what the reader did and `flags` what it doubts. Neither holds a patient detail or a file name.
+    No flag or note holds a patient detail or a file name.
     `frames` are the DICOM images that it was read from, one for each k.
     """
 
     voxels: np.ndarray
     affine: np.ndarray | None = None
-    notes: list[str] = field(default_factory=list)
-    flags: list[str] = field(default_factory=list)
+    notes: list[Remark] = field(default_factory=list)
+    flags: list[Remark] = field(default_factory=list)
     patient: str = field(default="", repr=False)
     frames: list["Frame"] = field(default_factory=list, repr=False)
     placement: nib.Nifti1Header | None = field(default=None, repr=False)  # its file's own, where readers disagree on it
     exif_orientation: int = 1  # by which a picture was turned upright
-    further: list[np.ndarray] = field(default_factory=list, repr=False)  # a volume's channels after `voxels`
+    other_channels: list[np.ndarray] = field(default_factory=list, repr=False)  # a volume's channels after `voxels`
     burned_in: bool = False  # its header says that text which identifies the patient is in the pixels
 
     def stacked(self) -> np.ndarray:
         """With any further channels on a fourth axis."""
-        return np.stack([self.voxels, *self.further], -1) if self.further else self.voxels
+        return np.stack([self.voxels, *self.other_channels], -1) if self.other_channels else self.voxels
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -87,7 +89,7 @@ class Scan:
         """The same for the same voxels, in any format, number type or axis order."""
         slices = self.as_viewed(self.voxels)
         digest = hashlib.sha256(str(slices.shape).encode())
-        for plane in itertools.chain(slices, *map(self.as_viewed, self.further)):
+        for plane in itertools.chain(slices, *map(self.as_viewed, self.other_channels)):
             digest.update(plane.astype(np.uint8 if self.affine is None else np.float32).tobytes())
         return digest.hexdigest()[:12]
 

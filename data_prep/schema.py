@@ -12,6 +12,7 @@ from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_
 import yaml
 
 from data_prep.errors import InputError, last_line, unknown_name
+from data_prep.storage import read_text
 
 T = TypeVar("T")
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
@@ -29,13 +30,13 @@ class _Loader(yaml.SafeLoader):
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.whole_number)
 
 
-def from_yaml(text: str | bytes) -> Any:
+def from_yaml(text: str) -> Any:
     return yaml.load(text, _Loader)
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
     try:
-        content = from_yaml(path.read_bytes())
+        content = from_yaml(read_text(path))
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         cause = f"line {mark.line + 1}: {getattr(error, 'problem', '')}" if mark else last_line(error)

@@ -100,6 +100,13 @@ def exclusive(folder: Path, wait_seconds: float = 0) -> Iterator[None]:
         lock.release()
 
 
+def read_text(path: Path, remedy: str = "In your editor, save it as UTF-8.") -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: is not in UTF-8. {remedy}") from None
+
+
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as scratch:
         scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
@@ -111,7 +118,7 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 
 def read_json(path: Path, remedy: str = "Restore it from a copy.") -> dict[str, Any]:
     with reading(path, "JSON", remedy):
-        content = dict(json.loads(path.read_bytes()))
+        content = dict(json.loads(read_text(path)))
         check_version(path, content.get("format_version", FORMAT_VERSION))
     return content
 

@@ -143,8 +143,8 @@ class ReadOptions:
     resample_masks: bool = False
     automatic_masks: bool = False
     drawn: list[str] | None = None
-    nothing_to_draw: list[str] | None = field(default=None, repr=False)  # a case's stamp holds this repr
-    allow_burned_in: bool = field(default=False, repr=False)
+    nothing_to_draw: list[str] | None = None
+    allow_burned_in: bool = False
 
     def __post_init__(self) -> None:
         at_least(1, acquisition=1 if self.acquisition is None else self.acquisition)

@@ -16,13 +16,12 @@ from pflfe.clinic.result import Result
 from pflfe.clinic.result_folder import FILES, write_result
 from pflfe.clinic.site_bundle import CONFIG, load_config
 from pflfe.clinic.site_model import open_model
-from pflfe.config import Config
+from pflfe.config.load import load_files
 from pflfe.evaluation.page import check_output, write_evaluation
 from pflfe.evaluation.saved_model import across_models
 from pflfe.evaluation.tables import COMMON, models_in, print_evaluation
-from pflfe.runs.declaration import build_federation
 from pflfe.runs.folder import RunFolder
-from pflfe.runs.old_defaults import keep_old_defaults
+from pflfe.runs.resuming import train_in
 
 Place = str | PathLike[str]
 
@@ -61,11 +60,16 @@ class Segmentation:
     @property
     def flags(self) -> list[str]:
         """Reasons to doubt the result."""
-        return list(self._result.findings.flags)
+        return list(map(str, self._result.findings.flags))
+
+    @property
+    def flag_codes(self) -> list[str]:
+        """One for each flag. They stay the same when the words change."""
+        return [flag.code for flag in self._result.findings.flags]
 
     @property
     def notes(self) -> list[str]:
-        return list(self._result.findings.notes)
+        return list(map(str, self._result.findings.notes))
 
     def save(self, folder: Place) -> Path:
         """Write the files of `pflfe segment` into `folder`. Another result there is never replaced."""
@@ -94,7 +98,7 @@ class Model:
             scan = read_scan(Path(image), model.task, model.options)
         else:
             scan = scan_of(image, model.task, model.options.channel)
-        return Segmentation(model.examine(scan, model.read_psa(psa)), rtstruct=model.rtstruct)
+        return Segmentation(model.examine(scan, **model.read_inputs({"psa": psa})), rtstruct=model.rtstruct)
 
 
 def load(bundle: Place, **keys: Any) -> Model:
@@ -107,10 +111,8 @@ def train(task: Place, data: Place, run: Place, *, preset: Place | None = None, 
 
     `task` is a bundle's name or folder, `preset` a name or a YAML file, and `keys` are any of the config's.
     """
-    config = Config.load(training_configs(str(task), None if preset is None else str(preset)), keys)
-    config.set_paths(dataset_dir=Path(data), output_dir=Path(run))
-    keep_old_defaults(config, Path(run))
-    return build_federation(config).run()
+    config = load_files(training_configs(str(task), None if preset is None else str(preset)), keys)
+    return train_in(config, Path(data), Path(run))
 
 
 def evaluate(
@@ -124,7 +126,7 @@ def evaluate(
 
     def evaluator(bundle: Path) -> Any:
         config = load_config(bundle, {**keys, "split": split}, "evaluate.yaml")
-        config.set_paths(dataset_dir=Path(data))
+        config.override({"dataset_dir": Path(data)})
         return config.get("evaluator")
 
     if out is not None:

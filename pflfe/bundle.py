@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 from pflfe.exits import short_errors
 
 if TYPE_CHECKING:
-    from pflfe.config import Config
+    from pflfe.config.content import Config
 
 __all__ = ["calling_config", "check", "run", "segment", "train", "trained"]
+_PATHS = ("input", "dataset_dir", "output_dir", "start_from")
 
 # The imports wait until short_errors has made sure that no file of the user's hides our packages.
 
@@ -19,25 +20,11 @@ __all__ = ["calling_config", "check", "run", "segment", "train", "trained"]
 def check() -> None:
     """For `initialize`. MONAI accepts a mistyped key or a quoted number, and answers an error with a traceback.
 
-    This checks names and types as the command line does, puts the checked config in the place of MONAI's, seeds, and
-    builds the workflow, which MONAI keeps for `run`.
+    This resolves the config as the command line does, puts it in the place of MONAI's, and builds the workflow, which
+    MONAI keeps for `run`.
     """
     with short_errors():
-        import torch
-
-        from pflfe.clinic.site_bundle import check_inference
-        from pflfe.runs.keys import check_training
-        from pflfe.runs.old_defaults import keep_old_defaults
-
-        config = _as_typed(calling_config())
-        sys.path.insert(1, str(config.root))  # as MONAI does before `run`, for a bundle's own scripts
-        if "federation" in config.content:
-            folder = config.get("output_dir", required=False)
-            keep_old_defaults(config, Path(folder) if folder else None)
-            torch.manual_seed(check_training(config).seed)
-        else:
-            config = check_inference(config)
-        config.build("federation" if "federation" in config.content else "evaluator", _callers("ConfigParser")[0])
+        _workflow()
 
 
 def run(workflow: Any) -> None:
@@ -47,20 +34,15 @@ def run(workflow: Any) -> None:
 
 
 def calling_config() -> "Config":
-    """MONAI hands a component only its arguments, so the whole config is taken from the parser in a caller's frame.
-
-    A run needs it for its record, and to export what was really trained.
-    """
+    """MONAI hands a component only its arguments, so the whole config is taken from the parser in a caller's frame."""
     from data_prep.errors import InputError
-    from pflfe.catalog import with_base
-    from pflfe.config import Config
+    from pflfe.config.content import Config
+    from pflfe.config.load import with_keys
 
     if not (parsers := _callers("ConfigParser")):
         raise InputError("This is for a config that MONAI reads. From Python, call pflfe.train or pflfe.load.")
     roots = [workflow.config_root_path.resolve().parent for workflow in _callers("ConfigWorkflow")]
-    content = parsers[0].get()
-    root = Path(str(content.get("bundle_root") or next(iter(roots), ""))).resolve()
-    return Config(with_base(content, root), root)
+    return with_keys(Config({}, next(iter(roots), Path.cwd())), _without_meta(parsers[0].get()))
 
 
 def trained(key: str) -> Any:
@@ -71,23 +53,32 @@ def trained(key: str) -> Any:
 
 
 def train() -> None:
-    """The `run` of a training config of release 0.2, which has no `federation`."""
+    """A `run` that needs no `initialize`, as that of a config which extends one of ours."""
     with short_errors():
-        from pflfe.runs.declaration import build_federation
-
-        build_federation(_as_typed(calling_config())).run()
+        _workflow().run()
 
 
-def segment() -> None:
-    """The `run` of a site's bundle of release 0.2, and of inference.json: the bundle's model, with the given keys."""
-    with short_errors():
-        from pflfe.clinic.site_bundle import CONFIG, check_inference, load_config
+segment = train  # the same for inference and evaluation
 
-        config = _as_typed(calling_config())
-        if "evaluator" in config.content:
-            own = type(config).load([(config.root / CONFIG).with_suffix(".json")]).content
-            config = load_config(config.root, {k: v for k, v in config.content.items() if k not in own or v != own[k]})
-        check_inference(config).get("evaluator").run()
+
+def _workflow() -> Any:
+    import torch
+
+    from pflfe.clinic.site_bundle import check_inference, load_config
+    from pflfe.config.migrate import is_trained
+    from pflfe.runs.checked import check_training
+    from pflfe.runs.resuming import config_for
+
+    config, parser = _as_asked(), _callers("ConfigParser")[0]
+    sys.path.insert(1, str(config.root))  # as MONAI does before `run`, for a bundle's own scripts
+    if is_trained(config.content.get("evaluator")):  # inference.json, which only points at inference.yaml
+        return load_config(config.root, config.given).build("evaluator", parser)
+    if "evaluator" in config.content:
+        return check_inference(config).build("evaluator", parser)
+    if folder := config.get("output_dir", required=False):
+        config = config_for(Path(folder), config)
+    torch.manual_seed(check_training(config).seed)
+    return config.build("federation", parser)
 
 
 def _callers(kind: str) -> list[Any]:
@@ -98,19 +89,46 @@ def _callers(kind: str) -> list[Any]:
     return [owner for owner in owners if isinstance(owner, getattr(monai.bundle, kind))]
 
 
-def _as_typed(config: "Config") -> "Config":
-    """Paths and numbers as they were typed: Fire reads the folder 2024_01 as a number and a,b as a pair."""
+def _as_asked() -> "Config":
+    """From the files that MONAI's `run` was given, and the keys in which its parser differs from them."""
+    from monai.bundle import ConfigParser
+    from monai.utils import ensure_tuple
+
+    from pflfe.config.load import load_files
+
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    named = [
+        frame.f_locals.get("config_file") for frame in frames if frame.f_globals["__name__"] == "monai.bundle.scripts"
+    ]
+    if not (files := next(filter(None, named), None)):
+        return calling_config()
+    parser, plain = _callers("ConfigParser")[0], ConfigParser.load_config_files(files)
+    typed = _as_typed(parser)
+    changed = {
+        key: value for key, value in _without_meta(parser.get()).items() if key not in plain or value != plain[key]
+    }
+    changed = {key: value for key, value in changed.items() if not any(each.startswith(f"{key}::") for each in typed)}
+    return load_files(list(map(Path, ensure_tuple(files))), changed | typed)
+
+
+def _as_typed(parser: Any) -> dict[str, Any]:
+    """The keys of the command line. Fire reads the folder 2024_01 as a number, and the PSA 6,5 as a pair."""
     from fire.parser import DefaultParseValue
 
+    from pflfe.config.keys import TYPES
+
     words = [part for word in sys.argv for part in (word.split("=", 1) if word.startswith("--") else [word])]
-    config.given = {word.removeprefix("--") for word in words if word.startswith("--")}
-    for key in ("input", "dataset_dir", "output_dir", "start_from", "psa", "series"):
-        value = config.content.get(key)
-        typed = [text for flag, text in itertools.pairwise(words) if flag == f"--{key}"]
-        if value is not None and not str(value).startswith(("@", "$")):
-            text = typed[-1] if typed and DefaultParseValue(typed[-1]) == value else str(value)
-            if key in ("psa", "series"):
-                config.content[key] = text
-            else:
-                config.set_paths(**{key: Path(text).expanduser()})
-    return config
+    texts = {flag[2:]: text for flag, text in itertools.pairwise(words) if flag.startswith("--")}
+    typed = {
+        key: parser[key] for key, text in texts.items() if key in parser and parser[key] == DefaultParseValue(text)
+    }
+    for key, value in typed.items():
+        if key in _PATHS and value is not None and not texts[key].startswith(("@", "$")):
+            typed[key] = Path(texts[key]).expanduser()
+        elif isinstance(value, tuple) and not texts[key].startswith("(") and key not in TYPES:
+            typed[key] = texts[key]
+    return typed
+
+
+def _without_meta(content: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in content.items() if key != "_meta_"}

@@ -1,6 +1,6 @@
 """Find a task's bundle and its configs, without importing MONAI."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from data_prep.task import Task
 _PACKAGE = Path(__file__).resolve().parent
 # Inside the package when installed from a wheel, beside it in a checkout.
 BUNDLES = _PACKAGE / "bundles" if (_PACKAGE / "bundles").is_dir() else _PACKAGE.parent / "bundles"
+BASE = BUNDLES / "base"
 
 
 def find_bundle(task: str) -> Path:
@@ -20,7 +21,7 @@ def find_bundle(task: str) -> Path:
             return root
     if Path(task).name != task:
         raise InputError(f"{task}: has no configs/train.yaml. Give a bundle's folder, or a task's name.")
-    raise unknown_name("task", task, (path.parents[1].name for path in BUNDLES.glob("*/configs/train.yaml")))
+    raise unknown_name("task", task, (path.parents[1].name for path in BUNDLES.glob("*/configs/metadata.json")))
 
 
 def training_configs(task: str, preset: str | None = None) -> list[Path]:
@@ -40,27 +41,15 @@ def presets_of(base: Path) -> dict[str, Path]:
     return {path.stem: path for path in files if path.stem not in ("train", "evaluate", "inference")}
 
 
-def our_base(root: Path) -> Path | None:
-    """The train.yaml of our bundle that this one is, or extends."""
-    own = root / "configs/train.yaml"
-    return next((path for path in _lineage(own) if path.is_relative_to(BUNDLES)), None) if own.is_file() else None
-
-
-def keys_of_own_presets(files: Sequence[Path]) -> set[str]:
-    """Those that a user's own YAML files lay over the first config."""
-    own = [path for path in files[1:] if path.suffix != ".json" and not path.resolve().is_relative_to(BUNDLES)]
-    return {str(key) for path in own for key in read_yaml(path)}
-
-
 def read_config(path: Path) -> dict[str, Any]:
-    return with_base(read_yaml(path), path)
+    layers = [*inherited(content := read_yaml(path), path), content]
+    return {key: value for layer in layers for key, value in layer.items() if key != "extends"}
 
 
-def with_base(content: dict[str, Any], where: Path) -> dict[str, Any]:
-    """A config that `extends` one of our bundles' holds only the keys that differ."""
-    if "extends" not in content:
-        return content
-    return read_config(_base(content, where)) | {key: value for key, value in content.items() if key != "extends"}
+def inherited(content: Mapping[str, Any], where: Path) -> list[dict[str, Any]]:
+    """A config that `extends` one of ours holds only what differs. These are the layers under it, lowest first."""
+    layers = map(read_yaml, reversed(_lineage(_base(content, where)))) if "extends" in content else ()
+    return [{key: value for key, value in layer.items() if key != "extends"} for layer in layers]
 
 
 def _lineage(path: Path) -> list[Path]:
@@ -68,7 +57,7 @@ def _lineage(path: Path) -> list[Path]:
     return [path, *(_lineage(_base(content, path)) if "extends" in content else ())]
 
 
-def _base(content: dict[str, Any], where: Path) -> Path:
+def _base(content: Mapping[str, Any], where: Path) -> Path:
     known = {path.relative_to(BUNDLES).as_posix(): path for path in BUNDLES.glob("*/configs/*.yaml")}
     with about(where):
         if (name := str(content["extends"])) not in known:

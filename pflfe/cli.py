@@ -4,6 +4,8 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable
+from pathlib import Path
+from typing import get_type_hints
 
 import fire
 
@@ -63,9 +65,17 @@ def main(argv: list[str] | None = None) -> None:
 
 
 def _collected(command: Callable[..., None], calls: list[Callable[[], None]]) -> Callable[..., None]:
+    """Each argument gets the type that the command declares."""
+    from data_prep.schema import convert
+
     @functools.wraps(command)
     def collect(*arguments: str, **flags: str) -> None:
-        calls.append(functools.partial(command, *arguments, **flags))
+        bound, hints = inspect.signature(command).bind(*arguments, **flags), get_type_hints(command)
+        for name, text in bound.arguments.items():
+            if isinstance(text, str) and hints[name] is not str:  # Fire passes the defaults too
+                is_path = hints[name] in (Path, Path | None)
+                bound.arguments[name] = Path(text) if is_path else convert(text, hints[name], name)
+        calls.append(functools.partial(command, *bound.args, **bound.kwargs))
 
     return collect
 

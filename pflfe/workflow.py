@@ -8,12 +8,12 @@ from typing import Any, Literal
 from data_prep.errors import InputError
 from data_prep.schema import at_least
 from pflfe.clinic.batch import segment_all
+from pflfe.clinic.measures import INPUTS
 from pflfe.clinic.site_model import SiteModel
 from pflfe.evaluation.measures import TOLERANCE
 from pflfe.evaluation.page import check_output, write_evaluation
 from pflfe.evaluation.saved_model import SavedModel
 from pflfe.evaluation.tables import models_in, print_evaluation
-from pflfe.exits import require_extra
 from pflfe.runs import training
 from pflfe.runs.assembly import choose_sites
 from pflfe.runs.declaration import Federation
@@ -39,7 +39,6 @@ class FederatedTraining(Federation):
         )
         if self.settings.engine == "local":
             return training.train(run)
-        require_extra("nvflare", "nvflare")
         from pflfe.flare.one_machine import play_on_nvflare
 
         return training.train(run, play_on_nvflare)
@@ -48,15 +47,14 @@ class FederatedTraining(Federation):
 class Inference:
     """Segments the path in each `image` of `dataset`, and writes results. `model` holds SiteModel's arguments."""
 
-    def __init__(
-        self, *, dataset: Sequence[Mapping[str, Any]], output_dir: str | None, psa: Any = None, **model: Any
-    ) -> None:
-        self.dataset, self.output_dir, self.psa = dataset, output_dir, psa
+    def __init__(self, *, dataset: Sequence[Mapping[str, Any]], output_dir: str | None, **model: Any) -> None:
+        self.dataset, self.output_dir = dataset, output_dir
+        self.inputs = {key: model.pop(key) for key in INPUTS if key in model}
         self.load = partial(SiteModel, **model)
 
     def run(self) -> None:
         paths = [_given("input", item["image"]) for item in self.dataset]
-        segment_all(self.load(), paths, _given("output_dir", self.output_dir), self.psa)
+        segment_all(self.load(), paths, _given("output_dir", self.output_dir), self.inputs)
 
 
 class Evaluation:

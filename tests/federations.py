@@ -7,10 +7,10 @@ from pathlib import Path
 import torch
 from monai.transforms import Compose
 
+from pflfe.config.keys import Settings
 from pflfe.federation.engine import LocalEngine
 from pflfe.federation.rounds import play_round
 from pflfe.networks import DiceCrossEntropy, PolynomialDecay, build_network
-from pflfe.site.settings import Settings
 from pflfe.site.site import Recipe, Site
 from pflfe.site.slices import Pooled, SliceFile, Slices
 from tests.support import PROSTATE
@@ -36,15 +36,16 @@ def slices(name, count, *, unlabelled=0, classes=1, channels=1, size=16, invert_
 
 def make_sites(algorithm, names="abc", *, network=None, data=None, recipe=None, device="cpu", **settings):
     torch.manual_seed(0)
+    schedule = PolynomialDecay(settings.pop("decay_power", 0.9))
     defaults = {
         "settings": Settings(
-            PROSTATE, **{"rounds": 3, "steps_per_round": 2, "learning_rate": 0.01, "batch_size": 4} | settings
+            **{"task": PROSTATE, "rounds": 3, "steps_per_round": 2, "learning_rate": 0.01, "batch_size": 4} | settings
         ),
         "network": network or build_network(in_channels=1, classes=1, widths=[4, 8]),
         "augmentation": Compose([RandomFlip("horizontal"), RandomNoise(0.1, prob=1)]),
         "loss": DiceCrossEntropy(),
         "optimizer": partial(torch.optim.AdamW, fused=device == "cpu"),
-        "schedule": PolynomialDecay(settings.get("decay_power", 0.9)),
+        "schedule": schedule,
         "sites": list(names),
     }
     common = Recipe(**defaults | (recipe or {}))

@@ -10,14 +10,14 @@ import torch
 
 from pflfe.algorithms import ALGORITHMS
 from pflfe.catalog import training_configs
-from pflfe.config import Config
+from pflfe.config.load import load_files
 from pflfe.flare.agreement import settle_masking
 from pflfe.flare.exchange import Interrupted
-from pflfe.flare.kits import Federation
+from pflfe.flare.kits import Parties
 from pflfe.flare.provisioning import provision
 from pflfe.flare.server_protocol import JobPlan, ServerProtocol
 from pflfe.flare.site_protocol import SitePlan, SiteProtocol
-from pflfe.runs.keys import check_training
+from pflfe.runs.checked import check_training
 from tests.support import TINY
 
 FEDERATED = [name for name, kind in ALGORITHMS.items() if not kind.pools_images]
@@ -44,7 +44,7 @@ def with_their_secrets(hospitals, run):
 
 
 def config_of(task="prostate", **keys):
-    config = Config.load(training_configs(task), keys)
+    config = load_files(training_configs(task), keys)
     check_training(config)
     return config
 
@@ -61,7 +61,7 @@ class Wired:
         settle_masking(self.job, len(names))
         (folder / "server").mkdir(parents=True, exist_ok=True)
         if self.job.content["secure_aggregation"] and not (folder / "kits").exists():
-            provision(Federation("localhost", names), folder / "kits")
+            provision(Parties("localhost", names), folder / "kits")
         self.sites = {}
         consent = {"masking": False, "personal_weights": True, "score_patients": 1} if consent is None else consent
         for name in set(names) - set(absent):

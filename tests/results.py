@@ -22,6 +22,6 @@ def predicted(scan, labels, task=PROSTATE, probabilities=None, crop=None):
 
 
 def result_of(scan, labels, task=PROSTATE, measures=GLAND, psa=None):
-    findings = measures(scan, predicted(scan, labels, task), task, psa)
+    findings = measures(scan, predicted(scan, labels, task), task, {} if psa is None else {"psa": psa})
     findings.details |= {"confidence": 0.9, "distance_to_training": 1.0}
     return Result(scan, labels, findings, task, measures, CARD)

@@ -103,3 +103,8 @@ def flags(keys):
 def python(*words, cwd=ROOT, **environment):
     command = [sys.executable, *map(str, words)]
     return subprocess.run(command, cwd=cwd, env=os.environ | environment, capture_output=True, text=True, check=False)
+
+
+def slow_but(quick, *others):
+    """Parameters of which `make test` runs only the first."""
+    return [quick, *(pytest.param(each, marks=pytest.mark.slow) for each in others if each != quick)]

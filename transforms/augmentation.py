@@ -7,7 +7,7 @@ from monai.transforms import Compose, MapTransform, Randomizable
 
 from data_prep.errors import InputError
 from transforms.batch import ONE_IMAGE, Batch, BatchAugmentation
-from transforms.samples import KEYS, plain
+from transforms.samples import KEYS, without_metadata
 from transforms.steps import Step, leaves, moves_pixels, refuse_leaving_the_label, running, steps_of
 
 _KEY = "augmentation"
@@ -45,4 +45,4 @@ def _image_by_image(step: Step, batch: Batch) -> Batch:
     for index in range(len(batch["image"])):
         result = step({key: whole[key][index].clone() for key in KEYS} | {ONE_IMAGE: True})  # some write in place
         samples += result if isinstance(result, list) else [result]
-    return {key: torch.stack([plain(sample[key]) for sample in samples]).to(batch[key]) for key in batch}
+    return {key: torch.stack([without_metadata(sample[key]) for sample in samples]).to(batch[key]) for key in batch}

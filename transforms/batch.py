@@ -9,7 +9,7 @@ from monai.transforms import MapTransform, RandomizableTransform
 from torch import Tensor
 
 from data_prep.schema import fraction
-from transforms.samples import KEYS, in_place_of, plain
+from transforms.samples import KEYS, in_place_of, without_metadata
 
 Batch = dict[str, Tensor]
 ONE_IMAGE = "one_image"  # a key that tells one 3D patch from a batch of slices
@@ -27,7 +27,7 @@ class BatchAugmentation(RandomizableTransform, MapTransform):
 
     def __call__(self, data: Batch) -> Batch:
         if data["image"].ndim == 3 or ONE_IMAGE in data:  # one image, as among MONAI's own transforms
-            alone = self({key: plain(data[key])[None] for key in KEYS if key in data})
+            alone = self({key: without_metadata(data[key])[None] for key in KEYS if key in data})
             return {**data, **{key: in_place_of(data[key], tensor[0]) for key, tensor in alone.items()}}
         if data["image"].ndim == 5 and not self.in_3d:
             flat = self({key: tensor.flatten(1, 2) for key, tensor in data.items()})

@@ -14,7 +14,7 @@ from torch.nn import functional
 from data_prep.errors import InputError
 from data_prep.scan import VIEW_AXES, reorientation
 from data_prep.schema import at_least
-from transforms.samples import KEYS, Keys, Sample, in_place_of, placed, plain
+from transforms.samples import KEYS, Keys, Sample, in_place_of, without_metadata
 
 _MOST_PADDED = 2**27  # voxels
 Plan = dict[str, Any]  # what a step does to one image; it stays in the image's history, for the way back
@@ -33,9 +33,8 @@ class GridTransform(MapTransform, InvertibleTransform):
         moved = dict(data)
         for key in self.key_iterator(data):  # type: ignore[arg-type]
             image = data[str(key)]
-            image = image if isinstance(image, MetaTensor) else placed(image, data.get("affine"))
             own = (plan or self.plan(image)) | {"size": tuple(image.shape[-2:]), "affine": image.affine}
-            values, to_before = self.forward(plain(image), own)
+            values, to_before = self.forward(without_metadata(image), own)
             moved[str(key)] = result = in_place_of(image, values)
             result.affine = image.affine @ torch.from_numpy(to_before)
             self.push_transform(result, orig_size=image.shape[1:], extra_info=own)
@@ -46,7 +45,7 @@ class GridTransform(MapTransform, InvertibleTransform):
         for key in self.key_iterator(data):  # type: ignore[arg-type]
             image = data[str(key)]
             plan = self.pop_transform(image)[TraceKeys.EXTRA_INFO]
-            restored[str(key)] = result = in_place_of(image, self.backward(plain(image), plan))
+            restored[str(key)] = result = in_place_of(image, self.backward(without_metadata(image), plan))
             result.affine = plan["affine"]
         return restored
 

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from monai.transforms import MapTransform
 
-from transforms.samples import Keys, Sample, in_place_of, plain
+from transforms.samples import Keys, Sample, in_place_of, without_metadata
 
 
 class Standardise(MapTransform):
@@ -20,8 +20,8 @@ class Standardise(MapTransform):
 
     def _by_sequence(self, image: torch.Tensor) -> torch.Tensor:
         if len(image) > 1 and len(getattr(image, "meta", {}).get("spatial_shape", ())) == 3:
-            return torch.stack([self._standardised(channel) for channel in plain(image)])
-        return self._standardised(plain(image))
+            return torch.stack([self._standardised(channel) for channel in without_metadata(image)])
+        return self._standardised(without_metadata(image))
 
     def _standardised(self, image: torch.Tensor) -> torch.Tensor:
         values = image.numpy()

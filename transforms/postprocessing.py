@@ -9,7 +9,7 @@ from monai.transforms import Activations, Activationsd, Invertd, MapTransform, S
 from data_prep.errors import InputError
 from data_prep.task import Task
 from transforms.regions import Threshold, to_labels, with_background
-from transforms.samples import placed, plain
+from transforms.samples import placed, without_metadata
 from transforms.steps import is_monais, is_ours, running, steps_of
 
 _KEY = "postprocessing"
@@ -32,10 +32,10 @@ class Postprocessing:
                 if is_ours(step):
                     scores = step(scores)
                 elif isinstance(step, MapTransform):
-                    scores = plain(step({"pred": placed(scores.copy(), affine)})["pred"]).float().numpy()
+                    scores = without_metadata(step({"pred": placed(scores.copy(), affine)})["pred"]).float().numpy()
                 else:
                     given = placed(scores.copy(), affine) if is_monais(step, "post", "utility") else scores
-                    scores = plain(step(given)).float().numpy()
+                    scores = without_metadata(step(given)).float().numpy()
         count = len(self.task.classes)
         if scores.shape[1:] != probabilities.shape[1:] or len(scores) not in (
             (1, count + 1) if background else [count]

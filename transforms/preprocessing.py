@@ -12,7 +12,7 @@ from torch import Tensor
 from data_prep.errors import InputError
 from data_prep.scan import Scan
 from transforms.grid import ToSlices
-from transforms.samples import KEYS, Sample, as_sample, in_place_of, plain
+from transforms.samples import KEYS, Sample, as_sample, in_place_of, without_metadata
 from transforms.steps import Step, is_monais, is_ours, leaves, moves_pixels, running, steps_of
 
 _KEY = "preprocessing"
@@ -70,13 +70,18 @@ class Preprocessing:
         pattern = _pattern(scan.shape)
         voxels = np.where(pattern, scan.voxels.max(), scan.voxels.min())
         made_up = Scan(np.stack([voxels] * 3, -1) if scan.affine is None else voxels, scan.affine)
-        made_up.further = [voxels] * len(scan.further)
+        made_up.other_channels = [voxels] * len(scan.other_channels)
         sample = self(as_sample(made_up, pattern[None] if with_label else None))
         image = sample["image"]
-        seen = plain(self.inverse(torch.ones(1, *image.shape[1:]), image))[0].numpy() > 0.5
+        seen = without_metadata(self.inverse(torch.ones(1, *image.shape[1:]), image))[0].numpy() > 0.5
         for key in checked:
             fits = seen.shape == pattern.shape and sample[key].shape[1:] == image.shape[1:]
-            if not (fits and _agree(plain(self.inverse(plain(sample[key])[:1].float(), image))[0], pattern, seen)):
+            if not (
+                fits
+                and _agree(
+                    without_metadata(self.inverse(without_metadata(sample[key])[:1].float(), image))[0], pattern, seen
+                )
+            ):
                 raise InputError(
                     f"'{_KEY}' moves the {key} in a way that cannot be undone, so a mask would not fit its scan. "
                     "Use invertible transforms, with `keys: [image, label]` where they move pixels."

@@ -12,7 +12,7 @@ from torch import Tensor
 from data_prep.errors import InputError
 from data_prep.schema import convert
 from data_prep.task import Task
-from transforms.samples import Keys, in_place_of, plain
+from transforms.samples import Keys, in_place_of, without_metadata
 
 
 class OnScores(MapTransform):
@@ -25,7 +25,7 @@ class OnScores(MapTransform):
         if isinstance(data, Mapping):
             return {**data, **{key: self(data[key]) for key in self.key_iterator(data)}}
         if isinstance(data, Tensor):
-            return in_place_of(data, torch.from_numpy(self(plain(data).cpu().numpy())).to(data.device))
+            return in_place_of(data, torch.from_numpy(self(without_metadata(data).cpu().numpy())).to(data.device))
         return np.where(self.kept(data), data, 0)
 
     def kept(self, scores: np.ndarray) -> np.ndarray:

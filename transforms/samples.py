@@ -20,7 +20,7 @@ def as_sample(scan: Scan, regions: np.ndarray | None = None) -> Sample:
     if scan.affine is None:
         tensors = {"image": image.permute(2, 0, 1) / 255}
     else:
-        tensors = {"image": image.movedim(-1, 0).contiguous() if scan.further else image[None]}
+        tensors = {"image": image.movedim(-1, 0).contiguous() if scan.other_channels else image[None]}
     if regions is not None:
         tensors["label"] = torch.from_numpy(regions).float()
     return {key: placed(tensor, scan.affine) for key, tensor in tensors.items()}
@@ -29,10 +29,10 @@ def as_sample(scan: Scan, regions: np.ndarray | None = None) -> Sample:
 def placed(tensor: Any, affine: np.ndarray | None) -> MetaTensor:
     grid = torch.eye(4, dtype=torch.float64) if affine is None else torch.tensor(affine, dtype=torch.float64)
     meta = {"original_affine": grid.clone(), "spatial_shape": np.array(tensor.shape[1:]), "original_channel_dim": 0}
-    return MetaTensor(plain(tensor), grid, meta)
+    return MetaTensor(without_metadata(tensor), grid, meta)
 
 
-def plain(tensor: Any) -> Tensor:
+def without_metadata(tensor: Any) -> Tensor:
     """Without its metadata, which slows every operation."""
     return tensor.as_tensor() if isinstance(tensor, MetaTensor) else torch.as_tensor(tensor)
 
@@ -41,4 +41,6 @@ def in_place_of(model: Any, values: Any) -> Any:
     """`values` with the geometry and the history of `model`, where it has them."""
     if not isinstance(model, MetaTensor):
         return values
-    return MetaTensor(plain(values), meta=dict(model.meta), applied_operations=list(model.applied_operations))
+    return MetaTensor(
+        without_metadata(values), meta=dict(model.meta), applied_operations=list(model.applied_operations)
+    )

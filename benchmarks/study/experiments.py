@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from data_prep.schema import read_yaml
-from pflfe.comparison.plan import Job, Plan, Row
+from pflfe.comparison.plan import Plan, PlannedRun, Row
 
 FOLDS = (0, 1, 2)
 SITES = {
@@ -68,12 +68,12 @@ SETTINGS = {
 }
 
 
-def setting_of(job: Job) -> Setting:
+def setting_of(job: PlannedRun) -> Setting:
     return SETTINGS[job.name.partition("/")[0]]
 
 
 def _within(setting: str, rows: Sequence[Row]) -> list[Row]:
-    def moved(job: Job) -> Job:
+    def moved(job: PlannedRun) -> PlannedRun:
         return replace(job, name=f"{setting}/{job.name}", after=job.after and moved(job.after))
 
     return [replace(row, jobs=list(map(moved, row.jobs))) for row in rows]
@@ -85,7 +85,7 @@ def _methods(setting: str, algorithms: Sequence[str], folds: Sequence[int] = FOL
 
 def _changed(label: str, algorithm: str, setting: str = "tuning", **keys: Any) -> Row:
     name = "-".join([algorithm.rpartition(".")[2], *(f"{key}-{value}" for key, value in keys.items())])
-    return Row(label, "unet", [Job(f"{setting}/{name}", {"algorithm": algorithm, "fold": 0, **keys})])
+    return Row(label, "unet", [PlannedRun(f"{setting}/{name}", {"algorithm": algorithm, "fold": 0, **keys})])
 
 
 def _readings_of_pflfe() -> list[Row]:
@@ -129,7 +129,9 @@ def _projector(suffix: str = "") -> list[Row]:
     """Each with two seeds."""
 
     def row(label: str, name: str, **keys: Any) -> Row:
-        jobs = [Job(f"{name}-seed{seed}", {"fold": 0, "seed": seed, "algorithm": OURS, **keys}) for seed in (0, 1)]
+        jobs = [
+            PlannedRun(f"{name}-seed{seed}", {"fold": 0, "seed": seed, "algorithm": OURS, **keys}) for seed in (0, 1)
+        ]
         return Row(label, "unet", jobs)
 
     return [

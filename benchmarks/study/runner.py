@@ -8,14 +8,14 @@ from benchmarks.study.scores import store
 from data_prep.sites.datalist import DATALIST, load_site, load_sites
 from data_prep.storage import atomic
 from pflfe.catalog import training_configs
-from pflfe.comparison.plan import Job
+from pflfe.comparison.plan import PlannedRun
 from pflfe.comparison.runner import Runner
 
 
 class StudyRunner(Runner):
     """Here `data` holds a prepared folder per task."""
 
-    def run(self, job: Job) -> float:
+    def run(self, job: PlannedRun) -> float:
         setting = setting_of(job)
         data = (self.runs / "tuning-data" if setting.tuning else self.data) / setting.task
         dice = Runner(training_configs(setting.task, setting.preset), setting.keys, data, self.runs).run(job)

@@ -11,22 +11,23 @@ from benchmarks.study.experiments import setting_of
 from data_prep.storage import FORMAT_VERSION, read_json, write_text
 from pflfe.algorithms import ALGORITHMS, find_algorithm
 from pflfe.catalog import training_configs
-from pflfe.comparison.plan import Job, Row
+from pflfe.comparison.plan import PlannedRun, Row
 from pflfe.comparison.results import collect
-from pflfe.config import Config, keys_of
-from pflfe.runs.keys import recorded_keys
+from pflfe.config.keys import keys_of
+from pflfe.config.load import load_files
+from pflfe.runs.checked import recorded_keys
 
 FOLDER = Path(__file__).resolve().parents[1] / "results/scores"
 _NOT_IN_A_SCORE = {"checks", "measurements", "validate_every", *keys_of(*ALGORITHMS.values())}
 
 
 @cache
-def recipe_of(job: Job) -> str:
+def recipe_of(job: PlannedRun) -> str:
     """Of the algorithms' own keys, only this one's count."""
     setting, own = setting_of(job), {"algorithm": "adapt"} if job.adapts else {}
-    config = Config.load(training_configs(setting.task, setting.preset), setting.keys | own | job.keys)
+    config = load_files(training_configs(setting.task, setting.preset), setting.keys | own | job.keys)
     keys, algorithm = recorded_keys(config.content), config.section(find_algorithm(config.content["algorithm"]))
-    common = {key: value for key, value in keys.items() if key not in _NOT_IN_A_SCORE}
+    common = {key: value for key, value in keys.items() if key not in _NOT_IN_A_SCORE and value}  # a new key begins off
     content = [
         common,
         {key: getattr(algorithm, key) for key in keys_of(type(algorithm))},
@@ -41,7 +42,7 @@ def commit() -> str:
     return subprocess.run(asked, cwd=Path(__file__).parent, capture_output=True, text=True).stdout.strip()
 
 
-def store(job: Job, runs: Path) -> None:
+def store(job: PlannedRun, runs: Path) -> None:
     result = collect(Row("", "", [job]), runs)
     dice = {
         site: {group: [round(value, 4) for value in values] for group, values in groups.items()}
@@ -52,7 +53,7 @@ def store(job: Job, runs: Path) -> None:
     write_text(FOLDER / f"{job.name}.json", json.dumps(record) + "\n")
 
 
-def stored(job: Job) -> dict[str, Any] | None:
+def stored(job: PlannedRun) -> dict[str, Any] | None:
     path = FOLDER / f"{job.name}.json"
     record = read_json(path) if path.is_file() else None
     return record if record and record["recipe"] == recipe_of(job) else None

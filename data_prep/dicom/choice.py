@@ -25,8 +25,8 @@ DrawnOn = Callable[[Series, bool], bool]  # is also told whether the series fits
 @dataclass
 class Choice:
     series: Series
-    reason: str
-    flags: list[str]
+    reason: Remark
+    flags: list[Remark]
 
 
 @dataclass
@@ -107,6 +107,7 @@ def choose_series(
         equals, why = found if lone else [], "it is the only one"
     if not equals:
         problem = f"has no series {asked}" if asked is not None else f"has no series that is {rule}"
+        code = "choose_series"
         problem += f" for the channel '{channel}'" if channel else ""
         if (
             asked is None
@@ -114,12 +115,12 @@ def choose_series(
             and not kinds & {None, rule.modality}
             and rule.modality
         ):
-            problem = f"is a {kinds.pop()}, and {problem}"
+            code, problem = "wrong_modality", f"is a {kinds.pop()}, and {problem}"
         listing = "".join(f"\n  series {series.number}: {text}" for series, text in describe_series(study, options))
-        raise InputError(f"{path}: {problem}. Choose one with --series NUMBER. Found:{listing}")
+        raise InputError(Remark(code, f"{path}: {problem}.", "Choose one with --series NUMBER.", f"Found:{listing}"))
     # The sort is stable and the study is in order of series number, which settles equal times.
     chosen = sorted(equals, key=lambda traits: traits.series.frames[0].acquired)[-1]
-    flags: list[str] = []
+    flags: list[Remark] = []
     if len(rivals := equals + passed_over) > 1:
         numbers = ", ".join(traits.series.number for traits in rivals)
         how = "the last acquired" if len(equals) > 1 else "which is derived but finer"
@@ -129,7 +130,8 @@ def choose_series(
         flags.append(Remark("rival_series", cause, private=names))
     if not chosen.fits(rule):
         flags.append(Remark("wrong_series", f"The series is not {rule}: it is {chosen}.", "Give one that is."))
-    return Choice(chosen.series, f"Series {chosen.series.number} ({chosen}) was chosen because {why}.", flags)
+    reason = Remark("series_chosen", f"Series {chosen.series.number} ({chosen}) was chosen because {why}.")
+    return Choice(chosen.series, reason, flags)
 
 
 def describe_series(study: list[Series], options: ReadOptions) -> list[tuple[Series, str]]:

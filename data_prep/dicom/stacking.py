@@ -38,15 +38,16 @@ def stack(series: Series, acquisition: int | None) -> Scan:
     scan = Scan(_voxels(frames), LPS_TO_RAS @ affine, patient=str(first.get("PatientID") or ""), frames=frames)
     scan.burned_in = any(frame.burned_in for frame in frames)
     if dropped := len(series.frames) - len(series.parallel):
-        scan.notes.append(f"Dropped {dropped} localiser or other image(s) whose orientation or size differs.")
+        scan.note("images_dropped", f"Dropped {dropped} localiser or other image(s) whose orientation or size differs.")
     if series.was_scattered:
-        scan.flags.append(
-            "Every slice has UIDs of its own, as some anonymisers leave them. They were joined by folder."
+        scan.flag(
+            "scattered_uids",
+            "Every slice has UIDs of its own, as some anonymisers leave them. They were joined by folder.",
         )
     apart, thickness = abs(affine[:3, 2] @ normal), first.number("SliceThickness", "PixelMeasuresSequence")
     if thickness and apart > _SPARSE * thickness:
         cause = f"The slices lie {apart:.3g} mm apart and are {thickness:.3g} mm thick. Some may be missing."
-        scan.flags.append(Remark("sparse_slices", cause, "Export the whole series again."))
+        scan.flag("sparse_slices", cause, "Export the whole series again.")
     return scan
 
 
@@ -77,10 +78,9 @@ def _one_per_place(where: str, frames: list[Frame], normal: np.ndarray, acquisit
     if acquisition is None or acquisition > repeats:
         echoes = sorted({frame.echo_time or 0 for frame in frames})
         told = f", with echo times of {', '.join(f'{echo:g}' for echo in echoes)} ms" if len(echoes) > 1 else ""
-        raise InputError(
-            f"{where}: slice positions are repeated, so it holds {repeats} acquisitions{told}. Choose one with "
-            f"--acquisition (1 to {repeats}). If an anonymiser gave several patients the same UIDs, give each alone."
-        )
+        cause = f"{where}: slice positions are repeated, so it holds {repeats} acquisitions{told}."
+        remedy = f"Choose one with --acquisition (1 to {repeats}). If an anonymiser gave several patients the same UIDs"
+        raise InputError(Remark("choose_acquisition", cause, f"{remedy}, give each alone."))
     if min(map(len, places)) == repeats:
         return [sorted(place, key=_acquisition_order)[acquisition - 1] for place in places]
     numbers = sorted({frame.number("AcquisitionNumber") or 0 for frame in frames})

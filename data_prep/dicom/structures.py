@@ -15,8 +15,10 @@ from data_prep.dicom.pixels import stored_values
 from data_prep.dicom.series import frames_of
 from data_prep.errors import InputError, reading
 from data_prep.readers.structure import Origin, Structure
+from data_prep.remarks import Remark
 from data_prep.scan import LPS_TO_RAS, Scan
 
+_OR_RESAMPLE = ", or pass --resample_masks"
 _OFF_SLICE = 0.25  # of the distance between slices
 _HALF_A_PIXEL = 0.55
 _ORIGINS: dict[str, Origin] = {"AUTOMATIC": "predicted", "SEMIAUTOMATIC": "corrected"}
@@ -68,8 +70,9 @@ def _to_voxels(scan: Scan) -> np.ndarray:
     return np.linalg.inv(scan.affine) @ LPS_TO_RAS
 
 
-def _misplaced(path: Path, scan: Scan, remedy: str) -> InputError:
-    return InputError(f"{path}: does not lie on the slices of its image ({scan.describe_grid()}). {remedy}")
+def _misplaced(path: Path, scan: Scan, otherwise: str = "") -> InputError:
+    cause = f"{path}: does not lie on the slices of its image ({scan.describe_grid()})."
+    return InputError(Remark("mask_off_slices", cause, f"Pair it with the series that it was drawn on{otherwise}."))
 
 
 def _draw_contours(path: Path, contours: list[Dataset], scan: Scan, resample: bool) -> np.ndarray:
@@ -87,21 +90,23 @@ def _draw_contours(path: Path, contours: list[Dataset], scan: Scan, resample: bo
     slices = np.moveaxis(region, axis, 0)
     depths = np.array([points[:, axis].mean() for points in outlines]).round(2)
     if max(np.ptp(points[:, axis]) for points in outlines) > 2 * _OFF_SLICE:
-        raise _misplaced(path, scan, "Pair it with the series that it was drawn on.")
+        raise _misplaced(path, scan)
     if not resample and np.abs(depths - depths.round()).max() > _OFF_SLICE:
-        raise _misplaced(path, scan, "Pair it with the series that it was drawn on, or pass --resample_masks.")
+        raise _misplaced(path, scan, _OR_RESAMPLE)
     reach = max(0.5, min(np.diff(np.unique(depths)), default=0) / 2) if resample else _OFF_SLICE
     for index, plane in enumerate(slices):
         if abs((nearest := depths[np.abs(depths - index).argmin()]) - index) <= reach:
             own = [np.delete(outlines[at], axis, axis=1) for at in np.flatnonzero(np.abs(depths - nearest) < 0.05)]
             _fill(plane, own, exclusive_or=closed[0].ContourGeometricType == "CLOSEDPLANAR_XOR")
     if not (drawn := np.flatnonzero(slices.any((1, 2)))).size:
-        raise _misplaced(path, scan, "Pair it with the series that it was drawn on.")
+        raise _misplaced(path, scan)
     if depths.min() < -0.5 or depths.max() > len(slices) - 0.5:
-        scan.flags.append("Some contours lie beyond the scan's end, and were left out.")
+        scan.flag("contours_outside", "Some contours lie beyond the scan's end, and were left out.")
     if gaps := drawn[-1] - drawn[0] + 1 - len(drawn):
-        scan.flags.append(
-            f"The contours skip {gaps} slice(s), which count as empty. Interpolate them where they were drawn."
+        scan.flag(
+            "contours_skip",
+            f"The contours skip {gaps} slice(s), which count as empty.",
+            "Interpolate them where they were drawn.",
         )
     return region
 
@@ -159,10 +164,10 @@ def _draw_segment(path: Path, dataset: Dataset, number: int, scan: Scan, resampl
             or (voxels < 0).any()
             or (voxels >= scan.shape).any()
         ):
-            raise _misplaced(path, scan, "Pair it with the series that it was drawn on, or pass --resample_masks.")
+            raise _misplaced(path, scan, _OR_RESAMPLE)
         region[tuple(voxels.T)] = True
     if not region.any() and any(pixels.any() for _, pixels in drawn):
-        raise _misplaced(path, scan, "Pair it with the series that it was drawn on.")
+        raise _misplaced(path, scan)
     return region
 
 
@@ -173,4 +178,4 @@ def _pair_by_index(to_voxels: np.ndarray, scan: Scan) -> None:
     offset = np.abs(to_voxels[axes, 3] - corner).max()
     if 0.05 < offset <= _HALF_A_PIXEL and np.allclose(np.abs(to_voxels[axes, [0, 1]]), 1, atol=0.01):
         to_voxels[axes, 3] = corner
-        scan.flags.append(f"The mask's header is {offset:.2f} voxels off; it was paired by index.")
+        scan.flag("paired_by_index", f"The mask's header is {offset:.2f} voxels off; it was paired by index.")

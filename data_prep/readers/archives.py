@@ -24,7 +24,7 @@ def unpacked(path: Path) -> Iterator[Path]:
         try:
             yield Path(folder)
         except InputError as error:
-            raise InputError(str(error).replace(folder, str(path))) from error
+            raise error.moved(folder, path) from error
 
 
 def _unpack(path: Path, archive: zipfile.ZipFile, folder: Path) -> None:

@@ -8,7 +8,6 @@ from scipy import ndimage
 
 from data_prep.errors import InputError
 from data_prep.readers.volumes import VOLUME_SUFFIXES, read_channels, read_volume, split_channels
-from data_prep.remarks import Remark
 from data_prep.scan import Scan
 from data_prep.task import Task
 
@@ -47,7 +46,7 @@ def read_channel_volumes(path: Path, task: Task) -> Scan:
 
 def all_channels(path: Path, scan: Scan, task: Task) -> Scan:
     """Of a volume with a fourth axis."""
-    names, count = task.channel_names, 1 + len(split_channels(path, scan).further)
+    names, count = task.channel_names, 1 + len(split_channels(path, scan).other_channels)
     if count != len(names):
         lack = f"; '{names[count]}' is missing" if count < len(names) else ""
         raise InputError(
@@ -61,10 +60,9 @@ def add_channel(path: Path, scan: Scan, other: Scan, name: str) -> None:
     """Where the headers place it. Sequences are not registered to each other."""
     assert scan.affine is not None and other.affine is not None
     to_other, voxels = np.linalg.inv(other.affine) @ scan.affine, other.voxels
-    own = (Remark.of(flag) for flag in other.flags if flag not in scan.flags)
-    scan.flags += [Remark(flag.code, f"Channel {name}: {flag.cause}", flag.remedy, flag.private) for flag in own]
+    scan.flags += [flag.after(f"Channel {name}:") for flag in other.flags if flag not in scan.flags]
     scan.burned_in |= other.burned_in
-    scan.notes += [f"Channel {name}: {note}" for note in other.notes]
+    scan.notes += [note.after(f"Channel {name}:") for note in other.notes]
     if other.shape != scan.shape or not np.allclose(to_other, np.eye(4), atol=1e-3):
         covered = ndimage.affine_transform(
             np.ones(other.shape, bool), to_other, 0, scan.shape, order=0, mode="grid-constant"
@@ -74,7 +72,10 @@ def add_channel(path: Path, scan: Scan, other: Scan, name: str) -> None:
                 f"{path}: the channel '{name}' lies wholly outside the first. Check that they belong together."
             )
         if covered.mean() < _LEAST_COVERED:
-            scan.flags.append(f"Channel {name} covers only {covered.mean():.0%} of the first, and is 0 elsewhere.")
+            scan.flag(
+                "channel_covers_part",
+                f"Channel {name} covers only {covered.mean():.0%} of the first, and is 0 elsewhere.",
+            )
         voxels = covered * ndimage.affine_transform(voxels, to_other, 0, scan.shape, np.float32, 1, "nearest")
-        scan.notes.append(f"Channel {name} was resampled to the grid of the first.")
-    scan.further.append(voxels)
+        scan.note("channel_resampled", f"Channel {name} was resampled to the grid of the first.")
+    scan.other_channels.append(voxels)

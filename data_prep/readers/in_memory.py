@@ -13,7 +13,6 @@ from data_prep.readers.channels import all_channels
 from data_prep.readers.pictures import as_rgb, rgb_of
 from data_prep.readers.scans import check_values
 from data_prep.readers.volumes import from_itk, from_nibabel, one_channel
-from data_prep.remarks import Remark
 from data_prep.scan import LPS_TO_RAS, Scan
 from data_prep.task import Task
 
@@ -52,7 +51,7 @@ def _volume(image: Any) -> Scan:
             scan.affine = LPS_TO_RAS @ affine
         if np.array_equal(affine, np.eye(4)):
             cause = "The image has no geometry of its own, so its orientation and 1 mm voxels are assumed."
-            scan.flags.append(Remark("no_spacing", cause, "Give it the scan's spacing and orientation."))
+            scan.flag("no_spacing", cause, "Give it the scan's spacing and orientation.")
         return scan
     raise InputError(
         "This model takes a volume with its geometry. Give a path, a NIfTI image of nibabel's, a SimpleITK image "

@@ -10,6 +10,7 @@ from skimage.transform import resize
 
 from data_prep.errors import InputError
 from data_prep.readers.pictures import exif_orientation, turned
+from data_prep.remarks import Remark
 from data_prep.scan import Scan, reorientation
 
 _ROUNDING = 0.05  # of a voxel
@@ -23,10 +24,9 @@ def on_grid(path: Path, mask: Scan, scan: Scan, resample: bool, *, cropped: bool
         else _on_volume(path, mask, scan, resample, cropped)
     )
     if values is None:
-        raise InputError(
-            f"{path}: is on another grid than its image. Export it on the image's grid, or pass --resample_masks."
-            f"\n  image: {scan.describe_grid()}\n  mask:  {mask.describe_grid()}"
-        )
+        cause, grids = f"{path}: is on another grid than its image.", (scan.describe_grid(), mask.describe_grid())
+        remedy = "Export it on the image's grid, or pass --resample_masks.\n  image: {}\n  mask:  {}".format(*grids)
+        raise InputError(Remark("mask_off_grid", cause, remedy))
     return values
 
 
@@ -35,17 +35,21 @@ def _on_picture(path: Path, mask: Scan, scan: Scan, resample: bool) -> np.ndarra
     if scan.exif_orientation > 1 and exif_orientation(path) == 1:
         also_turned = turned(values, scan.exif_orientation)
         if also_turned.shape == values.shape:
-            scan.flags.append(
+            scan.flag(
+                "mask_not_turned",
                 "The picture is turned by its EXIF and the mask is not. The mask was taken as drawn on the upright "
-                "picture: check it."
+                "picture.",
+                "Check it.",
             )
         elif (also_turned.shape[0] > also_turned.shape[1]) == (scan.shape[0] > scan.shape[1]):
-            scan.flags.append("The mask was drawn before the picture was turned by its EXIF, and was turned with it.")
+            scan.flag(
+                "mask_turned", "The mask was drawn before the picture was turned by its EXIF, and was turned with it."
+            )
             values = also_turned
     if values.shape == scan.shape:
         return values
     if resample:
-        scan.flags.append("The mask was resized to its picture.")
+        scan.flag("mask_resampled", "The mask was resized to its picture.")
         return resize(values, scan.shape, order=0, preserve_range=True, anti_aliasing=False)
     return None
 
@@ -59,7 +63,7 @@ def _on_volume(path: Path, mask: Scan, scan: Scan, resample: bool, cropped: bool
     shifts = nib.affines.apply_affine(to_mask, corners) - corners
     if values.shape == scan.shape and (offset := np.abs(shifts).max()) <= 0.5 + _ROUNDING:
         if offset > _ROUNDING:
-            scan.flags.append(f"The mask's header is {offset:.2f} voxels off; it was paired by index.")
+            scan.flag("paired_by_index", f"The mask's header is {offset:.2f} voxels off; it was paired by index.")
         return values
     start = -shifts[0].round().astype(int)
     inside = (start >= 0).all() and (start + values.shape <= scan.shape).all()
@@ -69,6 +73,6 @@ def _on_volume(path: Path, mask: Scan, scan: Scan, resample: bool, cropped: bool
         moved = ndimage.affine_transform(values, to_mask, output_shape=scan.shape, order=0, mode="grid-constant")
         if values.any() and not moved.any():
             raise InputError(f"{path}: lies wholly outside its image. Check that the two belong together.")
-        scan.flags.append("The mask was resampled to its image's grid.")
+        scan.flag("mask_resampled", "The mask was resampled to its image's grid.")
         return moved
     return None

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import ndimage
 
 from data_prep.errors import InputError
+from data_prep.remarks import Remark
 from data_prep.task import BACKGROUND, Task
 
 _LABEL_CEILING = 32  # values below this are label numbers, however thin their regions
@@ -13,7 +14,7 @@ _MOST_COVERED = 0.9
 _SAY = "Say what each value means with --labels or in the site's site.yaml."
 
 
-def drawn_region(values: np.ndarray, flags: list[str], *, votes: bool = False) -> np.ndarray:
+def drawn_region(values: np.ndarray, flags: list[Remark], *, votes: bool = False) -> np.ndarray:
     """The region of a mask of one class. With `votes`, grey levels are raters' votes and a tie is outside."""
     levels = _levels(values := _whole(values))
     top = float(levels[-1])
@@ -26,7 +27,7 @@ def drawn_region(values: np.ndarray, flags: list[str], *, votes: bool = False) -
     return values > 0
 
 
-def map_labels(values: np.ndarray, task: Task, given: dict[int, str] | None, flags: list[str]) -> np.ndarray:
+def map_labels(values: np.ndarray, task: Task, given: dict[int, str] | None, flags: list[Remark]) -> np.ndarray:
     """By the site's own mapping, which may name just the wanted values, or by the first of the task's that fits.
 
     With neither, one class is what was drawn, and several count from 1.
@@ -42,19 +43,16 @@ def map_labels(values: np.ndarray, task: Task, given: dict[int, str] | None, fla
         labels = _apply(values, levels, unwanted | mapping, task)
         if labels is not None and (len(mappings) == 1 or _is_plausible(labels, task)):
             return labels
-    raise InputError(
-        f"its values ({summary(values)}) fit none of these mappings: {'; '.join(map(str, mappings))}. {_SAY}"
-    )
+    cause = f"its values ({summary(values)}) fit none of these mappings: {'; '.join(map(str, mappings))}."
+    raise InputError(Remark("unknown_values", cause, _SAY))
 
 
 def check_cover(labels: np.ndarray, values: np.ndarray, *, told: bool = False) -> None:
     share = np.count_nonzero(labels) / labels.size
     if share > _MOST_COVERED or (not told and _border_share(labels) > 0.6):
-        raise InputError(
-            f"covers {share:.0%} of the image, and {_border_share(labels):.0%} of its border ({summary(values)}). "
-            "If it is inverted, say what each value means with --labels; otherwise check that image and mask "
-            "are not swapped."
-        )
+        cause = f"covers {share:.0%} of the image, and {_border_share(labels):.0%} of its border ({summary(values)})."
+        remedy = "If it is inverted, say what each value means with --labels; otherwise check that image and mask "
+        raise InputError(Remark("mask_covers_image", cause, remedy + "are not swapped."))
 
 
 def looks_like_a_mask(voxels: np.ndarray, *, picture: bool) -> bool:
@@ -108,18 +106,19 @@ def _bright(values: np.ndarray, top: float) -> np.ndarray:
     return region
 
 
-def _check_joining(values: np.ndarray, marks: np.ndarray, flags: list[str]) -> None:
+def _check_joining(values: np.ndarray, marks: np.ndarray, flags: list[Remark]) -> None:
     """In a picture several values are several objects. In a volume they are zones of one organ, or several organs."""
     (box,) = ndimage.find_objects((values > 0).astype(np.uint8))
     values, contacts = np.pad(values[box], 1), []
     for mark in marks[: _MOST_ZONES + 1]:
         around = ndimage.binary_dilation(values == mark) & (values != mark)
         contacts.append(np.count_nonzero(values[around]) / np.count_nonzero(around))
+    listed = ", ".join(f"{mark:g}" for mark in marks[:12])
     if values.ndim == 3 and (len(marks) > _MOST_ZONES or not all(contacts)):
-        raise InputError(f"holds several structures (values {', '.join(f'{mark:g}' for mark in marks[:12])}). {_SAY}")
+        raise InputError(Remark("several_structures", f"holds several structures (values {listed}).", _SAY))
     two_zones = values.ndim == 3 and marks.tolist() == [1, 2] and max(contacts) > 0.2
     if any(contacts) and not two_zones:
-        flags.append(f"The values {', '.join(f'{mark:g}' for mark in marks[:12])} were joined as one structure. {_SAY}")
+        flags.append(Remark("values_joined", f"The values {listed} were joined as one structure.", _SAY))
 
 
 def _border_share(labels: np.ndarray) -> float:

@@ -52,15 +52,19 @@ def read_labels(masks: Sequence[MaskFile], scan: Scan, task: Task, options: Read
     every = [replace(each, origin=mask.origin or each.origin) for mask, own in named.items() for each in own]
     structures = [each for each in every if each.origin != "predicted" or options.automatic_masks]
     if len(files) < len(origins) or len(structures) < len(every):
-        scan.flags.append(
-            "A mask that a program predicted was not taken as a label. To use it, pass --automatic_masks."
+        scan.flag(
+            "predicted_mask_left_out",
+            "A mask that a program predicted was not taken as a label.",
+            "To use it, pass --automatic_masks.",
         )
         if not files and not _matching(structures, task, options):
             return None
     if files:
         if structures:
-            scan.flags.append(
-                "The scan has two sources of its mask. The named segments were left out: choose in a cases.csv."
+            scan.flag(
+                "two_mask_sources",
+                "The scan has two sources of its mask. The named segments were left out.",
+                "Choose in a cases.csv.",
             )
         regions = _class_files(files, scan, task, options)
         used = [(mask.path, origins[mask]) for mask in files]
@@ -75,9 +79,11 @@ def read_labels(masks: Sequence[MaskFile], scan: Scan, task: Task, options: Read
     _check_sides(values, scan, task)
     origin = max((origin for _, origin in used), key=get_args(Origin).index)
     if origin == "predicted":
-        scan.flags.append("The label is a program's prediction. A score against it says nothing of accuracy.")
+        scan.flag(
+            "predicted_label", "The label is a program's prediction. A score against it says nothing of accuracy."
+        )
     if not values.any():
-        scan.flags.append("The mask is empty.")
+        scan.flag("empty_mask", "The mask is empty.")
     scan.flags[:] = dict.fromkeys(scan.flags)
     return Labels(values, origin, list(dict.fromkeys(path for path, _ in used)), given or None)
 
@@ -158,24 +164,24 @@ def _chosen_structures(
     chosen = _matching(structures, task, options)
     if not chosen and not options.structures and len(structures) == len(task.classes) == 1:
         chosen = [(task.classes[0].name, structures[0])]
-        scan.flags.append(f"The mask's only structure was taken, though it is not named '{task.classes[0].name}'.")
+        scan.flag(
+            "only_structure", f"The mask's only structure was taken, though it is not named '{task.classes[0].name}'."
+        )
     if missing := _lacking([target for target, _ in chosen], task, options):
         found = ", ".join(repr(item.name) for item in structures) or "none"
-        raise InputError(
-            f"{path}: has no structure for '{missing[0]}'; it holds {found}. "
-            f"Name it with --structures '{{NAME: {missing[0]}}}'."
-        )
+        cause = f"{path}: has no structure for '{missing[0]}'; it holds {found}."
+        raise InputError(Remark("no_structure", cause, f"Name it with --structures '{{NAME: {missing[0]}}}'."))
     for name in dict.fromkeys(plain(item.name) for _, item in chosen):
         first, *others = (item for _, item in chosen if plain(item.name) == name)
         if rival := next((item.path for item in others if item.path != first.path), None):
             raise InputError(f"{first.path}: '{first.name}' is drawn again in {rival}. Choose in a cases.csv.")
         if others:
             cause = f"{len(others) + 1} segments have one name, and were joined."
-            scan.flags.append(Remark("segments_joined", cause, private=f"It is \u201c{first.name}\u201d."))
+            scan.flag("segments_joined", cause, private=f"The name is \u201c{first.name}\u201d.")
     taken = [item for _, item in chosen]
     if not options.structures and (left := [f"\u201c{item.name}\u201d" for item in structures if item not in taken]):
-        cause, names = f"{len(left)} segment(s) were left out.", f"They are {', '.join(left)}."
-        scan.flags.append(Remark("segments_left_out", cause, "To choose, pass --structures.", names))
+        cause, names = f"{len(left)} segment(s) were left out.", f"Left out: {', '.join(left)}."
+        scan.flag("segments_left_out", cause, "To choose, pass --structures.", names)
     return chosen
 
 
@@ -187,21 +193,21 @@ def _paint(regions: list[tuple[str, np.ndarray]], scan: Scan, task: Task) -> np.
             # The outer class may have been drawn as a ring around this one.
             outer = ndimage.binary_fill_holes(task.regions(labels)[task.label_of(target.inside) - 1])
             if np.count_nonzero(region & ~outer) > 0.1 * np.count_nonzero(region):
-                scan.flags.append(f"Much of the {target.name} lay outside the {target.inside} and was cut off.")
+                scan.flag(
+                    "cut_to_outer_class", f"Much of the {target.name} lay outside the {target.inside} and was cut off."
+                )
             region &= outer
         labels[region] = task.label_of(target.name)
     return labels
 
 
-def _keep_only(drawn: Sequence[str], labels: np.ndarray, task: Task, flags: list[str]) -> None:
+def _keep_only(drawn: Sequence[str], labels: np.ndarray, task: Task, flags: list[Remark]) -> None:
     """In place: any other class becomes part of the one around it."""
     for target in reversed(task.classes):
         if target.name not in drawn and (stray := labels == task.label_of(target.name)).any():
             labels[stray] = task.label_of(target.inside or BACKGROUND)
-            flags.append(
-                f"The mask holds {target.name}, which 'drawn' does not list. It was left out. "
-                "If its value means another class, pass --labels."
-            )
+            cause = f"The mask holds {target.name}, which 'drawn' does not list. It was left out."
+            flags.append(Remark("class_not_drawn", cause, "If its value means another class, pass --labels."))
 
 
 def _check_sides(labels: np.ndarray, scan: Scan, task: Task) -> None:
@@ -210,8 +216,10 @@ def _check_sides(labels: np.ndarray, scan: Scan, task: Task) -> None:
             np.nonzero(scan.as_viewed(labels == task.label_of(str(name))))[1] for name in (target.name, target.behind)
         )
         if back.size and front.size and back.mean() < front.mean():
-            scan.flags.append(
-                f"The {target.name} lies in front of the {target.behind}. If their values are swapped, pass --labels."
+            scan.flag(
+                "classes_swapped",
+                f"The {target.name} lies in front of the {target.behind}.",
+                "If their values are swapped, pass --labels.",
             )
 
 

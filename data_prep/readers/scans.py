@@ -59,7 +59,7 @@ def _read_study(source: Source, task: Task, options: ReadOptions, drawn_on: Draw
     study, typed = load_series(source.dicom), [each.strip() for each in (options.series or "").split(",")]
     asked = [str(int(each)) if each.isdecimal() else each for each in typed]  # 011 is series 11
     if len(asked) > max(len(task.channels), 1):
-        raise InputError(f"--series names {len(asked)} series, and the task takes fewer. Give one for each channel.")
+        raise InputError(f"{len(asked)} series were named, and the task takes fewer. Give one for each channel.")
 
     def take(index: int, rule: SeriesRule, drawn_on: DrawnOn | None = None) -> Scan:
         own = replace(options, series=(asked[index] if index < len(asked) else None) or None)
@@ -76,7 +76,9 @@ def _read_study(source: Source, task: Task, options: ReadOptions, drawn_on: Draw
     for index, channel in enumerate(task.channels[1:], 1):
         other = take(index, channel.series or SeriesRule(description=channel.name))
         if other.frames[0].get("FrameOfReferenceUID") != first.frames[0].get("FrameOfReferenceUID"):
-            other.flags.append("It has another frame of reference than the first, so the two may not be aligned.")
+            other.flag(
+                "other_frame", "It has another frame of reference than the first, so the two may not be aligned."
+            )
         add_channel(source.path, first, other, channel.name)
     return first
 
@@ -87,7 +89,7 @@ def refuse_nested_zip(source: Source) -> None:
 
 
 def check_values(path: Path, scan: Scan, task: Task) -> None:
-    for name, further in zip(task.channel_names[1:], scan.further, strict=True):
+    for name, further in zip(task.channel_names[1:], scan.other_channels, strict=True):
         _check_voxels(f"{path}, channel '{name}'", further, len(scan.shape))
     if min(scan.shape) < 2:
         size = " x ".join(map(str, scan.shape))

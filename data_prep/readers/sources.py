@@ -14,6 +14,7 @@ from data_prep.progress import progress
 from data_prep.readers.channels import follows_another
 from data_prep.readers.pictures import PICTURE_SUFFIXES
 from data_prep.readers.volumes import VOLUME_SUFFIXES
+from data_prep.remarks import Remark
 from data_prep.task import Task
 
 RESULT, PROBABILITIES = "result.json", "probabilities"  # in a folder that `pflfe segment` wrote
@@ -21,9 +22,10 @@ SUFFIXES = {"volume": (*VOLUME_SUFFIXES, ".zip"), "picture": PICTURE_SUFFIXES}
 FORMATS = {"volume": "DICOM, NIfTI, MetaImage or NRRD volume", "picture": "PNG, JPEG, TIFF, BMP or DICOM picture"}
 _EXTENSIONS = (*VOLUME_SUFFIXES, *PICTURE_SUFFIXES, ".zip", ".dcm", ".dicom")
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
-_SHARED_IDS = (
+_SHARED_IDS = Remark(
+    "shared_ids",
     "Other folders hold other scans under the same patient ID and study UID, as some anonymisers leave them. "
-    "Each folder was taken as a study of its own."
+    "Each folder was taken as a study of its own.",
 )
 
 
@@ -33,7 +35,7 @@ class Source:
 
     path: Path
     dicom: tuple[DicomFile, ...] = ()
-    doubts: tuple[str, ...] = ()
+    doubts: tuple[Remark, ...] = ()
 
     @property
     def files(self) -> list[Path]:
@@ -102,7 +104,8 @@ def find_sources(root: Path, task: Task) -> list[Source]:
     studies = [study for study in group_studies(slices) if not all(file.is_mask for file in study.dicom)]
     sources = sorted([*map(Source, contents.files), *studies], key=lambda source: source.path)
     if not sources:
-        raise InputError(f"{root}: holds no {FORMATS[kind]}. Check the path, and that the task fits the data.")
+        remedy = "Check the path, and that the task fits the data."
+        raise InputError(Remark("no_scan", f"{root}: holds no {FORMATS[kind]}.", remedy))
     return sources
 
 

@@ -40,13 +40,14 @@ def read_channels(path: Path) -> Scan:
 def one_channel(path: Path, scan: Scan, channel: int | None) -> Scan:
     every = _channels(path, scan)
     if (count := len(every)) > 1 and (channel is None or channel >= count):
-        raise InputError(f"{path}: has {count} channels. Say which to use with --channel (0 to {count - 1}).")
+        remedy = f"Say which to use with --channel (0 to {count - 1})."
+        raise InputError(Remark("choose_channel", f"{path}: has {count} channels.", remedy))
     scan.voxels = _native(every[channel if count > 1 and channel else 0])
     return scan
 
 
 def split_channels(path: Path, scan: Scan) -> Scan:
-    scan.voxels, *scan.further = map(_native, _channels(path, scan))
+    scan.voxels, *scan.other_channels = map(_native, _channels(path, scan))
     return scan
 
 
@@ -86,13 +87,15 @@ def from_nibabel(image: Any) -> Scan:
     unit = _MILLIMETRES.get(header.get_xyzt_units()[0], 1.0)
     scan = Scan(np.asarray(image.dataobj), np.diag([unit, unit, unit, 1.0]) @ image.affine)
     if not header["sform_code"] and not header["qform_code"]:
-        scan.flags.append("The header gives no orientation, so left, right, front and back are assumed.")
+        scan.flag("no_orientation", "The header gives no orientation, so left, right, front and back are assumed.")
         scan.placement = header
     elif header["sform_code"] and header["qform_code"] and (apart := unit * _forms_apart(header)) > _FORMS_APART_MM:
-        scan.flags.append(f"The header's sform and qform lie up to {apart:.1f} mm apart. The sform was used.")
+        scan.flag("forms_differ", f"The header's sform and qform lie up to {apart:.1f} mm apart. The sform was used.")
         scan.placement = header
     elif np.array_equal(image.affine, np.diag(np.abs(np.diag(image.affine)))):
-        scan.flags.append("The header holds spacings alone, as no scanner's does, so the orientation may be wrong.")
+        scan.flag(
+            "spacings_alone", "The header holds spacings alone, as no scanner's does, so the orientation may be wrong."
+        )
     return scan
 
 
@@ -134,16 +137,18 @@ def _read_with_itk(path: Path) -> Scan:
     fields = header.split(b"ElementDataFile")[0].decode(errors="replace")
     if not re.search(r"(?mi)^(space directions|spacings|ElementSpacing|ElementSize)\s*[:=]", fields):
         cause = "The header gives no spacing or orientation. 1 mm is assumed."
-        scan.flags.append(Remark("no_spacing", cause, "Export it again with its geometry."))
+        scan.flag("no_spacing", cause, "Export it again with its geometry.")
     elif fields.startswith("NRRD") and not re.search(r"(?mi)^space\s*:", fields):
-        scan.flags.append("The header gives no orientation, so left, right, front and back are assumed.")
+        scan.flag("no_orientation", "The header gives no orientation, so left, right, front and back are assumed.")
     for unit in set(re.findall(r'"(\w+)"', " ".join(re.findall(r"(?mi)^(?:space )?units:(.*)", fields)))) - {"mm"}:
         if unit not in _MILLIMETRES or scan.placement:
             raise InputError(f"{path}: its lengths are in '{unit}', or in several units. Export it in mm.")
         scan.placement = nib.Nifti1Image(np.zeros((1, 1, 1), np.uint8), scan.affine).header
         scan.placement.set_qform(scan.affine, code="scanner")
         scan.affine = np.diag([*[_MILLIMETRES[unit]] * 3, 1.0]) @ scan.affine
-        scan.flags.append(f"The header's lengths are in {unit} and were converted. Most viewers take them for mm.")
+        scan.flag(
+            "unit_converted", f"The header's lengths are in {unit} and were converted. Most viewers take them for mm."
+        )
     return scan
 
 

@@ -26,15 +26,23 @@ from data_prep.remarks import Remark
 from data_prep.scan import LPS_TO_RAS, Scan
 from data_prep.sites.cases import Case
 from data_prep.sites.mask_checks import check_mask
-from data_prep.task import ReadOptions, Task
+from data_prep.spelling import spelled
+from data_prep.task import Channel, ReadOptions, SeriesRule, TargetClass, Task
 from data_prep.thumbnails import COLOURS, strip
 from data_prep.writers import write_image
 
 THUMBNAIL = 160
+NAMED_IN_STAMPS: dict[type, str] = {  # to name another field has every site converted again
+    Task: "Task name kind classes labels series mask_prefix ignored_prefix channels",
+    TargetClass: "TargetClass name inside aliases snomed always behind",
+    SeriesRule: "SeriesRule modality plane weighting description",
+    Channel: "Channel name series",
+    ReadOptions: "ReadOptions series acquisition channel labels structures resample_masks automatic_masks drawn",
+}
 
 
 @dataclass
-class Record:
+class CaseRecord:
     """What is known of a converted case. Private are `name`, `patient`, `mask_files` and each flag's `private`."""
 
     name: str
@@ -70,14 +78,14 @@ def stamp(case: Case, task: Task, options: ReadOptions) -> str:
         if path.exists()
     ]
     facts = (1, case.name, files, [(mask.target, mask.origin) for mask in case.masks], task, options)
-    return hashlib.sha256((repr(facts) + "empty" * case.nothing_to_draw).encode()).hexdigest()[:24]
+    return hashlib.sha256((spelled(facts, NAMED_IN_STAMPS) + "empty" * case.nothing_to_draw).encode()).hexdigest()[:24]
 
 
 def _data_files(header: Path) -> list[Path]:
     return [header.with_suffix(suffix) for suffix in (".raw", ".zraw", ".raw.gz")]
 
 
-def convert(case: Case, task: Task, options: ReadOptions, folder: Path, case_stamp: str) -> Record:
+def convert(case: Case, task: Task, options: ReadOptions, folder: Path, case_stamp: str) -> CaseRecord:
     """Writes image, label and thumbnail into `folder`."""
     scan = read_scan(case.image, task, options, _drawn_on(case) if task.kind == "volume" else None)
     if not case.masks and looks_like_a_mask(scan.voxels, picture=task.kind == "picture"):
@@ -104,10 +112,10 @@ def convert(case: Case, task: Task, options: ReadOptions, folder: Path, case_sta
     return record_of(scan, **known)
 
 
-def record_of(scan: Scan, **known: Any) -> Record:
+def record_of(scan: Scan, **known: Any) -> CaseRecord:
     sample = scan.voxels[::3, ::3]
     intensities = [float(value) for value in (scan.voxels.min(), np.percentile(sample, 99), scan.voxels.max())]
-    return Record(
+    return CaseRecord(
         **{"name": "", "stamp": "", "suffix": "", "sizes": None, **known},
         patient=scan.patient,
         digest=scan.digest(),
@@ -115,8 +123,8 @@ def record_of(scan: Scan, **known: Any) -> Record:
         spacing=scan.spacing,
         intensities=intensities,
         texture=_texture(scan),
-        notes=scan.notes,
-        flags=list(map(Remark.of, scan.flags)),
+        notes=list(map(str, scan.notes)),
+        flags=scan.flags,
         burned_in=scan.burned_in,
     )
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from data_prep.errors import InputError, one_of_many
 from data_prep.progress import in_parallel
 from data_prep.sites.cases import Case
-from data_prep.sites.convert import Record, convert, stamp
+from data_prep.sites.convert import CaseRecord, convert, stamp
 from data_prep.sites.datalist import DATALIST, PreparedCase, PreparedSite, load_site
 from data_prep.sites.drawn import drawn_classes
 from data_prep.sites.layout import SourceSite
@@ -26,7 +26,7 @@ from data_prep.task import ReadOptions, Task
 @dataclass
 class Entry:
     case: Case
-    record: Record
+    record: CaseRecord
     member: Member
     people: list[str] = field(default_factory=list)
     drawn: list[str] | None = None
@@ -49,7 +49,7 @@ class Draft:
         cases = self.source.listing.cases
         results = in_parallel(self._read_case, cases, f"Reading {self.name}")
         self.faults += [result for result in results if isinstance(result, str)]
-        good = [(case, result) for case, result in zip(cases, results, strict=True) if isinstance(result, Record)]
+        good = [(case, result) for case, result in zip(cases, results, strict=True) if isinstance(result, CaseRecord)]
         taken, for_everyone = {record.id for _, record in good}, _ids_of_everyone(good)
         if for_everyone:
             self.warnings.append(f"{self.name}: most of its groups share one PatientID, which was taken as no ID.")
@@ -85,7 +85,7 @@ class Draft:
             return ReadOptions(labels=case.labels, drawn=case.drawn)
         return replace(self.source.options, drawn=case.drawn or self.source.options.drawn)
 
-    def _read_case(self, case: Case) -> Record | str:
+    def _read_case(self, case: Case) -> CaseRecord | str:
         case_stamp = stamp(case, self.task, self._options(case))
         record = self.ledger.records.get(case_stamp)
         try:
@@ -101,7 +101,7 @@ class Draft:
             )
         return record
 
-    def _files(self, record: Record) -> dict[str, Path]:
+    def _files(self, record: CaseRecord) -> dict[str, Path]:
         """Where each file of a converted case belongs."""
         files = {f"image{record.suffix}": self.folder / "images" / f"{record.id}{record.suffix}"}
         if record.sizes is not None:
@@ -112,18 +112,18 @@ class Draft:
         """After dealing: the site as it will be written, or None, with a fault, if it cannot be."""
         for entry in self.entries:
             # An accepted mask is the model's own, so it is never scored against, in any fold.
-            if entry.record.origin == "accepted" and (entry.member.torn or entry.member.place != "training"):
-                entry.member.torn = True
+            if entry.record.origin == "accepted" and (entry.member.in_conflict or entry.member.place != "training"):
+                entry.member.in_conflict = True
                 self.warnings.append(
                     f"{entry.case.image.path}: its mask was only accepted, and its patient is tested in some fold. "
                     "It was left out."
                 )
-            elif entry.member.torn:
+            elif entry.member.in_conflict:
                 self.faults.append(
                     f"{entry.case.image.path}: belongs with cases in another split, or was asked to change its "
                     "split, and no case ever moves. Mend the table, or prepare into a new folder."
                 )
-        self.entries = sorted((e for e in self.entries if not e.member.torn), key=lambda entry: entry.record.id)
+        self.entries = sorted((e for e in self.entries if not e.member.in_conflict), key=lambda entry: entry.record.id)
         site = PreparedSite(
             self.folder,
             self.task.kind,
@@ -208,7 +208,7 @@ class Draft:
             self.warnings.append(f"{self.name}: {len(gone)} earlier case(s) have changed or left the source.")
 
 
-def _ids_of_everyone(cases: list[tuple[Case, Record]]) -> set[str]:
+def _ids_of_everyone(cases: list[tuple[Case, CaseRecord]]) -> set[str]:
     """An anonymiser's PatientID, known by spanning three of the table's groups, and most of them."""
     pairs = {(folded(real_id(record.patient)), folded(case.group)) for case, record in cases if case.group}
     spans = Counter(identifier for identifier, _ in pairs if identifier)

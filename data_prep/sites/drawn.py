@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from data_prep.sites.convert import Record
+from data_prep.sites.convert import CaseRecord
 from data_prep.task import Task
 
 Told = Sequence[str] | None  # by the table or the site
 
 
-def drawn_classes(task: Task, cases: Sequence[tuple[Record, Told]]) -> tuple[list[list[str]], list[str]]:
+def drawn_classes(task: Task, cases: Sequence[tuple[CaseRecord, Told]]) -> tuple[list[list[str]], list[str]]:
     """For each labelled case, and a warning for each guess."""
     found = [
         [name for name, size in zip(task.class_names, record.sizes or (), strict=True) if size] for record, _ in cases

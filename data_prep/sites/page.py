@@ -6,21 +6,20 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-import jinja2
 import numpy as np
 
 from data_prep.remarks import Remark
-from data_prep.sites.convert import Record
+from data_prep.sites.convert import CaseRecord
 from data_prep.sites.datalist import SECTIONS, PreparedSite
 from data_prep.sites.draft import Draft, Entry
 from data_prep.sites.mask_checks import site_doubts
 from data_prep.sites.splits import split_of
 from data_prep.storage import write_text
 from data_prep.task import Task
+from data_prep.templates import template
 
 PAGE = "report.html"
 _CASES_ON_A_PAGE = 1000
-_TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("data_prep.sites", "."), autoescape=True)
 
 
 def write_page(draft: Draft, site: PreparedSite, twins: list[tuple[Entry, Entry]]) -> None:
@@ -31,16 +30,17 @@ def write_page(draft: Draft, site: PreparedSite, twins: list[tuple[Entry, Entry]
         for name, value in _measures(entry.record, draft.task, drawn):
             measures[name][entry.record.id] = value
     doubts = site_doubts({record.id: (record.edge_fit, record.doubts) for record in records})
-    remarks = {each.id: [*doubts[each.id], *each.flags] for each in records}
+    remarks = {each.id: [*(Remark("mask_doubted", said) for said in doubts[each.id]), *each.flags] for each in records}
     for name, values in measures.items():
         for case_id, median in _outliers(values):
-            remarks[case_id].append(f"Outlier. {name}: {values[case_id]:.4g}, where the median is {median:.4g}.")
+            cause = f"Outlier. {name}: {values[case_id]:.4g}, where the median is {median:.4g}."
+            remarks[case_id].append(Remark("outlier", cause))
     sections = {case.id: split_of(case.place, site.folds) if case.label else "unlabelled" for case in site.cases}
     records.sort(key=lambda record: (not doubts[record.id], not remarks[record.id]))
     parts = [records[start : start + _CASES_ON_A_PAGE] for start in range(0, len(records), _CASES_ON_A_PAGE)]
     pages = [PAGE, *(f"report-{number}.html" for number in range(2, len(parts) + 1))]
     render = partial(
-        _TEMPLATES.get_template("page.html").render,
+        template("data_prep.sites", "page.html").render,
         site=site,
         task=draft.task,
         sections=sections,
@@ -60,7 +60,7 @@ def write_page(draft: Draft, site: PreparedSite, twins: list[tuple[Entry, Entry]
         write_text(site.folder / name, render(sheet=sheet, pages=pages, page=name))
     sources = {each.record.id: [each.case.image.path, *map(Path, each.record.mask_files)] for each in draft.entries}
     sheet = [(record, draft.ledger.thumbnail(record).relative_to(draft.ledger.folder).as_posix()) for record in records]
-    in_full = {each.id: [Remark.of(said).in_full for said in remarks[each.id]] for each in records if remarks[each.id]}
+    in_full = {each.id: [said.in_full for said in remarks[each.id]] for each in records if remarks[each.id]}
     write_text(private := draft.ledger.folder / PAGE, render(sheet=sheet, pages=[], sources=sources, remarks=in_full))
     if count := sum(map(bool, doubts.values())):
         draft.warnings.append(f"{private}: lists {count} mask(s) that may not fit their images. Look at them.")
@@ -70,7 +70,7 @@ def _embedded(picture: Path) -> str:
     return "data:image/jpeg;base64," + base64.b64encode(picture.read_bytes()).decode()
 
 
-def _measures(record: Record, task: Task, drawn: list[str]) -> Iterator[tuple[str, float]]:
+def _measures(record: CaseRecord, task: Task, drawn: list[str]) -> Iterator[tuple[str, float]]:
     if record.spacing is None:
         yield from zip(("Height (pixels)", "Width (pixels)"), record.shape, strict=True)
     else:

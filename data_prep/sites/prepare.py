@@ -23,7 +23,7 @@ DEFAULT_FOLDS = 5
 
 
 @dataclass
-class Outcome:
+class Preparation:
     private_dir: Path
     sites: list[PreparedSite] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
@@ -55,8 +55,8 @@ def prepare(
     seed: int = 0,
     private_dir: Path | None = None,
     folders: Folders | None = None,
-) -> Outcome:
-    outcome = Outcome(private_dir or out.resolve().with_name(f"{out.resolve().name}-private"))
+) -> Preparation:
+    outcome = Preparation(private_dir or out.resolve().with_name(f"{out.resolve().name}-private"))
     _check_arguments(source, out, outcome.private_dir, site)
     build(ReadOptions, options or {})
     prepared_before = sorted(path.parent.name for path in out.glob(f"*/{DATALIST}"))

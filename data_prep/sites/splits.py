@@ -25,7 +25,7 @@ class Member:
     place: Place | None = None  # from an earlier preparation, then from this one
     nothing_to_draw: bool = False
     group: str = ""
-    torn: bool = False  # its group must lie elsewhere, and it may not move
+    in_conflict: bool = False  # its group must lie elsewhere, and it may not move
 
     @property
     def pile(self) -> tuple[str, bool]:
@@ -40,7 +40,7 @@ def split_of(place: Place, folds: int, fold: int = 0) -> str:
 
 
 def deal(members: Sequence[Member], folds: int, seed: int) -> None:
-    """Set each member's `group` and `place`, or mark it torn."""
+    """Set each member's `group` and `place`, or mark it as in conflict."""
     groups = _groups(members)
     load: dict[Hashable, Counter[Place]] = defaultdict(Counter)
     # Sites whose table names the test cases, or the validation cases, get no more of them from us.
@@ -75,7 +75,7 @@ def _groups(members: Sequence[Member]) -> list[list[Member]]:
 
 
 def _settled_place(group: list[Member], folds: int) -> Place | None:
-    """Where earlier preparations, or else the table, put the group. Members that must lie elsewhere are torn."""
+    """Where earlier preparations, or else the table, put the group. Members that must lie elsewhere are in conflict."""
     earlier = [member.place for member in group if member.place not in (None, "unlabelled")]
     wishes = Counter(earlier or [member.asked for member in group if member.asked])
     if not wishes:
@@ -84,13 +84,13 @@ def _settled_place(group: list[Member], folds: int) -> Place | None:
     assert place is not None
     for member in group:
         own = [wish for wish in (member.asked, member.place) if wish is not None and wish not in ("", "unlabelled")]
-        member.torn = any(split_of(wish, folds) != split_of(place, folds) for wish in own)
+        member.in_conflict = any(split_of(wish, folds) != split_of(place, folds) for wish in own)
     return place
 
 
 def _put(group: list[Member], place: Place, load: dict[Hashable, Counter[Place]]) -> None:
     names: dict[str, str] = {}
     for member in group:
-        if not member.torn:
+        if not member.in_conflict:
             member.place, member.group = place, names.setdefault(member.site, member.id)
             load[member.pile][place] += member.labelled

@@ -2,6 +2,7 @@
 
 import csv
 import difflib
+import io
 import re
 import unicodedata
 from collections import defaultdict
@@ -17,7 +18,7 @@ from data_prep.readers.structure import Origin
 from data_prep.schema import convert
 from data_prep.sites.cases import Case, Listing
 from data_prep.sites.names import folded
-from data_prep.storage import as_written, read_json
+from data_prep.storage import as_written, read_json, read_text
 from data_prep.task import BACKGROUND, Task, plain
 
 REVIEWED = "reviewed.json"  # marks an archive that `pflfe reviewed` wrote, and names its classes
@@ -40,11 +41,7 @@ _HEADER_WITHIN = 21
 
 def read_table(path: Path, *required: str) -> list[Row] | None:
     """None where no line near the top names the required columns."""
-    try:
-        with path.open(encoding="utf-8-sig") as stream:
-            lines = stream.readlines()
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: is not in UTF-8. In your spreadsheet, save it as CSV UTF-8.") from None
+    lines = io.StringIO(read_text(path, "In your spreadsheet, save it as CSV UTF-8.")).readlines()
     for delimiter in ",;\t|":
         for number, line in enumerate(lines[:_HEADER_WITHIN], 1):
             header = _header(_cells(line, delimiter) or [])

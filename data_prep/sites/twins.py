@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from data_prep.sites.convert import Record
+from data_prep.sites.convert import CaseRecord
 
 _ALIKE = 0.85
 _BLOCK = 512
 
 
-def find_twins(records: Sequence[Record]) -> list[tuple[int, int]]:
+def find_twins(records: Sequence[CaseRecord]) -> list[tuple[int, int]]:
     """Pairs of indices. Equal scans are tied to the first of their kind, which alone is compared further."""
     first: dict[str, int] = {}
     pairs = []
@@ -27,7 +27,7 @@ def find_twins(records: Sequence[Record]) -> list[tuple[int, int]]:
     return pairs
 
 
-def _unit_vectors(records: Sequence[Record], indices: list[int]) -> np.ndarray:
+def _unit_vectors(records: Sequence[CaseRecord], indices: list[int]) -> np.ndarray:
     packed = np.frombuffer(bytes.fromhex("".join(records[index].texture for index in indices)), np.uint8)
     bits = np.unpackbits(packed).reshape(len(indices), 2, -1).astype(np.float32)
     signs = bits[:, 0] - bits[:, 1]

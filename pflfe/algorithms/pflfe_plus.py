@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from data_prep.schema import at_least, fraction
 from pflfe.algorithms.base import Algorithm, PerParameter
 from pflfe.algorithms.plus_parts import Contrast, Correction
-from pflfe.algorithms.taught import Taught
+from pflfe.algorithms.pseudo_labels import PseudoLabelled
 from pflfe.networks.outputs import ClassLogits
 from pflfe.site.aggregation import Tensors
 from pflfe.site.site import Site
@@ -28,9 +28,8 @@ class PFLFEPlus(Algorithm):
     round_momentum: float = 0.5
     personal_memory: float = 0.7
     teach_after: float = 0.6  # of the rounds; 1 ignores scans without masks
-    # The bundles turn these on. A config from before they existed trains as it did.
-    projector_weight: float = 0.0
-    correction_memory: float = 0.0
+    projector_weight: float = 1.0
+    correction_memory: float = 0.9
     paste_boxes: bool = False
 
     def __post_init__(self) -> None:
@@ -53,7 +52,7 @@ class PFLFEPlus(Algorithm):
         personal, slices = site.parts["personal"], site.training
         self._look_ahead(site)
         if site.round > self.teach_after * site.settings.rounds and slices.count(labelled=False) > slices.count():
-            taught = Taught(slices, ClassLogits(personal, site.settings.task), self.paste_boxes)
+            taught = PseudoLabelled(slices, ClassLogits(personal, site.settings.task), self.paste_boxes)
             self._fit(site, source=taught, frozen=[personal])
         else:
             self._fit(site)
@@ -82,7 +81,7 @@ class PFLFEPlus(Algorithm):
     def _share_of_this_round(self, site: Site) -> float:
         if site.settings.start_from:  # the first steps are too small to make the common model personal again
             steps = site.settings.steps_per_round
-            return (1 - self.personal_memory) * site.warmth(steps, steps)
+            return (1 - self.personal_memory) * site.warm_up_factor(steps, steps)
         return max(1 - self.personal_memory, 1 / site.round)  # a plain mean, so the untrained start leaves no trace
 
     @torch.no_grad()

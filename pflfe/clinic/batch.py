@@ -18,7 +18,8 @@ from data_prep.readers.sources import RESULT, Source, find_sources, stem
 from data_prep.remarks import Remark
 from data_prep.sites.datalist import DATALIST
 from data_prep.storage import make_folder, write_csv
-from pflfe.clinic.measures import INTERVAL_KEYS
+from pflfe.clinic.measures import INPUTS
+from pflfe.clinic.measures.inputs import Given
 from pflfe.clinic.patient import fingerprint, patient_in, patient_of
 from pflfe.clinic.result import Result
 from pflfe.clinic.result_folder import write_result
@@ -32,11 +33,11 @@ class Outcome:
     """Of one scan. `name` is that of its folder of results, or where there is an `error`, of the scan."""
 
     name: str
-    error: str = ""
+    error: Remark | None = None
     headline: str = ""
     values: dict[str, Any] = field(default_factory=dict)
-    flags: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    flags: list[Remark] = field(default_factory=list)
+    notes: list[Remark] = field(default_factory=list)
     patient: dict[str, str] = field(default_factory=dict, repr=False)
     fingerprint: str = ""
 
@@ -46,28 +47,27 @@ class Outcome:
         headline = ", ".join(f"{each.label} {each}" for each in findings.measurements if each.headline)
         values = {each.key: each.value for each in findings.measurements}
         for each in findings.measurements:
-            if each.key in INTERVAL_KEYS:
+            if each.interval_key:
                 values[f"{each.key}_low"], values[f"{each.key}_high"] = each.interval or (None, None)
         values |= {key: findings.details[key] for key in ("confidence", "distance_to_training")}
         patient = patient_of(scan.frames[0].dataset) if scan.frames else {}
-        return cls(name, "", headline, values, findings.flags, findings.notes, patient, fingerprint(scan))
+        return cls(name, None, headline, values, findings.flags, findings.notes, patient, fingerprint(scan))
 
 
-UNUSED_MASK = "A SEG or RTSTRUCT came with the study, and was not used."
 Progress = Callable[[Outcome, int, int], None]  # the latest outcome, scans done, scans found so far
 
 
-def segment_all(model: SiteModel, paths: Sequence[Path], output_dir: Path, psa: object = None) -> None:
+def segment_all(model: SiteModel, paths: Sequence[Path], output_dir: Path, fields: Mapping[str, object]) -> None:
     def show(outcome: Outcome, done: int, total: int) -> None:
         if not outcome.error:
             print(f"[{done}/{total}] {output_dir / outcome.name / 'report.html'}: {outcome.headline}")
-            for remark in (*outcome.notes, *(f"FLAG: {Remark.of(flag).in_full}" for flag in outcome.flags)):
+            for remark in (*outcome.notes, *(f"FLAG: {flag.in_full}" for flag in outcome.flags)):
                 print(f"  {remark}", flush=True)
 
-    if (level := model.read_psa(psa)) is not None and len(paths) > 1:
-        raise InputError(f"'dataset' lists {len(paths)} scans, and a PSA belongs to one. Give that scan alone.")
-    outcomes = [each for path in paths for each in segment_path(model, path, output_dir, psa=level, progress=show)]
-    faults = [outcome.error for outcome in outcomes if outcome.error]
+    if (given := model.read_inputs(fields)) and len(paths) > 1:
+        raise InputError(f"'dataset' lists {len(paths)} scans, and {_for_one(given)}")
+    outcomes = [each for path in paths for each in segment_path(model, path, output_dir, given=given, progress=show)]
+    faults = [outcome.error.in_full for outcome in outcomes if outcome.error]
     if len(faults) == len(outcomes) == 1:
         raise InputError(faults[0])
     print_problems("error", faults)
@@ -81,12 +81,12 @@ def segment_path(
     output_dir: Path,
     *,
     name: str | None = None,
-    psa: float | None = None,
+    given: Given | None = None,
     progress: Progress | None = None,
     replaces: Mapping[str, Dataset] | None = None,
 ) -> list[Outcome]:
     """`replaces` holds, by the name of a result, the report that a PACS already has for it."""
-    batch = _Batch(model, output_dir, psa, replaces or {})
+    batch = _Batch(model, output_dir, given or {}, replaces or {})
     outcomes = []
     for outcome in batch.under(path, name or stem(path.resolve())):
         outcomes.append(outcome)
@@ -101,7 +101,7 @@ def segment_path(
 class _Batch:
     model: SiteModel
     output_dir: Path
-    psa: float | None
+    given: Given
     replaces: Mapping[str, Dataset]
     found: int = 1
     written: set[Path] = field(default_factory=set)
@@ -112,8 +112,8 @@ class _Batch:
         if not sources:
             raise InputError(f"{path}: holds masks and no scan. Give the scans' folder.")
         self.found += len(sources) - 1
-        if self.psa is not None and self.found > 1:
-            raise InputError(f"{path}: holds {len(sources)} scans, and a PSA belongs to one. Give that scan alone.")
+        if self.given and self.found > 1:
+            raise InputError(f"{path}: holds {len(sources)} scans, and {_for_one(self.given)}")
         for source in sources:
             own_name = name if len(sources) == 1 and (source.dicom or zipped) else stem(source.path)
             try:
@@ -126,22 +126,22 @@ class _Batch:
                         outcome = self._one(source, own_name)
                     yield outcome
             except InputError as error:
-                yield Outcome(own_name, str(error), patient=patient_in(source))
+                yield Outcome(own_name, error.remark, patient=patient_in(source))
 
     def _unzipped(self, path: Path, name: str) -> Iterator[Outcome]:
         with unpacked(path) as folder:
             for outcome in self.under(folder, name, zipped=True):
-                yield replace(outcome, error=outcome.error.replace(str(folder), str(path)))
+                yield replace(outcome, error=outcome.error and InputError(outcome.error).moved(folder, path).remark)
 
     def _one(self, source: Source, name: str) -> Outcome:
         scan = read_scan(source, self.model.task, self.model.options)
         if any(file.is_mask for file in source.dicom):
-            scan.notes.append(UNUSED_MASK)
+            scan.note("unused_mask", "A SEG or RTSTRUCT came with the study, and was not used.")
         if looks_like_a_mask(scan.voxels, picture=scan.affine is None):
             cause = "This has so few values that it looks like a mask, and not like a scan."
-            scan.flags.append(Remark("looks_like_a_mask", cause, "Give the scan."))
+            scan.flag("looks_like_a_mask", cause, "Give the scan.")
         with about(source.path):
-            result = self.model.examine(scan, self.psa)
+            result = self.model.examine(scan, **self.given)
         name = name.lstrip(".").encode(errors="replace")[:200].decode(errors="ignore") or "scan"
         make_folder(self.output_dir)
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=self.output_dir) as scratch:
@@ -155,6 +155,10 @@ class _Batch:
                 draft.rename(folder)
         self.written.add(folder)
         return Outcome.of(folder.name, result)
+
+
+def _for_one(given: Given) -> str:
+    return f"a {INPUTS[next(iter(given))].name} belongs to one. Give that scan alone."
 
 
 def _holds(folder: Path, result: Path) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from data_prep.remarks import Remark
 from data_prep.scan import Scan
 
 _MOST_VOXELS = 2**27
@@ -25,17 +26,18 @@ class Coarsened:
 
 def coarsened(scan: Scan) -> Coarsened:
     """The finest axes are halved, by averaging, until it is small enough."""
-    factors, size = np.ones(len(scan.shape), int), scan.voxels.size * (1 + len(scan.further))
+    factors, size = np.ones(len(scan.shape), int), scan.voxels.size * (1 + len(scan.other_channels))
     if scan.affine is None or size <= _MOST_VOXELS:
         return Coarsened(scan, tuple(factors), scan.shape)
     while size / factors.prod() > _MOST_VOXELS // 2:
         factors[np.argmin(factors * np.array(scan.spacing))] *= 2
-    voxels, *further = (_averaged(channel, factors) for channel in (scan.voxels, *scan.further))
+    voxels, *further = (_averaged(channel, factors) for channel in (scan.voxels, *scan.other_channels))
     to_fine = np.diag([*factors, 1.0])
     to_fine[:3, 3] = (factors - 1) / 2
-    note = f"The volume is large, and was outlined in blocks of {' x '.join(map(str, factors))} voxels."
+    blocks = " x ".join(map(str, factors))
+    note = Remark("coarsened", f"The volume is large, and was outlined in blocks of {blocks} voxels.")
     return Coarsened(
-        replace(scan, voxels=voxels, further=further, affine=scan.affine @ to_fine, notes=[*scan.notes, note]),
+        replace(scan, voxels=voxels, other_channels=further, affine=scan.affine @ to_fine, notes=[*scan.notes, note]),
         tuple(factors),
         scan.shape,
     )

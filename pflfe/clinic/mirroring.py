@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from data_prep.remarks import Remark
 from pflfe.networks.layout import channels_last
 
 Network = Callable[[Tensor], Tensor]  # from a batch of slices or patches to each class's logits
@@ -30,15 +31,14 @@ def describe_orientation(network: Network, scans: Iterable[tuple[Tensor, Tensor]
 
 def mirror_flags(
     network: Network, items: Tensor, features: Tensor, affine: Tensor, reference: dict[str, Any]
-) -> list[str]:
+) -> list[Remark]:
     """`affine` is that of the preprocessed scan, whose axes are slices, rows and columns."""
     suspects = [0] if reference.get("trend") and float(_trend(features) @ torch.tensor(reference["trend"])) < 0 else []
     if axes := reference.get("surer_upright"):
         suspects += [axis for axis, gain in _upright_gains(network, items).items() if axis in axes and gain < 0]
     directions = [_DIRECTIONS[int(affine[:3, axis].abs().argmax())] for axis in suspects]
-    return [
-        f"The scan may be mirrored {direction}: its mirror image fits the model better." for direction in directions
-    ]
+    cause = "The scan may be mirrored {}: its mirror image fits the model better."
+    return [Remark("mirrored", cause.format(direction)) for direction in directions]
 
 
 @torch.no_grad()

@@ -16,7 +16,7 @@ from data_prep.readers.scans import read_scan
 from data_prep.scan import Scan
 from pflfe.clinic.site_model import SiteModel
 from pflfe.networks.layout import laid_out
-from transforms.samples import as_sample, placed, plain
+from transforms.samples import as_sample, placed, without_metadata
 
 __all__ = ["LoadScan", "WholeScanInferer"]
 
@@ -41,10 +41,10 @@ class WholeScanInferer(Inferer):
     def __call__(self, inputs: Tensor, network: Any, *args: Any, **kwargs: Any) -> Tensor:
         """`inputs` is a batch of one scan from LoadScan."""
         assert isinstance(inputs, MetaTensor)
-        values, network = plain(inputs)[0].cpu().numpy(), laid_out(network)
+        values, network = without_metadata(inputs)[0].cpu().numpy(), laid_out(network)
         if self.model.task.kind == "picture":
             return torch.from_numpy(self.model.segmenter.segment(network, Scan(values.T)).T)[None]
         labels = self.model.segmenter.segment(
-            network, Scan(values[0], inputs.affine.cpu().numpy(), further=list(values[1:]))
+            network, Scan(values[0], inputs.affine.cpu().numpy(), other_channels=list(values[1:]))
         )
         return torch.from_numpy(labels)[None, None]

@@ -6,18 +6,17 @@ import io
 from importlib.resources import files
 from typing import Any
 
-import jinja2
 import numpy as np
 from PIL import Image
 
 from data_prep.scan import VIEW_AXES, Scan
+from data_prep.templates import template
 from data_prep.thumbnails import COLOURS
 from pflfe.clinic.outlines import outlines
 from pflfe.clinic.patient import patient_of
 from pflfe.clinic.result import Result
 from pflfe.clinic.site_bundle import RESEARCH_USE, model_notes
 
-_TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("pflfe.clinic", "."), autoescape=True)
 _SCRIPT = files("pflfe.clinic").joinpath("report.js").read_text(encoding="utf-8")
 _SCRIPT_HASH = base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode()
 _OPPOSITE = dict(zip("LRAPSI", "RLPAIS", strict=True))
@@ -25,7 +24,7 @@ _LONGEST_SIDE = {"volume": 640, "picture": 1600}
 
 
 def render_report(result: Result, name: str) -> str:
-    return _TEMPLATES.get_template("report.html").render(
+    return template("pflfe.clinic", "report.html").render(
         result=result,
         findings=result.findings,
         card=result.card,

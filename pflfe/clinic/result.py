@@ -1,23 +1,22 @@
 """All that is known of one segmented scan. Every output is written from this."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from data_prep.remarks import Remark
 from data_prep.scan import Scan
 from data_prep.task import TargetClass, Task
-from pflfe.clinic.measures import INTERVAL_KEYS, Findings, Regions, size_of
+from pflfe.clinic.measures.findings import Findings
+from pflfe.clinic.measures.regions import Regions, size_of
 from pflfe.clinic.site_bundle import RESEARCH_USE, model_notes
 
 if TYPE_CHECKING:
     from pydicom import Dataset
 
-EMPTY = "No region segmented."
-INTERVAL_NOTE = (
-    "The interval is meant to hold the volume of an expert's outline in 9 of 10 scans like the site's own. "
-    "It is estimated from {} held-out case(s), and leaves out any error of the PSA."
-)
+EMPTY = Remark("empty", "No region segmented.")
 Verdict = Literal["accepted", "corrected", "rejected"]
 
 
@@ -70,9 +69,7 @@ class Result:
         return size_of(self.scan, self.task.regions(self.labels)[self.task.label_of(name) - 1] if name else self.labels)
 
     def intervals(self) -> dict[str, tuple[float, float] | None]:
-        return {
-            INTERVAL_KEYS[each.key]: each.interval for each in self.findings.measurements if each.key in INTERVAL_KEYS
-        }
+        return {each.interval_key: each.interval for each in self.findings.measurements if each.interval_key}
 
     def segments(self) -> list[tuple[TargetClass, np.ndarray]]:
         """Each class that the model has, with its region."""
@@ -80,8 +77,8 @@ class Result:
         return [(target, region) for target, region in pairs if target.name not in self.card.get("missing_classes", ())]
 
     def statement(self) -> list[str]:
-        """What must travel with every output."""
-        flags = (f"FLAG: {flag}" for flag in self.findings.flags)
+        """What must travel with every output. Whoever reads it in a PACS is told causes, and no remedies."""
+        flags = (f"FLAG: {flag.cause}" for flag in self.findings.flags)
         return [RESEARCH_USE, f"{self.model}.", *map(str, filter(None, [self.review])), *model_notes(self.card), *flags]
 
     def as_json(self) -> dict[str, Any]:
@@ -95,7 +92,9 @@ class Result:
             **{key: interval and list(interval) for key, interval in self.intervals().items()},
             "classes": {target.name: {size: self.size_of(target.name)} for target, _ in self.segments()},
             "flags": findings.flags,
+            "flag_codes": [flag.code for flag in findings.flags],
             "notes": findings.notes,
+            "remarks": {"flags": list(map(_fields, findings.flags)), "notes": list(map(_fields, findings.notes))},
             **findings.details,
             "scan": {
                 "digest": scan.digest(),
@@ -107,3 +106,14 @@ class Result:
             "review": self.review and {key: value for key, value in asdict(self.review).items() if key != "reason"},
             "notice": RESEARCH_USE,
         }
+
+
+def _fields(remark: Remark) -> dict[str, str]:
+    return {"code": remark.code, "cause": remark.cause, "remedy": remark.remedy}
+
+
+def stored_remarks(content: Mapping[str, Any], kind: Literal["flags", "notes"]) -> list[Remark]:
+    """Of a result.json. That of format 1 holds sentences alone."""
+    if "remarks" in content:
+        return [Remark(**fields) for fields in content["remarks"][kind]]
+    return [Remark("interval" if said.startswith("The interval is") else "of_format_1", said) for said in content[kind]]

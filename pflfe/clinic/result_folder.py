@@ -26,7 +26,7 @@ def write_result(result: Result, folder: Path, *, rtstruct: bool = False, name: 
     if scan.affine is None:  # spread over the grey levels, so that a viewer shows it
         labels = np.ceil(labels * (255 / len(result.task.classes))).astype(np.uint8)
     if rtstruct and not (scan.frames and scan.affine is not None):
-        result.findings.notes.append("No RTSTRUCT was written: it needs a DICOM series to refer to.")
+        result.findings.note("no_rtstruct", "No RTSTRUCT was written: it needs a DICOM series to refer to.")
     with atomic(folder) as scratch:
         figures = {}
         if result.verdict != "rejected":
@@ -62,7 +62,7 @@ def _write_dicom(result: Result, folder: Path, rtstruct: bool) -> None:
     try:
         datasets = dicom_results(result, rtstruct=rtstruct)
     except InputError as error:
-        result.findings.flags.append(f"No DICOM results were written: {error}")
+        result.findings.flag("no_dicom_results", f"No DICOM results were written: {error}")
         return
     for dataset in datasets:
         with atomic(folder / f"{dataset.Modality.lower()}.dcm") as scratch:

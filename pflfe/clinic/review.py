@@ -12,8 +12,10 @@ from data_prep.errors import InputError
 from data_prep.readers.masks import MaskFile, read_labels
 from data_prep.scan import Scan
 from data_prep.task import ReadOptions, Task
-from pflfe.clinic.measures import SPOIL_ANY_OUTLINE, Regions
-from pflfe.clinic.result import EMPTY, INTERVAL_NOTE, Result, Review
+from pflfe.clinic.measures import Regions
+from pflfe.clinic.measures.findings import SPOIL_ANY_OUTLINE
+from pflfe.clinic.measures.inputs import Given
+from pflfe.clinic.result import EMPTY, Result, Review, stored_remarks
 from pflfe.clinic.segmenter import Prediction
 
 _OF_THE_CHECKS = ("confidence", "distance_to_training", "doubted")
@@ -36,38 +38,38 @@ def reviewed(
     labels: np.ndarray,
     task: Task,
     measures: Regions,
-    psa: float | None,
+    given: Given,
     review: Review,
     earlier: Mapping[str, Any],
 ) -> Result:
-    """`earlier` is the model's result.json. Everything is measured again, as the mask or the PSA may be new."""
+    """`earlier` is the model's result.json. Everything is measured again, as the mask or what is given may be new."""
     lacked = earlier["model"].get("missing_classes", ())
-    missing = list(lacked)
+    missing, flags = list(lacked), stored_remarks(earlier, "flags")
     if review.verdict == "corrected":
         wanted = [*lacked, *(target.name for target in task.classes if target.always and labels.any())]
         regions = zip(task.class_names, task.regions(labels), strict=True)
         missing = [name for name, region in regions if name in wanted and not region.any()]
-    findings = measures(scan, Prediction.drawn(labels, task, missing), task, psa)
+    findings = measures(scan, Prediction.drawn(labels, task, missing), task, given)
     findings.details |= {key: earlier.get(key) for key in _OF_THE_CHECKS}
     if review.verdict == "corrected":
         findings.flags = [*[EMPTY] * (not labels.any()), *scan.flags, *findings.flags]
         findings.withhold_on(SPOIL_ANY_OUTLINE, task)
-        dropped = [f"Before the correction: {flag}" for flag in earlier["flags"] if flag not in findings.flags]
+        dropped = [flag.after("Before the correction:") for flag in flags if flag not in findings.flags]
         findings.notes = [*scan.notes, *findings.notes, *dropped]
         findings.details["confidence"] = None
     else:
         # An earlier release may have given a size that is withheld today, and the cause must then be said.
         newly = findings.flags if findings.withheld and earlier.get("volume_ml") is not None else []
-        findings.flags, findings.notes = list(dict.fromkeys([*earlier["flags"], *newly])), list(earlier["notes"])
+        findings.flags, findings.notes = list(dict.fromkeys([*flags, *newly])), stored_remarks(earlier, "notes")
         findings.withheld |= {name for name, sizes in earlier["classes"].items() if None in sizes.values()}
         findings.measurements = [
             replace(each, value=None) if review.verdict == "rejected" or earlier.get(each.key, 0) is None else each
             for each in findings.measurements
         ]
     if review.verdict == "accepted" and findings.value("volume_ml") and (interval := earlier.get("volume_interval_ml")):
-        findings.bound(*interval)
+        measures.bound(findings, *interval)
     if review.verdict == "rejected":
-        findings.notes = [note for note in findings.notes if not note.startswith(INTERVAL_NOTE.partition("{")[0])]
+        findings.notes = [note for note in findings.notes if note.code != "interval"]
         findings.details.pop("polyps", None)
     card = {key: value for key, value in earlier["model"].items() if key != "missing_classes"}
     card |= {"missing_classes": missing} if missing else {}

@@ -21,7 +21,7 @@ from pflfe.networks.outputs import ClassLogits
 from transforms.closer_look import CloserLook
 from transforms.postprocessing import Postprocessing
 from transforms.preprocessing import Preprocessing
-from transforms.samples import Sample, as_sample, plain
+from transforms.samples import Sample, as_sample, without_metadata
 
 
 @dataclass(frozen=True)
@@ -97,12 +97,12 @@ class Segmenter:
             back = crop.inverse({"image": back})["image"] if crop else back
             if back.shape[1:] != scan.shape:
                 raise InputError("'preprocessing' changes the grid in a step that cannot be undone. Remove that step.")
-            return plain(back).float().cpu().numpy()
+            return without_metadata(back).float().cpu().numpy()
 
         with explained(
             "'inferer' failed", "It must fit the network: for a 3D one, a SlidingWindowInferer of 'patch_size'."
         ):
-            image = plain(sample["image"]).to(next(network.parameters()).device).float()
+            image = without_metadata(sample["image"]).to(next(network.parameters()).device).float()
             coarse = self.inferers[spatial_dims(network)](image, network)
         # Back to the scan's grid first, and only then a threshold: the outline keeps the scan's resolution.
         probabilities = to_scan_grid(coarse)

@@ -1,6 +1,7 @@
 """The files of a site's bundle, and its configs."""
 
 import hashlib
+import pydoc
 import re
 import zipfile
 from collections.abc import Mapping
@@ -11,30 +12,32 @@ import torch
 from torch import nn
 
 from data_prep.errors import InputError, reading
+from data_prep.remarks import Remark
 from data_prep.storage import read_json
 from pflfe import __version__
-from pflfe.catalog import BUNDLES
-from pflfe.config import Config
+from pflfe.catalog import BASE
+from pflfe.config.content import Config
+from pflfe.config.load import load_files
+from pflfe.config.migrate import is_trained
 
 RESEARCH_USE = "For research use only. Not a medical device, and no diagnosis."
 CONFIG, WEIGHTS, CARD = "configs/inference.yaml", "models/model.pt", "models/model.json"
 REFERENCE, ENCODER = "models/reference.json", "models/encoder.pt"
-TRAINED = "pflfe.bundle.trained"
 COPY_AGAIN = "Copy the whole bundle again."
 _LEFT_UNREAD = ("image_size", "input")  # where a user replaces the transforms or the dataset
 
 
 def config_file(bundle: Path, name: str) -> Path:
-    """The bundle's inference.yaml or evaluate.yaml. One of release 0.2 may lack it, and the tasks' are all alike."""
-    return next(path for root in (bundle, BUNDLES / "prostate") if (path := root / "configs" / name).is_file())
+    """The bundle's inference.yaml or evaluate.yaml. Where it has none, the one that all tasks have."""
+    return next(path for root in (bundle, BASE) if (path := root / "configs" / name).is_file())
 
 
 def trained_config(bundle: Path) -> Config:
     """What declares the model: in a site's bundle its inference config, and in a task's the training config."""
     if (bundle / "configs/train.yaml").is_file() and not (bundle / WEIGHTS).is_file():
-        return Config.load([bundle / "configs/train.yaml"])
+        return load_files([bundle / "configs/train.yaml"])
     _require_site(bundle)
-    config = Config.load([bundle / CONFIG])
+    config = load_files([bundle / CONFIG])
     if not isinstance(config.content.get("run"), dict | list) and not str(config.content.get("run")).startswith("$"):
         raise InputError(f"{bundle / CONFIG}: lacks its last key, 'run', so it is cut short or damaged. {COPY_AGAIN}")
     return config
@@ -45,12 +48,16 @@ def filled(config: Config, source: Config) -> Config:
     content: dict[str, Any] = {}
     taken: dict[str, Any] = {}
     for key, value in config.content.items():
-        if isinstance(value, dict) and value.get("_target_") == TRAINED:
+        if is_trained(value):
             taken |= (found := source.extract(["imports", value["key"]]))
             changes = {name: item for name, item in value.items() if name not in ("_target_", "key")}
             content |= {name: None for name in found if name not in content and name != key}  # holds their place
             value = found[value["key"]] | changes if changes else found.get(value["key"])
         content[key] = value
+    measures = pydoc.locate(str(Config(content).written("measurements::_target_")))
+    for each in getattr(measures, "inputs", ()):  # so only a model that has a use for a number has a key for it
+        content = {each.key: None} | content
+        content["evaluator"] = content["evaluator"] | {each.key: f"@{each.key}"}
     return Config(content | {key: value for key, value in taken.items() if key not in config.content}, config.root)
 
 
@@ -71,20 +78,21 @@ def check_inference(config: Config) -> Config:
 
 def load_config(folder: Path, overrides: Mapping[str, Any] | None = None, name: str = "inference.yaml") -> Config:
     _require_site(folder)
-    own = trained_config(folder) if name == Path(CONFIG).name else Config.load([config_file(folder, name)])
+    own = trained_config(folder) if name == Path(CONFIG).name else load_files([config_file(folder, name)])
     config = _completed(Config(own.content, folder.resolve()))
     config.override(overrides or {})
     return check_inference(config)
 
 
-def model_notes(card: Mapping[str, Any]) -> list[str]:
+def model_notes(card: Mapping[str, Any]) -> list[Remark]:
     """What a user of this model must be told with every result."""
     sentences = {
         "unchecked_classes": "Learned from other sites' outlines, and not checked at this one: {}.",
         "missing_classes": "This model does not outline: {}.",
         "missing_checks": "This model knows no site's scans, so it cannot check: {}. `pflfe adapt` adds that.",
     }
-    return [text.format(", ".join(card[key]).replace("_", " ")) for key, text in sentences.items() if card.get(key)]
+    listed = {key: ", ".join(card.get(key) or ()).replace("_", " ") for key in sentences}
+    return [Remark(key, text.format(listed[key])) for key, text in sentences.items() if listed[key]]
 
 
 def _release(version: str) -> list[int]:
@@ -92,12 +100,7 @@ def _release(version: str) -> list[int]:
 
 
 def _completed(config: Config) -> Config:
-    if "evaluator" not in config.content:  # of release 0.2
-        today = Config.load([config_file(BUNDLES / "prostate", "inference.yaml")]).content
-        return Config(filled(Config(today), config).content | config.content, config.root)
-    if any(isinstance(value, dict) and value.get("_target_") == TRAINED for value in config.content.values()):
-        return filled(config, trained_config(config.root))
-    return config
+    return filled(config, trained_config(config.root) if any(map(is_trained, config.content.values())) else config)
 
 
 def _require_site(folder: Path) -> None:

@@ -1,7 +1,6 @@
 """A site's bundle, loaded once and applied to scans."""
 
 import copy
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -16,17 +15,15 @@ from data_prep.storage import read_json
 from data_prep.task import ReadOptions, Task
 from pflfe.clinic.held_out import HeldOut
 from pflfe.clinic.large_volumes import coarsened
-from pflfe.clinic.measures import SPOIL_ANY_OUTLINE, SPOIL_THE_MODELS, Findings, Regions
-from pflfe.clinic.result import EMPTY, INTERVAL_NOTE, Result
+from pflfe.clinic.measures import INPUTS, Regions
+from pflfe.clinic.measures.findings import SPOIL_ANY_OUTLINE, SPOIL_THE_MODELS, Findings
+from pflfe.clinic.result import EMPTY, Result
 from pflfe.clinic.segmenter import Segmenter
 from pflfe.clinic.site_bundle import COPY_AGAIN, REFERENCE, load_config, load_weights, model_notes
 from pflfe.clinic.trust import Checks
 from pflfe.devices import find_device
 from pflfe.memory import keep_memory
 from pflfe.networks.layout import laid_out
-
-_MOST_PSA = 50_000
-_PSA_UNIT = re.compile(r"(ng\s*/\s*ml|[u\u00b5\u03bc]g\s*/\s*l)\s*$", re.IGNORECASE)  # the two are equal
 
 
 class SiteModel:
@@ -66,32 +63,21 @@ class SiteModel:
         other.options = build(ReadOptions, vars(self.options) | dict(choices))
         return other
 
-    def read_psa(self, given: object) -> float | None:
-        """In ng/mL, with a decimal point or comma, and with or without its unit."""
-        if given is None or not str(given).strip():
-            return None
-        if not self.measures.takes_psa:
-            raise InputError(f"The {self.task.name} model has no use for a PSA. Leave it out.")
-        number = _PSA_UNIT.sub("", str(given)).strip()
-        if re.fullmatch(r"[1-9]\d{0,2},\d{3}", number):
-            either = number.replace(",", ""), number.replace(",", ".")
-            raise InputError("The PSA {} could mean {} or {}. Write one of those.".format(number, *either))
-        try:
-            psa = float(number.replace(",", "."))
-        except ValueError:
-            raise InputError("The PSA must be a number in ng/mL, such as 6.5.") from None
-        if not 0 <= psa <= _MOST_PSA:
-            raise InputError(f"The PSA must lie between 0 and {_MOST_PSA:,} ng/mL. Check the number and its unit.")
-        return float(psa)
+    def read_inputs(self, fields: Mapping[str, object]) -> dict[str, float]:
+        """Those of `fields` that are numbers for the measurements, and are not left blank."""
+        texts = {key: str(value).strip() for key, value in fields.items() if key in INPUTS and value is not None}
+        for key in (key for key, text in texts.items() if text and INPUTS[key] not in self.measures.inputs):
+            raise InputError(f"The {self.task.name} model has no use for a {INPUTS[key].name}. Leave it out.")
+        return {key: INPUTS[key].read(text) for key, text in texts.items() if text}
 
     def segment(self, scan: Scan) -> np.ndarray:
         """The labels alone, with no measurement or check."""
         return self.segmenter.segment(self.network, scan)
 
-    def examine(self, original: Scan, psa: float | None = None) -> Result:
+    def examine(self, original: Scan, **given: float) -> Result:
         scan = (working := coarsened(original)).scan
         prediction = self.segmenter.predict(self.network, scan)
-        measured = self.measures(scan, prediction, self.task, psa)
+        measured = self.measures(scan, prediction, self.task, given)
         # Half a gland does not change from slice to slice as a whole one does.
         reference = self.reference | ({"trend": None} if measured.cut_off else {})
         checked = self.checks(scan, prediction, self.task, self.network, reference)
@@ -105,19 +91,10 @@ class SiteModel:
             measured.withheld,
         )
         findings.withhold_on(SPOIL_ANY_OUTLINE | SPOIL_THE_MODELS, self.task)
-        self._add_interval(findings)
+        self.measures.add_interval(findings, HeldOut.stored(self.reference))
         chances = Scan(np.moveaxis(prediction.probabilities, 0, -1), scan.affine) if self.keeps_probabilities else None
         labels = working.restored(prediction.labels)
         return Result(original, labels, findings, self.task, self.measures, self.card, probabilities=chances)
-
-    def _add_interval(self, findings: Findings) -> None:
-        if not (volume := findings.value("volume_ml")):
-            return
-        if held_out := HeldOut.stored(self.reference):
-            findings.bound(*held_out.volume_interval(volume, findings.details["confidence"]))
-            findings.notes.append(INTERVAL_NOTE.format(held_out.cases))
-        else:
-            findings.notes.append("The volume has no interval, as this bundle knows no held-out case with a mask.")
 
 
 def open_model(folder: Path, keys: Mapping[str, Any] | None = None) -> SiteModel:

@@ -12,7 +12,7 @@ from data_prep.scan import Scan, pixel_mm
 from data_prep.schema import at_least, fraction
 from data_prep.task import Task
 from pflfe.clinic.held_out import HeldOut, confidence
-from pflfe.clinic.measures import Findings
+from pflfe.clinic.measures.findings import Findings
 from pflfe.clinic.mirroring import describe_orientation, mirror_flags
 from pflfe.clinic.segmenter import Prediction
 from pflfe.networks import Ensemble, SegmentationNetwork
@@ -21,7 +21,7 @@ from pflfe.networks.layout import channels_last, spatial_axes
 from pflfe.networks.outputs import ClassLogits
 from pflfe.networks.patches import cut_patch, tiles
 from pflfe.networks.pooling import area_mean
-from transforms.samples import plain
+from transforms.samples import without_metadata
 
 __all__ = ["Checks"]
 
@@ -60,12 +60,11 @@ class Checks:
                 flags += _too_coarse(scan, known, self.fine_pixel_mm)
                 flags += mirror_flags(ClassLogits(nearest, task), slices, features, image.affine, known)
             if distance > self.max_distance:
-                flags.append(
-                    "The scan does not resemble the training data "
-                    f"(distance {distance:.2f}, limit {self.max_distance:g})."
-                )
+                figures = f"distance {distance:.2f}, limit {self.max_distance:g}"
+                flags.append(Remark("unlike_training", f"The scan does not resemble the training data ({figures})."))
         if sure is not None and sure < (limit := self._confidence_limit(reference)):
-            flags.append(f"The model is unsure of this outline (confidence {sure:.2f}, limit {round(limit, 2):g}).")
+            figures = f"confidence {sure:.2f}, limit {round(limit, 2):g}"
+            flags.append(Remark("unsure", f"The model is unsure of this outline ({figures})."))
         return Findings(
             flags=flags, details={"confidence": sure, "distance_to_training": distance, "doubted": bool(flags)}
         )
@@ -111,7 +110,7 @@ def _with_references(network: nn.Module, reference: dict[str, Any]) -> Iterator[
 def _compared(
     image: Tensor, network: nn.Module, reference: dict[str, Any]
 ) -> tuple[float, nn.Module, dict[str, Any], Tensor, Tensor]:
-    slices = _inner_items(plain(image).float(), reference).to(next(network.parameters()).device)
+    slices = _inner_items(without_metadata(image).float(), reference).to(next(network.parameters()).device)
     features = _standardised(_describe(network, slices), reference)
     return _distance(features) / reference["usual_distance"], network, reference, slices, features
 
@@ -148,7 +147,7 @@ def _describe(network: nn.Module, images: Tensor) -> Tensor:
     return area_mean(images, [8] * (images.ndim - 2)).flatten(1).cpu()
 
 
-def _wrong_kind(scan: Scan, task: Task) -> list[str]:
+def _wrong_kind(scan: Scan, task: Task) -> list[Remark]:
     """The signs that survive conversion to NIfTI."""
     if scan.affine is None:
         return []
@@ -160,14 +159,15 @@ def _wrong_kind(scan: Scan, task: Task) -> list[str]:
     return [Remark("wrong_series", cause, f"Give a series that is {task.series}.") for cause in causes]
 
 
-def _too_coarse(scan: Scan, reference: dict[str, Any], fine_pixel_mm: float) -> list[str]:
+def _too_coarse(scan: Scan, reference: dict[str, Any], fine_pixel_mm: float) -> list[Remark]:
     assert scan.affine is not None
     flags = []
     if (pixel := pixel_mm(scan.affine)) > max(fine_pixel_mm, _COARSER * reference["coarsest_pixel_mm"]):
-        flags.append(
+        cause = (
             f"The pixels ({pixel:.2g} mm) are much coarser than any that the model was trained on "
             f"({reference['coarsest_pixel_mm']:.2g} mm). It may be another kind of series."
         )
+        flags.append(Remark("coarse_pixels", cause))
     if (widest := reference.get("widest_slice_mm")) and scan.slice_mm > _SPARSER * widest:
         cause = (
             f"The slices lie much further apart ({scan.slice_mm:.2g} mm) than any that the model was trained on "

@@ -9,7 +9,7 @@ from pathlib import Path
 from pflfe.commands.values import parsed
 
 
-def segment(scan: str, *, model: str, output_dir: str, **keys: str) -> None:
+def segment(scan: Path, *, model: Path, output_dir: Path, **keys: str) -> None:
     """Outline new scans with a site's bundle.
 
     Args:
@@ -21,12 +21,12 @@ def segment(scan: str, *, model: str, output_dir: str, **keys: str) -> None:
     with _quick_imports():
         from pflfe.clinic.site_bundle import load_config
 
-    config = load_config(Path(model), parsed(keys))
-    config.set_paths(input=Path(scan), output_dir=Path(output_dir))
+    config = load_config(model, parsed(keys))
+    config.override({"input": scan, "output_dir": output_dir})
     config.get("evaluator").run()
 
 
-def serve(*, model: str, **keys: str) -> None:
+def serve(*, model: Path, **keys: str) -> None:
     """Keep a site's model loaded behind a web page and a DICOM node.
 
     Args:
@@ -48,10 +48,10 @@ def serve(*, model: str, **keys: str) -> None:
     from pflfe.clinic.site_model import open_model
     from pflfe.service import serve as service
 
-    service.serve(open_model(Path(model), parsed(of_the_model)), settings)
+    service.serve(open_model(model, parsed(of_the_model)), settings)
 
 
-def reviewed(store: str, out: str) -> None:
+def reviewed(store: Path, out: Path) -> None:
     """Write the scans that were accepted or corrected as an archive for `pflfe prep`.
 
     Args:
@@ -60,7 +60,7 @@ def reviewed(store: str, out: str) -> None:
     """
     from pflfe.service.archive import export_reviewed
 
-    counts = export_reviewed(Path(store), Path(out))
+    counts = export_reviewed(store, out)
     print(f"{out} holds {counts['corrected']} corrected and {counts['accepted']} accepted scan(s), with patient IDs.")
 
 

@@ -1,20 +1,21 @@
 """Making sites."""
 
 from pathlib import Path
+from typing import Literal
 
 from pflfe.commands.values import given, parsed
 
 
 def prep(
     task: str,
-    source: str,
-    out: str,
+    source: Path,
+    out: Path,
     *,
     site: str = "",
-    folds: str = "",
-    seed: str = "0",
-    skip_bad: str = "false",
-    private_dir: str = "",
+    folds: int | None = None,
+    seed: int = 0,
+    skip_bad: bool = False,
+    private_dir: Path | None = None,
     series: str = "",
     acquisition: str = "",
     channel: str = "",
@@ -23,7 +24,7 @@ def prep(
     resample_masks: str = "",
     automatic_masks: str = "",
     drawn: str = "",
-    folders: str = "",
+    folders: Literal["sites", "patients"] | None = None,
     allow_burned_in: str = "",
 ) -> None:
     """Turn an archive into pseudonymous per-site training, validation and test splits.
@@ -49,31 +50,23 @@ def prep(
         allow_burned_in: take images whose header says that patient details are burned into the pixels.
     """
     from data_prep.errors import InputError
-    from data_prep.schema import convert
-    from data_prep.sites.layout import Folders
     from data_prep.sites.prepare import prepare
     from pflfe.catalog import read_task
     from pflfe.console import print_problems, print_table
 
-    skip = convert(skip_bad, bool, "skip_bad")
-    choices = given(
-        series=series,
-        acquisition=acquisition,
-        channel=channel,
-        resample_masks=resample_masks,
-        automatic_masks=automatic_masks,
-        allow_burned_in=allow_burned_in,
-    )
+    choices = given(series=series, acquisition=acquisition, channel=channel, allow_burned_in=allow_burned_in)
+    choices |= given(resample_masks=resample_masks, automatic_masks=automatic_masks)
+    choices |= parsed(given(labels=labels, structures=structures, drawn=drawn))
     outcome = prepare(
         read_task(task),
-        Path(source),
-        Path(out),
-        options=choices | parsed(given(labels=labels, structures=structures, drawn=drawn)),
+        source,
+        out,
+        options=choices,
         site=site or None,
-        folds=convert(folds, int, "folds") if folds else None,
-        seed=convert(seed, int, "seed"),
-        folders=convert(folders, Folders, "folders") if folders else None,
-        private_dir=Path(private_dir) if private_dir else None,
+        folds=folds,
+        seed=seed,
+        folders=folders,
+        private_dir=private_dir,
     )
     print_problems("warning", outcome.warnings)
     print_problems("fault", outcome.faults)
@@ -84,13 +77,13 @@ def prep(
         print()
         print_table(outcome.drawn_table())
     print(f"\nLook at {Path(out, '<site>', 'report.html')}. Its copy in {outcome.private_dir} leads to the sources.")
-    if outcome.faults and not skip:
+    if outcome.faults and not skip_bad:
         raise InputError(f"{len(outcome.faults)} fault(s); the good cases were written. Mend them, or pass --skip_bad.")
 
 
-def phantoms(out: str) -> None:
+def phantoms(out: Path) -> None:
     """Write synthetic prostate scans of three sites, and one new scan, to try things on."""
     from data_prep.phantoms import write_phantoms
 
-    write_phantoms(Path(out))
+    write_phantoms(out)
     print(f"Synthetic sites are in {Path(out, 'sites')}, and a new scan in {Path(out, 'new-scan')}.")

@@ -4,15 +4,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pflfe.commands.values import parsed
-from pflfe.exits import require_extra
 
 if TYPE_CHECKING:
-    from pflfe.config import Config
-    from pflfe.flare.federate import Patience
+    from pflfe.config.content import Config
     from pflfe.flare.kits import Kit
 
 
-def server(kit: str, *, listen: str = "") -> None:
+def server(kit: Path, *, listen: str = "") -> None:
     """Coordinator: keep the federation's server running.
 
     Args:
@@ -25,7 +23,7 @@ def server(kit: str, *, listen: str = "") -> None:
     run_server(opened, listen)
 
 
-def survey(kit: str, out: str, *, wait_seconds: str = "600", silence_seconds: str = "60") -> None:
+def survey(kit: Path, out: Path, *, wait_seconds: float = 600, silence_seconds: float = 60) -> None:
     """Coordinator: write a page on the data of all hospitals that have run `pflfe join`, before any training.
 
     Args:
@@ -37,18 +35,18 @@ def survey(kit: str, out: str, *, wait_seconds: str = "600", silence_seconds: st
     opened = _kit(kit, of_a_site=False)
     from pflfe.flare import federate as job
 
-    job.survey(opened, Path(out), _patience(wait_seconds, silence_seconds, wait_seconds))
+    job.survey(opened, out, job.Patience(wait_seconds, silence_seconds, wait_seconds))
 
 
 def federate(
-    kit: str,
+    kit: Path,
     task: str,
-    out: str,
+    out: Path,
     *,
     preset: str = "",
-    wait_seconds: str = "600",
-    silence_seconds: str = "60",
-    late_seconds: str = "600",
+    wait_seconds: float = 600,
+    silence_seconds: float = 60,
+    late_seconds: float = 600,
     **keys: str,
 ) -> None:
     """Coordinator: run a job across the hospitals and watch it. The same command again resumes.
@@ -67,10 +65,10 @@ def federate(
     opened, config = _kit(kit, of_a_site=False), _config(task, preset, keys)
     from pflfe.flare import federate as job
 
-    job.federate(opened, config, Path(out), _patience(wait_seconds, silence_seconds, late_seconds))
+    job.federate(opened, config, out, job.Patience(wait_seconds, silence_seconds, late_seconds))
 
 
-def check(kit: str, task: str, data: str, *, preset: str = "", **keys: str) -> None:
+def check(kit: Path, task: str, data: Path, *, preset: str = "", **keys: str) -> None:
     """Hospital: check the data, the versions, the certificate and the way to the server.
 
     Args:
@@ -83,20 +81,20 @@ def check(kit: str, task: str, data: str, *, preset: str = "", **keys: str) -> N
     opened, config = _kit(kit, of_a_site=True), _config(task, preset, keys)
     from pflfe.flare import join as hospital
 
-    hospital.check(opened, hospital.plan_site(opened, config, list(keys), Path(data), Path()))
+    hospital.check(opened, hospital.plan_site(opened, config, list(keys), data, Path(), {}))
 
 
 def join(
-    kit: str,
+    kit: Path,
     task: str,
-    data: str,
-    run: str,
+    data: Path,
+    run: Path,
     *,
     preset: str = "",
-    allow_personal_weights: str = "false",
-    allow_survey: str = "true",
-    survey_patients: str = "5",
-    score_patients: str = "3",
+    allow_personal_weights: bool = False,
+    allow_survey: bool = True,
+    survey_patients: int = 5,
+    score_patients: int = 3,
     **keys: str,
 ) -> None:
     """Hospital: take part in the coordinator's job, and end with this site's bundle. The same command again resumes.
@@ -114,41 +112,28 @@ def join(
         keys: any key of the config, which a job then cannot change. Updates leave masked, unless this hospital agrees
             to plain ones with --secure_aggregation false.
     """
-    from data_prep.schema import at_least, convert
+    from data_prep.schema import at_least
 
-    texts = {"survey_patients": survey_patients, "score_patients": score_patients}
-    consent = {name: convert(text, int, name) for name, text in texts.items()}
-    at_least(3, **consent)
-    consent["personal_weights"] = convert(allow_personal_weights, bool, "allow_personal_weights")
-    if not convert(allow_survey, bool, "allow_survey"):
-        consent["survey_patients"] = None
+    at_least(3, survey_patients=survey_patients, score_patients=score_patients)
+    consent = {"personal_weights": allow_personal_weights, "survey_patients": survey_patients if allow_survey else None}
     opened, config = _kit(kit, of_a_site=True), _config(task, preset, keys)
     from pflfe.flare import join as hospital
 
-    hospital.join(opened, hospital.plan_site(opened, config, list(keys), Path(data), Path(run), **consent))
+    hospital.join(
+        opened, hospital.plan_site(opened, config, list(keys), data, run, consent | {"score_patients": score_patients})
+    )
 
 
-def _patience(wait: str, silence: str, late: str) -> "Patience":
-    from data_prep.schema import at_least, build
-    from pflfe.flare.federate import Patience
-
-    patience = build(Patience, {"wait_seconds": wait, "silence_seconds": silence, "late_seconds": late})
-    at_least(5, silence_seconds=patience.silence_seconds)
-    at_least(1, late_seconds=patience.late_seconds)
-    return patience
-
-
-def _kit(folder: str, *, of_a_site: bool) -> "Kit":
-    require_extra("nvflare", "nvflare")
+def _kit(folder: Path, *, of_a_site: bool) -> "Kit":
     from pflfe.flare.kits import open_kit
 
-    return open_kit(Path(folder), of_a_site=of_a_site)
+    return open_kit(folder, of_a_site=of_a_site)
 
 
 def _config(task: str, preset: str, keys: dict[str, str]) -> "Config":
     from pflfe.catalog import training_configs
 
     files = training_configs(task, preset or None)
-    from pflfe.config import Config
+    from pflfe.config.load import load_files
 
-    return Config.load(files, parsed(keys))
+    return load_files(files, parsed(keys))

@@ -2,24 +2,21 @@
 
 from pathlib import Path
 
-from pflfe.exits import require_extra
 
-
-def provision(federation: str, out: str) -> None:
+def provision(federation: Path, out: Path) -> None:
     """For a trial: write a kit for the coordinator and one for each hospital, with all their keys.
 
     Args:
         federation: a YAML file with `server`, `sites` and optionally `port`.
         out: an empty folder. The kits hold private keys: give each party only its own.
     """
-    require_extra("nvflare", "nvflare")
     from pflfe.flare import provisioning
 
-    provisioning.provision(provisioning.read_federation(Path(federation), with_sites=True), Path(out))
+    provisioning.provision(provisioning.read_federation(federation, with_sites=True), out)
     print(f"Keep {Path(out, 'coordinator')} on the server. Give each hospital its folder of {Path(out, 'sites')}.")
 
 
-def establish(federation: str, authority: str, kit: str) -> None:
+def establish(federation: Path, authority: Path, kit: Path) -> None:
     """Coordinator: begin a federation in which hospitals keep their own keys. The same command again renews the kit.
 
     Args:
@@ -27,29 +24,27 @@ def establish(federation: str, authority: str, kit: str) -> None:
         authority: a new folder for the key that signs certificates. Keep it off the server.
         kit: a new folder for the coordinator's kit.
     """
-    require_extra("nvflare", "nvflare")
     from pflfe.flare import enrolment, provisioning
 
-    described = provisioning.read_federation(Path(federation), with_sites=False)
-    fingerprint = enrolment.establish(described, Path(authority), Path(kit))
+    described = provisioning.read_federation(federation, with_sites=False)
+    fingerprint = enrolment.establish(described, authority, kit)
     print(f"{kit} is ready. A site joins through `pflfe request` and `pflfe approve`.")
     print(f"Tell each hospital this fingerprint, by another route than its files:\n{fingerprint}")
 
 
-def request(site: str, kit: str) -> None:
+def request(site: str, kit: Path) -> None:
     """Hospital: make this site's private key, and a request for a new or renewed certificate.
 
     Args:
         site: the name that was agreed with the coordinator.
         kit: a new folder, or this site's kit to renew it.
     """
-    require_extra("nvflare", "nvflare")
     from pflfe.flare import enrolment
 
-    print(f"Send {enrolment.request(site, Path(kit))} to the coordinator, and nothing else. It holds no secret.")
+    print(f"Send {enrolment.request(site, kit)} to the coordinator, and nothing else. It holds no secret.")
 
 
-def approve(site: str, request: str, authority: str, kit: str) -> None:
+def approve(site: str, request: Path, authority: Path, kit: Path) -> None:
     """Coordinator: sign a hospital's request, and add it to the federation's sites.
 
     Args:
@@ -58,14 +53,13 @@ def approve(site: str, request: str, authority: str, kit: str) -> None:
         authority: the folder that `pflfe establish` wrote.
         kit: the coordinator's kit.
     """
-    require_extra("nvflare", "nvflare")
     from pflfe.flare import enrolment, kits
 
-    answer = enrolment.approve(Path(request), site, Path(authority), kits.read_kit(Path(kit), of_a_site=False))
+    answer = enrolment.approve(request, site, authority, kits.read_kit(kit, of_a_site=False))
     print(f"Send {answer} to {site}. It holds no secret.")
 
 
-def install(answer: str, kit: str, *, fingerprint: str) -> None:
+def install(answer: Path, kit: Path, *, fingerprint: str) -> None:
     """Hospital: complete the kit with the coordinator's answer.
 
     Args:
@@ -73,22 +67,20 @@ def install(answer: str, kit: str, *, fingerprint: str) -> None:
         kit: the folder that `pflfe request` wrote.
         fingerprint: the authority's, as the coordinator told it.
     """
-    require_extra("nvflare", "nvflare")
     from pflfe.flare import enrolment
 
-    made = enrolment.install(Path(answer), Path(kit), fingerprint)
+    made = enrolment.install(answer, kit, fingerprint)
     print(f"{kit} is the kit of {made.site} for {made.address}, and lasts {made.days_left()} days.")
 
 
-def remove(site: str, kit: str) -> None:
+def remove(site: str, kit: Path) -> None:
     """Coordinator: turn a hospital away from now on. A running server follows at once.
 
     Args:
         site: its name, which cannot be used again.
         kit: the coordinator's kit.
     """
-    require_extra("nvflare", "nvflare")
     from pflfe.flare import enrolment, kits
 
-    enrolment.remove_site(kits.read_kit(Path(kit), of_a_site=False), site)
+    enrolment.remove_site(kits.read_kit(kit, of_a_site=False), site)
     print(f"{site} is removed. A run that it was in goes on with --min_sites.")

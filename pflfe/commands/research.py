@@ -2,11 +2,12 @@
 
 import re
 from pathlib import Path
+from typing import Literal
 
 from pflfe.commands.values import given, parsed
 
 
-def train(task: str, data: str, run: str, *, preset: str = "", **keys: str) -> None:
+def train(task: str, data: Path, run: Path, *, preset: str = "", **keys: str) -> None:
     """Train across the prepared sites and export a bundle for each. The same command again resumes.
 
     Args:
@@ -25,7 +26,7 @@ def train(task: str, data: str, run: str, *, preset: str = "", **keys: str) -> N
     api.train(task, data, run, preset=preset or None, **parsed(keys))
 
 
-def evaluate(data: str, out: str, *, model: str, split: str = "test", **keys: str) -> None:
+def evaluate(data: Path, out: Path, *, model: Path, split: Literal["test", "all"] = "test", **keys: str) -> None:
     """Score a saved model on labelled data.
 
     Args:
@@ -37,10 +38,10 @@ def evaluate(data: str, out: str, *, model: str, split: str = "test", **keys: st
     """
     from pflfe import api
 
-    api.evaluate(model, data, out, split=split, **parsed(keys))  # type: ignore[arg-type]
+    api.evaluate(model, data, out, split=split, **parsed(keys))
 
 
-def adapt(run: str, data: str, out: str, **keys: str) -> None:
+def adapt(run: Path, data: Path, out: Path, **keys: str) -> None:
     """Give a hospital that was not in the federation its own model. By default the shared encoder stays frozen.
 
     Args:
@@ -51,20 +52,18 @@ def adapt(run: str, data: str, out: str, **keys: str) -> None:
             or any key of the config, such as --rounds 50.
     """
     from data_prep.sites.datalist import load_sites
-    from pflfe.runs.declaration import build_federation
+    from pflfe.runs.resuming import train_in
     from pflfe.runs.shared_bundle import has_whole_model, load_adapt_config
 
-    if "algorithm" not in keys and has_whole_model(Path(run)):
-        if any(case.label for site in load_sites(Path(data)) for case in site.cases):
+    if "algorithm" not in keys and has_whole_model(run):
+        if any(case.label for site in load_sites(data) for case in site.cases):
             print("The encoder stays frozen. With --algorithm fine_tune it would go on from the whole common model.")
         else:
             keys = {"algorithm": "fine_tune", "rounds": "1", **keys}
-    config = load_adapt_config(Path(run), parsed(keys))
-    config.set_paths(dataset_dir=Path(data), output_dir=Path(out))
-    build_federation(config).run()
+    train_in(load_adapt_config(run, parsed(keys)), data, out)
 
 
-def ensemble(out: str, *bundles: str) -> None:
+def ensemble(out: Path, *bundles: str) -> None:
     """Join bundles, such as one site's from several folds, into one that averages their probabilities.
 
     Args:
@@ -73,14 +72,14 @@ def ensemble(out: str, *bundles: str) -> None:
     """
     from pflfe.runs.ensemble import write_ensemble
 
-    write_ensemble(Path(out), list(map(Path, bundles)))
+    write_ensemble(out, list(map(Path, bundles)))
     print(f"{out} is a bundle of {len(bundles)} models. Score it on cases that none of them has learned from.")
 
 
 def compare(
     task: str,
-    data: str,
-    out: str,
+    data: Path,
+    out: Path,
     *,
     algorithms: str = "",
     architectures: str = "",
@@ -118,4 +117,4 @@ def compare(
     texts = given(algorithms=algorithms, architectures=architectures, seeds=seeds, folds=folds)
     lists = {name: re.findall(r"[\w.+-]+", text) for name, text in texts.items()}
     request = build(comparison.Request, lists | given(unseen=unseen, reference=reference, workers=workers))
-    comparison.compare(files, parsed(keys), Path(data), Path(out), request)
+    comparison.compare(files, parsed(keys), data, out, request)

@@ -3,28 +3,28 @@
 import re
 from typing import Any
 
+_OF_A_SCAN = {"series": str}  # a UID such as 1.20 is no number
+
 
 def given(**options: str) -> dict[str, Any]:
     return {name: text for name, text in options.items() if text}
 
 
 def parsed(keys: dict[str, str]) -> dict[str, Any]:
-    """Values as YAML, so that a list or a map can be given."""
+    """By each key's type: text stays as it was typed, and the rest is YAML, so that a list or a map can be given."""
     import yaml
 
     from data_prep.errors import InputError
     from data_prep.schema import from_yaml
+    from pflfe.config.keys import TYPES
 
     values: dict[str, Any] = {}
     for name, text in keys.items():
-        if name == "sites" and text not in ("null", "~") and not text.startswith("$["):
-            values[name] = _names(text)
-            continue
-        if name in ("start_from", "psa", "series") and text != "null":
-            values[name] = text
-            continue
+        kind = None if text in ("null", "~") or text.startswith("$") else TYPES.get(name, _OF_A_SCAN.get(name))
         try:
-            values[name] = from_yaml(text)
+            values[name] = (
+                text if kind in (str, str | None) else _names(text) if kind == list[str] | None else from_yaml(text)
+            )
         except yaml.YAMLError as error:
             if not text.startswith("@"):
                 raise InputError(

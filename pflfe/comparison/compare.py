@@ -15,14 +15,12 @@ from pflfe.comparison.plan import Plan, all_jobs
 from pflfe.comparison.results import collect
 from pflfe.comparison.runner import Runner
 from pflfe.comparison.tables import build_table, write_tables
-from pflfe.config import Config
 from pflfe.console import print_problems, print_table
 from pflfe.devices import find_device
 from pflfe.runs.assembly import choose_sites
+from pflfe.runs.checked import check_training
 from pflfe.runs.declaration import without_handlers
 from pflfe.runs.folder import RunFolder
-from pflfe.runs.keys import check_training
-from pflfe.runs.old_defaults import keep_old_defaults
 
 
 @dataclass(frozen=True)
@@ -41,14 +39,14 @@ class Request:
 def compare(files: Sequence[Path], keys: dict[str, Any], data: Path, out: Path, request: Request) -> None:
     if "algorithm" in keys:
         raise unknown_name("option", "algorithm", ["algorithms"])
-    base = Config.load(files, keys | {"finetune_epochs": 0})
-    # All its runs share their defaults, or the table would compare recipes.
-    federations = (run for run in sorted(out.glob("runs/*")) if "-adapted-to-" not in run.name)
-    begun = next((run for run in federations if RunFolder(run).begun_record()), None)
-    keys = keys | keep_old_defaults(base, begun)
-    settings = check_training(base)
+    # A run that is added takes the recipe of those that have begun, or the table would compare recipes.
+    federations = (run for run in sorted(out.glob("runs/*")) if "adapt" not in run.name)
+    runner = Runner(
+        files, keys, data, out / "runs", next((run for run in federations if RunFolder(run).begun_record()), None)
+    )
+    settings = check_training(base := runner.recipe({"finetune_epochs": 0}))
     sites = [site.name for site in choose_sites(data, settings)]
-    architectures = [_architecture(files, keys, name) for name in request.architectures]
+    architectures = [_architecture(runner, name) for name in request.architectures]
     plan = Plan(
         list(dict.fromkeys(architectures)) or [str(base.content.get("architecture", "own"))],
         list(dict.fromkeys(request.seeds)) or [settings.seed],
@@ -58,7 +56,7 @@ def compare(files: Sequence[Path], keys: dict[str, Any], data: Path, out: Path, 
     rows = plan.unseen(algorithms, sites) if request.unseen else plan.federations(algorithms)
     if request.reference and request.reference not in (methods := {row.method for row in rows}):
         raise unknown_name("reference", request.reference, methods)
-    runner, jobs = Runner(files, keys, data, out / "runs"), all_jobs(rows)
+    jobs = all_jobs(rows)
     for job in jobs:
         if not job.adapts:
             without_handlers(runner.config(job))  # a slip stops it now, and not hours later
@@ -89,8 +87,8 @@ def compare(files: Sequence[Path], keys: dict[str, Any], data: Path, out: Path, 
         raise InputError(f"{len(failed)} run(s) failed, and their rows are left out.")
 
 
-def _architecture(files: Sequence[Path], keys: dict[str, Any], name: str) -> str:
+def _architecture(runner: Runner, name: str) -> str:
     """In the config's own spelling."""
-    config = Config.load(files, keys | {"architecture": name, "finetune_epochs": 0})
+    config = runner.recipe({"architecture": name, "finetune_epochs": 0})
     check_training(config)
     return str(config.content["architecture"])

@@ -6,16 +6,15 @@ from collections.abc import Sequence
 from itertools import accumulate
 from pathlib import Path
 
-import jinja2
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 from data_prep.storage import write_text
+from data_prep.templates import template
 from pflfe.comparison.outlines import outline_path
-from pflfe.comparison.results import Result
+from pflfe.comparison.results import RowScores
 from pflfe.comparison.tables import Table
 
-_TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("pflfe.comparison", "."), autoescape=True)
 _PANELS = (
     ("round", "validation_dice", "Round", "Validation Dice_ACli"),
     ("megabytes", "validation_dice", "MB sent per site", "Validation Dice_ACli"),
@@ -23,22 +22,22 @@ _PANELS = (
 )
 
 
-def write_page(path: Path, title: str, table: Table, results: Sequence[Result], runs: Path) -> None:
+def write_page(path: Path, title: str, table: Table, results: Sequence[RowScores], runs: Path) -> None:
     several = len({result.row.architecture for result in results}) > 1
     labels = [result.row.method + (f", {result.row.architecture}" if several else "") for result in results]
 
-    def outline(result: Result, site: str) -> str:
+    def outline(result: RowScores, site: str) -> str:
         found = next(path for job in result.row.jobs if (path := outline_path(runs / job.name, site)).is_file())
         return base64.b64encode(found.read_bytes()).decode()
 
     outlines = {site: [outline(result, site) for result in results] for site in results[0].scores}
-    page = _TEMPLATES.get_template("page.html")
+    page = template("pflfe.comparison", "page.html")
     write_text(
         path, page.render(title=title, table=table, curves=_curves(results, labels), labels=labels, outlines=outlines)
     )
 
 
-def _curves(results: Sequence[Result], labels: Sequence[str]) -> str:
+def _curves(results: Sequence[RowScores], labels: Sequence[str]) -> str:
     histories = []
     for result in results:
         sent = accumulate(0 if result.pools_images else row["bytes_sent"] / 1e6 for row in result.rounds)

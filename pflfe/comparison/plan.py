@@ -20,12 +20,12 @@ _FROM_THE_COMMON_MODEL: dict[str, dict[str, Any]] = {
 
 
 @dataclass(frozen=True)
-class Job:
+class PlannedRun:
     """One run. Equal names mean the same run, so rows that share it train it once."""
 
     name: str
     keys: dict[str, Any] = field(compare=False)
-    after: "Job | None" = None  # the run that it fine-tunes, or adapts
+    after: "PlannedRun | None" = None  # the run that it fine-tunes, or adapts
     adapts: bool = False
 
 
@@ -33,7 +33,7 @@ class Job:
 class Row:
     method: str
     architecture: str
-    jobs: list[Job]
+    jobs: list[PlannedRun]
 
 
 @dataclass(frozen=True)
@@ -71,12 +71,12 @@ class Plan:
             rows.append(Row("local", architecture, self._repeats("local", architecture)))
         return rows
 
-    def _repeats(self, algorithm: str, architecture: str, **keys: Any) -> list[Job]:
-        def job(name: str, seed: int, fold: int) -> Job:
+    def _repeats(self, algorithm: str, architecture: str, **keys: Any) -> list[PlannedRun]:
+        def job(name: str, seed: int, fold: int) -> PlannedRun:
             own = {"algorithm": name, "architecture": architecture, "seed": seed, "fold": fold, **keys}
             if not name.endswith(FINE_TUNED):
-                return Job(f"{name}-{architecture}-seed{seed}-fold{fold}", own | {"finetune_epochs": 0})
-            return Job(
+                return PlannedRun(f"{name}-{architecture}-seed{seed}-fold{fold}", own | {"finetune_epochs": 0})
+            return PlannedRun(
                 f"{name}-{architecture}-seed{seed}-fold{fold}", own, job(name.removesuffix(FINE_TUNED), seed, fold)
             )
 
@@ -88,13 +88,15 @@ def _has_common_model(algorithm: str) -> bool:
     return issubclass(kind, FedAvg | FedSM | PFLFEPlus) or kind.shared is Algorithm.shared
 
 
-def _leave_out(job: Job, site: str, sites: Sequence[str], way: str, keys: dict[str, Any]) -> Job:
-    federation = Job(f"{job.name}-without-{site}", job.keys | {"sites": [other for other in sites if other != site]})
+def _leave_out(job: PlannedRun, site: str, sites: Sequence[str], way: str, keys: dict[str, Any]) -> PlannedRun:
+    federation = PlannedRun(
+        f"{job.name}-without-{site}", job.keys | {"sites": [other for other in sites if other != site]}
+    )
     name = "-".join([job.name, *way.split(), "adapted-to", site])
-    return Job(name, {"sites": [site], "fold": job.keys["fold"], **keys}, federation, adapts=True)
+    return PlannedRun(name, {"sites": [site], "fold": job.keys["fold"], **keys}, federation, adapts=True)
 
 
-def all_jobs(rows: Sequence[Row]) -> list[Job]:
+def all_jobs(rows: Sequence[Row]) -> list[PlannedRun]:
     """Each once, and after the job that it builds on."""
     jobs = [job for row in rows for job in row.jobs]
     return list(dict.fromkeys([*(job.after for job in jobs if job.after), *jobs]))

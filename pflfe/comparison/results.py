@@ -17,7 +17,7 @@ from pflfe.runs.folder import RunFolder
 
 
 @dataclass(frozen=True)
-class Result:
+class RowScores:
     row: Row
     scores: Scores  # each case's Dice is its mean over seeds; folds add cases
     rounds: list[dict[str, float]]  # the history, as means over sites and runs
@@ -37,7 +37,7 @@ class Result:
         return sum(row.get(column, 0) for row in self.rounds)
 
 
-def collect(row: Row, runs: Path) -> Result:
+def collect(row: Row, runs: Path) -> RowScores:
     repeats = defaultdict(list)
     cases: dict[str, list[Any]] = defaultdict(list)
     classes: dict[str, dict[str, float]] = defaultdict(dict)
@@ -60,4 +60,4 @@ def collect(row: Row, runs: Path) -> Result:
     rounds = [{key: fmean(values) for key, values in history[n].items() if values} for n in sorted(history)]
     drawn = {site: list(own) for site, own in classes.items()}
     measures = {measure: measure.over(cases) for measure in measures_for(cases)[1:]}
-    return Result(row, scores, rounds, find_algorithm(metrics["algorithm"]).pools_images, drawn, measures)
+    return RowScores(row, scores, rounds, find_algorithm(metrics["algorithm"]).pools_images, drawn, measures)

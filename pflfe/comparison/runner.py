@@ -18,13 +18,17 @@ import torch
 from data_prep.errors import InputError
 from data_prep.storage import make_folder
 from pflfe.comparison.outlines import draw_outlines
-from pflfe.comparison.plan import Job
-from pflfe.config import Config
+from pflfe.comparison.plan import PlannedRun
+from pflfe.config.content import Config
+from pflfe.config.keys import JOB, PLACEMENT, keys_with
+from pflfe.config.load import load_files
 from pflfe.console import duration
 from pflfe.runs.declaration import build_federation
+from pflfe.runs.resuming import as_begun
 from pflfe.runs.shared_bundle import load_adapt_config
 
-_PLACEMENT = ("device", "overwrite", "side_by_side")
+_OF_ONE_RUN = ("algorithm", "architecture", "seed", "fold", "finetune_epochs", "sites")
+_PLACEMENT = {*keys_with(PLACEMENT)} - {*keys_with(JOB), "engine", "handlers"}  # what holds for a site on its own too
 _KILLED = "it was killed, perhaps for memory. Run again with fewer --workers, or in a new folder a lower 'batch_size'."
 
 
@@ -34,30 +38,35 @@ class Runner:
     keys: dict[str, Any]
     data: Path
     runs: Path
+    like: Path | None = None  # a run that has begun
 
     @property
     def cache(self) -> Path:
         """The preprocessed scans, which all runs share."""
         return self.runs / ".cache"
 
-    def config(self, job: Job) -> Config:
-        if job.adapts and job.after:
-            placement = {key: self.keys[key] for key in _PLACEMENT if key in self.keys}
-            return load_adapt_config(self.runs / job.after.name, placement | job.keys)
-        return Config.load(self.files, self.keys | job.keys)
+    def recipe(self, keys: dict[str, Any]) -> Config:
+        config = load_files(self.files, self.keys | keys)
+        return as_begun(self.like, config, but=_OF_ONE_RUN) if self.like else config
 
-    def run(self, job: Job) -> float:
+    def config(self, job: PlannedRun) -> Config:
+        if job.adapts and job.after:
+            placement = {key: value for key, value in self.keys.items() if key in _PLACEMENT}
+            return as_begun(self.runs / job.name, load_adapt_config(self.runs / job.after.name, placement | job.keys))
+        return as_begun(self.runs / job.name, self.recipe(job.keys))
+
+    def run(self, job: PlannedRun) -> float:
         folder = self.runs / job.name
         make_folder(folder)
         federated_in = self.runs / job.after.name if job.after and not job.adapts else None
         with (folder / "log.txt").open("a", encoding="utf-8") as log, redirect_stdout(log), redirect_stderr(log):
             config = self.config(job)
-            config.set_paths(dataset_dir=self.data, output_dir=folder)
+            config.override({"dataset_dir": self.data, "output_dir": folder})
             metrics = build_federation(config).run(federated_in, self.cache)
             draw_outlines(folder, metrics, self.data)
         return float(metrics["dice_acli"])
 
-    def run_all(self, jobs: Sequence[Job], workers: int) -> dict[Job, str]:
+    def run_all(self, jobs: Sequence[PlannedRun], workers: int) -> dict[PlannedRun, str]:
         """Returns the jobs that failed, with the reason. The others go on."""
         threads = max(1, torch.get_num_threads() // workers)
         print(f"{len(jobs)} run(s), {workers} at a time. Each has a log.txt in {self.runs}.", flush=True)
@@ -65,8 +74,8 @@ class Runner:
         new_pool = partial(ProcessPoolExecutor, 1, multiprocessing.get_context("spawn"), _start_worker, (threads,))
         idle = [new_pool() for _ in range(workers)]
         waiting, finished, started = list(jobs), set(), time.monotonic()
-        running: dict[Future[float], tuple[Job, ProcessPoolExecutor]] = {}
-        failed: dict[Job, str] = {}
+        running: dict[Future[float], tuple[PlannedRun, ProcessPoolExecutor]] = {}
+        failed: dict[PlannedRun, str] = {}
         try:
             while waiting or running:
                 for job in list(waiting):

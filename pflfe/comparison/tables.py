@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import fmean
 
 from data_prep.storage import write_csv, write_text
-from pflfe.comparison.results import Result
+from pflfe.comparison.results import RowScores
 from pflfe.evaluation.bootstrap import interval, resampled_acli
 from pflfe.evaluation.measures import TOLERANCE, UNDEFINED
 
@@ -26,7 +26,7 @@ class Table:
     caption: str
 
 
-def build_table(results: Sequence[Result], reference: str) -> Table:
+def build_table(results: Sequence[RowScores], reference: str) -> Table:
     """Differences are to the `reference` method on the same network, or to that network's first row."""
     sites = list(results[0].scores)
     cells: list[list[str]] = []

@@ -6,20 +6,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import jinja2
 from matplotlib.figure import Figure
 
 from data_prep.errors import InputError
 from data_prep.sites.datalist import PreparedCase, load_sites
 from data_prep.storage import read_json, write_json, write_text
+from data_prep.templates import template
 from data_prep.thumbnails import COLOURS, thumbnail
-from pflfe.config import RECORD
+from pflfe.config.content import RECORD
 from pflfe.evaluation.measures import cases_of, measures_for
 from pflfe.evaluation.saved_model import SavedModel
 from pflfe.evaluation.seen import SEEN
 from pflfe.evaluation.tables import COMMON, Metrics, caption_of, models_in, tables_of
 
-_TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("pflfe.evaluation", "."), autoescape=True)
 _METRICS, _PAGE = "metrics.json", "report.html"
 _WORST_CASES, _SIDE, _MOST_IN_LEGEND = 4, 288, 10
 
@@ -43,7 +42,7 @@ def write_evaluation(metrics: Metrics, models: Mapping[str, SavedModel], data: P
                 {**case, "pictures": _pictures(models[name], prepared[case["id"]], case)}
                 for case in sorted(shown[site.name], key=lambda case: case["dice"])[:_WORST_CASES]
             ]
-    page = _TEMPLATES.get_template("page.html").render(
+    page = template("pflfe.evaluation", "page.html").render(
         metrics=metrics,
         tables=tables_of(metrics),
         caption=caption_of(metrics),

@@ -10,7 +10,7 @@ from data_prep.errors import InputError
 from data_prep.sites.datalist import PreparedSite, load_sites
 from data_prep.storage import read_json
 from data_prep.task import Task
-from pflfe.config import RECORD
+from pflfe.config.content import RECORD
 from pflfe.evaluation.scoring import Segment, score_site, seen_warnings, summarise
 from pflfe.evaluation.seen import run_around, seen_by
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from data_prep.sites.datalist import PreparedCase, PreparedSite
 from data_prep.storage import read_json, write_json
-from pflfe.config import RECORD
+from pflfe.config.content import RECORD
 
 SEEN = "seen_in_training"  # a scored case's key
 _FILE, LEARNED = "models/cases.json", "learned"

@@ -11,8 +11,8 @@ import torch
 
 from data_prep.errors import InputError, reading
 from data_prep.storage import FORMAT_VERSION, atomic, check_version
+from pflfe.config.keys import Settings
 from pflfe.site.aggregation import Tensors
-from pflfe.site.settings import Settings
 from pflfe.site.site import Site
 
 _FINE_TUNED, _DELIVERED = "fine-tuned.pt", ".server/delivered.pt"

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from data_prep.errors import InputError
+from pflfe.config.keys import FEWEST_IN_A_SUM, GO_PLAIN
 from pflfe.site.aggregation import Reply, Tensors
-from pflfe.site.settings import FEWEST_IN_A_SUM, GO_PLAIN
 
 BYTES = 7  # of a number as it travels: all arithmetic is modulo 2**56
 _UNIT = 2.0**30

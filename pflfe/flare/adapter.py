@@ -12,7 +12,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from nvflare.apis.controller_spec import ClientTask, Task
 from nvflare.apis.event_type import EventType
@@ -27,7 +27,7 @@ from data_prep.storage import read_json, write_json
 from pflfe.console import duration
 from pflfe.flare.client_requests import restrict_client
 from pflfe.flare.exchange import Interrupted
-from pflfe.flare.messages import Message
+from pflfe.flare.messages import Answer, Request
 from pflfe.flare.processes import ENDING, PLAN, PROGRESS, RETURNED, SITE_VARIABLE
 from pflfe.flare.server_protocol import JobPlan, ServerProtocol
 from pflfe.flare.site_protocol import SitePlan, SiteProtocol
@@ -76,7 +76,7 @@ class ServerAdapter(Controller):
         self.plan = plan = JobPlan(**_open(self.folder))
         self.heard = dict.fromkeys(plan.clients, time.monotonic() + _START_SECONDS) | self.heard
         send, returned = partial(self._send, abort_signal, fl_ctx), self.folder / RETURNED
-        ending: Message = {"state": "done"}
+        ending: dict[str, str] = {"state": "done"}
         try:
             if plan.survey:
                 conduct_survey(plan, send)
@@ -91,8 +91,8 @@ class ServerAdapter(Controller):
         write_json(self.folder / ENDING, ending)
 
     def _send(
-        self, abort: Signal, fl_ctx: FLContext, message: Message, names: Sequence[str], enough: int
-    ) -> dict[str, Message]:
+        self, abort: Signal, fl_ctx: FLContext, message: Request, names: Sequence[str], enough: int
+    ) -> dict[str, Answer]:
         plan, replies = self.plan, {}
 
         def keep(client_task: ClientTask, fl_ctx: FLContext) -> None:
@@ -119,7 +119,7 @@ class ServerAdapter(Controller):
                 shown, states = now, [self._state(each, each in waiting) for each in sorted(asked)]
                 print(f"{duration(now - started)} into '{message.get('stage', message['step'])}': {', '.join(states)}")
             time.sleep(0.005)
-        return {plan.clients[client]: replies[client] for client in asked - waiting}
+        return {plan.clients[client]: cast(Answer, replies[client]) for client in asked - waiting}
 
     def _state(self, client: str, waiting: bool) -> str:
         quiet = time.monotonic() - self.heard[client]
@@ -147,7 +147,8 @@ class SiteAdapter(Executor):
 
     def execute(self, task_name: str, shareable: Shareable, fl_ctx: FLContext, abort_signal: Signal) -> Shareable:
         message = shareable.get(_BODY)
-        return Shareable({_BODY: self.protocol.answer(message if isinstance(message, dict) else {"serial": 0})})
+        request = cast(Request, message) if isinstance(message, dict) else Request(serial=0)
+        return Shareable({_BODY: self.protocol.answer(request)})
 
     def _beat(self, engine: Any) -> None:
         with engine.new_context() as fl_ctx:

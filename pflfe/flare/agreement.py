@@ -12,26 +12,15 @@ from typing import Any
 
 from pflfe import __version__
 from pflfe.algorithms import ALGORITHMS
-from pflfe.config import Config, keys_of
+from pflfe.config.content import Config
+from pflfe.config.keys import JOB, keys_of, keys_with
 from pflfe.flare.messages import BadMessage
+from pflfe.runs.checked import recorded_keys
 from pflfe.runs.declaration import masking_obstacle, without_handlers
-from pflfe.runs.keys import SIZES, check_training, recorded_keys
 from pflfe.runs.start import Start
-from pflfe.site.settings import Settings
 
-_OF_THE_SITE = {
-    "task",
-    "pretrained",
-    "encoder_weights",
-    "start_from",
-    "sites",
-    "device",
-    "engine",
-    "side_by_side",
-    "overwrite",
-}
 START = "the weights to start from"
-JOB_KEYS = {*keys_of(Settings, *ALGORITHMS.values()), *SIZES, "mirror"} - _OF_THE_SITE
+JOB_KEYS = {*keys_with(JOB), *keys_of(*ALGORITHMS.values())}
 
 
 def settle_masking(config: Config, sites: int) -> None:
@@ -40,7 +29,6 @@ def settle_masking(config: Config, sites: int) -> None:
     if federation.settings.secure_aggregation is None:
         obstacle = masking_obstacle(federation.algorithm, federation.settings.algorithm, sites)
         config.content["secure_aggregation"] = not obstacle
-        check_training(config)
         if obstacle:
             print(f"{obstacle}. So updates travel in plain, and each hospital must agree to that.", flush=True)
 
@@ -62,7 +50,7 @@ def _is_inert(value: object) -> bool:
     return value is None or isinstance(value, int | float) or (type(value) is str and bool(re.fullmatch(r"\w+", value)))
 
 
-def fingerprint(config: Config) -> dict[str, str]:
+def agreed_terms(config: Config) -> dict[str, str]:
     """By name, so that a difference can be named. Each party has its own copy of pretrained or earlier weights."""
     keys = recorded_keys(config.content) | {"pretrained": bool(config.content.get("pretrained")), "sites": None}
     if start := config.get("start_from", required=False):

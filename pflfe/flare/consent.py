@@ -1,17 +1,18 @@
 """What a hospital lets leave. It says so to `pflfe join`, and no job can change it."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Unpack
 
 from data_prep.errors import InputError
 from pflfe.algorithms import Local
+from pflfe.flare.messages import Answer
 from pflfe.runs.declaration import Federation, masking_obstacle
 
 
 class Refusal(InputError):
     """The message is for the hospital. The server learns only `reply`."""
 
-    def __init__(self, message: str, **reply: Any) -> None:
+    def __init__(self, message: str, **reply: Unpack[Answer]) -> None:
         super().__init__(message)
         self.reply = reply
 

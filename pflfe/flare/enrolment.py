@@ -13,13 +13,13 @@ from typing import Any
 
 from data_prep.errors import InputError, last_line
 from data_prep.storage import atomic, read_json, remove, write_json
-from pflfe.flare.kits import Federation, Kit, read_kit
+from pflfe.flare.kits import Kit, Parties, read_kit
 from pflfe.flare.provisioning import fill_kit
 
 _PROJECT, _PROFILE, _REQUEST, _CARD = "pflfe", "profile.yaml", "request", "authority.json"
 
 
-def establish(federation: Federation, authority: Path, folder: Path) -> str:
+def establish(federation: Parties, authority: Path, folder: Path) -> str:
     """Make the authority, unless it is there, and the coordinator's kit or its renewal. Returns the fingerprint."""
     if authority.resolve().is_relative_to(folder.resolve()):
         raise InputError(f"{authority}: must lie outside the server's kit. Choose another folder.")
@@ -50,7 +50,7 @@ def establish(federation: Federation, authority: Path, folder: Path) -> str:
 
 def request(site: str, folder: Path) -> Path:
     """A new key, kept in the kit-to-be. A kit that is there works on until the answer is installed."""
-    Federation("server", [site])
+    Parties("server", [site])
     if (folder / "client").is_dir() and (own := read_kit(folder, of_a_site=True).site) != site:
         raise InputError(f"{folder}: is the kit of {own}. Give that name to renew it, or another folder.")
     if _holds_files(folder) and not any((folder / name).is_dir() for name in ("client", _REQUEST)):
@@ -82,7 +82,7 @@ def install(answer: Path, folder: Path, fingerprint: str) -> Kit:
     with _scratch(folder) as scratch:
         made = _package(answer, folder / _REQUEST, scratch, fingerprint)
         server, _, port = made["endpoint"].partition("://")[2].rpartition(":")
-        kit = Kit(folder.resolve(), Federation(server, [made["name"]], int(port)), made["name"])
+        kit = Kit(folder.resolve(), Parties(server, [made["name"]], int(port)), made["name"])
         fill_kit(kit, Path(made["output_dir"]))
     remove(folder / _REQUEST)
     return kit
@@ -99,7 +99,7 @@ def _holds_files(folder: Path) -> bool:
     return folder.exists() and any(folder.iterdir())
 
 
-def _make_authority(federation: Federation, authority: Path) -> None:
+def _make_authority(federation: Parties, authority: Path) -> None:
     server = {"host": federation.server, "fed_learn_port": federation.port}
     with atomic(authority.resolve()) as folder:
         folder.mkdir(mode=0o700)

@@ -6,11 +6,11 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeVar
 
 from data_prep.errors import InputError
-from pflfe.flare.messages import BadMessage, Message, number, size
+from pflfe.flare.messages import Answer, BadMessage, Request, number, size
 
 T = TypeVar("T")
 # Sends a message to these sites and returns the replies by name: all, or at least so many if the rest do not come.
-Send = Callable[[Message, Sequence[str], int], dict[str, Message]]
+Send = Callable[[Request, Sequence[str], int], dict[str, Answer]]
 _FAILURES = {
     "forbidden": "forbids algorithms that reveal personal weights",
     "plain": "has not agreed to send its updates in plain, as it can with `pflfe join --secure_aggregation false`",
@@ -29,7 +29,7 @@ class Exchange:
         """`agreed_on` are the only words that a site may quote back."""
         self._send, self._fewest, self._agreed_on = send, fewest, agreed_on
         self.present = sorted(present)
-        self.pending: Message = {}  # travels with the next message, which saves an exchange
+        self.pending: Request = {}  # travels with the next message, which saves an exchange
         self.place = ""  # for messages, such as ", round 3"
         self.costs: Any = Counter()
         self.busy: Any = Counter()  # each site's seconds of work
@@ -37,8 +37,8 @@ class Exchange:
 
     def ask(
         self,
-        message: Message,
-        check: Callable[[str, Message], T],
+        message: Request,
+        check: Callable[[str, Answer], T],
         *,
         everyone: bool = False,
         only: Sequence[str] | None = None,
@@ -70,11 +70,11 @@ class Exchange:
         self.costs.update({"overhead_seconds": time.monotonic() - started - max(seconds.values(), default=0)})
         return checked
 
-    def tell(self, message: Message, names: Sequence[str] | None = None, enough: int = 0) -> dict[str, Message]:
+    def tell(self, message: Request, names: Sequence[str] | None = None, enough: int = 0) -> dict[str, Answer]:
         self._serial += 1
         return self._send(message | {"serial": self._serial}, self.present if names is None else names, enough)
 
-    def _failure(self, name: str, reply: Message) -> str:
+    def _failure(self, name: str, reply: Answer) -> str:
         if reply["failure"] != "disagreement":
             return f"Site {name} {_FAILURES.get(str(reply['failure']), _FAILURES['error'])}."
         named = [item for item in self._agreed_on if isinstance(reply.get("on"), list) and item in reply["on"]]

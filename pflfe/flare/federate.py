@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from data_prep.errors import InputError
+from data_prep.schema import at_least
 from data_prep.storage import exclusive, read_json, remove
-from pflfe.config import Config
+from pflfe.config.content import Config
 from pflfe.console import print_problems, print_table
 from pflfe.evaluation.scoring import print_figures
 from pflfe.flare.agreement import settle_masking
@@ -13,10 +14,10 @@ from pflfe.flare.attempts import Attempts
 from pflfe.flare.kits import Kit
 from pflfe.flare.server_protocol import ABSENT, WITHHELD, JobPlan
 from pflfe.flare.site_protocol import portable
+from pflfe.runs.checked import check_training
 from pflfe.runs.declaration import build_federation
-from pflfe.runs.folder import Record, RunFolder
-from pflfe.runs.keys import check_training
-from pflfe.runs.old_defaults import keep_old_defaults
+from pflfe.runs.folder import RunFolder, RunRecord
+from pflfe.runs.resuming import config_for
 from pflfe.runs.start import Start
 
 
@@ -26,6 +27,10 @@ class Patience:
     silence_seconds: float
     late_seconds: float
 
+    def __post_init__(self) -> None:
+        at_least(5, silence_seconds=self.silence_seconds)
+        at_least(1, late_seconds=self.late_seconds)
+
 
 def survey(kit: Kit, out: Path, patience: Patience) -> None:
     """Of the sites that answer."""
@@ -33,8 +38,8 @@ def survey(kit: Kit, out: Path, patience: Patience) -> None:
 
 
 def federate(kit: Kit, config: Config, out: Path, patience: Patience) -> None:
+    config = config_for(out, config)
     config.content["engine"] = "nvflare"
-    keep_old_defaults(config, out)
     settings, folder = check_training(config), RunFolder(out)
     if unknown := set(settings.sites or ()) - {*kit.federation.sites, *kit.removed}:
         raise InputError(f"{kit.folder}: has no site {min(unknown)}. Its sites: {', '.join(kit.federation.sites)}.")
@@ -49,7 +54,7 @@ def federate(kit: Kit, config: Config, out: Path, patience: Patience) -> None:
     plan = replace(_plan(sites, out, patience), config=portable(config), bundle=str(config.root))
     plan = replace(plan, fewest=settings.min_sites or plan.fewest)
     with exclusive(out):
-        record = Record(config.content, dict.fromkeys(sites, "elsewhere"))
+        record = RunRecord(config.content, dict.fromkeys(sites, "elsewhere"))
         if not folder.is_finished(record, overwrite=settings.overwrite):
             if len(set(sites) - set(kit.removed)) < plan.fewest:
                 raise InputError(

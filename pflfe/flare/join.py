@@ -12,31 +12,31 @@ from typing import Any
 from data_prep.errors import InputError
 from data_prep.storage import exclusive, read_json, remove
 from pflfe import __version__
-from pflfe.config import Config
+from pflfe.config.content import Config
 from pflfe.console import print_problems
 from pflfe.flare.kits import Kit
 from pflfe.flare.processes import SITE_VARIABLE, Mailbox, running
 from pflfe.flare.site_protocol import RELEASED, SitePlan, portable
+from pflfe.runs.checked import check_training
 from pflfe.runs.declaration import without_handlers
 from pflfe.runs.folder import RunFolder
-from pflfe.runs.keys import check_training
-from pflfe.runs.old_defaults import keep_old_defaults
+from pflfe.runs.resuming import as_begun
 from pflfe.runs.run import Run, print_scores
 from pflfe.runs.start import Start
 
 _SOON_DAYS, _LOCK_SECONDS = 30, 60
 
 
-def plan_site(kit: Kit, config: Config, pinned: list[str], data: Path, run: Path, **consent: Any) -> SitePlan:
+def plan_site(kit: Kit, config: Config, pinned: list[str], data: Path, run: Path, consent: dict[str, Any]) -> SitePlan:
+    config = as_begun(run, config)
     config.content["engine"] = "nvflare"
-    keep_old_defaults(config, run)
     consent["masking"] = without_handlers(config).settings.secure_aggregation
     if config.content.get("handlers"):
         print_problems("warning", ["'handlers' run at the coordinator only. This site's figures go to history.csv."])
     own, folder = (str(kit.site), str(kit.folder), portable(config), str(config.root)), RunFolder(run.resolve())
     folders = str(data.resolve()), str(folder.root), str(folder.checkpoints), str(folder.cache)
     # Among fewer sites an update is less well hidden, so the hospital's word on that also holds from a preset.
-    return SitePlan(*own, [*pinned, *config.given & {"min_sites"}], *folders, consent)
+    return SitePlan(*own, [*pinned, *config.given.keys() & {"min_sites"}], *folders, consent)
 
 
 def check(kit: Kit, plan: SitePlan) -> None:

@@ -18,8 +18,8 @@ _CARD = "kit.json"
 
 
 @dataclass(frozen=True)
-class Federation:
-    """The short file."""
+class Parties:
+    """The server and the sites, as federation.yaml names them."""
 
     server: str
     sites: list[str] = field(default_factory=list)
@@ -48,7 +48,7 @@ class Kit:
     ADMIN: ClassVar[str] = "coordinator@federation.invalid"  # NVFlare wants the form of an address
 
     folder: Path
-    federation: Federation
+    federation: Parties
     site: str | None  # None in the coordinator's
     removed: list[str] = field(default_factory=list)  # the sites that the server turns away
 
@@ -109,4 +109,4 @@ def read_kit(folder: Path, *, of_a_site: bool) -> Kit:
     if bool(card["site"]) != of_a_site:
         wanted = "a site's kit" if of_a_site else "the kit named coordinator"
         raise InputError(f"{folder}: is the wrong kit for this command. Give {wanted}.")
-    return Kit(folder.resolve(), Federation(**card["federation"]), card["site"], card.get("removed", []))
+    return Kit(folder.resolve(), Parties(**card["federation"]), card["site"], card.get("removed", []))

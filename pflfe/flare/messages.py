@@ -1,21 +1,78 @@
-"""Tensors as plain values, and the checks that each side makes on what the other sent."""
+"""What server and site say to each other, and the checks that each makes on what the other sent."""
 
 import math
 import re
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Literal, TypedDict
 
 import torch
 
 from pflfe.site.aggregation import Tensors
 
-Message = dict[str, Any]
+Packed = dict[str, dict[str, Any]]  # each tensor's shape and bytes
+Step = Literal["hello", "survey", "catch up", "stage", "mask", "open", "close", "finish", "end"]
+
+
+class Offer(TypedDict):
+    """A site's public key for one sum. The signature also covers the job, the stage and the model."""
+
+    key: bytes
+    weight: float
+    run: str
+    signature: bytes
+    certificate: bytes
+
+
+class Request(TypedDict, total=False):
+    """From the server. The comments name the step that a key belongs to."""
+
+    step: Step
+    serial: int
+    sites: list[str]  # hello
+    keys: dict[str, Any]
+    terms: dict[str, str]
+    start: Any
+    round: int  # catch up
+    stage: str  # stage
+    offers: list[Offer]  # mask
+    save: bool  # close
+    reason: str  # end
+    resume: int  # these last travel with whichever step comes next
+    undrawn: list[str]
+    begin: bool
+    tensors: Packed
+
+
+class Answer(TypedDict, total=False):
+    """All that can leave a site."""
+
+    rounds_held: list[int]  # hello
+    undrawn: list[str]
+    summary: Any  # survey
+    declined: bool  # survey and mask
+    seconds: float  # stage and close
+    offer: Offer  # a masked stage
+    weight: float  # a plain stage
+    tensors: Packed
+    masked: bytes  # mask
+    partners: list[str]
+    seed: bytes  # open
+    figures: Mapping[str, float]  # close
+    saving_seconds: float
+    dice: float  # finish
+    test_cases: int
+    withheld: bool
+    saw_test_cases: bool
+    missed: list[int]
+    failure: str  # any step
+    on: list[str]
 
 
 class BadMessage(Exception):
     """Its words quote nothing that was received."""
 
 
-def pack(tensors: Tensors) -> Message:
+def pack(tensors: Tensors) -> Packed:
     return {
         name: {"shape": list(tensor.shape), "bytes": tensor.cpu().contiguous().numpy().tobytes()}
         for name, tensor in tensors.items()
@@ -41,14 +98,14 @@ def unpack(packed: object, expected: Tensors, *, whole: bool) -> Tensors:
     return tensors
 
 
-def number(message: Message, key: str, least: float = -math.inf, most: float = math.inf) -> float:
+def number(message: Mapping[str, object], key: str, least: float = -math.inf, most: float = math.inf) -> float:
     value: Any = message.get(key)
     if type(value) not in (int, float) or not (math.isfinite(value) and least <= value <= most):
         raise BadMessage(f"no usable '{key}'")
     return value
 
 
-def content(message: Message, key: str, length: int | None = None) -> bytes:
+def content(message: Mapping[str, object], key: str, length: int | None = None) -> bytes:
     value = message.get(key)
     if not isinstance(value, bytes | bytearray | memoryview) or length not in (None, len(value)):
         raise BadMessage(f"no usable '{key}'")

@@ -9,7 +9,7 @@ from data_prep.errors import InputError
 from data_prep.storage import remove
 from pflfe.flare.attempts import Attempts
 from pflfe.flare.consent import Consent
-from pflfe.flare.kits import Federation, open_kit
+from pflfe.flare.kits import Parties, open_kit
 from pflfe.flare.processes import SITE_VARIABLE, Mailbox, free_port, running
 from pflfe.flare.provisioning import provision
 from pflfe.flare.server_protocol import JobPlan
@@ -29,7 +29,7 @@ def play_on_nvflare(run: Run, sites: Sequence[Site], threads: int) -> None:
     remove(root)
     saved, cache = str(run.checkpoints.folder.resolve()), str(run.cache.resolve())
     fewest = run.settings.min_sites or len(sites)
-    provision(Federation("localhost", list(clients), free_port()), root / "kits")
+    provision(Parties("localhost", list(clients), free_port()), root / "kits")
     coordinator = open_kit(root / "kits/coordinator", of_a_site=False)
     print(f"Starting NVFlare on {coordinator.address}, with a process for each of {len(sites)} site(s).", flush=True)
     with ExitStack() as started:

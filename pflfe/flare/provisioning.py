@@ -1,4 +1,4 @@
-"""From one short file to a kit for each party, with safe settings in it."""
+"""From federation.yaml to a kit for each party, with safe settings in it."""
 
 import contextlib
 import io
@@ -11,7 +11,7 @@ from typing import Any
 from data_prep.errors import InputError, about, last_line
 from data_prep.schema import build, read_yaml
 from data_prep.storage import atomic
-from pflfe.flare.kits import Federation, Kit
+from pflfe.flare.kits import Kit, Parties
 
 UNITS = Path(__file__).parents[1] / "systemd"
 _UNITS = {"server": ("pflfe-server", "pflfe-federate"), "client": ("pflfe-join", "pflfe-serve")}
@@ -23,16 +23,16 @@ _RIGHTS = {
 }
 
 
-def read_federation(path: Path, *, with_sites: bool) -> Federation:
+def read_federation(path: Path, *, with_sites: bool) -> Parties:
     content = read_yaml(path)
     with about(path):
-        federation = build(Federation, content)
+        federation = build(Parties, content)
         if with_sites and not federation.sites:
             raise InputError("'sites' must list each site once.")
     return federation
 
 
-def provision(federation: Federation, out: Path) -> None:
+def provision(federation: Parties, out: Path) -> None:
     """For trials. The key that signed the certificates is thrown away, so nobody can add a party later."""
     if out.exists() and any(out.iterdir()):
         raise InputError(f"{out}: is not empty, and new kits would not work with earlier ones. Choose another folder.")
@@ -46,7 +46,7 @@ def provision(federation: Federation, out: Path) -> None:
                 fill_kit(Kit(kits / "sites" / site, federation, site), made / site)
 
 
-def _run_provisioner(federation: Federation, scratch: Path) -> Path:
+def _run_provisioner(federation: Parties, scratch: Path) -> Path:
     from nvflare.lighter.impl.cert import CertBuilder
     from nvflare.lighter.impl.signature import SignatureBuilder
     from nvflare.lighter.impl.static_file import StaticFileBuilder

@@ -11,27 +11,28 @@ from pflfe.federation.fixed_point import BYTES, check_contributors, decode, enco
 from pflfe.federation.masking import KEY_BYTES, Masks, open_sum
 from pflfe.flare.exchange import Exchange, Interrupted
 from pflfe.flare.kits import Kit
-from pflfe.flare.messages import BadMessage, Message, content, number
+from pflfe.flare.messages import Answer, BadMessage, Offer, Request, content, number
 from pflfe.flare.signatures import Signer
 from pflfe.runs.secret import SiteSecret
 from pflfe.site.aggregation import Reply, Tensors
 
 
-def checked_offer(offer: Any) -> Message:
+def checked_offer(offer: Any) -> Offer:
     if not isinstance(offer, dict):
         raise BadMessage("no key")
-    signed = {key: content(offer, key) for key in ("signature", "certificate")}
     if not isinstance(run := offer.get("run"), str):
         raise BadMessage("no name of a run")
-    return {"key": content(offer, "key", KEY_BYTES), "weight": number(offer, "weight", 0, 1e12), "run": run, **signed}
+    key, weight = content(offer, "key", KEY_BYTES), number(offer, "weight", 0, 1e12)
+    signature, certificate = content(offer, "signature"), content(offer, "certificate")
+    return Offer(key=key, weight=weight, run=run, signature=signature, certificate=certificate)
 
 
-def add_up_securely(exchange: Exchange, offers: list[Message], like: Tensors) -> Reply:
+def add_up_securely(exchange: Exchange, offers: list[Offer], like: Tensors) -> Reply:
     """The server's half."""
     count = sum(tensor.numel() for tensor in like.values())
     total = np.zeros(count, np.uint64)
 
-    def add(_: str, reply: Message) -> bool:
+    def add(_: str, reply: Answer) -> bool:
         if not reply.get("declined"):
             np.add(total, from_bytes(content(reply, "masked", count * BYTES)), out=total)
         return not reply.get("declined")
@@ -56,14 +57,14 @@ class SecureSender:
             model.update(tensor.cpu().contiguous().numpy().tobytes())
         self._stage, self._model, self._next = f"{round_} {stage}", model.hexdigest(), ""
 
-    def offer(self, update: Reply) -> Message:
+    def offer(self, update: Reply) -> Offer:
         self._update, self._masks, self._next = update, Masks(), "mask"
-        offer: Message = {"key": self._masks.public, "weight": update.weight, "run": self._secret.public_name}
-        self._own = offer | {"signature": self._signer.sign(self._statement(offer))}
-        self._own["certificate"] = self._signer.certificate
+        key, run, certificate = self._masks.public, self._secret.public_name, self._signer.certificate
+        self._own = Offer(key=key, weight=update.weight, run=run, signature=b"", certificate=certificate)
+        self._own["signature"] = self._signer.sign(self._statement(self._own))
         return self._own
 
-    def mask(self, message: Message) -> Message:
+    def mask(self, message: Request) -> Answer:
         self._expect("mask")
         offers = list(map(checked_offer, message["offers"]))
         weights = {
@@ -82,9 +83,9 @@ class SecureSender:
             return {"declined": True}
         masked = self._masks.hide(encode(self._update, weights.values()), keys)
         self._next = "open"
-        return {"masked": to_bytes(masked), "with": sorted(weights)}
+        return {"masked": to_bytes(masked), "partners": sorted(weights)}
 
-    def open(self, _: Message) -> Message:
+    def open(self, _: Request) -> Answer:
         self._expect("open")
         self._secret.note_sum(self._stage, self._partners)
         return {"seed": self._masks.seed}
@@ -94,7 +95,7 @@ class SecureSender:
         if step != expected:
             raise BadMessage("a step of secure aggregation out of its order")
 
-    def _statement(self, offer: Message) -> bytes:
+    def _statement(self, offer: Offer) -> bytes:
         own = offer["key"].hex(), offer["weight"], offer["run"]
         return json.dumps([self._job, self._stage, self._model, *own]).encode()
 

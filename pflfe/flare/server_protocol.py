@@ -9,23 +9,23 @@ from typing import Any
 from data_prep.errors import InputError
 from data_prep.storage import read_json, remove, write_json, write_text
 from pflfe.algorithms import Algorithm
-from pflfe.config import Config
+from pflfe.config.content import Config
 from pflfe.evaluation.metrics import across_sites
 from pflfe.evaluation.scoring import split_unscored
 from pflfe.federation.checkpoints import Checkpoints, Delivered, Pace
 from pflfe.federation.fixed_point import check_contributors
 from pflfe.federation.rounds import SHOWN, Row, play_rounds
-from pflfe.flare.agreement import START, fingerprint, job_keys
+from pflfe.flare.agreement import START, agreed_terms, job_keys
 from pflfe.flare.exchange import Exchange, Interrupted, Send
-from pflfe.flare.messages import BadMessage, Message, number, pack, unpack
+from pflfe.flare.messages import Answer, BadMessage, Request, number, pack, unpack
 from pflfe.flare.secure_sum import add_up_securely, checked_offer
 from pflfe.networks.sketch import sketch
 from pflfe.runs.assembly import blank_site
 from pflfe.runs.declaration import without_handlers
 from pflfe.runs.folder import RunFolder
-from pflfe.runs.life import missed_rounds
 from pflfe.runs.run import heading
 from pflfe.runs.shared_bundle import export_shared
+from pflfe.runs.site_steps import missed_rounds
 from pflfe.runs.start import Start
 from pflfe.site.aggregation import Reply, Tensors
 
@@ -60,7 +60,7 @@ class ServerProtocol:
         self.settings, self.algorithm = federation.settings, federation.algorithm
         # The server's own copy says which tensors a reply must hold, and ends as the shared weights.
         self.blank = blank_site(federation, sorted(plan.sites), self.folder.cache)
-        self.exchange = Exchange(send, plan.clients.values(), plan.fewest, [*fingerprint(self.config), START])
+        self.exchange = Exchange(send, plan.clients.values(), plan.fewest, [*agreed_terms(self.config), START])
         self.checkpoints, self._delivered = Checkpoints(Path(plan.checkpoints)), Delivered()
         self._pace = Pace(self.settings)
 
@@ -88,29 +88,29 @@ class ServerProtocol:
     def _agree(self) -> int:
         nowhere = list(self.settings.task.class_names)
 
-        def rounds_held(_: str, reply: Message) -> set[int]:
+        def rounds_held(_: str, reply: Answer) -> set[int]:
             if not isinstance(undrawn := reply.get("undrawn", []), list):
                 raise BadMessage("no list of classes")
             nowhere[:] = [name for name in nowhere if name in undrawn]
             return self._rounds_in(reply.get("rounds_held"))
 
-        hello: Message = {"sites": sorted(self.plan.sites), "keys": job_keys(self.config)}
-        hello["start"] = sketch(self.blank.recipe.network)
-        held = self.exchange.ask({"step": "hello", **hello, "fingerprint": fingerprint(self.config)}, rounds_held)
+        hello: Request = {"step": "hello", "sites": sorted(self.plan.sites), "keys": job_keys(self.config)}
+        hello |= {"start": sketch(self.blank.recipe.network), "terms": agreed_terms(self.config)}
+        held = self.exchange.ask(hello, rounds_held)
         self._delivered = delivered = self.checkpoints.go_on_from(held, self.settings)
         done, count = delivered.round, len(self.plan.sites)
         agreed = f"{len(held)} of {count}" if self.absent else f"All {count}"
         print(f"{agreed} sites agree. " + (f"Resuming after round {done}." if done else "Training."))
         if behind := [name for name, rounds in held.items() if done and done not in rounds]:
             print(f"Catching up: {', '.join(behind)}.", flush=True)
-            message = {"step": "catch up", "round": done, "tensors": pack(delivered.tensors)}
+            message: Request = {"step": "catch up", "round": done, "tensors": pack(delivered.tensors)}
             self.exchange.ask(message, lambda *_: None, only=behind)
         nowhere = [name for name in nowhere if name not in delivered.drawn]
         delivered.drawn = [name for name in self.settings.task.class_names if name not in nowhere]
         start = self.settings.start_from
         inherited = Start.classes(Start(Path(start)).common) if start and nowhere else []
         self.blank.unlearned = [name for name in nowhere if name not in inherited]
-        self.exchange.pending |= {"resume": done} | ({"undrawn": nowhere} if nowhere else {})
+        self.exchange.pending |= {"resume": done, "undrawn": nowhere}
         return done
 
     def _rounds_in(self, listed: object) -> set[int]:
@@ -126,13 +126,13 @@ class ServerProtocol:
         self._contributors: dict[str, list[str]] = {}
 
     def work(self, algorithm: Algorithm, stage: str) -> list[Reply]:
-        expected, message = self.blank.tensors(algorithm.shared(self.blank)), {"step": "stage", "stage": stage}
+        expected, message = self.blank.tensors(algorithm.shared(self.blank)), Request(step="stage", stage=stage)
         if self.settings.secure_aggregation and expected:
             offers = self.exchange.ask(message, lambda _, reply: checked_offer(reply.get("offer")))
             self._count(stage, {name: offer["weight"] for name, offer in offers.items()}, check_contributors)
             return [add_up_securely(self.exchange, [*offers.values()], expected)]
 
-        def checked(name: str, reply: Message) -> Reply:
+        def checked(name: str, reply: Answer) -> Reply:
             return Reply(name, unpack(reply.get("tensors"), expected, whole=True), number(reply, "weight", 0, 1e12))
 
         replies = self.exchange.ask(message, checked)
@@ -161,9 +161,11 @@ class ServerProtocol:
             self.checkpoints.save_delivered(self._delivered)
         save, saving = self._pace.due(self.blank.round), [0.0]
 
-        def row(_: str, reply: Message) -> Row:
+        def row(_: str, reply: Answer) -> Row:
             saving.append(number(reply, "saving_seconds", 0) if save else 0)
-            return {key: number(reply, key) for key in SHOWN if key in reply}
+            if not isinstance(figures := reply.get("figures"), dict):
+                raise BadMessage("no figures")
+            return {key: number(figures, key) for key in SHOWN if key in figures}
 
         rows = self.exchange.ask({"step": "close", "save": save}, row)
         if save:
@@ -184,8 +186,8 @@ class ServerProtocol:
         earlier = read_json(self.folder.metrics) if self.folder.metrics.is_file() else {}
         warnings, withheld = earlier.get("warnings", []), earlier.get(WITHHELD, [])
 
-        def summary(name: str, reply: Message) -> dict[str, Any]:
-            if reply.get("flattered"):
+        def summary(name: str, reply: Answer) -> dict[str, Any]:
+            if reply.get("saw_test_cases"):
                 warnings.append(f"{name}: the model to start from may have learned from its test cases. Ask that site.")
             warnings.extend(missed_rounds(name, self._rounds_in(reply.get("missed", [])), self.settings))
             if reply.get("withheld"):

@@ -15,18 +15,18 @@ from data_prep.sites.datalist import PreparedCase, PreparedSite, load_sites
 from data_prep.sites.summary import summarise
 from data_prep.storage import exclusive, make_folder, read_json
 from pflfe.algorithms import Algorithm
-from pflfe.config import Config
+from pflfe.config.content import Config
 from pflfe.devices import work_on
-from pflfe.federation.rounds import SHOWN, means, work
-from pflfe.flare.agreement import START, checked_keys, differences, fingerprint
+from pflfe.federation.rounds import SHOWN, Row, means, work
+from pflfe.flare.agreement import START, agreed_terms, checked_keys, differences
 from pflfe.flare.consent import Consent, Refusal
 from pflfe.flare.kits import open_kit
-from pflfe.flare.messages import BadMessage, Message, number, pack, printable, size, unpack
+from pflfe.flare.messages import Answer, BadMessage, Request, number, pack, printable, size, unpack
 from pflfe.flare.secure_sum import SecureSender
 from pflfe.networks.sketch import same_weights, sketch
-from pflfe.runs import life
+from pflfe.runs import site_steps
+from pflfe.runs.checked import check_training
 from pflfe.runs.declaration import without_handlers
-from pflfe.runs.keys import check_training
 from pflfe.runs.run import Run, print_scores
 from pflfe.runs.secret import SiteSecret
 from pflfe.runs.shared_bundle import export_shared
@@ -80,9 +80,9 @@ class SiteProtocol:
         self._held = ExitStack()
         self._secure: SecureSender | None = None
         self._delivered: Tensors = {}
-        self._last: tuple[object, Message] = (None, {})
+        self._last: tuple[object, Answer] = (None, {})
 
-    def answer(self, message: Message) -> Message:
+    def answer(self, message: Request) -> Answer:
         if message.get("serial") == self._last[0]:  # sent again after a cut, and must not be done again
             return self._last[1]
         steps = {"hello": self._hello, "survey": self._survey, "catch up": self._catch_up, "stage": self._stage}
@@ -108,7 +108,7 @@ class SiteProtocol:
     def release(self) -> None:
         self._held.close()
 
-    def _failure(self, error: Exception) -> Message:
+    def _failure(self, error: Exception) -> Answer:
         """The server learns one word of it."""
         if isinstance(error, BadMessage):
             error = Refusal(f"The server sent {error}, and was refused. Ask the coordinator.", failure="bad message")
@@ -121,7 +121,7 @@ class SiteProtocol:
         self.fault = "".join(traceback.format_exception(error))
         return {"failure": "error"}
 
-    def _hello(self, message: Message) -> Message:
+    def _hello(self, message: Request) -> Answer:
         plan, names = self.plan, message["sites"]
         if plan.name not in names or len(set(names)) < len(names) or not all(type(name) is str for name in names):
             raise BadMessage("a list of sites that does not fit")
@@ -130,12 +130,12 @@ class SiteProtocol:
         keys["secure_aggregation"] = asked.get("secure_aggregation")  # to turn it off takes consent, as below
         config = Config(plan.config | keys | {"engine": "nvflare", "overwrite": False}, Path(plan.bundle))
         check_training(config)
-        if differing := differences(job := fingerprint(config), message["fingerprint"]):
+        if differing := differences(job := agreed_terms(config), message["terms"]):
             raise Refusal(
                 f"This site and the coordinator disagree on {printable(', '.join(differing))}. "
                 "Use the same versions, bundle and preset.",
                 failure="disagreement",
-                on=[name for name in differing if name in message["fingerprint"]],
+                on=[name for name in differing if name in message["terms"]],
             )
         federation = without_handlers(config)
         settings = federation.settings
@@ -163,39 +163,41 @@ class SiteProtocol:
         how = "with" if self._secure else "without"
         print(f"Joined {settings.algorithm}: {len(names)} sites, {settings.rounds} rounds, {how} secure aggregation.")
         undrawn = [name for name in settings.task.class_names if name not in self.site.drawn]
-        return {"rounds_held": sorted(self.run.checkpoints.held(plan.name))} | ({"undrawn": undrawn} if undrawn else {})
+        return {"rounds_held": sorted(self.run.checkpoints.held(plan.name)), "undrawn": undrawn}
 
-    def _survey(self, _: Message) -> Message:
+    def _survey(self, _: Request) -> Answer:
         fewest = self.consent.survey_patients
         print(f"The coordinator asks for a summary of the data. {'It is sent' if fewest else 'That is declined'}.")
         task = check_training(Config(self.plan.config, Path(self.plan.bundle))).task
         return {"summary": summarise(self.plan.prepared(), task, fewest)} if fewest else {"declined": True}
 
-    def _catch_up(self, message: Message) -> Message:
+    def _catch_up(self, message: Request) -> Answer:
         done = int(number(message, "round", 1, self.run.settings.rounds))
         if not self.run.settings.min_sites or done <= max(self.run.checkpoints.held(self.site.name), default=0):
             raise BadMessage("rounds to skip")
-        life.catch_up(self.run, self.site, done, self._tensors(message))
+        site_steps.catch_up(self.run, self.site, done, self._tensors(message))
         print(f"Caught up with the others, after round {done}.", flush=True)
         return {}
 
-    def _tensors(self, message: Message) -> Tensors:
+    def _tensors(self, message: Request) -> Tensors:
         """A sum holds only shared tensors. By setting the others' private ones, a server could still their updates."""
         site = self.site
         allowed = site.tensors(self.run.algorithm.shared(site)) if self._secure else site.parts.state_dict()
         return unpack(message["tensors"], allowed, whole=False)
 
-    def _take(self, message: Message) -> None:
+    def _take(self, message: Request) -> None:
         if "resume" in message:
-            life.admit(self.run, self.site, set(self.run.settings.task.class_names) - set(message.get("undrawn", ())))
-            life.resume(self.run, self.site, message["resume"])
+            site_steps.admit(
+                self.run, self.site, set(self.run.settings.task.class_names) - set(message.get("undrawn", ()))
+            )
+            site_steps.resume(self.run, self.site, message["resume"])
         if "tensors" in message:
             if not self.site.round:
                 raise BadMessage("weights before the first round")
             self._delivered = self._tensors(message)
             self.run.algorithm.receive(self.site, self._delivered)
 
-    def _stage(self, message: Message) -> Message:
+    def _stage(self, message: Request) -> Answer:
         self._take(message)
         site, algorithm, stage = self.site, self.run.algorithm, message["stage"]
         received = self._received()
@@ -223,16 +225,16 @@ class SiteProtocol:
             return site.tensors(algorithm.shared(site))  # which also covers what an earlier attempt brought
         return self._delivered
 
-    def _close(self, message: Message) -> Message:
+    def _close(self, message: Request) -> Answer:
         self._take(message)
         site, started = self.site, time.monotonic()
-        closed = life.close_round(self.run, site, started - self._begun)
+        closed = site_steps.close_round(self.run, site, started - self._begun)
         row = {key: value for key, value in closed.items() if key in SHOWN}
-        saved = {"saving_seconds": self.run.checkpoints.save(site)} if message.get("save") else {}
+        saved: Answer = {"saving_seconds": self.run.checkpoints.save(site)} if message.get("save") else {}
         print(f"round {site.round}/{site.settings.rounds}  {means([row])}", flush=True)
-        return {**self._without_small_numbers(row), **saved, "seconds": time.monotonic() - started}
+        return {"figures": self._without_small_numbers(row), **saved, "seconds": time.monotonic() - started}
 
-    def _without_small_numbers(self, row: Message) -> Message:
+    def _without_small_numbers(self, row: Row) -> Row:
         data, settings = self.run.data[self.site.name], self.site.settings
         training, drawn = training_cases(data, settings), settings.steps_per_round * settings.batch_size
         patients = {
@@ -242,33 +244,32 @@ class SiteProtocol:
         }
         return {key: value for key, value in row.items() if patients[key] >= self.consent.score_patients}
 
-    def _finish(self, message: Message) -> Message:
+    def _finish(self, message: Request) -> Answer:
         self._take(message)
         run, site = self.run, self.site
         if site.round != run.settings.rounds:
             raise BadMessage("the end before the last round")
         if not run.folder.metrics.is_file():
             export_shared(run.folder.shared, run.config, run.algorithm, site)
-            life.conclude(run, [site], [life.finish(run, site)])
+            site_steps.conclude(run, [site], [site_steps.finish(run, site)])
         metrics = read_json(run.folder.metrics)
         print_scores(metrics, run.folder)
         self.finished = True
         cases = [case for own in metrics["sites"].values() for case in own["cases"]]
-        score = {"dice": metrics["dice_acli"], "test_cases": len(cases)}
+        score: Answer = {"dice": metrics["dice_acli"], "test_cases": len(cases)}
         if 0 < len({case["group"] for case in cases}) < self.consent.score_patients:
             print(f"The score stays here, as it rests on fewer than {self.consent.score_patients} patients.")
             score = {"withheld": True}
-        notes = {"flattered": bool(life.flattered(run, site.name)), "missed": site.missed}
-        return score | {key: note for key, note in notes.items() if note}
+        return score | {"saw_test_cases": bool(site_steps.seen_test_warnings(run, site.name)), "missed": site.missed}
 
-    def _end(self, message: Message) -> Message:
+    def _end(self, message: Request) -> Answer:
         if message.get("reason"):
             print(f"The coordinator stopped the job: {printable(message['reason'])}", flush=True)
         elif self.finished:
             Path(self.plan.run, RELEASED).touch()
         return {}
 
-    def _audit(self, direction: str, message: Message) -> None:
+    def _audit(self, direction: str, message: Request | Answer) -> None:
         """Before anything is sent: what cannot be logged does not leave."""
         entry = {"time": datetime.now(UTC).isoformat(timespec="seconds"), "direction": direction, **message}
         if isinstance(tensors := message.get("tensors"), dict):

@@ -3,17 +3,15 @@
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-import jinja2
-
 from data_prep.errors import InputError
 from data_prep.schema import build
 from data_prep.sites.summary import BRIGHT, DARK
 from data_prep.storage import write_json, write_text
+from data_prep.templates import template
 from pflfe.flare.exchange import Exchange, Send
-from pflfe.flare.messages import BadMessage, Message, printable
+from pflfe.flare.messages import Answer, BadMessage, printable
 from pflfe.flare.server_protocol import JobPlan
 
-_TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("pflfe.flare", "."), autoescape=True)
 _RATIO = 1.5  # of two sites' means, beyond which they disagree
 _INTENSITY_RATIO = 3.0  # scanners differ in this anyway
 
@@ -38,14 +36,14 @@ def conduct_survey(plan: JobPlan, send: Send) -> None:
     summaries = {name: asdict(summary) for name, summary in sites.items()}
     write_json(out / "survey.json", {"disagreements": findings, "missing": missing, "sites": summaries})
     rows = {part: _names(sites, part) for part in ("counts", "drawn", "ranges")}
-    page = _TEMPLATES.get_template("survey.html").render(sites=sites, missing=missing, findings=findings, rows=rows)
+    page = template("pflfe.flare", "survey.html").render(sites=sites, missing=missing, findings=findings, rows=rows)
     write_text(out / "survey.html", page)
     for line in (*findings, *(f"{name} {why}." for name, why in missing.items())):
         print(printable(line))
     print(f"Look at {out / 'survey.html'}.")
 
 
-def _checked(_: str, reply: Message) -> Summary | None:
+def _checked(_: str, reply: Answer) -> Summary | None:
     try:
         summary = None if reply.get("declined") else build(Summary, reply.get("summary"))
     except InputError:

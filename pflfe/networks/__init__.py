@@ -10,7 +10,7 @@ from pflfe.networks.projector import Projector
 from pflfe.networks.schedule import PolynomialDecay
 from pflfe.networks.segmentation import SegmentationNetwork, build_network
 
-SliceInferer = NeighbourInferer  # its name in bundles of release 0.2; MONAI's class of that name does another job
+SliceInferer = NeighbourInferer  # as bundles of release 0.2 name it; MONAI's class of that name does another job
 
 __all__ = [
     "Calibrated",

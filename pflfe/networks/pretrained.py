@@ -28,7 +28,8 @@ def load_pretrained(encoder: nn.Module, source: str) -> None:
     if misfits:
         raise InputError(
             f"{source}: {len(misfits)} tensors do not fit the encoder, such as '{misfits[0]}'. "
-            f"Give weights like those of {encoder.published}, and keep 'norm' at batch."
+            f"Give weights like those of {encoder.published}, and keep 'norm' at batch. "
+            "A preset such as the polyp bundle's resnet18 sets an encoder together with its weights."
         )
     for name, tensor in own.items():
         tensor.copy_(weights[name])

@@ -1,1 +1,1 @@
-"""A run: its assembly, its folder, the life of a site in it, and what it exports."""
+"""A run: its assembly, its folder, a site's steps in it, and what it exports."""

@@ -13,6 +13,7 @@ from data_prep.scan import Scan, pixel_mm
 from data_prep.sites.datalist import PreparedCase, PreparedSite, load_sites
 from pflfe.algorithms import Algorithm, find_algorithm
 from pflfe.clinic.segmenter import Segmenter
+from pflfe.config.keys import Settings
 from pflfe.console import print_problems
 from pflfe.devices import find_device
 from pflfe.networks.fast_layers import use_fast_layers
@@ -23,7 +24,6 @@ from pflfe.networks.pretrained import load_pretrained
 from pflfe.runs.declaration import Federation
 from pflfe.runs.start import Start, load_encoder
 from pflfe.site.cache import cache_site, cached
-from pflfe.site.settings import Settings
 from pflfe.site.site import Recipe, Site
 from pflfe.site.slices import Pooled
 from transforms.samples import Sample, as_sample
@@ -57,7 +57,8 @@ def build_recipe(federation: Federation, names: Sequence[str]) -> Recipe:
         elif settings.pretrained and not settings.start_from:
             load_pretrained(getattr(network, "encoder", network), settings.pretrained)
     if frozen_state(network) and not (settings.pretrained or settings.encoder_weights or settings.start_from):
-        print_problems("warning", ["The encoder's frozen layers stay random, as 'pretrained' names no weights."])
+        remedy = "With no weights to hand, choose another 'encoder', as the polyp bundle's --preset resnet18 does."
+        print_problems("warning", [f"The encoder's frozen layers stay random, as 'pretrained' is null. {remedy}"])
     return recipe
 
 
@@ -106,7 +107,7 @@ def blank_site(federation: Federation, names: Sequence[str], scratch: Path) -> S
     Of a model to start from it takes only frozen layers, since no site sends those.
     """
     task, values = federation.settings.task, np.arange(64 * 64 * 3).reshape(64, 64, 3) % 256
-    scan = Scan(values, None if task.kind == "picture" else np.eye(4), further=[values] * len(task.channels[1:]))
+    scan = Scan(values, None if task.kind == "picture" else np.eye(4), other_channels=[values] * len(task.channels[1:]))
     sample = federation.segmenter.preprocessing(as_sample(scan, task.regions(np.zeros(scan.shape))))
     slices = cached([[sample]], scratch, federation.settings)
     site = Site(names[0], build_recipe(federation, names), slices, slices, torch.device("cpu"))

@@ -12,8 +12,9 @@ from torch import Tensor
 from data_prep.storage import write_json, write_text
 from pflfe import __version__
 from pflfe.catalog import read_config
-from pflfe.clinic.site_bundle import CARD, CONFIG, REFERENCE, RESEARCH_USE, TRAINED, WEIGHTS, config_file, model_notes
-from pflfe.config import Config
+from pflfe.clinic.site_bundle import CARD, CONFIG, REFERENCE, RESEARCH_USE, WEIGHTS, config_file, model_notes
+from pflfe.config.content import Config
+from pflfe.config.migrate import TRAINED
 from pflfe.federation.checkpoints import save_weights
 
 # MONAI Label and monai.bundle.load read only JSON. This one points at inference.yaml, and repeats nothing of it.

@@ -1,78 +1,53 @@
 """A federation as its config declares it: every component built, and no data opened."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import fields
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
-from torch.optim import Optimizer
 
 from data_prep.errors import InputError, unknown_name
 from data_prep.schema import at_least, build
 from pflfe.algorithms import Algorithm, FedAvg, find_algorithm
 from pflfe.clinic.segmenter import Segmenter
 from pflfe.clinic.site_model import clinical_parts
-from pflfe.config import Config, keys_of
+from pflfe.config.content import Config
+from pflfe.config.keys import FEWEST_IN_A_SUM, Settings, keys_of
 from pflfe.devices import find_device
-from pflfe.networks.outputs import Loss
+from pflfe.runs.checked import check_training, known_keys
 from pflfe.runs.handlers import Handlers
-from pflfe.runs.keys import argument_names, check_training
 from pflfe.site.aggregation import WeightedMean
-from pflfe.site.settings import FEWEST_IN_A_SUM, Settings
 from transforms.steps import refuse_leaving_the_label
 
 
 class Federation:
-    takes_config_keys = True
-
-    def __init__(
-        self,
-        *,
-        config: Config,
-        network: nn.Module,
-        loss: Loss,
-        optimizer: Callable[..., Optimizer],
-        schedule: Callable[[float], float],
-        preprocessing: Any,
-        augmentation: Any,
-        inferer: Any,
-        postprocessing: Any,
-        closer_look: Any = None,
-        mirror: Any = None,
-        measurements: Any = None,
-        checks: Any = None,
-        handlers: Sequence[Any] | None = None,
-        dataset_dir: str | None = None,
-        output_dir: str | None = None,
-        **keys: Any,
-    ) -> None:
-        """
-        Args:
-            config: the text of the config, for the run's record and the exported bundles. Nothing trains from it.
-            optimizer: makes one from groups of parameters and `lr`.
-            schedule: from the share of the run that is done to a factor on the learning rate.
-            mirror: for an `inferer` of MONAI's; ours is told itself.
-            handlers: MONAI's or Ignite's. They get each round as an epoch.
-            keys: the settings, such as `task` and `rounds`, and the algorithm's own keys and components, such as
-                `aggregator`, `projector` and `enhancement_loss`.
-        """
-        self.config, self.dataset_dir, self.output_dir = config, _path(dataset_dir), _path(output_dir)
-        self.settings = build(Settings, {key: keys[key] for key in keys_of(Settings) & keys.keys()})
-        _check_arguments(keys, config, self.settings)
-        kind = find_algorithm(self.settings.algorithm)
+    def __init__(self, *, config: Config, network: nn.Module, **given: Any) -> None:
+        """`given` are its components, and any other key. What is not among them is taken from `config`."""
+        known = known_keys(config.content | given) - {"network_def"}
+        for name in given.keys() - known:
+            raise unknown_name("argument of 'federation':", name, known)
+        keys = {name: config.get(name) for name in config.content if name in known and name not in given} | given
+        self.config, self.dataset_dir, self.output_dir = config, keys.get("dataset_dir"), keys.get("output_dir")
+        self.settings = settings = build(Settings, {name: keys[name] for name in keys_of(Settings) & keys.keys()})
+        kind = find_algorithm(settings.algorithm)
         self.algorithm = build(kind, {each.name: keys[each.name] for each in fields(kind) if each.name in keys})
-        _check_aggregation(self.algorithm, self.settings)
+        _check_algorithm(self.algorithm, settings)
+        find_device(settings.device)
         if not isinstance(network, nn.Module):
             raise InputError("'network_def' must build a torch.nn.Module. Mend its '_target_'.")
-        self.network, self.loss, self.optimizer, self.schedule = network, loss, optimizer, schedule
-        self.augmentation, self.handlers = augmentation, Handlers(handlers, self.settings.rounds)
-        task, neighbours = self.settings.task, self.settings.neighbours
-        self.segmenter = Segmenter(task, preprocessing, inferer, postprocessing, closer_look, neighbours, mirror)
+
+        def required(name: str) -> Any:
+            return keys[name] if name in keys else config.get(name)
+
+        self.network, self.handlers = network, Handlers(keys.get("handlers"), settings.rounds)
+        self.loss, self.optimizer, self.schedule = map(required, ("loss", "optimizer", "schedule"))
+        self.augmentation = required("augmentation")
+        steps = {name: required(name) for name in ("preprocessing", "inferer", "postprocessing")}
+        steps |= {name: keys.get(name) for name in ("closer_look", "mirror")}
+        self.segmenter = Segmenter(settings.task, neighbours=settings.neighbours, **steps)
         for step in self.segmenter.preprocessing.steps:
             refuse_leaving_the_label("preprocessing", step)
-        self.measures, _ = clinical_parts(task, measurements, checks)
+        self.measures, _ = clinical_parts(settings.task, keys.get("measurements"), keys.get("checks"))
 
 
 def build_federation(config: Config) -> Any:
@@ -89,28 +64,15 @@ def without_handlers(config: Config) -> Federation:
     return build_federation(quiet)
 
 
-def _path(text: str | None) -> Path | None:
-    return None if text is None else Path(text)
-
-
-def _check_arguments(keys: dict[str, Any], config: Config, settings: Settings) -> None:
-    kind, known = find_algorithm(settings.algorithm), argument_names(settings.algorithm)
-    for key in keys.keys() - known:
-        raise unknown_name("argument of 'federation':", key, known)
-    for key in (known & config.unreferenced()) - config.content["federation"].keys():
-        raise InputError(f"'{key}' does not reach 'federation'. List it there, or run the config's 'initialize' first.")
-    if settings.finetune_epochs and not issubclass(kind, FedAvg):
+def _check_algorithm(algorithm: Algorithm, settings: Settings) -> None:
+    if settings.finetune_epochs and not isinstance(algorithm, FedAvg):
         raise InputError(
             f"'finetune_epochs' is for global methods such as fedavg, not {settings.algorithm}. Remove it."
         )
-    if kind.needs_masks and settings.labelled_patients is not None:
+    if algorithm.needs_masks and settings.labelled_patients is not None:
         at_least(1, labelled_patients=settings.labelled_patients)
-    if settings.engine == "nvflare" and kind.pools_images:
+    if settings.engine == "nvflare" and algorithm.pools_images:
         raise InputError(f"{settings.algorithm} pools the sites' images, so it runs in one process only.")
-    find_device(settings.device)
-
-
-def _check_aggregation(algorithm: Algorithm, settings: Settings) -> None:
     if settings.min_sites and algorithm.needs_every_site:
         raise InputError(
             f"{settings.algorithm} needs every site in every round. Remove 'min_sites', or choose another."

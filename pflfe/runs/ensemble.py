@@ -10,14 +10,12 @@ from data_prep.errors import InputError, explained
 from data_prep.storage import atomic, read_json
 from pflfe.clinic.site_bundle import COPY_AGAIN, REFERENCE, lineage, load_config
 from pflfe.clinic.site_model import SiteModel, open_model
-from pflfe.config import Config
+from pflfe.config.content import Config
+from pflfe.config.keys import INFERENCE, INPUT, keys_with
 from pflfe.console import print_problems
 from pflfe.evaluation.seen import listed_in, write_keyed
 from pflfe.networks import Ensemble
 from pflfe.runs.bundle_files import write_bundle
-from pflfe.runs.keys import OF_INFERENCE
-
-_ALIKE = ("preprocessing", "closer_look", "neighbours")  # one input goes to all members
 
 
 def write_ensemble(out: Path, bundles: Sequence[Path]) -> None:
@@ -55,7 +53,11 @@ def _check_members(
         {
             "the task's kind, classes or channels": (model.task.kind, model.task.class_names, model.task.channel_names),
             "the classes that they outline": model.card.get("missing_classes"),
-            **{f"'{name}'": value for key in _ALIKE for name, value in reversed(config.extract([key]).items())},
+            **{
+                f"'{name}'": value
+                for key in keys_with(INPUT)
+                for name, value in reversed(config.extract([key]).items())
+            },
             "the network's input or output": _shapes(described),
         }
         for config, model, described in zip(configs, models, metadata, strict=True)
@@ -68,7 +70,9 @@ def _check_members(
             raise InputError(
                 f"{bundle} and {bundles[0]} differ in {' and '.join(differing)}. Join bundles of one task and preset."
             )
-        if keys := [key for key in OF_INFERENCE if configs[number].content.get(key) != configs[0].content.get(key)]:
+        if keys := [
+            key for key in keys_with(INFERENCE) if configs[number].content.get(key) != configs[0].content.get(key)
+        ]:
             print_problems(
                 "warning", [f"{bundle}: differs in {', '.join(keys)}. The ensemble has those of {bundles[0]}."]
             )

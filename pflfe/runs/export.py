@@ -12,15 +12,18 @@ from torch import nn
 
 from data_prep.storage import atomic
 from pflfe.algorithms import Algorithm
-from pflfe.catalog import BUNDLES
-from pflfe.clinic.site_bundle import TRAINED, WEIGHTS, config_file, filled
+from pflfe.catalog import BASE
+from pflfe.clinic.site_bundle import WEIGHTS, config_file, filled
 from pflfe.clinic.trust import checks_that_need_scans, describe_training_data, inner_indices
-from pflfe.config import Config
+from pflfe.config.content import Config
+from pflfe.config.keys import INFERENCE, INPUT, keys_with
+from pflfe.config.load import load_files
+from pflfe.config.migrate import TRAINED
 from pflfe.evaluation.seen import SEEN, Seen, digests_of, listed_in, write_lists
 from pflfe.networks.composite import Composite
 from pflfe.runs.bundle_files import write_bundle
 from pflfe.runs.calibration import calibrate
-from pflfe.runs.keys import OF_INFERENCE
+from pflfe.runs.checked import recorded_keys
 from pflfe.runs.metadata import site_metadata
 from pflfe.runs.run import Run, heading
 from pflfe.runs.start import Start
@@ -29,9 +32,7 @@ from pflfe.site.site import Site
 
 _REFERENCE_IMAGES, _REFERENCE_PATCHES, _REFERENCE_SCANS = 256, 64, 16
 # Each id of the inference config that must be as in training, and the federation's argument that it was.
-_OF_THE_MODEL = {"network_def": "network"} | {
-    key: key for key in ("task", "preprocessing", "closer_look", "neighbours", *OF_INFERENCE)
-}
+_OF_THE_MODEL = {"network_def": "network"} | {key: key for key in ("task", *keys_with(INPUT | INFERENCE))}
 
 
 def export_bundle(run: Run, site: Site, network: nn.Module, scores: dict[str, Any]) -> None:
@@ -100,8 +101,8 @@ def _learned_from(run: Run, site: str) -> Seen:
 
 def _inference(config: Config, network: nn.Module) -> Config:
     """Cut from the training config, so the two cannot drift apart. A trained bundle's own is no template."""
-    root = BUNDLES / "prostate" if (config.root / WEIGHTS).exists() else config.root
-    template = Config.load([config_file(root, "inference.yaml")])
+    root = BASE if (config.root / WEIGHTS).exists() else config.root
+    template = load_files([config_file(root, "inference.yaml")])
     template.content |= {key: {"_target_": TRAINED, "key": key} for key in _OF_THE_MODEL}
     inference = filled(template, _as_trained(config)).content
     if isinstance(network, Composite):
@@ -112,7 +113,7 @@ def _inference(config: Config, network: nn.Module) -> Config:
 
 def _as_trained(config: Config) -> Config:
     """Each id as the federation was given it, also where that was not the top-level key of its name."""
-    content = dict(config.content)
+    content = recorded_keys(config.content) | config.content
     for key, argument in _OF_THE_MODEL.items():
         if content["federation"].get(argument, f"@{key}") != f"@{key}":
             content = json.loads(re.sub(rf"@{key}\b", f"@declared_{key}", json.dumps(content, default=str)))

@@ -7,16 +7,17 @@ from typing import Any
 from data_prep.errors import InputError
 from data_prep.storage import read_json, remove, write_json
 from pflfe import __version__
-from pflfe.config import RECORD
+from pflfe.config.content import PRESET, RECORD
+from pflfe.config.keys import REMEMBERED, keys_with
+from pflfe.config.migrate import migrated_record
 from pflfe.evaluation.seen import LEARNED
-from pflfe.runs.keys import recorded_keys, training_keys
+from pflfe.runs.checked import recorded_keys, training_keys
 
-DEFAULTS = 2  # how often the bundles' defaults have changed; a run records it
 _REMEDY = "Use another output folder, or pass --overwrite true to discard that run."
 
 
 @dataclass(frozen=True)
-class Record:
+class RunRecord:
     config: dict[str, Any]
     data: dict[str, str]  # each site's digest
 
@@ -52,9 +53,11 @@ class RunFolder:
         return self._stored() if self.record.is_file() and (self._has_progress() or self.rounds.is_file()) else {}
 
     def _stored(self) -> dict[str, Any]:
-        return read_json(self.record, f"Restore it from a copy. {_REMEDY}")
+        return migrated_record(read_json(self.record, f"Restore it from a copy. {_REMEDY}"))
 
-    def is_finished(self, record: Record, *, overwrite: bool, exported: bool = True, can_export: bool = False) -> bool:
+    def is_finished(
+        self, record: RunRecord, *, overwrite: bool, exported: bool = True, can_export: bool = False
+    ) -> bool:
         """True if nothing is left to do. Raises if the folder holds another run.
 
         A finished run that lacks a bundle, or whose keys of inference change, is scored and exported again.
@@ -66,25 +69,29 @@ class RunFolder:
         if overwrite or not self._has_progress():
             return False
         stored = self._stored()
-        # Masking may change, so that a run which began in plain goes on masked.
-        stored["config"]["secure_aggregation"] = record.config.get("secure_aggregation")
         # Without the last round's checkpoints, a finished run would have to train again.
         fixed = recorded_keys if self.metrics.exists() and not can_export else training_keys
-        self._refuse_changes(Record(fixed(stored["config"]), stored["data"]), Record(fixed(record.config), record.data))
+        self._refuse_changes(
+            RunRecord(fixed(stored["config"]), stored["data"]), RunRecord(fixed(record.config), record.data)
+        )
         if self.metrics.exists() and not (exported or can_export):
             raise InputError(f"{self.sites}: lacks a bundle, and the checkpoints are gone. Restore either. {_REMEDY}")
         return self.metrics.exists() and exported and recorded_keys(stored["config"]) == recorded_keys(record.config)
 
-    def claim(self, record: Record, *, overwrite: bool) -> None:
+    def claim(self, record: RunRecord, *, overwrite: bool) -> None:
         """For a run that `is_finished` has let pass, and that has work left."""
-        content = {"pflfe_version": __version__, "config": recorded_keys(record.config), "data": record.data}
+        remembered = {key: value for key in (*keys_with(REMEMBERED), PRESET) if (value := record.config.get(key))}
+        content = {
+            "pflfe_version": __version__,
+            "config": recorded_keys(record.config) | remembered,
+            "data": record.data,
+        }
         if overwrite or not self._has_progress():
             resumed = not overwrite and self.record.is_file() and content.items() <= self._stored().items()
             self.discard(secrets=not resumed)
         for stale in (self.metrics, self.outlines):
             remove(stale)
-        defaults = begun.get("defaults", 0) if not overwrite and (begun := self.begun_record()) else DEFAULTS
-        write_json(self.record, content | {"defaults": defaults})
+        write_json(self.record, content)
 
     def _has_progress(self) -> bool:
         return self.metrics.exists() or any(self.checkpoints.glob("*/*.pt"))
@@ -94,17 +101,17 @@ class RunFolder:
         for path in (*self._products, *[self.secrets] * secrets) if self.record.is_file() else ():
             remove(path)
 
-    def _refuse_changes(self, stored: Record, asked: Record) -> None:
-        if keys := _differing(stored.config, asked.config):
+    def _refuse_changes(self, stored: RunRecord, asked: RunRecord) -> None:
+        if keys := differing(stored.config, asked.config):
             before, now = stored.config.get(keys[0]), asked.config.get(keys[0])
             change = "differs" if isinstance(now, dict) else f"was {before}, and is now {now}"
             raise InputError(
                 f"{self.root}: holds a run with another config: '{keys[0]}' {change}. {_REMEDY} "
-                f"To go on as it began, pass only --preset {self.record}."
+                "To go on as it began, give its task, and leave out that key and any other preset."
             )
-        if sites := _differing(stored.data, asked.data):
+        if sites := differing(stored.data, asked.data):
             raise InputError(f"{self.root}: holds a run on other data: {', '.join(sites)} changed. {_REMEDY}")
 
 
-def _differing(first: dict[str, Any], second: dict[str, Any]) -> list[str]:
+def differing(first: dict[str, Any], second: dict[str, Any]) -> list[str]:
     return sorted(key for key in first.keys() | second.keys() if first.get(key) != second.get(key))

@@ -13,7 +13,6 @@ from data_prep.task import BACKGROUND
 from pflfe import __version__
 from pflfe.algorithms import Algorithm
 from pflfe.clinic.site_bundle import RESEARCH_USE
-from pflfe.old_configs import without_old_claim
 from pflfe.site.site import Site
 
 _SCHEMA = "https://github.com/Project-MONAI/MONAI-extra-test-data/releases/download/0.8.1/meta_schema_20240725.json"
@@ -27,7 +26,7 @@ def site_metadata(bundle: Path, algorithm: Algorithm, site: Site) -> dict[str, A
     return {
         "version": __version__,
         **metadata,
-        "description": f"{without_old_claim(metadata.get('description', ''))} {trained}".strip(),
+        "description": f"{metadata.get('description', '')} {trained}".strip(),
         "schema": _SCHEMA,
         "monai_version": monai.__version__,
         "pytorch_version": str(torch.__version__),

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from data_prep.sites.datalist import PreparedSite
+from pflfe.config.keys import Settings
 from pflfe.console import print_problems
 from pflfe.evaluation.change import print_change
 from pflfe.evaluation.scoring import print_sites
@@ -14,11 +15,10 @@ from pflfe.federation.checkpoints import Checkpoints
 from pflfe.memory import keep_memory
 from pflfe.runs.assembly import build_recipe, build_sites
 from pflfe.runs.declaration import Federation
-from pflfe.runs.folder import Record, RunFolder
+from pflfe.runs.folder import RunFolder, RunRecord
 from pflfe.runs.secret import SiteSecret
 from pflfe.runs.start import Start
 from pflfe.runs.trial import try_one_case
-from pflfe.site.settings import Settings
 from pflfe.site.site import Site
 
 
@@ -52,7 +52,7 @@ class Run:
             digests["the shared encoder"] = hashlib.sha256((self.config.root / weights).read_bytes()).hexdigest()
         if self.start:
             digests["the model to start from"] = self.start.digest(self.data)
-        record, overwrite = Record(self.config.content, digests), self.settings.overwrite
+        record, overwrite = RunRecord(self.config.content, digests), self.settings.overwrite
         exported = all((self.folder.sites / name).is_dir() for name in self.data)
         trained = all(self.settings.rounds in self.checkpoints.held(name) for name in self.data)
         if not self.folder.is_finished(record, overwrite=overwrite, exported=exported, can_export=trained):

@@ -10,21 +10,17 @@ from data_prep.errors import InputError
 from data_prep.storage import atomic, write_text
 from pflfe.algorithms import Algorithm
 from pflfe.clinic.site_bundle import ENCODER
-from pflfe.config import Config, keys_of
+from pflfe.config.content import Config
+from pflfe.config.keys import KEYS, THIS_RUN, keys_of, keys_with
+from pflfe.config.load import load_files
 from pflfe.federation.checkpoints import save_weights
 from pflfe.runs.bundle_files import copy_files
+from pflfe.runs.checked import recorded_keys
 from pflfe.runs.export import write_common_model
-from pflfe.runs.keys import FREE_TO_CHANGE, OF_ALGORITHMS, PATHS
 from pflfe.site.site import Site
 
 _FROZEN_ENCODER, _WHOLE_MODEL = "configs/adapt.yaml", "configs/fine_tune.yaml"
 FROM_THE_WHOLE_MODEL = ("fine_tune", "unadapted")
-_OF_THE_FEDERATION = (
-    *FREE_TO_CHANGE,
-    *OF_ALGORITHMS,
-    "secure_aggregation",
-    *("sites", "fold", "labelled_patients", "pretrained", "encoder_weights", "start_from", "finetune_epochs"),
-)
 
 
 def export_shared(folder: Path, config: Config, algorithm: Algorithm, site: Site) -> None:
@@ -47,12 +43,13 @@ def export_shared(folder: Path, config: Config, algorithm: Algorithm, site: Site
 
 
 def _write_config(path: Path, config: Config, trained_by: Algorithm, **own: Any) -> None:
-    left_out = {*_OF_THE_FEDERATION, *keys_of(type(trained_by))} - {"cpu_bfloat16"}  # that one suits the network
+    left_out = {*keys_with(THIS_RUN), *keys_of(type(trained_by))}
     federation = {name: value for name, value in config.content["federation"].items() if name not in left_out}
-    federation |= {"_target_": "pflfe.workflow.FederatedTraining"} | {key: f"@{key}" for key in (*PATHS, *own)}
+    keys = recorded_keys(config.content) | config.content | own
+    keys["federation"] = federation | {"_target_": "pflfe.workflow.FederatedTraining"}
     content = {
-        **Config(config.content | own | {"federation": federation}).extract(["imports", "federation"]),
-        **dict.fromkeys(("bundle_root", *PATHS)),
+        **Config(keys).extract(["imports", "federation", *own, *KEYS.keys() - left_out]),
+        **dict.fromkeys(("bundle_root", "dataset_dir", "output_dir")),
         "initialize": {"_target_": "pflfe.bundle.check"},
         "run": {"_target_": "pflfe.bundle.run", "workflow": "@federation"},
     }
@@ -67,7 +64,7 @@ def load_adapt_config(folder: Path, overrides: Mapping[str, Any]) -> Config:
     """`folder` is a run, or its `shared` folder alone. The `algorithm` among `overrides` chooses the config."""
     whole = overrides.get("algorithm") in FROM_THE_WHOLE_MODEL
     if path := _find(folder, _WHOLE_MODEL if whole else _FROZEN_ENCODER):
-        return Config.load([path], overrides)
+        return load_files([path], overrides)
     if has_whole_model(folder):
         raise InputError(f"{folder}: its network has no known encoder. Pass --algorithm fine_tune.")
     if _find(folder, _FROZEN_ENCODER):

@@ -13,12 +13,12 @@ from data_prep.schema import build
 from data_prep.task import Task
 from pflfe.algorithms import Algorithm
 from pflfe.clinic.site_bundle import ENCODER, WEIGHTS, lineage, load_config, read_card, read_weights
-from pflfe.config import Config
+from pflfe.config.content import Config
+from pflfe.config.keys import SHAPE, keys_with
 from pflfe.console import print_problems
 from pflfe.evaluation.seen import Seen, seen_by
 from pflfe.federation.checkpoints import Checkpoints
 from pflfe.runs.folder import RunFolder
-from pflfe.runs.keys import SIZES
 from pflfe.site.site import Site
 
 State = Mapping[str, Tensor]
@@ -127,8 +127,8 @@ def _check_fit(bundle: Path, before: Mapping[str, Any], now: Mapping[str, Any], 
             raise InputError(f"{bundle}: has the {what} {old}, and the task '{task.name}' has {new}. Use its task.")
     if before["network_def"].get("_target_") == "pflfe.networks.Ensemble":
         raise InputError(f"{bundle}: is an ensemble, which cannot be trained. Start from one of its members.")
-    for key in (*SIZES, "neighbours"):
-        if key != "image_size" and None not in (before.get(key), now.get(key)) and before[key] != now[key]:
+    for key in keys_with(SHAPE):
+        if None not in (before.get(key), now.get(key)) and before[key] != now[key]:
             raise InputError(
                 f"{bundle}: was trained with '{key}' {before[key]}, and this run has {now[key]}. {_REMEDY}"
             )

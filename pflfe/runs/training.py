@@ -10,7 +10,7 @@ from pflfe.devices import enough_memory
 from pflfe.federation.checkpoints import Delivered, Pace
 from pflfe.federation.engine import LocalEngine
 from pflfe.federation.rounds import Row, play_rounds
-from pflfe.runs import life
+from pflfe.runs import site_steps
 from pflfe.runs.assembly import draws_random_numbers
 from pflfe.runs.history import write_history
 from pflfe.runs.run import Run, print_scores
@@ -44,14 +44,14 @@ def train(run: Run, elsewhere: PlayElsewhere | None = None) -> dict[str, Any]:
 def _train(run: Run, elsewhere: PlayElsewhere | None) -> None:
     settings, sites = run.settings, run.build_sites()
     for site in sites:
-        life.admit(run, site, {name for each in sites for name in each.drawn})
+        site_steps.admit(run, site, {name for each in sites for name in each.drawn})
     with LocalEngine(sites, side_by_side=settings.side_by_side and not draws_random_numbers(sites[0])) as engine:
         if elsewhere and _go_on_from(run).round < settings.rounds:
             elsewhere(run, sites, engine.share)
         _play(run, engine)
         export_shared(run.folder.shared, run.config, run.algorithm, sites[0])
         print("Scoring the test cases and exporting the sites' bundles.", flush=True)
-        life.conclude(run, sites, engine.each(partial(life.finish, run)))
+        site_steps.conclude(run, sites, engine.each(partial(site_steps.finish, run)))
 
 
 def _go_on_from(run: Run) -> Delivered:
@@ -63,7 +63,7 @@ def _play(run: Run, engine: LocalEngine) -> None:
 
     def close(seconds: float) -> list[Row]:
         nonlocal plotted
-        rows = engine.each(partial(life.close_round, run, seconds=seconds))
+        rows = engine.each(partial(site_steps.close_round, run, seconds=seconds))
         if pace.due(sites[0].round):
             pace.saved(sum(engine.each(run.checkpoints.save)) / engine.workers)
         run.handlers.round_closed(sites[0].round, dict(zip(run.data, rows, strict=True)))
@@ -75,8 +75,8 @@ def _play(run: Run, engine: LocalEngine) -> None:
     done = (delivered := _go_on_from(run)).round
     for site in sites:
         if done and done not in run.checkpoints.held(site.name):
-            life.catch_up(run, site, done, delivered.tensors)
-    engine.each(partial(life.resume, run, done=done))
+            site_steps.catch_up(run, site, done, delivered.tensors)
+    engine.each(partial(site_steps.resume, run, done=done))
     if done < settings.rounds:
         action = f"Resuming {settings.algorithm} after round {done}" if done else f"Training {settings.algorithm}"
         print(f"{action}: {len(sites)} site(s) on {sites[0].device.type}, {engine.workers} at a time.", flush=True)

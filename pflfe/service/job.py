@@ -1,11 +1,15 @@
 """The record of one upload or study, as its job.json holds it."""
 
 import time
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from data_prep.remarks import Remark
 from data_prep.storage import read_json
+from pflfe.clinic.batch import Outcome
+from pflfe.clinic.measures import INPUTS
+from pflfe.service.migrate import migrated_job
 
 RECORD, REVIEWS = "job.json", "reviews"
 FOR_TRAINING, EXPORTED = "for-training", "exported"  # in a review's folder
@@ -22,10 +26,11 @@ class Job:
     state: Literal["receiving", "queued", "working", "done", "failed"]
     received: float = field(default_factory=time.time)
     size: int = 0
-    psa: float | None = None
+    given: dict[str, float] = field(default_factory=dict)  # for the measurements
     attempts: int = 0
     progress: tuple[int, int] = (0, 0)
     error: str = ""
+    error_code: str = ""
     scans: list[ScanEntry] = field(default_factory=list)
     pacs: Pacs | None = None
     delivery: dict[str, dict[str, Any]] = field(default_factory=dict)  # by each DICOM object's path in the results
@@ -38,6 +43,10 @@ class Job:
 
     def segmented(self, name: str) -> ScanEntry | None:
         return next((scan for scan in self.scans if scan["name"] == name and not scan["error"]), None)
+
+    def inputs(self) -> dict[str, float | None]:
+        """As the API shows them."""
+        return {key: self.given.get(key) for key in INPUTS}
 
     def standing_reviews(self) -> list[dict[str, Any]]:
         """The last of each image, also of one that later images or another series have replaced."""
@@ -62,11 +71,13 @@ class Job:
         return scan["review"]["for_pacs"] if scan.get("review") else not self.held
 
 
+def error_fields(error: Remark | None) -> dict[str, str]:
+    return {"error": str(error or ""), "error_code": error.code if error else ""}
+
+
+def entry_of(outcome: Outcome, error: Remark | None = None) -> ScanEntry:
+    return asdict(outcome) | error_fields(error) | {"flag_codes": [flag.code for flag in outcome.flags]}
+
+
 def read_job(folder: Path) -> Job:
-    content = read_json(folder / RECORD)
-    del content["format_version"]
-    content.setdefault("offered", content["pacs"] is not None)
-    job = Job(**content)
-    if job.pacs == "sent" and "delivery" not in content:  # release 0.2 sent all or nothing
-        job.delivery = {name: {"state": "sent", "status": ""} for name in job.objects()}
-    return job
+    return Job(**migrated_job(read_json(folder / RECORD), folder))

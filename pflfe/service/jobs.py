@@ -11,9 +11,9 @@ from typing import Any
 
 from pydicom import dcmread
 
+from data_prep.remarks import Remark
 from data_prep.storage import atomic, remove, sync, sync_tree, write_json
-from pflfe.clinic.patient import patient_of
-from pflfe.service.job import EXPORTED, RECORD, REVIEWS, UNFINISHED, Job, ScanEntry, read_job
+from pflfe.service.job import EXPORTED, RECORD, REVIEWS, UNFINISHED, Job, ScanEntry, error_fields, read_job
 from pflfe.service.tally import Tally
 
 _DAY = 86400
@@ -39,9 +39,6 @@ class Store:
 
     def _reopen(self, folder: Path) -> None:
         job = self._jobs[folder.name] = read_job(folder)
-        for scan in (scan for scan in job.scans if "patient" not in scan):  # of release 0.2
-            report = self.current(job, scan) / "sr.dcm"
-            scan["patient"] = patient_of(dcmread(report)) if report.is_file() else {}
         if job.state == "working":
             job.state = "queued"
         if job.state == "receiving":  # the sender needs time to come back
@@ -89,10 +86,10 @@ class Store:
         self.input(identifier).mkdir(parents=True)
         return identifier
 
-    def finish_upload(self, identifier: str, name: str, psa: float | None) -> Job:
+    def finish_upload(self, identifier: str, name: str, given: dict[str, float]) -> Job:
         sync_tree(self.input(identifier))
         sync(self.root)
-        job = Job(identifier, "web", name, "queued", psa=psa)
+        job = Job(identifier, "web", name, "queued", given=given)
         self.update(job)
         return job
 
@@ -111,7 +108,7 @@ class Store:
             if size > most_bytes:
                 return False
             if job.state != "receiving" or identifier not in self._jobs or job.name != name:
-                self.update(job, state="receiving", name=name, attempts=0, error="", pacs=None)
+                self.update(job, state="receiving", name=name, attempts=0, pacs=None, **error_fields(None))
                 sync(self.root)
             with atomic(path) as scratch:
                 scratch.write_bytes(content)
@@ -145,7 +142,8 @@ class Store:
             for job in self.jobs():
                 away = time.time() - job.received if job.state == "receiving" and job.id not in self._senders else -1
                 if job.aborted and away >= _ABORTED_SECONDS:
-                    self.update(job, state="failed", error="The transfer broke off. Send the study again.")
+                    error = Remark("transfer_broke_off", "The transfer broke off.", "Send the study again.")
+                    self.update(job, state="failed", **error_fields(error))
                 elif not job.aborted and away >= quiet_seconds:
                     self.update(job, state="queued")
 

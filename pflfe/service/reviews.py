@@ -22,12 +22,13 @@ from data_prep.storage import read_json, remove, sync, sync_tree
 from data_prep.task import Task
 from data_prep.writers import write_image
 from pflfe.clinic.batch import Outcome
+from pflfe.clinic.measures import INPUTS
 from pflfe.clinic.result import Result, Review, Verdict
 from pflfe.clinic.result_folder import FILES, read_mask, write_result
 from pflfe.clinic.review import read_correction, reviewed
 from pflfe.clinic.site_model import SiteModel
 from pflfe.evaluation.metrics import dice
-from pflfe.service.job import FOR_TRAINING, Job, ScanEntry
+from pflfe.service.job import FOR_TRAINING, Job, ScanEntry, entry_of
 from pflfe.service.jobs import Store
 from pflfe.service.settings import ServeSettings
 from pflfe.service.stored_scans import opened
@@ -78,7 +79,7 @@ def sign(
         raise InputError("A correction, and nothing else, comes with one file named 'mask'.")
     with _ONE_AT_A_TIME:
         entry = _unchanged(job, name, fields.get("revision"))
-        psa = model.read_psa(fields["psa"]) if "psa" in fields else (entry.get("review") or {"psa": job.psa})["psa"]
+        given = model.read_inputs({**(entry.get("review") or job.given), **fields})
         of_the_model, report = store.results(job.id) / name, store.current(job, entry) / "sr.dcm"
         with opened(store, model, job, entry) as scan:
             predicted = read_mask(of_the_model, model.task)
@@ -91,21 +92,21 @@ def sign(
                 " ".join(fields.get("reason", "").split()),
             )
             review = Review(verdict, reviewer, now, organisation, reason)
-            result = reviewed(scan, labels, model.task, model.measures, psa, review, earlier)
+            result = reviewed(scan, labels, model.task, model.measures, given, review, earlier)
             result = dataclasses.replace(result, replaces=dcmread(report) if report.is_file() else None)
-            record = _record(result, predicted) | {"scan": name, "psa": psa}
+            record = _record(result, predicted) | {"scan": name} | dict.fromkeys(INPUTS) | given
             # The PACS need not hear that something it never got was rejected.
             record["for_pacs"] = verdict != "rejected" or not job.held or job.offered or store.replaced(job.id).exists()
             folder = store.of_review(job, record)
             try:
                 _write(result, folder, name, rtstruct=(of_the_model / "rtstruct.dcm").is_file())
-                signed = dataclasses.asdict(Outcome.of(name, result)) | {"review": record}
+                signed = entry_of(Outcome.of(name, result)) | {"review": record}
                 signed["files"] = [each for each in FILES if (folder / each).is_file()]
                 with store.changed:
                     if not store.find(job.id):
                         raise Conflict("This scan has been deleted. Nothing was saved.")
                     _unchanged(job, name, revision(entry))
-                    _commit(store, job, signed, to_pacs=bool(settings.pacs))
+                    _commit(store, job, signed, given, to_pacs=bool(settings.pacs))
             except (Conflict, InputError):
                 remove(folder)
                 raise
@@ -127,7 +128,7 @@ def _correction(mask: Path, scan: Scan, task: Task) -> np.ndarray:
         try:
             return read_correction(mask, scan, task)
         except InputError as error:
-            raise InputError(for_the_page(str(error), mask.parent, "The correction")) from error
+            raise InputError(for_the_page(error.remark, mask.parent, "The correction")) from error
         finally:
             scan.flags[:] = [for_the_page(flag, mask.parent, "The correction") for flag in scan.flags]
     labels, shape = np.fromfile(mask, np.uint8), scan.as_viewed(scan.voxels).shape[:3]
@@ -163,12 +164,12 @@ def _write(result: Result, folder: Path, name: str, *, rtstruct: bool) -> None:
     sync(folder.parent)
 
 
-def _commit(store: Store, job: Job, signed: ScanEntry, *, to_pacs: bool) -> None:
+def _commit(store: Store, job: Job, signed: ScanEntry, given: dict[str, float], *, to_pacs: bool) -> None:
     changes: dict[str, Any] = {
         "scans": [signed if each["name"] == signed["name"] else each for each in job.scans],
         "reviews": [*job.reviews, signed["review"]],
         "delivery": {path: each for path, each in job.delivery.items() if path.rpartition("/")[0] != signed["name"]},
-        "psa": signed["review"]["psa"] if len(job.scans) == 1 else job.psa,
+        "given": given if len(job.scans) == 1 else job.given,
     }
     pacs = dataclasses.replace(job, **changes).pacs_state() if job.door == "dicom" and (to_pacs or job.pacs) else None
     store.not_before.pop(job.id, None)

@@ -12,6 +12,7 @@ from data_prep.errors import InputError
 from data_prep.readers.sources import RESULT
 from data_prep.schema import convert
 from data_prep.storage import read_json, remove
+from pflfe.clinic.measures import INPUTS
 from pflfe.clinic.result_folder import REPORT
 from pflfe.clinic.site_bundle import RESEARCH_USE
 from pflfe.clinic.site_model import SiteModel
@@ -54,7 +55,8 @@ def create_app(store: Store, model: SiteModel, settings: ServeSettings) -> Flask
     @app.get("/api/model")
     def describe_model() -> dict[str, Any]:
         limits = {"max_upload_mb": settings.max_upload_mb, "keep_days": settings.keep_days}
-        measures = {"title": model.measures.title, "takes_psa": model.measures.takes_psa}
+        measures: dict[str, Any] = {f"takes_{key}": each in model.measures.inputs for key, each in INPUTS.items()}
+        measures |= {"title": model.measures.title, "inputs": model.measures.inputs}
         tally = store.tally.of(model.card["weights"], store.jobs())
         return {**model.card, **measures, **limits, "reviews": tally, "notice": RESEARCH_USE}
 
@@ -70,7 +72,7 @@ def create_app(store: Store, model: SiteModel, settings: ServeSettings) -> Flask
             if not names:
                 raise InputError("The upload holds no file. Choose a scan.")
             name = names[0] if len(names) == 1 else f"{names[0]} and {len(names) - 1} more"
-            return _shown(store.finish_upload(identifier, name, model.read_psa(fields.get("psa")))), 202
+            return _shown(store.finish_upload(identifier, name, model.read_inputs(fields))), 202
         except BaseException:
             remove(folder.parent)
             raise
@@ -184,4 +186,5 @@ def _fields(folder: Path) -> dict[str, str]:
 
 
 def _shown(job: Job) -> dict[str, Any]:
-    return {key: value for key, value in dataclasses.asdict(job).items() if key not in ("attempts", "size", "offered")}
+    hidden = ("attempts", "size", "offered", "given")
+    return {key: value for key, value in dataclasses.asdict(job).items() if key not in hidden} | job.inputs()

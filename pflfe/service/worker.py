@@ -11,31 +11,34 @@ from pydicom import dcmread
 from werkzeug.exceptions import Conflict
 
 from data_prep.errors import InputError
+from data_prep.remarks import Remark
 from data_prep.storage import atomic, remove, sync_tree
-from pflfe.clinic.batch import UNUSED_MASK, Outcome, segment_path
+from pflfe.clinic.batch import Outcome, segment_path
 from pflfe.clinic.result_folder import DICOM_FILES, FILES
 from pflfe.clinic.site_model import SiteModel
-from pflfe.service.job import UNFINISHED, Job, ScanEntry
+from pflfe.service.job import UNFINISHED, Job, ScanEntry, entry_of, error_fields
 from pflfe.service.jobs import Store
 from pflfe.service.wording import for_the_page
 
 _REPORT = DICOM_FILES[1]
+_KILLS_THE_SERVICE = Remark("stopped", "The service stopped each time it took this scan.", "Check its memory.")
 _MOST_ATTEMPTS = 5  # a scan that kills the process must not do so for ever
 
 
 def queue_again(store: Store, model: SiteModel, job: Job, fields: Mapping[str, str]) -> None:
-    """With another PSA, series, acquisition or channel. An empty field takes an earlier answer back."""
+    """With other inputs, or another series, acquisition or channel. An empty field takes an earlier answer back."""
     asked = job.choices | {key: fields[key].strip() for key in ("series", "acquisition", "channel") if key in fields}
-    choices, psa = {key: text for key, text in asked.items() if text}, model.read_psa(fields.get("psa", job.psa))
+    choices, given = {key: text for key, text in asked.items() if text}, model.read_inputs({**job.given, **fields})
+    numbers = " and ".join(each.name for each in model.measures.inputs) or "number"
     model.reading(choices)
     with store.changed:
         if job.state in UNFINISHED:
             raise Conflict("This job is not finished. Change it when it is.")
-        if len(job.scans) > 1 and (choices or psa is not None):
-            raise Conflict("This upload holds several scans. Give a PSA when you sign one, or upload that one alone.")
-        if psa != job.psa and any(scan.get("review") for scan in job.scans):
-            raise Conflict("This result is signed. Sign it again with the new PSA.")
-        store.update(job, state="queued", psa=psa, choices=choices, attempts=0, error="", pacs=None)
+        if len(job.scans) > 1 and (choices or given):
+            raise Conflict(f"This upload holds several scans. Give a {numbers} on signing, or upload one scan alone.")
+        if given != job.given and any(scan.get("review") for scan in job.scans):
+            raise Conflict(f"This result is signed. Sign it again with the new {numbers}.")
+        store.update(job, state="queued", given=given, choices=choices, attempts=0, pacs=None, **error_fields(None))
 
 
 def work_once(store: Store, model: SiteModel, *, to_pacs: bool, hold: bool = False) -> None:
@@ -45,21 +48,20 @@ def work_once(store: Store, model: SiteModel, *, to_pacs: bool, hold: bool = Fal
             store.changed.wait(0.5)
             return
         if job.attempts >= _MOST_ATTEMPTS:
-            store.update(
-                job, state="failed", error="The service stopped each time it took this scan. Check its memory."
-            )
+            store.update(job, state="failed", **error_fields(_KILLS_THE_SERVICE))
             return
         store.update(job, state="working", attempts=job.attempts + 1, progress=(0, 0))
-    scans, error = [], ""
+    scans: list[ScanEntry] = []
+    unused, error = False, None
     try:
-        scans = _segment(store, model, job)
+        scans, unused = _segment(store, model, job)
     except InputError as refusal:
-        error = _reworded(str(refusal), store, job)
+        error = _reworded(refusal.remark, store, job)
     except OSError:  # a full disk is no fault of the scan's
         _put_back(store, job)
         raise
     except Exception as failure:  # its words might quote a header
-        error = f"An unexpected {type(failure).__name__}. `pflfe segment` on this scan shows more."
+        error = Remark("unexpected", f"An unexpected {type(failure).__name__}.", "`pflfe segment` shows more.")
     failed = all(scan["error"] for scan in scans)
     send = to_pacs and job.door == "dicom"
     with store.changed:
@@ -68,14 +70,13 @@ def work_once(store: Store, model: SiteModel, *, to_pacs: bool, hold: bool = Fal
             try:
                 changes: dict[str, Any] = {
                     "scans": _with_reviews(scans, job),
-                    "error": error,
+                    **error_fields(error),
                     "delivery": {},
                     "held": send and hold,
                 }
                 pacs = dataclasses.replace(job, **changes).pacs_state() if send else None
-                unused = job.unused_mask or any(UNUSED_MASK in scan["notes"] for scan in scans)
                 store.not_before.pop(job.id, None)
-                store.update(job, **changes, state=state, pacs=pacs, unused_mask=unused)
+                store.update(job, **changes, state=state, pacs=pacs, unused_mask=job.unused_mask or unused)
             except OSError:
                 _put_back(store, job)
                 raise
@@ -95,7 +96,9 @@ def _put_back(store: Store, job: Job) -> None:
         store.update(job)
 
 
-def _segment(store: Store, model: SiteModel, job: Job) -> list[dict[str, Any]]:
+def _segment(store: Store, model: SiteModel, job: Job) -> tuple[list[ScanEntry], bool]:
+    """Also whether a mask came with it."""
+
     def progress(_: Outcome, done: int, total: int) -> None:
         job.progress = done, total
 
@@ -112,7 +115,7 @@ def _segment(store: Store, model: SiteModel, job: Job) -> list[dict[str, Any]]:
         reports = [(scan, dcmread(path)) for scan, path in paths if path.is_file()]
         earlier = dict(sorted(reports, key=lambda pair: pair[1].SeriesNumber))  # each scan's last
         return segment_path(
-            model.reading(job.choices), source, scratch, name=name, psa=job.psa, progress=progress, replaces=earlier
+            model.reading(job.choices), source, scratch, name=name, given=job.given, progress=progress, replaces=earlier
         )
 
     with atomic(results) as scratch:
@@ -125,19 +128,15 @@ def _segment(store: Store, model: SiteModel, job: Job) -> list[dict[str, Any]]:
             store.update(job, offered=False)
             outcomes = segment_into(scratch)
         sync_tree(scratch)
-    return [
-        dataclasses.asdict(outcome)
-        | {
-            "error": _reworded(outcome.error, store, job),
-            "files": [name for name in FILES if not outcome.error and (results / outcome.name / name).is_file()],
-        }
-        for outcome in outcomes
-    ]
+    scans = [entry_of(each, each.error and _reworded(each.error, store, job)) for each in outcomes]
+    for scan in scans:
+        scan["files"] = [name for name in FILES if not scan["error"] and (results / scan["name"] / name).is_file()]
+    return scans, any(note.code == "unused_mask" for each in outcomes for note in each.notes)
 
 
 def _reports(results: Path) -> dict[str, Path]:
     return {dcmread(path).SOPInstanceUID: path for path in results.glob(f"*/{_REPORT}")}
 
 
-def _reworded(message: str, store: Store, job: Job) -> str:
-    return for_the_page(message, store.input(job.id), "This study" if job.door == "dicom" else "The upload")
+def _reworded(error: Remark, store: Store, job: Job) -> Remark:
+    return for_the_page(error, store.input(job.id), "This study" if job.door == "dicom" else "The upload")

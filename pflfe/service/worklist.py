@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
+from pflfe.clinic.measures import INPUTS
 from pflfe.service.job import UNFINISHED, Job, ScanEntry
 from pflfe.service.jobs import Store
 from pflfe.service.reviews import revision
@@ -13,7 +14,7 @@ PAGE_SIZE = 50
 _WITHOUT_A_BASE_LETTER = str.maketrans(
     {"\u00f8": "o", "\u0142": "l", "\u0111": "d", "\u0131": "i", "\u00e6": "ae", "\u0153": "oe"}
 )
-_OF_A_REVIEW = ("verdict", "reviewer", "time", "reason", "psa")
+_OF_A_REVIEW = ("verdict", "reviewer", "time", "reason", *INPUTS)
 
 
 def find_rows(store: Store, sought: str, page: int, *, flagged: bool, unreviewed: bool) -> dict[str, Any]:
@@ -35,15 +36,20 @@ def find_rows(store: Store, sought: str, page: int, *, flagged: bool, unreviewed
 
 def row_of(store: Store, job: Job, scan: ScanEntry | None) -> dict[str, Any]:
     of_the_job = {
-        key: getattr(job, key) for key in ("state", "received", "progress", "error", "aborted", "psa", "unused_mask")
+        key: getattr(job, key)
+        for key in ("state", "received", "progress", "error", "error_code", "aborted", "unused_mask")
     }
     row = {"job": job.id, "title": title_of(job, scan), "scans_in_job": len(job.scans), **of_the_job}
+    row |= job.inputs()
     row |= {"patient": _patient(job, scan), "unexported": store.has_unexported(job)}
     if not scan:
         return row
     answers = {path.rpartition("/")[2]: job.delivery[path] for path in job.objects(scan) if path in job.delivery}
     return row | {
-        **{key: scan[key] for key in ("name", "error", "headline", "flags", "notes", "files")},
+        **{
+            key: scan[key]
+            for key in ("name", "error", "error_code", "headline", "flags", "flag_codes", "notes", "files")
+        },
         "revision": revision(scan),
         "images": scan.get("fingerprint"),
         "review": {key: scan["review"][key] for key in _OF_A_REVIEW} if scan.get("review") else None,

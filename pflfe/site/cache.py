@@ -12,8 +12,8 @@ from data_prep.errors import InputError
 from data_prep.progress import streamed
 from data_prep.sites.datalist import PreparedCase, PreparedSite
 from data_prep.storage import atomic, exclusive
+from pflfe.config.keys import Settings
 from pflfe.site.patches import Patches
-from pflfe.site.settings import Settings
 from pflfe.site.slices import SliceFile, Slices
 from transforms.samples import Sample
 

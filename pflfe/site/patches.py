@@ -7,7 +7,7 @@ import torch
 
 from pflfe.networks.patches import cut_patch, tiles
 from pflfe.site.slices import Random, SliceFile, Slices
-from transforms.samples import Sample, plain
+from transforms.samples import Sample, without_metadata
 
 _PLACES_KEPT = 256  # for each scan and class
 
@@ -22,7 +22,11 @@ class Patches(Slices):
 
     def _items(self, view: Sample) -> np.ndarray:
         first, shape = self.images.count, view["image"].shape[1:]
-        found = [np.argwhere(region) for region in (plain(view["label"]) > 0.5).numpy()] if "label" in view else []
+        found = (
+            [np.argwhere(region) for region in (without_metadata(view["label"]) > 0.5).numpy()]
+            if "label" in view
+            else []
+        )
         self.places[first] = [each[:: -(-len(each) // _PLACES_KEPT)].copy() for each in found if len(each)]
         return np.array([(first, shape[0], *corner) for corner in tiles(shape, self.size)])
 

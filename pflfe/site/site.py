@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from data_prep.errors import InputError
+from pflfe.config.keys import Settings
 from pflfe.devices import enough_memory, has_bfloat16
 from pflfe.networks.frozen import frozen_state
 from pflfe.networks.layout import channels_last, laid_out
@@ -26,8 +27,7 @@ from pflfe.networks.partial_labels import with_unknown
 from pflfe.networks.precision import guard_convolutions
 from pflfe.networks.split import Split, find_split, tensors_of
 from pflfe.site.aggregation import Tensors
-from pflfe.site.settings import Settings
-from pflfe.site.slices import Pooled, Slices, Source, shuffled
+from pflfe.site.slices import BatchSource, Pooled, Slices, shuffled
 from transforms.augmentation import Augmentation
 from transforms.batch import Batch, sent
 
@@ -168,7 +168,7 @@ class Site:
             key += repr((self.secret, bool(self.settings.secure_aggregation)))
         return int.from_bytes(hashlib.sha256(key.encode()).digest()[:4], "big")
 
-    def batches(self, stream: str, *, labelled: bool = True, source: Source | None = None) -> Iterator[Batch]:
+    def batches(self, stream: str, *, labelled: bool = True, source: BatchSource | None = None) -> Iterator[Batch]:
         """The stream from its start. Labelled batches come augmented; the others hold every scan, as it is."""
         rng = np.random.default_rng(self.seed(stream))
         self.augmentation.set_random_state(int(rng.integers(2**31)))
@@ -196,7 +196,7 @@ class Site:
         *,
         stream: str = "supervise",
         labelled: bool = True,
-        source: Source | None = None,
+        source: BatchSource | None = None,
         steps: int | None = None,
         learning_rate: float | None = None,
         frozen: Sequence[nn.Module] = (),
@@ -215,7 +215,9 @@ class Site:
             for step, batch in zip(range(steps), self.batches(stream, labelled=labelled, source=source), strict=False):
                 if self.recipe.stop.is_set():
                     raise KeyboardInterrupt
-                decayed = rate * self.recipe.schedule(self._progress(step / steps)) * self.warmth(step + 1, steps)
+                decayed = (
+                    rate * self.recipe.schedule(self._progress(step / steps)) * self.warm_up_factor(step + 1, steps)
+                )
                 for group in optimizer.param_groups:
                     group["lr"] = decayed * group["rate_factor"]
                 with self.autocast():
@@ -236,7 +238,7 @@ class Site:
         rounds = self.settings.rounds
         return (self.round - 1 + through_stage) / rounds if self.round <= rounds else through_stage
 
-    def warmth(self, step: int, steps: int) -> float:
+    def warm_up_factor(self, step: int, steps: int) -> float:
         """A factor that rises to 1 from trained weights, which a new optimiser's large first steps would spoil."""
         return min(1.0, ((self.round - 1) * steps + step) / _WARM_UP_STEPS) if self.settings.start_from else 1.0
 

@@ -11,12 +11,12 @@ import torch
 from data_prep.errors import InputError
 from pflfe.networks.inferer import neighbourhoods
 from transforms.batch import Batch, sent
-from transforms.samples import Sample, plain
+from transforms.samples import Sample, without_metadata
 
 Random = np.random.Generator | None  # in training, for items that can vary
 
 
-class Source(Protocol):
+class BatchSource(Protocol):
     """What batches are drawn from."""
 
     def count(self, *, labelled: bool = True) -> int: ...
@@ -35,7 +35,7 @@ class SliceFile:
         path.write_bytes(b"")
 
     def append(self, channels_first: torch.Tensor) -> None:
-        slices: np.ndarray = plain(channels_first).transpose(0, 1).numpy().astype(self.dtype, order="C")
+        slices: np.ndarray = without_metadata(channels_first).transpose(0, 1).numpy().astype(self.dtype, order="C")
         if self.count and slices.shape[1:] != self.shape:
             raise InputError("'preprocessing' must give every slice one size. End it with transforms.Resize.")
         with self.path.open("ab") as stream:
@@ -72,10 +72,10 @@ class Slices:
                     self.coarsest_pixel_mm = max(self.coarsest_pixel_mm or 0, view["pixel_mm"])
                     self.widest_slice_mm = max(self.widest_slice_mm or 0, view["slice_mm"])
                 if "label" in view:
-                    self.labels.append((plain(view["label"]).clamp(0, 1) * 255).round())
+                    self.labels.append((without_metadata(view["label"]).clamp(0, 1) * 255).round())
                     self.scans += [len(drawn) + np.arange(len(context[-1]))] if view is views[0] else []
                     drawn += [view.get("drawn", [True] * len(view["label"]))] * len(context[-1])
-                    occurs.append(plain(view["label"]).flatten(1).any(1).numpy())
+                    occurs.append(without_metadata(view["label"]).flatten(1).any(1).numpy())
         self.context = np.concatenate(context or [np.empty(0, int)])
         self.drawn, self.occurs = np.array(drawn, bool), np.any(occurs, 0)
         return self

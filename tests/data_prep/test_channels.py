@@ -35,7 +35,7 @@ def adc(seed=0):
 
 def assert_both(scan):
     assert np.array_equal(scan.voxels, T2.voxels) and not scan.flags
-    np.testing.assert_allclose(scan.further, [ramp(T2.affine, T2.shape)], atol=1)
+    np.testing.assert_allclose(scan.other_channels, [ramp(T2.affine, T2.shape)], atol=1)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -66,7 +66,10 @@ def test_a_study_gives_a_series_for_each_rule_and_never_a_stand_in(tmp_path):
     write_dicom_series(adc(), tmp_path / "adc", "patient", SeriesNumber=5, **ADC_TAGS)
     assert_both(read_scan(tmp_path, TASK))
     asked = read_scan(tmp_path, TASK, ReadOptions(series="3,6"))
-    assert np.array_equal(asked.further, [volume(1).voxels]) and "Channel adc: The series is not ADC" in asked.flags[0]
+    assert (
+        np.array_equal(asked.other_channels, [volume(1).voxels])
+        and "Channel adc: The series is not ADC" in asked.flags[0]
+    )
 
 
 def test_a_channel_that_lies_elsewhere_is_flagged_or_refused(tmp_path):
@@ -86,7 +89,7 @@ def test_an_nnunet_folder_is_prepared_and_a_changed_second_channel_is_taken_up(t
         outcome = prepare(TASK, source, tmp_path / "out")
         assert "a3_0000.nii.gz: has no file beside it for the channel 'adc'" in outcome.faults[0]
         read = {
-            (scan.voxels.sum(), scan.further[0].sum(), mask.sum())
+            (scan.voxels.sum(), scan.other_channels[0].sum(), mask.sum())
             for scan, mask in (case.read() for case in outcome.sites[0].cases)
         }
         assert read == {(volume(n).voxels.sum(), volume(n + offset).voxels.sum(), lopsided().sum()) for n in range(3)}
@@ -103,4 +106,4 @@ def test_a_real_study_agrees_with_itk():
         for number in (10, 8)
     )
     expected = sitk.GetArrayFromImage(sitk.Resample(theirs, t2, outputPixelType=sitk.sitkFloat32)).T
-    assert "Channel adc: Series 8 " in " ".join(scan.notes) and np.abs(scan.further[0] - expected).mean() < 1
+    assert "Channel adc: Series 8 " in " ".join(scan.notes) and np.abs(scan.other_channels[0] - expected).mean() < 1

@@ -115,7 +115,8 @@ def test_a_coarse_survey_loses_and_the_rivals_are_described_without_the_patient(
         PatientName="MÜLLER^JO",
     )
     (flag,) = assert_reads(tmp_path).flags
-    assert all(words in flag for words in ("T2", "10:15", "0.8 mm", "Pelvis", "1.6 mm")) and "ller" not in flag
+    assert all(words in flag for words in ("10:15", "0.8 mm", "1.6 mm")) and "Pelvis" not in flag
+    assert "T2" in flag.private and "Pelvis" in flag.private and "ller" not in flag.in_full
 
 
 def test_every_second_slice_is_flagged(tmp_path):

@@ -33,7 +33,9 @@ LEFT, RIGHT = disc(8, centre=(18, 14)), disc(6, centre=(22, 42))
 
 def read(path, scan=None, task=PROSTATE, **options):
     scan = scan or (volume() if task.kind == "volume" else Scan(photograph()))
-    return read_labels([MaskFile(path)], scan, task, ReadOptions(**options)).values, " ".join(scan.flags)
+    return read_labels([MaskFile(path)], scan, task, ReadOptions(**options)).values, " ".join(
+        flag.in_full for flag in scan.flags
+    )
 
 
 def write_slicer(folder, layers, segments, crop=np.s_[:, :, :]):

@@ -26,7 +26,8 @@ def test_a_site_is_repeatable_movable_and_loads_in_monai(tmp_path):
     for out in ("first", "second"):
         prepare(PROSTATE, source, tmp_path / out)
     assert snapshot(source) == before
-    assert snapshot(tmp_path / "first") == snapshot(tmp_path / "second")
+    first, second = snapshot(tmp_path / "first"), snapshot(tmp_path / "second")
+    assert [path.name for path in first | second if first.get(path) != second.get(path)] == ["key.txt"]
     moved = (tmp_path / "first" / "site").rename(tmp_path / "moved")
     entries = load_decathlon_datalist(moved / "datalist.json", data_list_key="training")
     assert len(entries) == 7

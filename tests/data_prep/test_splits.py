@@ -52,5 +52,5 @@ def test_a_new_case_that_bridges_two_splits_never_leaks():
     members = [Member("s", "a", True, ["x"], place=0), Member("s", "b", True, ["y"], place=3)]
     members.append(Member("s", "c", True, ["x", "y"]))
     deal(members, 5, 0)
-    assert len({split_of(member.place, 5) for member in members if not member.torn}) == 1
+    assert len({split_of(member.place, 5) for member in members if not member.in_conflict}) == 1
     assert [member.place for member in members[:2]] == [0, 3]

@@ -57,10 +57,9 @@ def test_prepared_data_keeps_its_cases_and_splits_when_one_is_added(pflfe):
     "command",
     [
         f"prostate data interrupted {RUNS['interrupted']}",
-        f"bundles/prostate data interrupted {RUNS['interrupted']}",
         "prostate data interrupted --preset interrupted/run.json",
     ],
-    ids=["the same command", "a copy of the old bundle", "its record"],
+    ids=["the same command", "its record"],
 )
 def test_an_interrupted_run_ends_as_it_would_have(pflfe, command, capsys):
     pflfe("train", *command.split())
@@ -137,7 +136,7 @@ def test_kits_keep_their_layout_and_the_classes_that_they_allow(pflfe):
         assert read(f"kits/{path}")["class_allow_list"] == [name] and isinstance(pydoc.locate(name), type)
 
 
-@pytest.mark.parametrize(("keys", "limit"), [({}, 0.8), ({"checks::min_dice": 0.8}, None)])
+@pytest.mark.parametrize(("keys", "limit"), [({}, 0.8), ({"checks::min_confidence": "null"}, None)])
 def test_a_run_keeps_its_fixed_confidence_limit_unless_it_is_asked_for_the_other(pflfe, keys, limit):
     pflfe("train", "prostate", "data", "interrupted", *RUNS["interrupted"].split(), **keys)
     assert open_model(Path("interrupted/sites/north")).checks.min_confidence == limit

@@ -2,18 +2,19 @@
 
 import json
 import re
-import shutil
 
 import nibabel as nib
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from data_prep.storage import write_text
 from pflfe.catalog import training_configs
-from pflfe.config import Config
+from pflfe.config.load import load_files
 from pflfe.evaluation.metrics import dice
-from tests.support import ROOT, TINY, eye, oblique_affine, save_picture, save_volume
+from tests.federations import same
+from tests.support import ROOT, TINY, eye, flags, oblique_affine, python, save_picture, save_volume
 
 LEARN = TINY | {"rounds": 5, "steps_per_round": 40, "learning_rate": 0.02}
 
@@ -37,7 +38,7 @@ def test_every_preset_trains_and_exports(pflfe, prepared, tmp_path, task, preset
     ],
 )
 def test_the_paper_preset_is_the_papers_pipeline(task, size, steps):
-    config = Config.load(training_configs(task, "paper")).content
+    config = load_files(training_configs(task, "paper")).content
     declared = [f"{step['_target_']} {step.get('direction', '')}" for step in config["augmentation"]["transforms"]]
     assert [step.removeprefix("transforms.Random").strip() for step in declared] == steps
     assert config["image_size"] == size and not config.get("pretrained")
@@ -91,26 +92,38 @@ def write_lesions(folder):
 
 
 def test_the_page_on_your_own_task(pflfe, tmp_path, monkeypatch):
-    """A block of YAML is the file that its first line names, or else replaces a key of the copied bundle."""
+    """A block of YAML is the file that its first line names."""
     page, abdomen, lesion = (
         (ROOT / "docs/your-own-task.md").read_text(),
         write_abdomens(tmp_path),
         write_lesions(tmp_path),
     )
-    config = shutil.copytree(ROOT / "bundles/prostate", tmp_path / "abdomen") / "configs/train.yaml"
     monkeypatch.chdir(tmp_path)
-    for kind, block in re.findall(r"```(yaml|sh)\n(.*?)```", page, re.DOTALL):
+    for block in re.findall(r"```(?:yaml|sh)\n(.*?)```", page, re.DOTALL):
         if named := re.match(r"# (\S+)\n", block):
             write_text(tmp_path / named[1], block)
-        elif kind == "yaml":
-            text, count = re.subn(rf"(?m)^{block.partition(':')[0]}:.*\n( .*\n)*", block, config.read_text())
-            assert count == 1
-            config.write_text(text)
         for command in re.findall(r"(?m)^pflfe (.*)", block):
             small = {"widths": [8, 16]} | ({"patch_size": [4, 32, 32], "batch_size": 2} if "3d" in command else {})
+            small |= {"rounds": 9} if "runs/abdomen " in command else {}  # south has its tumours from north alone
             pflfe(*command.split(), **LEARN | small if command.startswith("train") else {})
     for folder in ("results", "results-south", "results-3d"):
         predicted = nib.load(tmp_path / folder / "scan/mask.nii.gz").get_fdata()
         assert min((predicted[abdomen == theirs] == ours).mean() for ours, theirs in ((1, 1), (2, 2), (3, 5))) > 0.6
     assert "not checked at this one: tumour" in (tmp_path / "results-south/scan/result.json").read_text()
     assert dice(nib.load(tmp_path / "results/new_0000/mask.nii.gz").get_fdata() > 0, lesion > 0) > 0.8
+    assert not re.search(
+        r"(?i)\bpsa\b|prostate|flip", (tmp_path / "runs/abdomen/sites/north/configs/inference.yaml").read_text()
+    )
+    assert not re.search(r"(?i)prostate|flip|largest|crop", (tmp_path / "runs/abdomen/run.json").read_text())
+    keys = TINY | {"config_file": "abdomen/configs/train.yaml", "dataset_dir": "data/abdomen", "output_dir": "by-monai"}
+    done = python("-m", "monai.bundle", "run", *flags(keys), cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    pflfe("train", "./abdomen", "data/abdomen", "by-ours", **TINY)
+    assert same(*(torch.load(f"{run}/sites/north/models/model.pt") for run in ("by-monai", "by-ours")))
+
+
+def test_a_task_on_pictures_needs_only_its_classes(pflfe, prepared, tmp_path):
+    task = {"name": "eye", "kind": "picture", "classes": [{"name": "disc"}, {"name": "cup", "inside": "disc"}]}
+    write_text(tmp_path / "eye/configs/train.yaml", json.dumps({"extends": "picture/configs/train.yaml", "task": task}))
+    pflfe("train", tmp_path / "eye", prepared["fundus"], tmp_path / "run", preset="cpu", **LEARN)
+    assert json.loads((tmp_path / "run/metrics.json").read_text())["classes"]["disc"]["dice_acli"] > 0.7

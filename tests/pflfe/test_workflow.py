@@ -15,7 +15,7 @@ import pflfe
 from pflfe.federation import rounds
 from tests.federations import same
 from tests.flare import SITES, Wired, assert_same_weights, with_their_secrets
-from tests.support import ROOT, TINY, snapshot
+from tests.support import ROOT, TINY, slow_but, snapshot
 
 KEYS = TINY | {"algorithm": "pflfe", "sites": SITES}
 TRAIN = str(ROOT / "bundles/prostate/configs/train.yaml")
@@ -73,13 +73,11 @@ def test_the_federation_itself_can_be_replaced(data, tmp_path):
     assert pflfe.train("prostate", data, tmp_path, federation=federation) == {"ran in": str(tmp_path)}
 
 
-def test_a_key_that_would_not_reach_the_federation_is_refused():
+def test_a_key_reaches_the_federation_from_monais_bare_parser():
     parser = ConfigParser(ConfigParser.load_config_file(TRAIN))
-    assert parser.get_parsed_content("federation").settings.rounds == 50
-    parser["mu"] = 0.5
-    with pytest.raises(RuntimeError) as failure:
-        parser.get_parsed_content("federation")
-    assert "'mu' does not reach" in str(failure.value.__cause__)
+    parser.update({"algorithm": "fedprox", "mu": 0.5})
+    federation = parser.get_parsed_content("federation")
+    assert (federation.settings.rounds, federation.algorithm.mu) == (50, 0.5)
 
 
 def test_a_bundle_holds_what_the_federation_was_given(data, tmp_path):
@@ -170,7 +168,7 @@ def test_keys_of_inference_change_without_training_again(data, tmp_path, monkeyp
     )
     before, weights = pflfe.train("prostate", data, tmp_path, **keys), model(tmp_path)
     monkeypatch.setattr(rounds, "play_round", None)
-    monkeypatch.setattr("pflfe.runs.life.fine_tune", None)
+    monkeypatch.setattr("pflfe.runs.site_steps.fine_tune", None)
     changed = {"mirror": "none", "level": 0.2, "postprocessing::transforms::0::level": "@level"}
     after = pflfe.train("prostate", data, tmp_path, **keys | changed)
     assert same(model(tmp_path), weights) and after["dice_acli"] != before["dice_acli"]
@@ -179,7 +177,7 @@ def test_keys_of_inference_change_without_training_again(data, tmp_path, monkeyp
         pflfe.train("prostate", data, tmp_path, **keys, neighbours=0)
     shutil.rmtree(tmp_path / "checkpoints")
     with pytest.raises(pflfe.InputError, match="another config"):
-        pflfe.train("prostate", data, tmp_path, **keys)
+        pflfe.train("prostate", data, tmp_path, **keys, mirror="both")
 
 
 def test_a_deleted_bundle_is_exported_again(data, usual, tmp_path):
@@ -195,7 +193,7 @@ def test_one_sites_lost_checkpoints_restart_nobody(data, usual, tmp_path):
     assert snapshot(folder / "checkpoints" / SITES[1]) == snapshot(usual / "checkpoints" / SITES[1])
 
 
-@pytest.mark.parametrize("engine", ["local", "nvflare"])
+@pytest.mark.parametrize("engine", slow_but("local", "nvflare"))
 def test_each_rounds_figures_reach_tensorboard_and_mlflow(data, tmp_path, monkeypatch, engine):
     from mlflow import MlflowClient
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -221,15 +219,15 @@ def test_each_rounds_figures_reach_tensorboard_and_mlflow(data, tmp_path, monkey
     ("algorithm", "said"),
     [
         ("pflfe", "Only the encoder was shared."),
-        ("pflfe_plus", "The whole model was shared."),
+        ("pflfe_plus", "The whole model was shared. So were tensors of these parts: contrast."),
         ("lg_fedavg", "The whole model was shared."),
         ("local", "Nothing of the model was shared."),
         ("centralized", "The sites' images were pooled."),
         ("fedsm", "The other sites received personal weights of this one."),
     ],
 )
-def test_the_metadata_says_what_left_the_site_also_from_an_old_bundle(data, tmp_path, algorithm, said):
-    pflfe.train(ROOT / "tests/format1/stored/bundles/prostate", data, tmp_path, **KEYS | {"algorithm": algorithm})
+def test_the_metadata_says_what_left_the_site(data, tmp_path, algorithm, said):
+    pflfe.train("prostate", data, tmp_path, **KEYS | {"algorithm": algorithm})
     description = json.loads((tmp_path / "sites" / SITES[0] / "configs/metadata.json").read_text())["description"]
     assert description.startswith(f"The whole prostate on axial T2 MRI. Trained with {algorithm}. ")
     assert description.endswith(said)

@@ -1,7 +1,6 @@
 # Polyps in colonoscopy frames: our recipe at 256 pixels. The presets beside it are laid over this file.
-# Every key is explained in docs/training.md.
-dataset_dir: null
-output_dir: null
+# It restates the ids that it trains with, as MONAI's command can set a part only of those in this file.
+extends: picture/configs/train.yaml
 
 # Read by `pflfe prep` without MONAI, so plain values only.
 task:
@@ -22,29 +21,10 @@ learning_rate: 0.005
 encoder_rate_factor: 0.3  # the encoder is pretrained, and the decoder has everything to learn
 site_weights: images
 validate_every: 25
-fold: 0
-seed: 0
-device: auto
+enhance_learning_rate: 0.00003
 cpu_bfloat16: true
 optimizer: {_target_: pflfe.networks.Muon, _mode_: callable, weight_decay: 0.01, fused: true}
 loss: {_target_: pflfe.networks.DiceCrossEntropy, per_image: true}
-decay_power: 0.9
-schedule: {_target_: pflfe.networks.PolynomialDecay, power: "@decay_power"}
-
-# The projector's loss and the private part, under the algorithm pflfe_plus
-projector_weight: 1.0
-correction_memory: 0.9
-
-# Feature enhancement, under the algorithms pflfe and fc_pflfe
-enhance_learning_rate: 0.00003
-tau: 0.99
-projector_width: 512
-projector: {_target_: pflfe.networks.Projector, hidden: "@projector_width"}
-enhancement_loss: {_target_: pflfe.networks.CosineDistance}
-
-# The server: how it combines the sites' replies, and who is told each round's figures
-aggregator: {_target_: pflfe.site.WeightedMean}
-handlers: []  # such as [{_target_: monai.handlers.TensorBoardStatsHandler, log_dir: boards}]
 
 # The network. `pretrained` is a name on the Hugging Face hub, or a local file.
 architecture: unet
@@ -90,49 +70,31 @@ postprocessing: {_target_: transforms.Threshold, level: 0.5}
 measurements: {_target_: pflfe.clinic.measures.Polyps}
 checks: {_target_: pflfe.clinic.trust.Checks, min_confidence: 0.88, max_distance: 2.5}
 
-# A key that is given and not listed here, such as `sites` or `mu`, is added by `initialize`.
+# Each round, every site works through the algorithm's stages. After each, the server combines what they share.
+decay_power: 0.9
+schedule: {_target_: pflfe.networks.PolynomialDecay, power: "@decay_power"}
+projector_width: 512
+projector: {_target_: pflfe.networks.Projector, hidden: "@projector_width"}
+enhancement_loss: {_target_: pflfe.networks.CosineDistance}
+aggregator: {_target_: pflfe.site.WeightedMean}
+handlers: []
 federation:
   _target_: pflfe.workflow.FederatedTraining
-  task: "@task"
-  dataset_dir: "@dataset_dir"
-  output_dir: "@output_dir"
-  fold: "@fold"
-  seed: "@seed"
-  device: "@device"
-  cpu_bfloat16: "@cpu_bfloat16"
-  # Each round, every site works through the algorithm's stages. After each, the server combines what they share.
-  algorithm: "@algorithm"
-  rounds: "@rounds"
-  steps_per_round: "@steps_per_round"
-  batch_size: "@batch_size"
-  site_weights: "@site_weights"
-  aggregator: "@aggregator"
-  validate_every: "@validate_every"
-  handlers: "@handlers"
-  # Learning from masks
   network: "@network_def"
-  pretrained: "@pretrained"
   preprocessing: "@preprocessing"
   augmentation: "@augmentation"
   loss: "@loss"
   optimizer: "@optimizer"
-  learning_rate: "@learning_rate"
-  encoder_rate_factor: "@encoder_rate_factor"
   schedule: "@schedule"
-  projector_weight: "@projector_weight"
-  correction_memory: "@correction_memory"
-  # Learning without masks
   projector: "@projector"
   enhancement_loss: "@enhancement_loss"
-  enhance_learning_rate: "@enhance_learning_rate"
-  tau: "@tau"
-  # After the last round, each site's model is scored and exported with these.
-  mirror: "@mirror"
+  aggregator: "@aggregator"
+  handlers: "@handlers"
   inferer: "@inferer"
   postprocessing: "@postprocessing"
   measurements: "@measurements"
   checks: "@checks"
-  config: {_target_: pflfe.bundle.calling_config}  # for the run's record and the exported bundles
+  config: {_target_: pflfe.bundle.calling_config}  # all other keys, checked
 
 initialize: {_target_: pflfe.bundle.check}
 run: {_target_: pflfe.bundle.run, workflow: "@federation"}

@@ -1,4 +1,2 @@
-extends: prostate/configs/evaluate.yaml
-
-initialize: {_target_: pflfe.bundle.check}
-run: {_target_: pflfe.bundle.run, workflow: "@evaluator"}
+extends: base/configs/evaluate.yaml
+run: {_target_: pflfe.bundle.segment}

@@ -1,4 +1,2 @@
-extends: prostate/configs/inference.yaml
-
-initialize: {_target_: pflfe.bundle.check}
-run: {_target_: pflfe.bundle.run, workflow: "@evaluator"}
+extends: base/configs/inference.yaml
+run: {_target_: pflfe.bundle.segment}

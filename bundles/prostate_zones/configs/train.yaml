@@ -29,5 +29,4 @@ postprocessing:
 
 measurements: {_target_: pflfe.clinic.measures.ProstateZones, plausible_ml: [10, 350]}
 
-initialize: {_target_: pflfe.bundle.check}
-run: {_target_: pflfe.bundle.run, workflow: "@federation"}
+run: {_target_: pflfe.bundle.train}

@@ -14,11 +14,14 @@ from pydicom.valuerep import VALIDATORS
 
 from data_prep.dicom.series import Frame
 from data_prep.errors import InputError
+from data_prep.spelling import spelled
 from data_prep.task import TargetClass
 from pflfe import __version__
+from pflfe.clinic.measures.findings import Measurement
+from pflfe.clinic.measures.regions import PRIVATE_SCHEME
 from pflfe.clinic.result import Result
 
-PRIVATE_SCHEME = "99PFLFE"
+_NAMED_IN_UIDS: dict[type, str] = {Measurement: "Measurement key label value unit decimals headline"}
 _UIDS = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID", "SOPClassUID")
 # These must be present, and may be empty. Anonymisers often remove them.
 _MAY_BE_EMPTY = (
@@ -64,11 +67,13 @@ class Origin:
         said: list[object] = [result.statement(), result.findings.measurements, list(self.classes), scan.digest()]
         said += [self.version, [str(self.images[0].get(keyword)) for keyword in _MAY_BE_EMPTY]]
         said += filter(None, result.intervals().values())
-        self._seed = hashlib.sha256(repr(said).encode() + np.ascontiguousarray(result.labels).data).hexdigest()
+        self._seed = hashlib.sha256(
+            spelled(said, _NAMED_IN_UIDS).encode() + np.ascontiguousarray(result.labels).data
+        ).hexdigest()
 
     def uid(self, *words: object) -> hd.UID:
         """The same for the same result, so that a PACS that is sent it twice keeps it once."""
-        return hd.UID(generate_uid(entropy_srcs=[self._seed, repr(words)]))
+        return hd.UID(generate_uid(entropy_srcs=[self._seed, spelled(words, {})]))
 
     def restore_classes(self, result: Dataset) -> None:
         """In every reference to an image that `_as_single_frame` disguised."""

@@ -5,47 +5,16 @@ from typing import Any
 import highdicom as hd
 from pydicom.sr.coding import Code
 
-from pflfe.clinic.dicom.origin import PRIVATE_SCHEME, Origin, code_of, short_text
-from pflfe.clinic.measures import Prostate
+from pflfe.clinic.dicom.origin import Origin, code_of, short_text
+from pflfe.clinic.measures.regions import PRIVATE_SCHEME, Term
 from pflfe.clinic.result import Result
 
-_VOLUME, _ML, _MM = (
-    Code("118565006", "SCT", "Volume"),
-    Code("mL", "UCUM", "milliliter"),
-    Code("mm", "UCUM", "millimeter"),
-)
-_BY_VOXELS = Code("126030", "DCM", "Sum of segmented voxel method for volume")
-_BY_ELLIPSOID = Code("126029", "DCM", "LWH method for volume of ellipsoid")
+_VOLUME, _ML = ("118565006", "SCT", "Volume"), ("mL", "UCUM", "milliliter")
+_BY_VOXELS = ("126030", "DCM", "Sum of segmented voxel method for volume")
+_SHARE = ("area-share", PRIVATE_SCHEME, "Share of the picture"), ("%", "UCUM", "percent"), None
 _ABOVE = Code("371886008", "SCT", "+, range of upper measurement uncertainty")
 _BELOW = Code("371885007", "SCT", "-, range of lower measurement uncertainty")
 _COMMENT = Code("121106", "DCM", "Comment")
-_PROSTATE_MRI = Code("719178004", "SCT", "Multiparametric MRI of prostate")
-_IMAGING = Code("363679005", "SCT", "Imaging procedure")
-Coded = tuple[Code, Code, Code | None]  # name, unit, method
-_SHARE = Code("area-share", PRIVATE_SCHEME, "Share of the picture"), Code("%", "UCUM", "percent"), None
-# By their keys in result.json.
-_CODED: dict[str, Coded] = {
-    "ellipsoid_volume_ml": (_VOLUME, _ML, _BY_ELLIPSOID),
-    "width_mm": (Code("103355008", "SCT", "Width"), _MM, None),
-    "height_mm": (Code("121207", "DCM", "Height"), _MM, None),
-    "length_mm": (Code("410668003", "SCT", "Length"), _MM, None),
-    "psa_density": (
-        Code("15325-4", "LN", "Prostate Specific Antigen Density"),
-        Code("ng/mL/mL", "UCUM", "ng/mL/mL"),
-        None,
-    ),
-    "transition_zone_psa_density": (
-        Code("psad-tz", PRIVATE_SCHEME, "PSA over the transition zone's volume"),
-        Code("ng/mL/mL", "UCUM", "ng/mL/mL"),
-        None,
-    ),
-    "polyp_count": (Code("polyp-count", PRIVATE_SCHEME, "Number of regions"), Code("1", "UCUM", "no units"), None),
-    "vertical_cup_to_disc_ratio": (
-        Code("vcdr", PRIVATE_SCHEME, "Vertical cup-to-disc ratio"),
-        Code("{ratio}", "UCUM", "ratio"),
-        None,
-    ),
-}
 
 
 def measurement_report(result: Result, origin: Origin, seg: hd.seg.Segmentation | None) -> hd.sr.ComprehensiveSR:
@@ -59,7 +28,7 @@ def measurement_report(result: Result, origin: Origin, seg: hd.seg.Segmentation 
     observer = hd.sr.ObserverContext(hd.sr.CodedConcept("121007", "DCM", "Device"), device)
     report = hd.sr.MeasurementReport(
         observation_context=hd.sr.ObservationContext(observer_device_context=observer),
-        procedure_reported=_PROSTATE_MRI if isinstance(result.measures, Prostate) else _IMAGING,
+        procedure_reported=Code(*result.measures.procedure),
         imaging_measurements=[first, *others],
     )
     review = result.review
@@ -86,14 +55,14 @@ def _group(
     target, _ = result.segments()[label - 1]
     size = result.size_of(target.name)
     measured = [each for each in result.findings.measurements if label == 1 and each.value is not None]
-    items = []
+    items, coded = [], result.measures.coded
     if size is not None:
         # The interval is the whole outline's, which the first segment may be only a part of.
         whole = (each.interval for each in measured if each.key == "volume_ml" and each.value == size)
         items.append(
             _item(size, _SHARE if result.scan.affine is None else (_VOLUME, _ML, _BY_VOXELS), next(whole, None))
         )
-    items += [_item(each.value or 0, _CODED[each.key], each.interval) for each in measured if each.key in _CODED]
+    items += [_item(each.value or 0, coded[each.key], each.interval) for each in measured if each.key in coded]
     return hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
         tracking_identifier=hd.sr.TrackingIdentifier(origin.uid("tracking", label), short_text(target.name)),
         referenced_segment=hd.sr.ReferencedSegment(
@@ -107,9 +76,11 @@ def _group(
     )
 
 
-def _item(value: float, coded: Coded, interval: tuple[float, float] | None) -> hd.sr.Measurement:
+def _item(
+    value: float, coded: tuple[Term, Term, Term | None], interval: tuple[float, float] | None
+) -> hd.sr.Measurement:
     """highdicom's own properties of uncertainty have no unit."""
-    name, unit, method = coded
+    name, unit, method = Code(*coded[0]), Code(*coded[1]), coded[2] and Code(*coded[2])
     item = hd.sr.Measurement(name, round(value, 4), unit, method=method)
     if interval:
         ranges = (_ABOVE, interval[1] - value), (_BELOW, value - interval[0])

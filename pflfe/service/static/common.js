@@ -28,17 +28,23 @@ export const when = (time) => new Date(time).toLocaleString([], { dateStyle: "me
 export const capitalised = (text) => text[0].toUpperCase() + text.slice(1);
 export const resultPath = (row, file) => `api/jobs/${row.job}/results/${encodeURIComponent(row.name)}/${file}`;
 
-// A number, or "" for none.
-export function readPsa(text) {
-  const bare = text.replace(/(ng\s*\/\s*ml|[u\u00b5\u03bc]g\s*\/\s*l)\s*$/i, "").trim().replace(",", ".");
-  if (text.includes(",") && /^[1-9]\d{0,2}\.\d{3}$/.test(bare)) {
-    throw new Error(`The PSA ${bare.replace(".", ",")} could mean ${bare.replace(".", "")} or ${bare}. Write one of those.`);
-  }
-  if (text.trim() && !(/^(\d+\.?\d*|\.\d+)$/.test(bare) && bare <= 50000)) {
-    throw new Error("The PSA must be a number in ng/mL, such as 6.5.");
-  }
-  return bare && Number(bare);
+// The fields for the numbers that a model's measurements take.
+export function showInputs({ inputs }, suffix = "") {
+  $("numbers").replaceChildren(...inputs.map(({ key, name, unit }) =>
+    element("label", {}, `${name} in ${unit}${suffix} `, element("input", { id: key, inputMode: "decimal", autocomplete: "off" }))));
 }
+
+// By key: a number, or "" for none. The service reads them alike, but only after a long upload.
+export const readInputs = ({ inputs }) => Object.fromEntries(inputs.map(({ key, name, unit, unit_pattern, example, most }) => {
+  const text = $(key).value, bare = text.replace(new RegExp(`(${unit_pattern})\\s*$`, "i"), "").trim().replace(",", ".");
+  if (text.includes(",") && /^[1-9]\d{0,2}\.\d{3}$/.test(bare)) {
+    throw new Error(`The ${name} ${bare.replace(".", ",")} could mean ${bare.replace(".", "")} or ${bare}. Write one of those.`);
+  }
+  if (text.trim() && !(/^(\d+\.?\d*|\.\d+)$/.test(bare) && bare <= most)) {
+    throw new Error(`The ${name} must be a number in ${unit}, such as ${example}.`);
+  }
+  return [key, bare && Number(bare)];
+}));
 
 export function reviewBadge({ review }) {
   return element("span", { className: `badge ${review?.verdict ?? ""}` }, capitalised(review?.verdict ?? "unreviewed"));

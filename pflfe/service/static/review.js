@@ -1,4 +1,4 @@
-import { $, FILES, ask, element, json, readPsa, resultPath, reviewBadge, seriesChoice, when } from "./common.js";
+import { $, FILES, ask, element, json, readInputs, resultPath, reviewBadge, seriesChoice, showInputs, when } from "./common.js";
 import { Editor } from "./editor.js";
 
 const address = new URLSearchParams(location.search);
@@ -13,7 +13,7 @@ let busy = false;
 
 const unsaved = () => editor?.outline.changed;
 const drawn = () => ({ mask: new File([editor.outline.labels], DRAWN) });
-const savedPsa = () => String((row.review ?? row).psa ?? "");
+const saved = (key) => String((row.review ?? row)[key] ?? "");
 const mayDiscard = () => !unsaved() || confirm("Your strokes are not saved. Discard them?");
 
 function say(id, text) {
@@ -25,7 +25,8 @@ function showButtons() {
   $("sign").textContent = corrected ? "Sign the correction" : "Accept and sign";
   $("sign").disabled = busy || !editor;
   const otherSeries = series && !series.selectedOptions[0].defaultSelected;
-  $("again").hidden = !(otherSeries || (!row.review && row.scans_in_job === 1 && $("psa").value !== savedPsa()));
+  const otherNumbers = model.inputs.some(({ key }) => $(key).value !== saved(key));
+  $("again").hidden = !(otherSeries || (!row.review && row.scans_in_job === 1 && otherNumbers));
 }
 
 function showState() {
@@ -43,7 +44,7 @@ function showFindings() {
     ...row.notes.map((note) => element("p", { className: "quiet" }, note)));
   $("links").replaceChildren(element("a", { href: resultPath(row, "report.html"), target: "_blank" }, "Open the report"),
     ...row.files.filter((file) => file in FILES).map((file) => element("a", { href: resultPath(row, file), download: "" }, FILES[file])));
-  $("psa").value = savedPsa();
+  for (const { key } of model.inputs) $(key).value = saved(key);
   showState();
   showButtons();
 }
@@ -69,8 +70,8 @@ async function attempt(work) {
 async function sign(verdict, fields = {}) {
   if (!$("form").reportValidity()) return;
   sessionStorage.reviewer = $("reviewer").value;
-  const psa = model.takes_psa ? { psa: readPsa($("psa").value) } : {};
-  const send = (seen) => ask(`${path}/review`, "POST", { verdict, reviewer: $("reviewer").value, revision: seen, ...psa, ...fields });
+  const given = readInputs(model);
+  const send = (seen) => ask(`${path}/review`, "POST", { verdict, reviewer: $("reviewer").value, revision: seen, ...given, ...fields });
   try {
     await send(revision);
   } catch (refusal) {
@@ -91,7 +92,7 @@ async function sign(verdict, fields = {}) {
 }
 
 async function segmentAgain() {
-  const fields = { ...series && { series: series.value }, ...model.takes_psa && !row.review && { psa: readPsa($("psa").value) } };
+  const fields = { ...series && { series: series.value }, ...!row.review && readInputs(model) };
   if (!mayDiscard() || (row.review && !confirm("Another series gives a new result, which is unreviewed. Go on?"))) return;
   await ask(`api/jobs/${job}/again`, "POST", fields);
   editor = null;
@@ -136,7 +137,7 @@ for (const each of document.querySelectorAll("[aria-keyshortcuts]")) each.title 
 await attempt(async () => {
   model = await json("api/model");
   $("notice").textContent = model.notice;
-  $("psa-label").hidden = !model.takes_psa;
+  showInputs(model);
   $("inputs").hidden = false;
   await load();
 });

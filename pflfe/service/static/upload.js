@@ -1,4 +1,4 @@
-import { $, element, readPsa } from "./common.js";
+import { $, element, readInputs, showInputs } from "./common.js";
 
 const INVITATION = $("chosen").textContent;
 let chosen = []; // [path, file] pairs
@@ -16,12 +16,13 @@ async function filesUnder(entry) {
   return files;
 }
 
-// Each upload has its own line, files and PSA, so the form is free for the next patient at once.
-function send(files, psa, accepted) {
-  const label = nameOf(files) + (psa === "" ? "" : `, PSA ${psa}`);
+// Each upload has its own line, files and numbers, so the form is free for the next patient at once.
+function send(files, model, accepted) {
+  const given = readInputs(model);
+  const label = nameOf(files) + model.inputs.map(({ key, name }) => given[key] === "" ? "" : `, ${name} ${given[key]}`).join("");
   const line = $("uploads").appendChild(element("p", { className: "row" }));
   const body = new FormData();
-  body.append("psa", psa);
+  for (const [key, value] of Object.entries(given)) body.append(key, value);
   for (const [path, file] of files) body.append("file", file, path);
   const attempt = () => {
     const progress = element("progress", { ariaLabel: "Upload" });
@@ -44,7 +45,7 @@ function send(files, psa, accepted) {
 
 export function takeUploads(model, accepted) {
   function choose(files, problem = "") {
-    if (chosen.length) $("psa").value = ""; // it was typed for the scan that this one replaces
+    if (chosen.length) for (const { key } of model.inputs) $(key).value = ""; // it was typed for the scan that this one replaces
     chosen = files;
     const megabytes = files.reduce((sum, [, file]) => sum + file.size, 0) / 2 ** 20;
     if (megabytes > model.max_upload_mb) problem = `This is past the limit of ${model.max_upload_mb} MB. Send one study at a time.`;
@@ -77,13 +78,13 @@ export function takeUploads(model, accepted) {
   $("form").onsubmit = (event) => {
     event.preventDefault();
     try {
-      send(chosen, readPsa($("psa").value), accepted);
+      send(chosen, model, accepted);
       choose([]);
     } catch ({ message }) {
       $("problem").textContent = message;
-      $("psa").focus();
+      $("numbers").querySelector("input").focus();
     }
   };
   addEventListener("beforeunload", (event) => underWay && event.preventDefault());
-  $("psa-label").hidden = !model.takes_psa;
+  showInputs(model, " (optional)");
 }

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from data_prep.sites.datalist import load_site
+from data_prep.task import TargetClass, Task
 from pflfe.algorithms import ALGORITHMS
 from pflfe.evaluation.metrics import dice
 from pflfe.federation import rounds
@@ -26,6 +27,7 @@ MAY_LEAVE = {
     "fedrep": ENCODER,
     "pflfe": ENCODER,
     "fc_pflfe": ENCODER,
+    "pflfe_plus": rf"{WHOLE}|contrast\..*",
     "fedbn": r"model\.(?!.*\.adn\.N\.).*",
     "scaffold": rf"{WHOLE}|control\.\d+",
     "lc_fed": rf"{WHOLE}|calibrated\.(gate|coarse)\..*",
@@ -116,6 +118,7 @@ def test_it_works_with_every_network_and_normalisation_for_one_class_or_several(
                 in_channels=1, classes=classes, widths=[4, 8, 8], architecture=architecture, norm=norm
             )
             options = {"network": network, "data": {"classes": classes}, "rounds": 2, "steps_per_round": 1}
+            options["task"] = Task("some", "volume", [TargetClass(name) for name in "xyz"[:classes]])
             before, after = make_sites(algorithm, "ab", **options)[1], federate(algorithm, "ab", **options)[1]
             logits = [algorithm.deployed(site).eval()(site.example()) for site in (before, after)]
             assert logits[1].shape == (1, classes, 16, 16) and logits[1].isfinite().all() and not torch.equal(*logits)

@@ -5,17 +5,19 @@ from monai.networks import nets
 from torch import nn
 
 from pflfe.algorithms import FedAvg, PFLFEPlus
-from pflfe.algorithms.taught import Taught, paste_boxes
+from pflfe.algorithms.pseudo_labels import PseudoLabelled, paste_boxes
 from pflfe.networks import build_network
 from pflfe.networks.frozen import frozen_state
 from pflfe.networks.pixel_projector import prototype_contrast
 from tests.federations import federate, make_sites, play, same, same_models, slices
 
+BARE = {"projector_weight": 0, "correction_memory": 0}
+
 
 def test_without_momentum_and_teacher_its_common_model_is_fedavgs():
     fedavg = federate(FedAvg(), data={"unlabelled": 3})
-    assert same_models(federate(PFLFEPlus(round_momentum=0, teach_after=1), data={"unlabelled": 3}), fedavg)
-    assert not same_models(federate(PFLFEPlus(round_momentum=0), data={"unlabelled": 3}), fedavg)
+    assert same_models(federate(PFLFEPlus(**BARE, round_momentum=0, teach_after=1), data={"unlabelled": 3}), fedavg)
+    assert not same_models(federate(PFLFEPlus(**BARE, round_momentum=0), data={"unlabelled": 3}), fedavg)
 
 
 class Stepping(torch.optim.SGD):
@@ -41,14 +43,16 @@ def stepped(algorithm, rounds):
 
 
 def test_momentum_and_the_personal_mean_by_hand():
-    common, personal = stepped(PFLFEPlus(round_momentum=0.5, personal_memory=0.6), 3)
+    common, personal = stepped(PFLFEPlus(**BARE, round_momentum=0.5, personal_memory=0.6), 3)
     # The rounds start from 10, 12 + 1 and 15 + 1.5. Site a ends them at 11, 14 and 17.5.
     assert common == [18.5, 18.5]
     assert personal == pytest.approx([0.6 * 12.5 + 0.4 * 17.5, 0.6 * 14.5 + 0.4 * 19.5])
 
 
 def test_the_correction_by_hand():
-    common, personal = stepped(PFLFEPlus(round_momentum=0, personal_memory=0, correction_memory=0.5), 2)
+    common, personal = stepped(
+        PFLFEPlus(round_momentum=0, personal_memory=0, projector_weight=0, correction_memory=0.5), 2
+    )
     # Round 2 starts from 12. Site a ends it at 13, with a correction of 0.5 from round 1 and 1 from this one.
     assert common == [14, 14] and personal == [13 + 1.5, 15 + 4.5]
 
@@ -69,12 +73,12 @@ def test_the_projector_is_shared_and_shapes_the_model_and_the_correction_stays(n
     assert same(first.model, second.model) and same(first.parts["contrast"], second.parts["contrast"])
     assert not same(first.parts["correction"], second.parts["correction"])
     assert not any(name.startswith(("correction", "personal")) for name in algorithm.shared(first))
-    assert not same_models(sites, federate(PFLFEPlus(correction_memory=0.9), network=network))
+    assert not same_models(sites, federate(PFLFEPlus(projector_weight=0), network=network))
     assert not any(layer._forward_hooks for layer in first.parts.modules())
 
 
 def test_a_site_that_lacks_a_class_has_no_correction():
-    algorithm = PFLFEPlus(correction_memory=0.9)
+    algorithm = PFLFEPlus(projector_weight=0)
     (site,) = make_sites(algorithm, "a")
     assert [*site.parts["correction"].parameters()]
     site.training.drawn[:] = False
@@ -85,14 +89,14 @@ def test_a_site_that_lacks_a_class_has_no_correction():
 def test_a_network_without_convolutions_trains_as_without_both_and_says_so(capsys):
     network = nn.Sequential(nn.Linear(16, 16))
     sites = federate(PFLFEPlus(projector_weight=1, correction_memory=0.9), network=network)
-    assert same_models(sites, federate(PFLFEPlus(), network=network))
+    assert same_models(sites, federate(PFLFEPlus(**BARE), network=network))
     said = capsys.readouterr().err
     assert "no projector" in said and "no private correction" in said
 
 
 def test_dinov2_trains_and_sends_its_adapters_and_not_its_frozen_layers():
     network = build_network(in_channels=1, classes=1, widths=[4, 4, 8], encoder="dinov2_small", adapted_blocks=2)
-    (site,) = federate(algorithm := PFLFEPlus(), "a", network=network, rounds=1)
+    (site,) = federate(algorithm := PFLFEPlus(**BARE), "a", network=network, rounds=1)
     before = frozen_state(network)
     assert sum(map(torch.numel, before.values())) > 21e6 and same(before, frozen_state(algorithm.deployed(site)))
     adapter = "model.encoder.dinov2.blocks.10.adapter.up.weight"
@@ -102,7 +106,7 @@ def test_dinov2_trains_and_sends_its_adapters_and_not_its_frozen_layers():
 @pytest.mark.parametrize(("known", "unknown", "repeats"), [(2, 5, 3), (6, 2, 1), (0, 4, 0)])
 def test_the_teacher_outlines_only_what_has_no_mask_and_masks_make_up_half(known, unknown, repeats):
     own, cpu = slices("c", known, unlabelled=unknown), torch.device("cpu")
-    source = Taught(own, lambda image: 0.5 - image)  # the opposite of the truth
+    source = PseudoLabelled(own, lambda image: 0.5 - image)  # the opposite of the truth
     batch = source.take(np.arange(source.count()), cpu)
     images = own.take(np.arange(known + unknown), cpu, labelled=False)["image"]
     which = [[torch.equal(image, other) for other in images].index(True) for image in batch["image"]]
@@ -129,12 +133,12 @@ def test_each_image_gets_one_box_from_the_other_kind_in_its_place_and_with_its_l
 
 @pytest.mark.parametrize(("unlabelled", "changes"), [(3, True), (0, False)])
 def test_pasting_changes_only_a_run_with_scans_without_masks(unlabelled, changes):
-    runs = (federate(PFLFEPlus(paste_boxes=paste), data={"unlabelled": unlabelled}) for paste in (True, False))
+    runs = (federate(PFLFEPlus(**BARE, paste_boxes=paste), data={"unlabelled": unlabelled}) for paste in (True, False))
     assert same_models(*runs) != changes
 
 
 def test_nothing_is_pasted_from_a_mask_that_lacks_a_class():
     own, cpu = slices("c", 2, unlabelled=2), torch.device("cpu")
     own.drawn[:] = False
-    sources = (Taught(own, lambda image: image - 0.5, paste) for paste in (True, False))
+    sources = (PseudoLabelled(own, lambda image: image - 0.5, paste) for paste in (True, False))
     assert torch.equal(*(each.take(np.arange(4), cpu, rng=np.random.default_rng(0))["image"] for each in sources))

@@ -25,7 +25,7 @@ def edit(mask):
 
 @pytest.mark.parametrize("edited", [True, False])
 def test_an_edited_mask_and_a_result_with_a_psa_are_kept(model, phantoms, tmp_path, edited):
-    batch.segment_path(model, phantoms / "new-scan", tmp_path, psa=None if edited else 4)
+    batch.segment_path(model, phantoms / "new-scan", tmp_path, given={} if edited else {"psa": 4})
     if edited:
         edit(tmp_path / "new-scan/mask.nii.gz")
     before = snapshot(tmp_path / "new-scan")
@@ -135,7 +135,8 @@ def test_geometry_in_doubt_is_flagged_and_each_reader_finds_the_mask_on_the_scan
     if path.suffix == ".nii":
         np.testing.assert_allclose(nib.load(mask).affine, nib.load(path).affine, atol=1e-3)
     voxels = sitk.GetArrayFromImage(ours).sum()
-    assert outcome.values["prostate_volume_ml"] == pytest.approx(voxels * voxel_ml, rel=1e-4)
+    expected = None if outcome.flags[0].code == "no_spacing" else pytest.approx(voxels * voxel_ml, rel=1e-4)
+    assert outcome.values["prostate_volume_ml"] == expected
 
 
 def zero_some_weights(bundle):

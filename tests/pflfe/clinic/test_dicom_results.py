@@ -92,8 +92,8 @@ def test_dciodvfy_finds_no_error_and_dsrdump_reads_the_report(tmp_path, empty):
     out = written(tmp_path, labels=np.zeros(SHAPE, np.uint8) if empty else None)
     assert {name: errors(out / name) for name in ("seg.dcm", "sr.dcm", "rtstruct.dcm") if errors(out / name)} == {}
     status, text = call("dsrdump", "+Pc", "+Pl", out / "sr.dcm")
-    millilitres = 0 if empty else round(60 * 0.8 * 0.6 * 3 / 1000, 4)
-    assert status == 0 and "UNVERIFIED" in text and f'(118565006,SCT,"Volume")="{millilitres}' in text
+    volume = '(118565006,SCT,"Volume")=' + ("" if empty else f'"{round(60 * 0.8 * 0.6 * 3 / 1000, 4)}')
+    assert status == 0 and "UNVERIFIED" in text and (volume in text) != empty
     assert "research use" in text and "site north" in text and ("15325-4" in text) != empty
     assert pydicom.dcmread(out / "seg.dcm").SegmentSequence[0].TrackingUID in text
 

@@ -106,7 +106,7 @@ def test_only_the_models_own_outline_keeps_its_interval_after_a_review(model, sc
         labels,
         model.task,
         model.measures,
-        9,
+        {"psa": 9},
         Review(verdict, "Reader", "2026-01-01T12:00:00+00:00", "north"),
         earlier,
     )

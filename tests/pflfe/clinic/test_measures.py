@@ -21,7 +21,7 @@ def box(*sides):
 
 
 def gland(labels, scan=SCAN, psa=None, **options):
-    return Prostate([10, 350])(scan, predicted(scan, labels, **options), PROSTATE, psa)
+    return Prostate([10, 350])(scan, predicted(scan, labels, **options), PROSTATE, {} if psa is None else {"psa": psa})
 
 
 def values(findings):
@@ -74,7 +74,7 @@ def test_a_large_part_that_post_processing_removed_is_flagged():
 def test_polyps_are_counted_and_sized_in_pixels_largest_first():
     labels = np.zeros((40, 56), np.uint8)
     labels[2:4, 2:4] = labels[10:22, 30:46] = 1
-    findings = Polyps()(PHOTOGRAPH, predicted(PHOTOGRAPH, labels, POLYP), POLYP, None)
+    findings = Polyps()(PHOTOGRAPH, predicted(PHOTOGRAPH, labels, POLYP), POLYP, {})
     assert values(findings) == pytest.approx({"polyp_count": 2, "area_percent": 8.75})
     first = findings.details["polyps"][0]
     assert first["box"] == {"left": 30, "top": 10, "width": 16, "height": 12}
@@ -83,7 +83,7 @@ def test_polyps_are_counted_and_sized_in_pixels_largest_first():
 
 
 def eye(labels, scan=PHOTOGRAPH, **options):
-    findings = Fundus()(scan, predicted(scan, labels.astype(np.uint8), FUNDUS, **options), FUNDUS, None)
+    findings = Fundus()(scan, predicted(scan, labels.astype(np.uint8), FUNDUS, **options), FUNDUS, {})
     return values(findings)["vertical_cup_to_disc_ratio"], " ".join(findings.flags)
 
 

@@ -10,7 +10,6 @@ import torch
 from monai import bundle
 
 import pflfe
-from pflfe.catalog import read_config
 from pflfe.networks import SegmentationNetwork
 from tests.federations import same
 from tests.support import ROOT
@@ -27,16 +26,15 @@ def test_it_has_the_properties_of_an_inference_bundle(site, name):
     assert workflow.check_properties() == []
 
 
-@pytest.mark.parametrize("task", ["prostate", "fundus"])
-def test_so_has_a_tasks_bundle(task):
-    config = ROOT / "bundles" / task / "configs/inference.yaml"
+def test_so_has_the_config_that_the_tasks_extend():
+    config = ROOT / "bundles/base/configs/inference.yaml"
     assert bundle.create_workflow(config_file=str(config), workflow_type="inference").check_properties() == []
 
 
-def test_the_tasks_share_their_inference_and_evaluation_configs():
-    for name in ("inference.yaml", "evaluate.yaml"):
-        first, *others = map(read_config, ROOT.glob(f"bundles/*/configs/{name}"))
-        assert others and all(other == first for other in others)
+def test_a_tasks_config_runs_a_sites_model_with_the_numbers_that_it_takes(site, phantoms, tmp_path):
+    keys = {"bundle_root": str(site), "input": str(phantoms / "new-scan"), "output_dir": str(tmp_path / "out")}
+    bundle.run(config_file=str(ROOT / "bundles/prostate/configs/inference.yaml"), psa=4, **keys)
+    assert json.loads((tmp_path / "out/new-scan/result.json").read_text())["psa"] == 4
 
 
 def test_load_returns_the_trained_network(site):

@@ -103,5 +103,10 @@ def test_an_empty_mask_is_a_result(pflfe, phantoms, model, tmp_path):
     never = {"postprocessing": "{_target_: transforms.Threshold, level: 1}"}
     pflfe("segment", phantoms / "new-scan", model=model, output_dir=tmp_path, psa=4, **never)
     reported = json.loads((tmp_path / "new-scan/result.json").read_text())
-    assert (reported["volume_ml"], reported["psa_density"], reported["flags"]) == (0, None, ["No region segmented."])
+    assert (reported["volume_ml"], reported["psa_density"], reported["flags"][0]) == (
+        None,
+        None,
+        "No region segmented.",
+    )
+    assert reported["flag_codes"] == [each["code"] for each in reported["remarks"]["flags"]] == ["empty", "no_gland"]
     assert (tmp_path / "new-scan/seg.dcm").is_file()

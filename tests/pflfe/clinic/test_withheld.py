@@ -63,7 +63,7 @@ def test_a_file_of_the_wrong_kind_until_a_person_has_drawn(model, scan, change):
 
     def signed(verdict, labels):
         return reviewed(
-            odd, labels, model.task, model.measures, 6, Review(verdict, "A", "2024", "x"), earlier
+            odd, labels, model.task, model.measures, {"psa": 6}, Review(verdict, "A", "2024", "x"), earlier
         ).as_json()
 
     assert sizes_in(signed("accepted", result.labels)) == {None}
@@ -97,7 +97,7 @@ def zones(*missing):
 @pytest.mark.parametrize("measures", [ProstateZones([10, 350]), Regions()], ids=["zones", "any task"])
 def test_all_that_rests_on_a_class_that_the_model_lacks(measures, missing, given):
     labels, prediction = zones(*missing)
-    findings = measures(SCAN, prediction, ZONES, 6 if measures.takes_psa else None)
+    findings = measures(SCAN, prediction, ZONES, {"psa": 6})
     reported = dataclasses.replace(result_of(SCAN, labels, ZONES, measures), findings=findings).as_json()
     by_class = {name: own["volume_ml"] for name, own in reported["classes"].items() if own["volume_ml"] is not None}
     assert by_class == pytest.approx(given) and reported["volume_ml"] == pytest.approx(given.get("prostate"))
@@ -133,7 +133,7 @@ def test_numbers_are_read_as_typed(pflfe, run, phantoms, tmp_path, typed, psa):
 
 def test_a_psa_that_could_be_two_is_refused_by_every_way_in(model, run, phantoms, tmp_path):
     with pytest.raises(InputError, match=r"could mean 1250 or 1\.250"):
-        model.read_psa("1,250 ng/mL")
+        model.read_inputs({"psa": "1,250 ng/mL"})
     keys = {"config_file": run / "sites/synthetic-b/configs/inference.yaml", "input": phantoms / "new-scan"}
     done = python("-m", "monai.bundle", "run", *flags(keys), "--output_dir", tmp_path, "--psa", "1,250")
     assert done.returncode and "could mean 1250" in done.stderr

@@ -11,7 +11,7 @@ from data_prep.errors import InputError
 from data_prep.sites.datalist import load_site
 from pflfe.flare import join
 from pflfe.flare.exchange import Interrupted
-from pflfe.flare.kits import Federation
+from pflfe.flare.kits import Parties
 from pflfe.flare.provisioning import provision
 from tests.flare import FOUR, SITES, Wired, lose
 
@@ -54,7 +54,7 @@ def test_no_further_consent_is_needed_where_nothing_leaves_or_personal_weights_m
     ("preset", "masking"), [("{}", None), ("secure_aggregation: true", True), ("secure_aggregation: 'false'", False)]
 )
 def test_a_hospitals_preset_counts_as_its_word(pflfe, data, tmp_path, monkeypatch, preset, masking):
-    provision(Federation("localhost", SITES), tmp_path / "kits")
+    provision(Parties("localhost", SITES), tmp_path / "kits")
     (tmp_path / "own.yaml").write_text(preset if masking is None else f"{preset}\nmin_sites: 4")
     plans = []
     monkeypatch.setattr(join, "join", lambda _, plan: plans.append(plan))

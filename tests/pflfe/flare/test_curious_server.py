@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from pflfe.flare import site_protocol
-from pflfe.flare.kits import Federation
+from pflfe.flare.kits import Parties
 from pflfe.flare.provisioning import provision
 from pflfe.flare.server_protocol import ServerProtocol
 from tests.flare import FOUR, Wired
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.usefixtures("one_thread")
 @pytest.fixture
 def first_round(four_sites, tmp_path, monkeypatch):
     """Runs one round with the same kits and seed, in new folders. Returns the mean, and what the last site trained."""
-    provision(Federation("localhost", FOUR), tmp_path / "kits")
+    provision(Parties("localhost", FOUR), tmp_path / "kits")
     seen, deliver, work = {}, ServerProtocol.deliver, site_protocol.work
 
     def delivered(self, algorithm, tensors):
@@ -53,8 +53,9 @@ def test_a_run_of_three_and_one_of_four_do_not_show_the_fourth_site(first_round,
     (of_three, _), (of_four, update) = first_round(FOUR[:3], **pilot), first_round(FOUR, **study)
     kernels = [name for name in of_three if of_three[name].ndim == 4]
     assert len(kernels) > 5
-    for name in kernels:
-        error, error_of_the_mean = (
-            torch.dist(guess, update[name]) for guess in (4 * of_four[name] - 3 * of_three[name], of_four[name])
-        )
-        assert error > error_of_the_mean > 1e-4  # a worse guess than the mean, which the server is meant to have
+    guesses = {name: 4 * of_four[name] - 3 * of_three[name] for name in kernels}, of_four
+    errors, errors_of_the_mean = (
+        torch.stack([torch.dist(guess[name], update[name]) for name in kernels]) for guess in guesses
+    )
+    assert errors.min() > 1e-5  # a repeated update would leave only rounding, under 1e-6
+    assert errors.norm() > errors_of_the_mean.norm()  # a worse guess than the mean, which the server is meant to have

@@ -62,7 +62,9 @@ def test_with_no_flag_updates_leave_masked_and_a_killed_site_changes_no_weight(p
         for site in FOUR[:3]:
             sent = [entry for entry in hospitals.audit(site) if entry["direction"] == "sent"]
             assert sum("masked" in entry for entry in sent) >= 12
-            assert not any(entry.keys() & {"tensors", "dice", "validation_dice"} for entry in sent)
+            assert not any(
+                {*entry, *entry.get("figures", ())} & {"tensors", "dice", "validation_dice"} for entry in sent
+            )
 
 
 @pytest.mark.slow

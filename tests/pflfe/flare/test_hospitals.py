@@ -64,8 +64,7 @@ def test_strangers_and_code_are_turned_away_and_a_sites_words_stay_there(pflfe, 
     with admin_session(open_kit(hospitals.kits["server"], of_a_site=False)) as session:
         with pytest.raises(Exception, match=r"(?i)byoc"):
             wait_for(lambda job=session.submit_job(str(code)): _refusal(session, job))  # noqa: B008
-        with pytest.raises(Exception, match="not authorized"):
-            session.ls_target(good)
+        assert session.ls_target(good) == "invalid_request"  # the client has no code that would answer
 
     # A scan that cannot be read raises an error with its file's name.
     listing = hospitals.data[failing] / "datalist.json"

@@ -2,14 +2,10 @@ import psutil
 import pytest
 
 from tests.flare import FEDERATED, SITES, assert_same_weights
-from tests.support import TINY
-
-IN_CI = ("pflfe", "pflfe_plus", "fedsm")
+from tests.support import TINY, slow_but
 
 
-@pytest.mark.parametrize(
-    "algorithm", [name if name in IN_CI else pytest.param(name, marks=pytest.mark.slow) for name in FEDERATED]
-)
+@pytest.mark.parametrize("algorithm", slow_but("pflfe_plus", *FEDERATED))
 def test_nvflare_gives_the_weights_of_one_process_and_leaves_nothing(pflfe, data, tmp_path, algorithm):
     sites, before = SITES if algorithm != "pflfe" else [*SITES, "synthetic-b"], psutil.Process().children()
     runs = [tmp_path / "in one", tmp_path / "in {many}"]

@@ -12,12 +12,12 @@ import torch
 from data_prep.errors import InputError
 from pflfe.algorithms import PFLFE
 from tests.flare import FEDERATED, SITES, Wired, assert_same_weights, with_their_secrets
-from tests.support import TINY, snapshot
+from tests.support import TINY, slow_but, snapshot
 
 pytestmark = pytest.mark.usefixtures("one_thread", "saving_each_round")
 
 
-@pytest.mark.parametrize("algorithm", [*FEDERATED, "fedavg_ft"])
+@pytest.mark.parametrize("algorithm", slow_but("pflfe", *FEDERATED, "fedavg_ft"))
 def test_sites_end_as_in_one_process_although_each_message_comes_twice(pflfe, data, tmp_path, algorithm):
     keys = {"algorithm": algorithm} | ({"finetune_epochs": 1} if algorithm.endswith("_ft") else {})
     Wired(data, tmp_path, **keys).conduct(twice=True)
@@ -108,9 +108,7 @@ def test_a_site_that_disagrees_is_told_before_round_one(data, tmp_path, own, key
 
 def test_another_version_is_named(data, tmp_path):
     site = Wired(data, tmp_path).sites[SITES[0]]
-    site.answer(
-        {"step": "hello", "serial": 1, "sites": SITES, "keys": {}, "fingerprint": {"the version of pflfe": "9"}}
-    )
+    site.answer({"step": "hello", "serial": 1, "sites": SITES, "keys": {}, "terms": {"the version of pflfe": "9"}})
     assert "the version of pflfe" in site.fault
 
 
@@ -118,7 +116,7 @@ def test_another_version_is_named(data, tmp_path):
     "keys", [{"rounds": "$1 + 1"}, {"algorithm": "os.getcwd"}, {"loss": 1}, {"widths": ["@x"]}, {"pretrained": "x"}]
 )
 def test_a_job_sets_only_plain_values_of_listed_keys(data, tmp_path, keys):
-    hello = {"step": "hello", "serial": 1, "sites": SITES, "keys": keys, "fingerprint": {}}
+    hello = {"step": "hello", "serial": 1, "sites": SITES, "keys": keys, "terms": {}}
     assert Wired(data, tmp_path).sites[SITES[0]].answer(hello) == {"failure": "bad message"}
 
 

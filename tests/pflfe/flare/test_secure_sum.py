@@ -15,16 +15,16 @@ from pflfe.algorithms import Algorithm
 from pflfe.federation.fixed_point import encode, from_bytes
 from pflfe.federation.masking import Masks, open_sum
 from pflfe.flare import secure_sum
-from pflfe.flare.agreement import fingerprint
+from pflfe.flare.agreement import agreed_terms
 from pflfe.flare.exchange import Interrupted
-from pflfe.flare.kits import Federation, Kit, open_kit
+from pflfe.flare.kits import Kit, Parties, open_kit
 from pflfe.flare.messages import BadMessage, pack, unpack
 from pflfe.flare.provisioning import provision
 from pflfe.flare.secure_sum import SecureSender
 from pflfe.runs.secret import SiteSecret
 from pflfe.site.aggregation import Reply
 from tests.flare import FOUR, SITES, Wired, assert_same_weights, lose, with_their_secrets
-from tests.support import TINY
+from tests.support import TINY, slow_but
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 SECURE = {"secure_aggregation": True}
@@ -32,7 +32,7 @@ SECURE = {"secure_aggregation": True}
 
 @pytest.fixture(scope="module")
 def made_kits(tmp_path_factory):
-    provision(Federation("localhost", FOUR), folder := tmp_path_factory.mktemp("kits"))
+    provision(Parties("localhost", FOUR), folder := tmp_path_factory.mktemp("kits"))
     return folder
 
 
@@ -74,7 +74,7 @@ def assert_hidden(updates, *attempts):
     assert np.abs(standardised(vectors) @ own.T).max() < 0.9
 
 
-@pytest.mark.parametrize("algorithm", ["pflfe", "scaffold", "lg_fedavg"])
+@pytest.mark.parametrize("algorithm", slow_but("pflfe", "scaffold", "lg_fedavg"))
 def test_both_engines_agree_although_each_message_comes_twice(pflfe, four_sites, wired, tmp_path, algorithm):
     wired(algorithm=algorithm).conduct(twice=True)
     pflfe(
@@ -100,7 +100,7 @@ def test_one_aggregation_is_the_plain_mean_in_under_twice_the_bytes(four_sites, 
     torch.testing.assert_close(*means, rtol=1.2e-7, atol=1e-8)
     assert 1.75 < runs[0].rounds()[0]["bytes_up"] / runs[1].rounds()[0]["bytes_up"] < 2
     audit = map(json.loads, (tmp_path / FOUR[0] / "audit.jsonl").read_text().splitlines())
-    assert [entry["with"] for entry in audit if "masked" in entry] == [FOUR]
+    assert [entry["partners"] for entry in audit if "masked" in entry] == [FOUR]
 
 
 def test_repeated_attempts_show_no_update_and_change_no_weight(pflfe, four_sites, wired, updates, tmp_path):
@@ -182,11 +182,11 @@ def misled(job, change):
 
 
 def test_a_server_that_stills_the_other_sites_gets_no_sum(wired, updates):
-    still = fingerprint(wired(learning_rate=0).job)
+    still = agreed_terms(wired(learning_rate=0).job)
 
     def change(message):
         if message["step"] == "hello":
-            message["keys"]["learning_rate"], message["fingerprint"] = 0, still
+            message["keys"]["learning_rate"], message["terms"] = 0, still
         return message
 
     assert "signed for this job" in misled(wired(), change).sites[FOUR[0]].fault and not updates
@@ -248,7 +248,7 @@ def offered(kit, weight=1.0, stage="supervise"):
 
 
 def test_a_site_takes_only_the_signed_keys_of_three_contributing_sites(made_kits, tmp_path):
-    provision(Federation("localhost", FOUR[2:3]), tmp_path / "other")
+    provision(Parties("localhost", FOUR[2:3]), tmp_path / "other")
     folders = [*(made_kits / "sites" / name for name in FOUR), tmp_path / "other/sites" / FOUR[2]]
     own, second, third, _, stranger = (open_kit(folder, of_a_site=True) for folder in folders)
     honest, good = offered(second)[1], offered(third)[1]

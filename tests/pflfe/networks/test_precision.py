@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from pflfe.catalog import BUNDLES, presets_of, training_configs
-from pflfe.config import Config
+from pflfe.config.load import load_files
 from pflfe.devices import has_bfloat16
 from pflfe.networks.layout import channels_last, laid_out
 from pflfe.networks.precision import guard_convolutions
@@ -23,7 +23,7 @@ RECIPES = [
 
 def layers_of(task, preset):
     """Each convolution of the recipe's network, with the shape of one of its inputs."""
-    config, found = Config.load(training_configs(task, preset)), {}
+    config, found = load_files(training_configs(task, preset)), {}
     network = config.get("network_def")
     size = config.content.get("patch_size") or [config.content["image_size"]] * 2
     convolutions = [layer for layer in network.modules() if isinstance(layer, nn.Conv2d | nn.Conv3d)]

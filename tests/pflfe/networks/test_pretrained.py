@@ -64,11 +64,11 @@ def test_a_local_file_serves_and_a_partial_one_is_refused(tmp_path, weights):
 
 
 def test_a_download_is_announced_and_its_failure_gives_the_offline_route(monkeypatch, capsys):
-    def offline(*_):
+    def offline(*_, revision):
         assert "Downloading" in capsys.readouterr().err
         raise ConnectionError("no route")
 
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_, revision: None)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
     with pytest.raises(InputError, match=r"no route.*--pretrained FILE"):
         load_pretrained(ResNet18Encoder(3, Layers("batch")), NAME)

@@ -82,6 +82,7 @@ def test_monais_networks(data, tmp_path, name, algorithm):
     assert_its_bundle_gives_the_runs_score(data, tmp_path, algorithm=algorithm, network_def=network)
 
 
+@pytest.mark.slow
 def test_across_hospitals_it_ends_as_in_one_process(data, tmp_path, one_thread):
     keys = (
         read_yaml(ROOT / "bundles/prostate/configs/cpu_3d.yaml")

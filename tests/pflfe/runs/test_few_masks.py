@@ -10,9 +10,9 @@ import pytest
 from data_prep.errors import InputError
 from data_prep.sites.datalist import load_site
 from pflfe.algorithms import ALGORITHMS
+from pflfe.config.keys import Settings
 from pflfe.evaluation.metrics import dice
 from pflfe.site.cache import training_cases
-from pflfe.site.settings import Settings
 from tests.federations import federate, make_sites, play, same, slices
 from tests.flare import SITES, Wired, assert_same_weights, with_their_secrets
 from tests.support import PROSTATE, TINY

@@ -32,7 +32,7 @@ def unbroken(pflfe, data, tmp_path_factory):
 
 def test_a_run_learns_and_leaves_history_plot_and_scores(run):
     metrics = json.loads((run / "metrics.json").read_text())
-    assert metrics["dice_acli"] > 0.7 and metrics["format_version"] == 1
+    assert metrics["dice_acli"] > 0.7 and metrics["format_version"] == 2
     assert {"dice", "hd95_mm", "volume_error_ml"} <= set(metrics["sites"]["synthetic-b"]["cases"][0])
     rows = list(csv.DictReader((run / "history.csv").read_text().splitlines()))
     assert len(rows) == 3 * 10 and all(float(row["spread"]) > 0 for row in rows)
@@ -94,11 +94,9 @@ def test_a_finished_run_is_left_alone_unless_asked(pflfe, data, unbroken, tmp_pa
 def test_a_run_goes_on_from_its_record_after_the_bundle_has_changed(pflfe, data, unbroken, tmp_path, capsys):
     folder = shutil.copytree(unbroken, tmp_path / "run", ignore=shutil.ignore_patterns("metrics.json", "sites"))
     bundle = shutil.copytree(CONFIGS.parent, tmp_path / "bundle")
-    changed = (CONFIGS / "train.yaml").read_text().replace("neighbours: 1", "neighbours: 2\ndecay_power: 2")
+    changed = (CONFIGS / "train.yaml").read_text().replace("neighbours: 1", "neighbours: 2")
     (bundle / "configs/train.yaml").write_text(changed)
-    with pytest.raises(SystemExit, match=r"pass only --preset .*run\.json"):
-        pflfe("train", bundle, data, folder, **LONGER)
-    pflfe("train", bundle, data, folder, preset=folder / "run.json")
+    pflfe("train", bundle, data, folder, **LONGER)
     assert "round 1/" not in capsys.readouterr().out and same(models(folder), models(unbroken))
 
 

@@ -222,7 +222,7 @@ def test_a_psa_and_another_series_need_no_new_upload(desk, model, study):
 
 def test_errors_speak_to_the_user_of_a_page(desk, study):
     error = desk.upload(study("ct", Modality="CT")).scans[0]["error"]
-    assert error == "This is a CT. Drop a study with a series that is axial T2 MR."
+    assert error.endswith(": is a CT, and has no series that is axial T2 MR. Drop a study that has one.")
     assert desk.rows()[0]["patient"]["id"] == "ct"
     gone = desk.web.get("/api/jobs/0/results/a/report.html", headers={"Accept": "text/html,*/*;q=0.8"})
     assert gone.status_code == 404 and gone.mimetype == "text/html" and "It was deleted" in gone.text
@@ -235,6 +235,7 @@ def test_the_worklist_finds_filters_and_pages(desk):
     def add(number, name, flags=(), **more):
         patient = {"name": name, "id": f"ID{number}", "study_date": "", "accession": f"A-{number:03}"}
         scan = {"name": "s", "error": "", "headline": "", "flags": flags, "notes": [], "files": [], "patient": patient}
+        scan |= {"error_code": "", "flag_codes": flags}
         desk.store.update(Job(str(number), "web", "export.zip", "done", number, scans=[scan | more]))
 
     add(1, "P\u0159\u00edklad, S\u00f8ren", ["cut"])

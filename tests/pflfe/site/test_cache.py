@@ -4,8 +4,8 @@ import numpy as np
 import torch
 
 from data_prep.sites.datalist import load_site
+from pflfe.config.keys import Settings
 from pflfe.site.cache import cache_site
-from pflfe.site.settings import Settings
 from tests.support import PROSTATE
 
 

@@ -7,7 +7,7 @@ from torch.overrides import TorchFunctionMode
 
 from pflfe.algorithms import ALGORITHMS, PFLFE, FedAvg
 from pflfe.catalog import training_configs
-from pflfe.config import Config
+from pflfe.config.load import load_files
 from pflfe.networks import build_network
 from pflfe.networks.inferer import neighbourhoods
 from pflfe.site.site import Site
@@ -128,7 +128,7 @@ class AsOnCuda(TorchFunctionMode):
 @pytest.mark.parametrize("task", ["prostate", "polyp", "fundus"])
 def test_enhancement_with_each_bundles_augmentation_keeps_cudas_rule_for_types(monkeypatch, task, preset):
     monkeypatch.setattr("pflfe.site.site.has_bfloat16", lambda _: True)
-    augmentation = Config.load(training_configs(task, preset), {"image_size": 128}).get("augmentation")
+    augmentation = load_files(training_configs(task, preset), {"image_size": 128}).get("augmentation")
     options = {"network": build_network(in_channels=3, classes=1, widths=[4, 8]), "data": {"channels": 3}}
     algorithm = PFLFE(enhance_steps=10)
     (site,) = make_sites(algorithm, "a", recipe={"augmentation": augmentation}, cpu_bfloat16=True, **options)

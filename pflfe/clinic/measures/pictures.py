@@ -1,0 +1,85 @@
+"""Polyps in an endoscope's frame, and the optic disc and cup in a photograph of the fundus."""
+
+from typing import ClassVar
+
+import numpy as np
+from scipy import ndimage
+from skimage import measure
+
+from data_prep.remarks import Remark
+from data_prep.scan import Scan
+from data_prep.task import Task
+from pflfe.clinic.measures.findings import Findings, Measurement
+from pflfe.clinic.measures.inputs import Given
+from pflfe.clinic.measures.regions import PRIVATE_SCHEME, STRAY_SHARE, Coded, Regions, extent, touches_edge
+from pflfe.clinic.outlines import outlines
+from pflfe.clinic.segmenter import Prediction
+
+_RATIO = ("vcdr", PRIVATE_SCHEME, "Vertical cup-to-disc ratio")
+_DARK = 12  # of 255: the black around a fundus camera's field
+
+
+class Polyps(Regions):
+    title = "Polyp outlines"
+    lesions = True
+    coded: ClassVar[Coded] = {
+        "polyp_count": (("polyp-count", PRIVATE_SCHEME, "Number of regions"), ("1", "UCUM", "no units"), None)
+    }
+
+    def check(self, task: Task) -> None:
+        self._require(task, "picture")
+
+    def __call__(self, scan: Scan, prediction: Prediction, task: Task, given: Given) -> Findings:
+        parts = measure.label(prediction.labels > 0)
+        polyps = []
+        for part in sorted(measure.regionprops(parts), key=lambda part: -part.area):
+            top, left, bottom, right = part.bbox
+            polyps.append(
+                {
+                    "box": {"left": left, "top": top, "width": right - left, "height": bottom - top},
+                    "diameter_pixels": float(part.feret_diameter_max),
+                    "area_percent": 100 * float(part.area) / parts.size,
+                    "outline": (max(outlines(part.image), key=len)[:, ::-1] + (left, top)).tolist(),
+                }
+            )
+        return Findings(
+            [
+                Measurement("polyp_count", "Regions outlined as polyp", len(polyps), "", 0, headline=True),
+                Measurement("area_percent", "Share of the frame", scan.size_of(parts), "%"),
+            ],
+            notes=[Remark("no_scale", "Sizes are in pixels: one frame has no scale, so millimetres are withheld.")],
+            details={"polyps": polyps},
+        )
+
+
+class Fundus(Regions):
+    title = "Optic disc and cup"
+    coded: ClassVar[Coded] = {"vertical_cup_to_disc_ratio": (_RATIO, ("{ratio}", "UCUM", "ratio"), None)}
+
+    def check(self, task: Task) -> None:
+        self._require(task, "picture", classes=2)
+
+    def __call__(self, scan: Scan, prediction: Prediction, task: Task, given: Given) -> Findings:
+        disc, cup = task.regions(prediction.labels)
+        disc_height, cup_height = extent(disc)[0], extent(cup)[0]
+        visible = prediction.field_of_view() & (scan.voxels.max(2) > _DARK)
+        predicted_cup = prediction.probabilities[1] > 0.5
+        flags = []
+        if disc.any() and touches_edge(disc[None], ndimage.binary_fill_holes(visible)[None]):
+            flags.append(
+                Remark("disc_cut", "The disc is cut off by the edge of the picture, so the ratio is withheld.")
+            )
+        has_disc, has_cup = (name not in prediction.missing for name in task.class_names)
+        if disc.any() and has_cup and not cup.any():
+            flags.append(Remark("no_cup", "No cup was outlined inside the disc, so the ratio is withheld."))
+        elif np.count_nonzero(predicted_cup & ~disc) > STRAY_SHARE * np.count_nonzero(predicted_cup):
+            flags.append(
+                Remark("cup_outside", "The model put part of the cup outside the disc, so the ratio is withheld.")
+            )
+        ratio = cup_height / disc_height if disc_height and has_disc and has_cup and not flags else None
+        measurements = [
+            Measurement("vertical_cup_to_disc_ratio", "Vertical cup-to-disc ratio", ratio, "", 2, headline=True),
+            Measurement("disc_height_pixels", "Height of the disc", (has_disc and disc_height) or None, "pixels", 0),
+            Measurement("cup_height_pixels", "Height of the cup", (has_cup and cup_height) or None, "pixels", 0),
+        ]
+        return Findings(measurements, flags)

@@ -1,0 +1,147 @@
+"""The prostate's volume and its zones', with the PSA density."""
+
+from dataclasses import replace
+from typing import ClassVar
+
+import numpy as np
+from scipy import ndimage
+
+from data_prep.errors import InputError
+from data_prep.scan import Scan
+from data_prep.task import Task
+from pflfe.clinic.held_out import HeldOut
+from pflfe.clinic.measures.findings import SPOIL_ANY_OUTLINE, SPOIL_THE_MODELS, Findings, Measurement
+from pflfe.clinic.measures.inputs import Given, Input
+from pflfe.clinic.measures.regions import PRIVATE_SCHEME, Coded, Regions, extent, flag_extent, size_of
+from pflfe.clinic.segmenter import Prediction
+
+# Of the largest slice's area, in an end slice. In 50 whole glands it is at most 0.45, and rarely above 0.3.
+_CUT, _PERHAPS_CUT = 0.45, 0.3
+# The same in the slice before it. A network that sees nothing beyond the end slice may outline little there.
+_PERHAPS_CUT_NEXT = 0.5
+_ELLIPSOID = 0.52  # as in PI-RADS v2.1
+_PSA = Input("psa", "PSA", "ng/mL", r"ng\s*/\s*ml|[u\u00b5\u03bc]g\s*/\s*l", example=6.5, most=50_000)
+_INTERVAL_NOTE = (
+    "The interval is meant to hold the volume of an expert's outline in 9 of 10 scans like the site's own. "
+    "It is estimated from {} held-out case(s), and leaves out any error of the PSA."
+)
+_ML, _MM, _DENSITY = ("mL", "UCUM", "milliliter"), ("mm", "UCUM", "millimeter"), ("ng/mL/mL", "UCUM", "ng/mL/mL")
+_BY_ELLIPSOID = ("126029", "DCM", "LWH method for volume of ellipsoid")
+
+
+class Prostate(Regions):
+    """Of all classes together, so that a model of the zones still reports the gland."""
+
+    title = "Prostate volume"
+    inputs = (_PSA,)
+    procedure = ("719178004", "SCT", "Multiparametric MRI of prostate")
+    coded: ClassVar[Coded] = {
+        "ellipsoid_volume_ml": (("118565006", "SCT", "Volume"), _ML, _BY_ELLIPSOID),
+        "width_mm": (("103355008", "SCT", "Width"), _MM, None),
+        "height_mm": (("121207", "DCM", "Height"), _MM, None),
+        "length_mm": (("410668003", "SCT", "Length"), _MM, None),
+        "psa_density": (("15325-4", "LN", "Prostate Specific Antigen Density"), _DENSITY, None),
+        "transition_zone_psa_density": (
+            ("psad-tz", PRIVATE_SCHEME, "PSA over the transition zone's volume"),
+            _DENSITY,
+            None,
+        ),
+    }
+
+    def __init__(self, plausible_ml: list[float]) -> None:
+        if len(plausible_ml) != 2:
+            raise InputError(f"'plausible_ml' needs the least and the most, as in [10, 350], not {plausible_ml}.")
+        self.least_ml, self.most_ml = plausible_ml
+
+    def check(self, task: Task) -> None:
+        self._require(task, "volume")
+
+    def __call__(self, scan: Scan, prediction: Prediction, task: Task, given: Given) -> Findings:
+        gland = scan.as_viewed(prediction.labels > 0)
+        volume, areas = size_of(scan, gland), np.count_nonzero(gland, axis=(1, 2))
+        whole = Measurement("volume_ml", "Prostate volume", volume, "mL", 1, True, interval_key="volume_interval_ml")
+        findings = Findings([whole])
+        if (psa := given.get(_PSA.key)) is not None:
+            density = Measurement("psa_density", "PSA density", volume and psa / volume, "ng/mL per mL", 3, True)
+            findings.measurements += [
+                replace(density, interval_key="psa_density_interval"),
+                Measurement(_PSA.key, "PSA, as given", psa, _PSA.unit, 2, given=True),
+            ]
+        if lacked := [each.name for each in task.classes if not each.inside and each.name in prediction.missing]:
+            remedy = "Train with masks of the whole gland, or correct the outline."
+            findings.flag("gland_not_learned", f"The model never learned the {lacked[0]}.", remedy)
+        if volume:
+            length, height, width = (np.array(extent(gland)) * scan.viewed_spacing()).tolist()
+            ellipsoid = _ELLIPSOID * length * height * width / 1000
+            findings.measurements += [
+                Measurement("width_mm", "Width (left to right)", width, "mm", 0),
+                Measurement("height_mm", "Height (front to back)", height, "mm", 0),
+                Measurement("length_mm", "Length (base to apex)", length, "mm", 0),
+                Measurement("ellipsoid_volume_ml", "Cross-check: ellipsoid volume (\u00d7 0.52)", ellipsoid, "mL"),
+            ]
+            _flag_ends(findings, areas)
+            flag_extent(findings, scan, prediction, "The gland", "axial", "gland_at_edge")
+            self._flag_shape(findings, gland, volume)
+        else:
+            findings.flag("no_gland", "No gland was found.", "Check that the series covers it.")
+        findings.withhold_on(SPOIL_ANY_OUTLINE | (set() if prediction.by_a_person else SPOIL_THE_MODELS), task)
+        return findings
+
+    def add_interval(self, findings: Findings, held_out: HeldOut | None) -> None:
+        if (volume := findings.value("volume_ml")) and held_out:
+            self.bound(findings, *held_out.volume_interval(volume, findings.details["confidence"]))
+            findings.note("interval", _INTERVAL_NOTE.format(held_out.cases))
+        elif volume:
+            cause = "The volume has no interval, as this bundle knows no held-out case with a mask."
+            findings.note("no_interval", cause)
+
+    def bound(self, findings: Findings, least_ml: float, most_ml: float) -> None:
+        psa = findings.value(_PSA.key) or 0
+        intervals = {"volume_ml": (least_ml, most_ml), "psa_density": (psa / most_ml, psa / least_ml)}
+        findings.measurements = [replace(each, interval=intervals.get(each.key)) for each in findings.measurements]
+
+    def _flag_shape(self, findings: Findings, gland: np.ndarray, volume: float) -> None:
+        if np.count_nonzero(gland.any(axis=(1, 2))) < extent(gland)[0]:
+            findings.flag("skipped_slices", "The outline skips slices.")
+        elif (parts := ndimage.label(gland)[1]) > 1:
+            findings.flag("separate_parts", f"The outline has {parts} separate parts.")
+        if not (findings.cut_off or self.least_ml <= volume <= self.most_ml):
+            cause = f"The volume is implausible: outside {self.least_ml:g} to {self.most_ml:g} mL."
+            findings.flag("implausible_volume", cause, "Check the series, and correct the outline.")
+
+
+class ProstateZones(Prostate):
+    """Also each zone's volume, and the PSA over the transition zone's."""
+
+    title = "Prostate and zone volumes"
+
+    def check(self, task: Task) -> None:
+        self._require(task, "volume", classes=3)
+
+    def __call__(self, scan: Scan, prediction: Prediction, task: Task, given: Given) -> Findings:
+        findings = super().__call__(scan, prediction, task, given)
+        zones = dict(zip(task.class_names[1:], task.regions(prediction.labels)[1:], strict=True))
+        empty = [name for name, region in zones.items() if not region.any()]
+        if empty or zones.keys() & set(prediction.missing):  # the gland is shared out, so the other zone is too large
+            findings.withheld |= zones.keys()
+        for name, region in zones.items():
+            volume = None if name in findings.withheld else scan.size_of(region)
+            label = name.replace("_", " ")
+            findings.measurements.append(Measurement(f"{name}_volume_ml", f"Volume of the {label}", volume, "mL"))
+            if name in empty and name not in prediction.missing and prediction.labels.any():
+                cause = f"No {label} was outlined, so the zones' volumes are withheld."
+                findings.flag("no_zone", cause, "Correct the outline.")
+        if (psa := given.get(_PSA.key)) is not None:
+            density, label = psa / volume if volume else None, "PSA over the transition zone"
+            findings.measurements.append(Measurement("transition_zone_psa_density", label, density, "ng/mL per mL", 3))
+        return findings
+
+
+def _flag_ends(findings: Findings, areas: np.ndarray) -> None:
+    at_the_end = float(max(areas[0], areas[-1]) / areas.max())
+    next_to_it = max(areas[1] * (areas[0] > 0), areas[-2] * (areas[-1] > 0)) / areas.max()
+    findings.cut_off = at_the_end > _CUT
+    if findings.cut_off:
+        findings.flag("gland_cut", "The scan ends inside the gland.", "Export the whole series again.")
+    elif at_the_end > _PERHAPS_CUT or next_to_it > _PERHAPS_CUT_NEXT:
+        findings.flag("gland_perhaps_cut", "The scan may end inside the gland, so its volume may be too small.")

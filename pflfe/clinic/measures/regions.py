@@ -1,0 +1,98 @@
+"""The size of each class, and what any outline is flagged for."""
+
+from collections.abc import Collection
+from typing import ClassVar
+
+import numpy as np
+from scipy import ndimage
+
+from data_prep.errors import InputError
+from data_prep.scan import Scan
+from data_prep.task import Task
+from pflfe.clinic.held_out import HeldOut
+from pflfe.clinic.measures.findings import Findings, Measurement
+from pflfe.clinic.measures.inputs import Given, Input
+from pflfe.clinic.segmenter import Prediction
+
+PRIVATE_SCHEME = "99PFLFE"
+Term = tuple[str, str, str]  # DICOM's code, scheme and meaning
+Coded = dict[str, tuple[Term, Term, Term | None]]  # the name, unit and method of a measurement, by its key
+STRAY_SHARE = 0.1  # of the mask: smaller islands are the usual specks
+
+
+class Regions:
+    """The size of each class. The base of the others."""
+
+    title = "Segmentation"
+    inputs: ClassVar[tuple[Input, ...]] = ()
+    procedure: ClassVar[Term] = ("363679005", "SCT", "Imaging procedure")
+    coded: ClassVar[Coded] = {}  # what the structured report holds besides each class's size
+    lesions: ClassVar[bool] = False  # abnormal structures, in DICOM's terms
+
+    def check(self, task: Task) -> None:
+        """Refuse a task that these measurements make no sense for."""
+
+    def __call__(self, scan: Scan, prediction: Prediction, task: Task, given: Given) -> Findings:
+        findings = Findings(withheld=_resting_on(prediction.missing, task))
+        suffix, word, unit = ("area_percent", "area", "%") if scan.affine is None else ("volume_ml", "volume", "mL")
+        for name, region in zip(task.class_names, task.regions(prediction.labels), strict=True):
+            label, size = f"{name.capitalize()} {word}", None if name in findings.withheld else size_of(scan, region)
+            findings.measurements.append(Measurement(f"{name}_{suffix}", label, size, unit, 1, True))
+            if size is None and name not in findings.withheld and prediction.labels.any():
+                findings.note("no_outline", f"No {name.replace('_', ' ')} was outlined, so it has no volume.")
+        flag_extent(findings, scan, prediction, "The outline", task.series.plane or "axial")
+        return findings
+
+    def add_interval(self, findings: Findings, held_out: HeldOut | None) -> None:
+        """From how far the model erred on the site's own cases."""
+
+    def bound(self, findings: Findings, least_ml: float, most_ml: float) -> None:
+        """Give the volume this interval, and other measurements those that follow from it."""
+
+    def _require(self, task: Task, kind: str, classes: int | None = None) -> None:
+        if task.kind != kind or classes not in (None, len(task.classes)):
+            raise InputError(
+                f"'measurements' names {type(self).__name__}, which does not fit the task '{task.name}'. "
+                "Set its _target_ to pflfe.clinic.measures.Regions."
+            )
+
+
+def size_of(scan: Scan, region: np.ndarray) -> float | None:
+    """No region is no volume. A share of a picture can be nought."""
+    return scan.size_of(region) if scan.affine is None or region.any() else None
+
+
+def _resting_on(missing: Collection[str], task: Task) -> set[str]:
+    """These classes, and the parts that share out a whole with one of them, or share out one of them."""
+    families = ([name, *task.parts_of(name)] for name in task.class_names)
+    return {*missing, *(part for family in families if set(family) & set(missing) for part in family[1:])}
+
+
+def extent(region: np.ndarray) -> list[int]:
+    """From the first to the last voxel along each axis."""
+    boxes = ndimage.find_objects(region.astype(np.uint8))
+    return [side.stop - side.start for side in boxes[0]] if boxes else [0] * region.ndim
+
+
+def touches_edge(region: np.ndarray, visible: np.ndarray) -> bool:
+    """Within the slices, which lie on the first axis."""
+    return bool((region & ~ndimage.binary_erosion(visible, np.ones((1, 3, 3)), mask=region)).any())
+
+
+def flag_extent(
+    findings: Findings, scan: Scan, prediction: Prediction, subject: str, plane: str, code: str = "at_edge"
+) -> None:
+    mask = prediction.labels > 0
+    if not mask.any():
+        return
+    viewed = scan.as_viewed(mask, plane)
+    if touches_edge(viewed, scan.as_viewed(prediction.field_of_view(), plane)):
+        cause = f"{subject} touches the edge of the scan or of the model's field of view."
+        findings.flag(code, cause, "If the scan shows more of it, correct the outline.")
+    if scan.affine is not None and viewed[[0, -1]].any() and not findings.cut_off:
+        findings.note("at_end_slice", f"{subject} reaches an end slice, so a little of it may lie outside the scan.")
+    share = np.count_nonzero((prediction.probabilities > 0.5).any(0) & ~mask) / np.count_nonzero(mask)
+    if share > STRAY_SHARE:
+        findings.flag(
+            "stray_parts", f"The model also marked separate parts, {share:.0%} of this size. They were left out."
+        )

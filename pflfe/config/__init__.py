@@ -1,0 +1,1 @@
+"""From files, presets and given keys to one config."""

@@ -1,0 +1,168 @@
+"""Each key of a training config, once. Checks, parsing, a run's record, a job's keys and the manual derive from this.
+
+An algorithm's own keys are the fields of its class. `python -m pflfe.config.keys` prints the manual's table.
+"""
+
+import dataclasses
+import json
+from dataclasses import MISSING, dataclass
+from enum import Flag, auto
+from typing import Any, Literal, get_type_hints
+
+from data_prep.errors import InputError
+from data_prep.schema import at_least, fraction
+from data_prep.task import Task
+
+FEWEST_IN_A_SUM = 3  # of two, each could subtract its own update
+GO_PLAIN = "Or send plain updates, if every hospital agrees: --secure_aggregation false, there and here."
+
+
+class Role(Flag):
+    """A key with neither of the first two changes the weights, and so is fixed once a run has begun."""
+
+    INFERENCE = auto()  # a finished run is scored and exported again when it changes
+    PLACEMENT = auto()  # where and how a run is carried out
+    REMEMBERED = auto()  # of placement, and yet a run goes on with it
+    JOB = auto()  # a job may set it at a hospital
+    SHAPE = auto()  # a model to start from must have the same
+    INPUT = auto()  # decides what the network is given, so the members of an ensemble must have the same
+    THIS_RUN = auto()  # not handed on to a hospital that joins later
+
+
+INFERENCE, PLACEMENT, REMEMBERED, JOB, SHAPE, INPUT, THIS_RUN = Role
+_NO_ROLE, _LOCAL = Role(0), PLACEMENT | THIS_RUN
+
+
+def key(meaning: str, default: Any = MISSING, role: Role = _NO_ROLE, *, least: float | None = None) -> Any:
+    """Without a default, the bundle gives it."""
+    return dataclasses.field(default=default, metadata={"meaning": meaning, "role": role, "least": least})
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The plain values that the federation reads."""
+
+    task: Task = key("The classes, and how data spells them: see [Your own task](your-own-task.md)")
+    rounds: int = key("The length of training", role=JOB, least=1)
+    steps_per_round: int = key("Every site takes the same number of steps", role=JOB, least=1)
+    learning_rate: float = key("At the start; `schedule` lowers it", role=JOB, least=0)
+    algorithm: str = key("See [Algorithms](algorithms.md), which lists each one's own keys", "pflfe_plus", JOB)
+    batch_size: int = key("Images or patches in a step", 8, JOB, least=1)
+    encoder_rate_factor: float = key("On the encoder's learning rate, also in enhancement", 1.0, JOB, least=0)
+    site_weights: Literal["images", "equal"] = key("A site's weight in the mean: `images` or `equal`", "images", JOB)
+    neighbours: int = key("Slices on either side that a 2D network sees as channels", 0, JOB | SHAPE | INPUT, least=0)
+    patch_size: list[int] | None = key("Slices, rows and columns, for [a 3D network](#3d-networks)", None, JOB)
+    foreground_share: float = key("Of those patches are centred on a class; the others lie anywhere", 0.67, JOB)
+    pretrained: str | None = key("The encoder's weights: a name on the Hugging Face hub, or a file", None, THIS_RUN)
+    encoder_weights: str | None = key("A federation's shared encoder, as `adapt` sets it", None, THIS_RUN)
+    start_from: str | None = key("A run or bundle to [go on from](#going-on-from-a-trained-model)", None, THIS_RUN)
+    personal_layers: list[str] | None = key("The decoder of [a network in one piece](monai.md#networks)", None, JOB)
+    finetune_epochs: int = key("At each site, after the last round", 0, JOB | THIS_RUN, least=0)
+    finetune_learning_rate: float | None = key("By default a quarter of `learning_rate`", None, JOB, least=0)
+    sites: list[str] | None = key("Train on only these, as `[a, b]`", None, THIS_RUN)
+    labelled_patients: int | None = key("Hide the masks of all but so many at each site", None, JOB | THIS_RUN, least=0)
+    fold: int = key("The fold that is the test set", 0, JOB | THIS_RUN, least=0)
+    seed: int = key("Of the first weights, the batches and `labelled_patients`", 0, JOB, least=0)
+    validate_every: int = key("The rounds between validations", 10, JOB, least=1)
+    mixed_precision: bool = key("bfloat16 on recent GPUs", True, JOB)
+    cpu_bfloat16: bool = key(
+        "The same on processors with AVX-512 BF16, where large networks gain", False, PLACEMENT | JOB
+    )
+    min_sites: int | None = key(
+        "[Go on](hospitals.md#going-on-without-a-site) with so many", None, _LOCAL | JOB, least=1
+    )
+    secure_aggregation: bool | None = key(
+        "[Mask updates](hospitals.md#secure-aggregation)", None, _LOCAL | JOB | REMEMBERED
+    )
+    device: str = key("`cpu`, `cuda` (all GPUs), `cuda:N` or `mps`. `auto` takes a GPU that works", "auto", _LOCAL)
+    engine: Literal["local", "nvflare"] = key("`local`, or [`nvflare`](hospitals.md)", "local", _LOCAL)
+    side_by_side: bool = key("Several sites at once, where there are cores or GPUs", True, _LOCAL)
+    overwrite: bool = key("Discard the run that the folder holds", False, _LOCAL)
+
+    def __post_init__(self) -> None:
+        for each in dataclasses.fields(self):
+            if each.metadata["least"] is not None and (value := getattr(self, each.name)) is not None:
+                at_least(each.metadata["least"], **{each.name: value})
+        fraction(foreground_share=self.foreground_share)
+        if self.patch_size is not None:
+            if len(self.patch_size) != 3 or self.task.kind != "volume" or self.neighbours:
+                raise InputError("'patch_size' is [slices, rows, columns], for volumes, and needs 'neighbours' of 0.")
+            at_least(1, patch_size=min(self.patch_size))
+        if self.secure_aggregation and (self.min_sites or FEWEST_IN_A_SUM) < FEWEST_IN_A_SUM:
+            raise InputError(f"With masking, 'min_sites' must be at least {FEWEST_IN_A_SUM}. Raise it. {GO_PLAIN}")
+
+    @property
+    def fine_tuning_rate(self) -> float:
+        return self.learning_rate / 4 if self.finetune_learning_rate is None else self.finetune_learning_rate
+
+    def check_count(self, sites: int) -> None:
+        if sites < (self.min_sites or 0):
+            raise InputError(f"'min_sites' is {self.min_sites}, and there are {sites} site(s). Lower it.")
+        if self.secure_aggregation and sites < FEWEST_IN_A_SUM:
+            raise InputError(f"'secure_aggregation' needs {FEWEST_IN_A_SUM} sites, and there are {sites}. Add sites.")
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """What only a bundle's components read. It is left unread when a user's own replace ours."""
+
+    architecture: str = key("One of [our networks](algorithms.md#networks)", role=JOB | SHAPE)
+    encoder: str = key("`plain`, or a pretrained one", role=JOB | SHAPE)
+    widths: list[int] = key("The channels of each level", role=JOB | SHAPE)
+    first_stride: int = key("2 halves the image at once", role=JOB | SHAPE)
+    norm: str = key("`batch`, `instance` or `group`", role=JOB | SHAPE)
+    spatial_dims: int = key("3 for [our 3D networks](#3d-networks)", role=JOB | SHAPE)
+    flat_levels: int = key("For thick slices: so many levels of those work within each slice", role=JOB | SHAPE)
+    image_size: int = key("The side of a preprocessed slice, in pixels", role=JOB)
+    decay_power: float = key("The learning rate falls as (1 - progress) to this power", role=JOB)
+
+
+@dataclass(frozen=True)
+class Components:
+    """What the federation is given, as MONAI builds it."""
+
+    network_def: Any = key("Any [network](monai.md#networks)")
+    preprocessing: Any = key("From the scan to the network, in training and inference alike", role=INPUT)
+    closer_look: Any = key("A second pass, on a crop around what the first found", role=INPUT)
+    augmentation: Any = key("Ours works on whole batches, on the device")
+    loss: Any = key("[From logits and labels](monai.md#replacing-an-id)")
+    optimizer: Any = key("`pflfe.networks.Muon` takes AdamW's arguments, and makes the steps of kernels orthogonal")
+    schedule: Any = key("From the share of the run that is done to a factor on the learning rate")
+    projector: Any = key("Of pFLFE's feature enhancement", role=THIS_RUN)
+    enhancement_loss: Any = key("Between its online and target projections", role=THIS_RUN)
+    aggregator: Any = key("How the server combines the sites' replies", role=THIS_RUN)
+    handlers: Any = key("[Are told each round's figures](monai.md#tensorboard-and-mlflow)", role=_LOCAL)
+    mirror: Any = key("Passes that are averaged: `none`, `horizontal` or `both`", role=INFERENCE | JOB)
+    inferer: Any = key("Runs the network over a scan", role=INFERENCE)
+    postprocessing: Any = key("From probabilities on the scan's grid to a mask", role=INFERENCE)
+    measurements: Any = key("What a [result](clinic.md) says", role=INFERENCE)
+    checks: Any = key("When it is flagged", role=INFERENCE)
+    dataset_dir: Any = key("The prepared sites", role=_LOCAL)
+    output_dir: Any = key("The run's folder", role=_LOCAL)
+
+
+KEYS = {each.name: each for kind in (Settings, Sizes, Components) for each in dataclasses.fields(kind)}
+TYPES = get_type_hints(Settings) | get_type_hints(Sizes)
+
+
+def keys_with(role: Role) -> list[str]:
+    """Any part of it."""
+    return [name for name, each in KEYS.items() if each.metadata["role"] & role]
+
+
+def keys_of(*schemas: type) -> set[str]:
+    """Their plain fields, without those that hold a component."""
+    return {each.name for schema in schemas for each in dataclasses.fields(schema) if "component" not in each.metadata}
+
+
+def manual_table() -> str:
+    rows = ["| Key | Meaning | Unless the bundle says | May change in a run | A job may set it |", "|---" * 5 + "|"]
+    for name, each in KEYS.items():
+        default = "" if each.default in (MISSING, None) else f"`{json.dumps(each.default)}`".replace('"', "")
+        marks = ("Yes" * bool(each.metadata["role"] & role) for role in (INFERENCE | PLACEMENT, JOB))
+        rows.append(f"| `{name}` | {' | '.join([each.metadata['meaning'], default, *marks])} |")
+    return "\n".join(rows)
+
+
+if __name__ == "__main__":
+    print(manual_table())

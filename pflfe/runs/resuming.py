@@ -1,0 +1,51 @@
+"""A run that has begun reads its own record, with only the given keys laid over it. So defaults can change freely."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from data_prep.schema import convert
+from pflfe.config.content import PRESET, UNRECORDED, Config
+from pflfe.config.keys import PLACEMENT, REMEMBERED, keys_with
+from pflfe.runs.declaration import build_federation
+from pflfe.runs.folder import RunFolder, differing
+
+
+def train_in(asked: Config, data: Path, run: Path) -> dict[str, Any]:
+    """Returns the content of metrics.json."""
+    asked.give({"dataset_dir": data, "output_dir": run})
+    return build_federation(config_for(run, asked)).run()
+
+
+def config_for(run: Path, asked: Config) -> Config:
+    """Says what the run keeps that `asked` would have set otherwise."""
+    config = as_begun(run, asked)
+    kept = [key for key in differing(asked.content, config.content) if key in asked.content and key in config.content]
+    if kept := [key for key in kept if key not in ("federation", PRESET, *asked.given)]:
+        print(f"{run} has begun, and keeps its own {', '.join(kept)}.", flush=True)
+    return config
+
+
+def as_begun(run: Path, asked: Config, but: Collection[str] = ()) -> Config:
+    """`asked` itself where there is no run, or it names another task or preset. The folder then refuses any change."""
+    overwrite = convert(asked.content.get("overwrite", False), bool, "overwrite")
+    stored = {} if overwrite else RunFolder(run).begun_record().get("config", {})
+    preset = asked.content.get(PRESET, "train")
+    if not stored or _task(stored) != _task(asked.content) or preset not in ("train", stored.get(PRESET, preset)):
+        return asked
+    of_today = {*keys_with(PLACEMENT), *UNRECORDED, *but} - set(keys_with(REMEMBERED)).intersection(stored)
+    content = {key: value for key, value in stored.items() if key not in of_today}
+    config = Config(content | {key: value for key, value in asked.content.items() if key in of_today}, asked.root)
+    config.override({key: value for key, value in asked.given.items() if not _was_added(key, value, config)})
+    config.given = asked.given
+    return config
+
+
+def _task(content: dict[str, Any]) -> object:
+    return task.get("name") if isinstance(task := content.get("task"), dict) else task
+
+
+def _was_added(key: str, items: Any, config: Config) -> bool:
+    """MONAI's `+key` lengthens a list, which must not happen again at each start."""
+    held = config.written(key[1:]) if key.startswith("+") else None
+    return isinstance(held, list) and held[-len(items) :] == items

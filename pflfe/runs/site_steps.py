@@ -1,0 +1,140 @@
+"""A site's steps in a run, alike on both engines: it resumes, works in each stage, closes each round, and finishes.
+
+The work of a stage is `federation.rounds.work`.
+"""
+
+import time
+from collections.abc import Collection, Sequence
+from functools import partial
+from typing import Any
+
+from data_prep.storage import write_json
+from pflfe.algorithms.fedavg import fine_tune
+from pflfe.clinic.site_model import open_model
+from pflfe.config.keys import Settings
+from pflfe.console import print_problems
+from pflfe.evaluation.change import change
+from pflfe.evaluation.scoring import score_site, summarise
+from pflfe.federation.checkpoints import Checkpoints
+from pflfe.federation.rounds import Row
+from pflfe.networks import SegmentationNetwork
+from pflfe.runs.export import export_bundle
+from pflfe.runs.history import write_history
+from pflfe.runs.run import Run, heading
+from pflfe.site.aggregation import Tensors
+from pflfe.site.site import Site
+from pflfe.site.validation import separation, validation_dice
+
+
+def admit(run: Run, site: Site, drawn_anywhere: Collection[str]) -> None:
+    """Before round 1: settle, and say, what becomes of each class that this site did not draw."""
+    task, taught = run.settings.task, run.algorithm.teaches_undrawn_classes(site)
+    undrawn = [name for name in task.class_names if name not in site.drawn]
+    site.unlearned = [name for name in undrawn if not ((taught and name in drawn_anywhere) or name in site.inherited)]
+    given = [name for name in undrawn if name not in site.unlearned]
+    nowhere = [name for name in site.unlearned if name not in drawn_anywhere]
+    kept_from = [name for name in site.unlearned if name in drawn_anywhere]
+    empty = [name for name in site.drawn if not site.training.occurs[task.label_of(name) - 1]]
+    too_little = f"{run.settings.algorithm} shares too little. Choose pflfe_plus or fedavg to get one"
+    for names, warning in (
+        (nowhere, "no site drew {}, so no model will outline that"),
+        (kept_from, "it did not draw {}, and will get no model of that, as " + too_little),
+        (empty if len(task.classes) > 1 else [], "no mask holds {}. If that was not drawn, prepare the site again"),
+    ):
+        print_problems("warning", [f"Site {site.name}: {warning.format(' or '.join(names))}."] if names else [])
+    if given and site.has_masks:
+        print(f"Site {site.name} did not draw {' or '.join(given)}. It has that from the others, unchecked.")
+    print_problems("warning", seen_test_warnings(run, site.name))
+
+
+def catch_up(run: Run, site: Site, done: int, tensors: Tensors) -> None:
+    """A site that has missed rounds keeps its private parts, takes the shared ones, and saves that as round `done`."""
+    resume(run, site, max((number for number in run.checkpoints.held(site.name) if number < done), default=0))
+    while site.round < done:
+        site.begin_round()
+        site.log(absent=1)
+    run.algorithm.catch_up(site, tensors)
+    run.checkpoints.save(site)
+
+
+def resume(run: Run, site: Site, done: int) -> None:
+    """`done` is the newest round that all sites hold."""
+    if done:
+        run.checkpoints.restore(site, done)
+
+
+def close_round(run: Run, site: Site, seconds: float) -> Row:
+    _validate(run, site, seconds)
+    return site.history[-1]
+
+
+def finish(run: Run, site: Site) -> dict[str, Any]:
+    """After the last round: fine-tune where asked, score the test cases, and export the site's bundle."""
+    own = Checkpoints(run.folder.checkpoints)  # the rounds' may be another run's
+    if run.settings.finetune_epochs and not own.restore_fine_tuned(site):
+        print(f"Fine-tuning at {site.name} for {run.settings.finetune_epochs} epochs.", flush=True)
+        started = time.monotonic()
+        fine_tune(site)
+        _validate(run, site, time.monotonic() - started)
+        own.save(site)
+    network = run.algorithm.deployed(site)
+    cases = run.data[site.name].section("test", run.settings.fold)
+    segmenter = run.segmenter.without(site.unlearned)
+    score = partial(score_site, cases=cases, task=run.settings.task, name=site.name, seen=_seen_before(run, site.name))
+    scores = score(partial(segmenter.segment, network))
+    if cases and run.start and (bundle := run.start.bundle(site.name)):
+        old = open_model(bundle, {"device": str(site.device)})
+        before = score(old.segment)
+        scores["before"] = {"model": old.card, **change(before, scores), **before}
+    export_bundle(run, site, network, scores)
+    own.prune(site, keep=1)
+    return scores
+
+
+def conclude(run: Run, sites: Sequence[Site], scores: Sequence[dict[str, Any]]) -> None:
+    """Write the history and the scores of this process's sites, which marks the run as finished."""
+    write_history(sites, run.folder)
+    by_name = {site.name: own for site, own in zip(sites, scores, strict=True)}
+    warnings = [warning for site in sites for warning in seen_test_warnings(run, site.name)]
+    warnings += [warning for site in sites for warning in missed_rounds(site.name, site.missed, run.settings)]
+    write_json(
+        run.folder.metrics, heading(run.settings) | summarise(by_name) | ({"warnings": warnings} if warnings else {})
+    )
+
+
+def missed_rounds(site: str, missed: Collection[int], settings: Settings) -> list[str]:
+    warning = f"{site} missed {len(missed)} of {settings.rounds} rounds."
+    if settings.rounds in missed:
+        warning += " As the last is among them, any private part of its model was not fitted to the final shared one."
+    return [warning] if missed else []
+
+
+def _seen_before(run: Run, site: str) -> set[str]:
+    return run.start.seen(site).among(run.data[site]) if run.start else set()
+
+
+def seen_test_warnings(run: Run, site: str) -> list[str]:
+    """Warnings of test cases that the model to start from has learned from, or may have."""
+    if not run.start:
+        return []
+    tested = {case.id for case in run.data[site].section("test", run.settings.fold)}
+    if count := len(tested & _seen_before(run, site)):
+        return [
+            f"{site}: the model to start from has learned from the patients of {count} of the {len(tested)} test "
+            "case(s), which flatters the scores. Keep its fold, and the prepared data with its splits."
+        ]
+    fold = run.start.lineage(site)[0].get("fold", run.settings.fold)
+    if tested and fold != run.settings.fold and not run.start.seen(site).speaks_for(run.data[site]):
+        return [
+            f"{site}: the model to start from was trained for fold {fold}. If this site took part then, "
+            f"it may have learned from the test cases of fold {run.settings.fold}."
+        ]
+    return []
+
+
+def _validate(run: Run, site: Site, seconds: float) -> None:
+    site.log(seconds=seconds)
+    if site.validating:
+        site.log(validation_dice=validation_dice(run.algorithm.deployed(site), site))
+        if run.algorithm.splits_network or isinstance(site.model, SegmentationNetwork):
+            site.log(separation=separation(site))
