@@ -126,8 +126,8 @@ def create_app(store: Store, model: SiteModel, settings: ServeSettings) -> Flask
     def view(identifier: str, name: str) -> Response:
         entry = scan_of(job := job_of(identifier), name)
         with opened(store, model, job, entry) as scan:
-            missing = read_json(store.current(job, entry) / RESULT)["model"].get("missing_classes", [])
-            content = view_of(scan, current_labels(store, job, entry, model.task), model.task, missing)
+            result = read_json(store.current(job, entry) / RESULT)
+            content = view_of(scan, current_labels(store, job, entry, model.task), model.task, result)
         return Response(content, mimetype="application/octet-stream")
 
     @app.post("/api/jobs/<identifier>/scans/<name>/review")

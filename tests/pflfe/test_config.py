@@ -1,6 +1,7 @@
 """A key is declared once, and a run that has begun reads its own config."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -129,3 +130,14 @@ def test_a_preset_is_utf_8_or_is_refused(tmp_path, encoding, is_read):
     else:
         with pytest.raises(InputError, match=r"mine\.yaml: is not in UTF-8.*save it as UTF-8"):
             load_files(training_configs("prostate", str(preset)))
+
+
+def test_the_page_on_adding_an_algorithm(pflfe, data, tmp_path, monkeypatch):
+    blocks = re.findall(r"```(python|yaml)\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)
+    for kind, name in (("python", "mine.py"), ("yaml", "mine.yaml")):
+        (tmp_path / name).write_text("\n".join(text for each, text in blocks if each == kind))
+    monkeypatch.syspath_prepend(tmp_path)
+    keys = {"preset": tmp_path / "mine.yaml", "algorithm": "mine.SharedStem", "rate_factor": 0.5}
+    pflfe("train", "prostate", data, tmp_path / "run", **TINY | keys)
+    first, second = (torch.load(tmp_path / f"run/sites/synthetic-{site}/models/model.pt") for site in "ab")
+    assert {name.rpartition(".")[0] for name in first if torch.equal(first[name], second[name])} == {"encoder.stem"}

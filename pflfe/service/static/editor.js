@@ -53,7 +53,8 @@ export class Editor {
     [$("undo").disabled, $("redo").disabled] = [!this.outline.changed, !this.outline.undone.length];
     $("sizes").replaceChildren(...scan.classes.map((target) => element("div", {},
       element("p", { className: "quiet" }, element("i", { style: `background: ${target.colour}` }), `${capitalised(target.name)}, as outlined`),
-      element("b", {}, (this.outline.sizeOf(target) * scan.voxel_size).toFixed(scan.plane ? 1 : 2)), scan.plane ? " mL" : " % of the picture")));
+      element("b", {}, target.withheld ? "withheld" : (this.outline.sizeOf(target) * scan.voxel_size).toFixed(scan.plane ? 1 : 2)),
+      !target.withheld && (scan.plane ? " mL" : " % of the picture"))));
     this.onChange();
   }
 

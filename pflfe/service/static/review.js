@@ -86,7 +86,9 @@ async function sign(verdict, fields = {}) {
   for (const each of document.querySelectorAll("details")) each.open = false;
   if (!editor || verdict === "rejected" || (fields.mask && fields.mask.name !== DRAWN)) return load();
   Object.assign(editor.outline, { done: [], undone: [] });
+  const flagged = row.flags.length;
   revision = (row = await json(path)).revision;
+  if (flagged || row.flags.length) return load(); // what is withheld may have changed
   showFindings();
   editor.draw();
 }

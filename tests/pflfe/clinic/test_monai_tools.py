@@ -27,8 +27,9 @@ def test_it_has_the_properties_of_an_inference_bundle(site, name):
 
 
 def test_so_has_the_config_that_the_tasks_extend():
-    config = ROOT / "bundles/base/configs/inference.yaml"
-    assert bundle.create_workflow(config_file=str(config), workflow_type="inference").check_properties() == []
+    files = {"config_file": "base/configs/inference.yaml", "meta_file": "prostate/configs/metadata.json"}
+    paths = {name: str(ROOT / "bundles" / path) for name, path in files.items()}
+    assert bundle.create_workflow(**paths, workflow_type="inference").check_properties() == []
 
 
 def test_a_tasks_config_runs_a_sites_model_with_the_numbers_that_it_takes(site, phantoms, tmp_path):

@@ -15,10 +15,11 @@ from playwright.sync_api import expect, sync_playwright
 from scipy import ndimage
 
 from data_prep.phantoms import write_dicom_series
+from data_prep.readers.scans import read_scan
 from data_prep.scan import Scan
 from tests.pacs import orthanc
 from tests.programs import call, free_port, program, wait_for
-from tests.support import oblique_affine
+from tests.support import PROSTATE, oblique_affine, save_volume
 
 MARKUP = "<img src=x onerror=alert(1)>^</script><b>"
 
@@ -243,3 +244,12 @@ def test_the_list_keeps_the_focus_and_says_when_the_service_is_gone(page, start,
     page.keyboard.press("Enter")
     expect(page.locator("#refused")).to_contain_text("was not deleted")
     assert "SYNTHETIC, PHANTOM (a)" in asked[0]
+
+
+def test_the_review_page_shows_no_size_that_is_withheld(page, service, phantoms, tmp_path):
+    scan = read_scan(phantoms / "new-scan", PROSTATE)
+    half = save_volume(scan.voxels[:, :, :8], tmp_path / "half.nii.gz", scan.affine)
+    job = service.finished(service.upload({half.name: half})[1]["id"])
+    assert "gland_cut" in job["scans"][0]["flag_codes"]
+    open_review(page, service, job)
+    assert page.inner_text("#sizes b") == "withheld" and "mL" not in page.inner_text("#sizes")
