@@ -9,7 +9,7 @@ override OUT := $(value OUT)
 override DATA := $(value DATA)
 export SOURCE OUT DATA
 
-.PHONY: install demo test test-gpu test-federation test-monai-label lint benchmark results $(PREPARE)
+.PHONY: install demo test test-slow test-gpu test-federation test-monai-label lint benchmark results $(PREPARE)
 
 install: $(INSTALLED)
 
@@ -38,7 +38,10 @@ test-gpu: install
 	$(BIN)/python -m pytest -m gpu tests/gpu
 
 test-federation: install
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 -m slow --ignore tests/pflfe/clinic/test_monai_label.py
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m slow tests/pflfe/flare
+
+test-slow: install
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 -m slow --ignore tests/pflfe/flare --ignore tests/pflfe/clinic/test_monai_label.py
 
 # Apart and without its requirements, which would replace PyTorch. With --upgrade, its data would replace its code.
 test-monai-label: install

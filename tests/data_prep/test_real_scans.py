@@ -66,6 +66,7 @@ def test_the_published_clinicdb_frame():
 @pytest.mark.parametrize(
     ("task", "counts"), [(PROSTATE, [8, 12, 17, 13]), (FUNDUS, [51, 50]), (POLYP, [612, 379, 35, 500])]
 )
+@pytest.mark.slow
 def test_the_public_collections_prepare_as_they_are(tmp_path, task, counts):
     outcome = prepare(task, REAL / task.name, tmp_path / "out")
     assert not outcome.faults

@@ -14,12 +14,12 @@ from pflfe.catalog import training_configs
 from pflfe.config.load import load_files
 from pflfe.evaluation.metrics import dice
 from tests.federations import same
-from tests.support import ROOT, TINY, eye, flags, oblique_affine, python, save_picture, save_volume
+from tests.support import ROOT, TINY, eye, flags, oblique_affine, python, save_picture, save_volume, slow_but
 
 LEARN = TINY | {"rounds": 5, "steps_per_round": 40, "learning_rate": 0.02}
 
 
-@pytest.mark.parametrize("preset", ["train", "cpu", "paper"])
+@pytest.mark.parametrize("preset", slow_but("cpu", "train", "paper"))
 @pytest.mark.parametrize("task", ["prostate", "polyp", "fundus"])
 def test_every_preset_trains_and_exports(pflfe, prepared, tmp_path, task, preset):
     keys = TINY | {"rounds": 1, "widths": [4, 4, 8, 8], "pretrained": "null"}

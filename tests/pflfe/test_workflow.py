@@ -87,6 +87,7 @@ def test_a_bundle_holds_what_the_federation_was_given(data, tmp_path):
     assert pflfe.evaluate(tmp_path, data)["sites"] == scores["sites"]
 
 
+@pytest.mark.slow
 def test_a_config_of_monais_parts_learns_and_gives_its_scores_again(data, tmp_path):
     stock = {
         "network_def": UNET,

@@ -14,7 +14,7 @@ from pflfe.evaluation.metrics import dice
 from pflfe.federation import rounds
 from pflfe.networks import build_network
 from tests.federations import federate, make_sites, same
-from tests.support import ROOT, TINY, python
+from tests.support import ROOT, TINY, python, slow_but
 
 KEYS = TINY | {"rounds": 6, "steps_per_round": 12, "sites": "[synthetic-a, synthetic-b]"}
 KEYS |= {"widths": [8, 16, 16], "learning_rate": 0.05}  # to converge, or the score hangs on the processor's rounding
@@ -71,7 +71,7 @@ def test_it_learns_and_its_bundle_gives_the_reported_score_in_a_new_process(runs
     assert dice(mask > 0, segmented_elsewhere.read()[1] > 0) == pytest.approx(reported, abs=1e-3)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", slow_but("pflfe_plus", *NAMES))
 def test_a_resumed_run_equals_an_unbroken_one(pflfe, data, tmp_path, monkeypatch, name):
     def play_until_round_3(algorithm, engine, play=rounds.play_round):
         play(algorithm, engine)

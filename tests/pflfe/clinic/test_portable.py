@@ -29,6 +29,7 @@ def files(bundle):
 
 
 @torch.no_grad()
+@pytest.mark.slow
 def test_monai_verifies_it_and_both_exports_give_the_same_logits(bundle, tmp_path):
     verify_net_in_out("network_def", **files(bundle), device="cpu")
     network = open_model(bundle, {"device": "cpu"}).network

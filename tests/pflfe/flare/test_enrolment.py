@@ -45,6 +45,7 @@ def hospitals(pflfe, data, tmp_path, monkeypatch):
         yield hospitals
 
 
+@pytest.mark.slow
 def test_a_site_keeps_its_key_and_mistakes_change_nothing(pflfe, hospitals, tmp_path):
     coordinator, asked = hospitals.kits["server"], hospitals.ask(A)
     before = snapshot(coordinator)

@@ -23,6 +23,7 @@ def keys():
     return {"encoder": "dinov2_small", "pretrained": downloaded("facebook/dinov2-small"), "rounds": 1}
 
 
+@pytest.mark.slow
 def test_they_are_not_sent_and_still_reach_the_coordinators_model(data, tmp_path, keys):
     published = load_file(keys["pretrained"])["encoder.layer.11.mlp.fc2.weight"]
     wired = Wired(data, tmp_path, dict.fromkeys(SITES, keys), **keys)

@@ -34,6 +34,7 @@ def test_sites_end_as_in_one_process_although_each_message_comes_twice(pflfe, da
         assert not any(path.exists() for path in common)
 
 
+@pytest.mark.slow
 def test_each_party_starts_from_its_own_copy_of_one_earlier_run(pflfe, two_sites, data, tmp_path):
     (old := tmp_path / "old").mkdir()
     Wired(data, old).conduct()

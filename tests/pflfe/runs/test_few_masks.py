@@ -64,6 +64,7 @@ def test_it_gets_a_bundle_that_outlines_its_scans_and_admits_to_no_score(pflfe, 
 
 
 @pytest.mark.parametrize("algorithm", ["pflfe_plus", "fedavg_ft"])
+@pytest.mark.slow
 def test_across_hospitals_it_ends_as_in_one_process(pflfe, mixed, tmp_path, algorithm, one_thread):
     Wired(mixed, tmp_path, algorithm=algorithm).conduct()
     pflfe("train", "prostate", mixed, with_their_secrets(tmp_path, tmp_path / "one"), algorithm=algorithm, **TINY)

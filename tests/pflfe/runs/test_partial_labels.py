@@ -100,6 +100,7 @@ def test_each_algorithm_knows_whether_it_shares_enough():
 
 
 @pytest.mark.parametrize("sites", [["gland", "zones"], ["gland"]])
+@pytest.mark.slow
 def test_across_hospitals_it_ends_as_in_one_process(pflfe, zoned, tmp_path, sites, one_thread):
     Wired(zoned, tmp_path, task="prostate_zones", names=sites).conduct()
     pflfe("train", "prostate_zones", zoned, with_their_secrets(tmp_path, tmp_path / "local"), sites=sites, **TINY)

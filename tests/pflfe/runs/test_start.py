@@ -33,6 +33,7 @@ def test_one_step_later_each_site_has_its_model_and_sees_it_beside_the_old(two_s
 
 
 @pytest.mark.parametrize("algorithm", ["pflfe", "apfl", "ditto", "lc_fed", "fedsm", "fedbn"])
+@pytest.mark.slow
 def test_personal_parts_come_along(data, tmp_path, algorithm):
     keys = TINY | {"algorithm": algorithm, "sites": [A, B], "rounds": 1}
     train("prostate", data, tmp_path / "old", **keys)

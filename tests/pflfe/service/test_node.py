@@ -4,6 +4,7 @@ import re
 import subprocess
 
 import pydicom
+import pytest
 from pydicom import uid
 from pynetdicom import AE
 
@@ -53,6 +54,7 @@ def reports(ask, study):
     return [each for each in tags if each["Modality"] == "SR"], [each["SeriesDescription"] for each in tags]
 
 
+@pytest.mark.slow
 def test_a_study_in_two_parts_and_then_corrected_ends_with_one_result_that_is_plainly_the_last(start, study, tmp_path):
     program("Orthanc")
     pacs_port = free_port()
