@@ -5,29 +5,43 @@ Augmentation works on a whole batch of plain tensors, (batch, channels, [slices,
 Postprocessing works on `pred`.
 """
 
-from transforms.appearance import RandomBiasField, RandomBlur, RandomGamma, RandomIntensity, RandomNoise
+from transforms.appearance import (
+    RandomBiasField,
+    RandomBlur,
+    RandomConvolution,
+    RandomGamma,
+    RandomIntensity,
+    RandomNoise,
+    RandomTissue,
+)
 from transforms.closer_look import CloserLook
 from transforms.colour import RandomColourJitter, RandomGrey
+from transforms.decoys import RandomBalloon, RandomBladder
 from transforms.grid import CentreCrop, PadToSquare, Resize, ToSlices
-from transforms.intensity import Standardise
+from transforms.intensity import DivideShading, Standardise
 from transforms.regions import KeepLargest, Threshold
 from transforms.spatial import RandomAffine, RandomFlip, RandomTilt
 
 __all__ = [
     "CentreCrop",
     "CloserLook",
+    "DivideShading",
     "KeepLargest",
     "PadToSquare",
     "RandomAffine",
+    "RandomBalloon",
     "RandomBiasField",
+    "RandomBladder",
     "RandomBlur",
     "RandomColourJitter",
+    "RandomConvolution",
     "RandomFlip",
     "RandomGamma",
     "RandomGrey",
     "RandomIntensity",
     "RandomNoise",
     "RandomTilt",
+    "RandomTissue",
     "Resize",
     "Standardise",
     "Threshold",

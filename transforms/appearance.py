@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn import functional
 
 from data_prep.schema import at_least
@@ -69,8 +70,7 @@ class RandomBiasField(BatchAugmentation):
 
     def change(self, batch: Batch) -> Batch:
         image = batch["image"]
-        knots = on_device(self.R.uniform(-self.strength, self.strength, (len(image), 1, 4, 4)), image)
-        field = functional.interpolate(knots, size=image.shape[-2:], mode="bilinear", align_corners=True).exp()
+        field = smooth_field(self.R, self.strength, 4, image).exp()
         low = image.amin((1, 2, 3), keepdim=True)
         return {"image": (image - low) * field + low}
 
@@ -84,6 +84,47 @@ class RandomNoise(BatchAugmentation):
 
     def change(self, batch: Batch) -> Batch:
         image = batch["image"]
-        generator = torch.Generator(image.device).manual_seed(self.R.randint(2**31))
-        noise = torch.randn(image.shape, generator=generator, dtype=image.dtype, device=image.device)
-        return {"image": torch.addcmul(image, noise, self.uniform(0, self.std, image))}
+        return {"image": torch.addcmul(image, self.noise(image), self.uniform(0, self.std, image))}
+
+
+class RandomTissue(BatchAugmentation):
+    """Brighten or darken what the labels cover, by a smooth field of up to +- `shift`."""
+
+    in_3d = True
+
+    def __init__(self, shift: float = 0.8, prob: float = 0.25) -> None:
+        super().__init__(prob)
+        self.shift = shift
+
+    def change(self, batch: Batch) -> Batch:
+        if "label" not in batch:
+            return {}
+        image = batch["image"]
+        field = smooth_field(self.R, self.shift, 6, image)
+        inside = batch["label"].amax(1, keepdim=True)
+        return {"image": torch.addcmul(image, field[:, :, None] if image.ndim == 5 else field, inside)}
+
+
+class RandomConvolution(BatchAugmentation):
+    """Blend each image with a shallow random network of it, and standardise it (Ouyang et al., IEEE TMI 2022)."""
+
+    def __init__(self, prob: float = 0.15) -> None:
+        super().__init__(prob)
+
+    def change(self, batch: Batch) -> Batch:
+        image = batch["image"]
+        count, changed = len(image), image.transpose(0, 1)
+        for inputs, outputs in ((1, 2), (2, 2), (2, 1)):
+            side = 3 if self.R.random_sample() < 0.3 else 1
+            kernels = on_device(self.R.normal(0, 1 / side, (count * outputs, inputs, side, side)), image)
+            biases = on_device(self.R.normal(0, 0.5, count * outputs), image)
+            changed = functional.conv2d(changed, kernels, biases, padding=side // 2, groups=count)
+            changed = functional.leaky_relu(changed, 0.1) if outputs > 1 else changed
+        own, other = (functional.layer_norm(each, image.shape[1:]) for each in (image, changed.transpose(0, 1)))
+        return {"image": functional.layer_norm(own.lerp(other, self.uniform(0, 1, image)), image.shape[1:])}
+
+
+def smooth_field(random: np.random.RandomState, reach: float, knots: int, image: Tensor) -> Tensor:
+    """One channel for each image, through a square of `knots` a side that lie within +- `reach`."""
+    values = on_device(random.uniform(-reach, reach, (len(image), 1, knots, knots)), image)
+    return functional.interpolate(values, size=image.shape[-2:], mode="bilinear", align_corners=True)

@@ -49,6 +49,11 @@ class BatchAugmentation(RandomizableTransform, MapTransform):
         """One value per image, shaped to broadcast."""
         return on_device(self.R.uniform(low, high, (len(image), 1, 1, 1)), image)
 
+    def noise(self, image: Tensor) -> Tensor:
+        """Standard normal values, drawn on the image's device."""
+        generator = torch.Generator(image.device).manual_seed(self.R.randint(2**31))
+        return torch.randn(image.shape, generator=generator, dtype=image.dtype, device=image.device)
+
 
 def sent(tensor: Tensor, device: torch.device) -> Tensor:
     """From pinned memory the copy only joins the GPU's queue, and the host goes on to read the next batch."""

@@ -113,7 +113,7 @@ class CentreCrop(Window):
         self.field_mm = field_mm
 
     def plan(self, image: MetaTensor) -> Plan:
-        lengths = zip(image.shape[-2:], _spacing(image), strict=True)
+        lengths = zip(image.shape[-2:], spacing_of(image), strict=True)
         return _centred(image, [min(length, max(1, round(self.field_mm / step))) for length, step in lengths])
 
 
@@ -125,8 +125,8 @@ class PadToSquare(Window):
         self.field_mm = field_mm
 
     def plan(self, image: MetaTensor) -> Plan:
-        side = max(self.field_mm, *np.multiply(image.shape[-2:], _spacing(image)))
-        return _centred(image, [round(side / step) for step in _spacing(image)])
+        side = max(self.field_mm, *np.multiply(image.shape[-2:], spacing_of(image)))
+        return _centred(image, [round(side / step) for step in spacing_of(image)])
 
 
 class Resize(GridTransform):
@@ -139,13 +139,13 @@ class Resize(GridTransform):
 
     def forward(self, values: Tensor, plan: Plan) -> tuple[Tensor, np.ndarray]:
         scale = np.divide(plan["size"], self.size)
-        return _resized(values, [self.size] * 2), _in_plane(values, scale, (scale - 1) / 2)
+        return resized(values, [self.size] * 2), _in_plane(values, scale, (scale - 1) / 2)
 
     def backward(self, values: Tensor, plan: Plan) -> Tensor:
-        return _resized(values, [int(length) for length in plan["size"]])
+        return resized(values, [int(length) for length in plan["size"]])
 
 
-def _spacing(image: MetaTensor) -> list[float]:
+def spacing_of(image: MetaTensor) -> list[float]:
     """Between rows and columns. Rounded, so that a header in single precision gives the crop of one in double."""
     steps = np.linalg.norm(image.affine.numpy()[:3, :3], axis=0).astype(np.float32).round(4)
     return steps[image.ndim - 3 : image.ndim - 1].tolist()
@@ -167,7 +167,7 @@ def _margins(plan: Plan) -> list[int]:
     return [int(margin) for margin in (-left, left + width - columns, -top, top + height - rows)]
 
 
-def _resized(values: Tensor, size: list[int]) -> Tensor:
+def resized(values: Tensor, size: list[int]) -> Tensor:
     shrinks = any(new < old for new, old in zip(size, values.shape[-2:], strict=True))
     slices = values if values.ndim == 4 else values[:, None]
     return functional.interpolate(slices, size, mode="bilinear", antialias=shrinks).reshape(*values.shape[:-2], *size)

@@ -3,7 +3,10 @@
 import numpy as np
 import torch
 from monai.transforms import MapTransform
+from scipy import ndimage
 
+from data_prep.schema import at_least
+from transforms.grid import resized, spacing_of
 from transforms.samples import Keys, Sample, in_place_of, without_metadata
 
 
@@ -29,3 +32,41 @@ class Standardise(MapTransform):
         if ceiling > values.min():
             values = np.minimum(values, ceiling)
         return image.new_tensor((values - values.mean()) / (values.std() or 1))
+
+
+class DivideShading(MapTransform):
+    """Divide each slice by itself blurred over `sigma_mm`, which removes a coil's shading. It follows `ToSlices`.
+
+    Tissue then has a mean near 0 and a spread near 1, however wide the field is. A border of zeros stays zero.
+    """
+
+    _CEILING, _MEAN, _SPREAD = 2.2, 0.85, 0.45  # of the quotient
+    _FLOOR = 0.1  # of the tissue's grey is added to the divisor, so that the noise in air stays dark
+
+    def __init__(self, sigma_mm: float = 20.0, keys: Keys = "image") -> None:
+        super().__init__(keys)
+        at_least(1, sigma_mm=sigma_mm)
+        self.sigma_mm = sigma_mm
+
+    def __call__(self, data: Sample) -> Sample:
+        divided = dict(data)
+        for key in map(str, self.key_iterator(data)):  # type: ignore[arg-type]
+            sigma = self.sigma_mm / np.array(spacing_of(data[key]))
+            channels = [self._divided(channel, sigma) for channel in without_metadata(data[key]).float()]
+            divided[key] = in_place_of(data[key], torch.stack(channels))
+        return divided
+
+    def _divided(self, slices: torch.Tensor, sigma: np.ndarray) -> torch.Tensor:
+        shape = np.array(slices.shape[-2:])
+        scanned = (slices != 0).any(0, keepdim=True)
+        if slices.min() < 0:  # standardised already, or CT
+            slices = (slices - float(np.percentile(slices.numpy(), 0.1))).clamp_min(0) * scanned
+        small = np.minimum(np.ceil(shape / sigma * 6), shape).astype(int)  # the blur needs no finer pixels
+        signal, weight = (
+            ndimage.gaussian_filter(resized(each, small.tolist()), (0, *(sigma * small / shape)), mode="constant")
+            for each in (slices, scanned.float())
+        )
+        shading = signal / weight.clip(1e-3)
+        tissue = shading[shading >= shading.mean() / 2].mean()
+        quotient = slices / resized(torch.from_numpy(shading + self._FLOOR * (tissue or 1)), shape.tolist())
+        return quotient.clamp_max_(self._CEILING).sub_(self._MEAN).div_(self._SPREAD).mul_(scanned)

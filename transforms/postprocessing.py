@@ -4,16 +4,25 @@ from typing import Any
 
 import numpy as np
 import torch
-from monai.transforms import Activations, Activationsd, Invertd, MapTransform, SaveImaged
+from monai.transforms import (
+    Activations,
+    Activationsd,
+    Invertd,
+    KeepLargestConnectedComponent,
+    KeepLargestConnectedComponentd,
+    MapTransform,
+    SaveImaged,
+)
 
 from data_prep.errors import InputError
 from data_prep.task import Task
-from transforms.regions import Threshold, to_labels, with_background
+from transforms.regions import KeepLargest, Threshold, to_labels, with_background
 from transforms.samples import placed, without_metadata
 from transforms.steps import is_monais, is_ours, running, steps_of
 
 _KEY = "postprocessing"
 _DONE_ELSEWHERE = Activations | Activationsd | Invertd | SaveImaged  # the first three before, and saving after
+_KEEPS_ONE_PART = KeepLargest | KeepLargestConnectedComponent | KeepLargestConnectedComponentd
 
 
 class Postprocessing:
@@ -21,6 +30,7 @@ class Postprocessing:
         self.task = task
         self.steps = [step for step in steps_of(declared) if not isinstance(step, _DONE_ELSEWHERE)]
         self.only_ours = all(map(is_ours, self.steps))
+        self.keeps_one_part = any(isinstance(step, _KEEPS_ONE_PART) for step in self.steps)
 
     def __call__(self, probabilities: np.ndarray, affine: np.ndarray | None, *, background: bool) -> np.ndarray:
         """With `background`, other steps than ours see the channels of a softmax network, as they expect."""

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from data_prep.schema import read_yaml
+from pflfe.catalog import BUNDLES, training_configs
 from pflfe.comparison.plan import Plan, PlannedRun, Row
 
 FOLDS = (0, 1, 2)
@@ -15,6 +16,7 @@ SITES = {
 }
 TOO_SMALL = ("ETIS",)  # shown, and left out of the mean
 OURS = "pflfe_plus"
+ONE_LOOK = Path(__file__).with_name("one_look")
 _BASELINES = ("local", "centralized", "fedavg_ft", "fedper", "pflfe")
 _WITH_FEW_MASKS = ("local", "fedavg", "fedavg_ft", "pflfe", OURS)
 _UNSEEN = ("fedavg", "scaffold", "fedprox", "fedrep", "pflfe", OURS)  # Ditto's common encoder is FedAvg's
@@ -33,23 +35,36 @@ class Setting:
     keys: dict[str, Any] = field(default_factory=dict)
     tuning: bool = False
     preset: str = "cpu"
+    bundle: str | None = None  # by default the task's own
+    scores_the_absent: bool = False  # the common model, on every patient of the sites that took no part
+
+    @property
+    def files(self) -> list[Path]:
+        return training_configs(self.bundle or self.task, self.preset)
+
+
+def _one_look(keys: dict[str, Any], *, tuning: bool = False, preset: str = "cpu") -> Setting:
+    return Setting("prostate", keys, tuning, preset, str(ONE_LOOK))
 
 
 def _plain(keys: dict[str, Any], *, tuning: bool = False) -> Setting:
     """Without the projector, the correction and the pasting of `pflfe_plus`, which no other algorithm reads."""
-    return Setting("prostate", _PLAIN | keys, tuning)
+    return _one_look(_PLAIN | keys, tuning=tuning)
 
 
 SETTINGS = {
     "cpu": Setting("prostate"),
+    "left-out": Setting("prostate", scores_the_absent=True),
+    "one-look": _one_look({}),
     "cpu-polyp": Setting("polyp"),
     "full": Setting("prostate", preset="train"),
     "full-polyp": Setting("polyp", preset="train"),
     "one-mask": Setting("prostate", _ONE_MASK),
-    "dinov2-tuning": Setting("prostate", read_yaml(Path(__file__).with_name("dinov2.yaml")), tuning=True),
-    "stronger": Setting("prostate", _STRONGER),
-    "stronger-tuning": Setting("prostate", _STRONGER, tuning=True),
-    "stronger-tuning-one-mask": Setting("prostate", _STRONGER | _ONE_MASK | {"paste_boxes": False}, tuning=True),
+    "one-look-one-mask": _one_look(_ONE_MASK),
+    "dinov2-tuning": _one_look(read_yaml(Path(__file__).with_name("dinov2.yaml")), tuning=True),
+    "stronger": _one_look(_STRONGER),
+    "stronger-tuning": _one_look(_STRONGER, tuning=True),
+    "stronger-tuning-one-mask": _one_look(_STRONGER | _ONE_MASK | {"paste_boxes": False}, tuning=True),
     "prostate": _plain({}),
     "short": _plain(_SHORT),
     "one-mask-in-full": _plain(_ONE_MASK),
@@ -58,7 +73,7 @@ SETTINGS = {
     "tuning-in-full": _plain({}, tuning=True),
     "descendants": _plain({}, tuning=True),
     "descendants-one-mask": _plain(_ONE_MASK, tuning=True),
-    "paper-preset": Setting("prostate", _LONG_AND_SMALL, tuning=True, preset="paper"),
+    "paper-preset": _one_look(_LONG_AND_SMALL, tuning=True, preset=str(BUNDLES / "prostate/configs/paper.yaml")),
     "polyp": Setting("polyp", _PLAIN, preset="cpu_resnet18"),
     "short-polyp": Setting(
         "polyp",
@@ -142,9 +157,19 @@ def _projector(suffix: str = "") -> list[Row]:
 
 
 def _main() -> list[Row]:
+    """The default comes first, as the first row's sites are the columns."""
+    rivals = [name for name in (*_BASELINES, "fedavg") if name != "fedavg_ft"]
+    return [
+        *_methods("cpu", [OURS, *rivals]),
+        _named("pflfe_plus, one mask a site", "one-mask"),
+        _named("pflfe_plus, one 2D look", "one-look"),
+    ]
+
+
+def _with_one_look() -> list[Row]:
     return [
         *_methods("prostate", [*_BASELINES, "fedavg"]),
-        *_methods("cpu", [OURS]),
+        *_methods("one-look", [OURS]),
         _named("pflfe_plus, plain", "prostate"),
         _named("pflfe_plus, stronger augmentation", "stronger"),
     ]
@@ -153,12 +178,17 @@ def _main() -> list[Row]:
 def _one_mask() -> list[Row]:
     return [
         *_methods("one-mask-in-full", [name for name in _WITH_FEW_MASKS if name != OURS]),
-        *_methods("one-mask", [OURS]),
+        *_methods("one-look-one-mask", [OURS]),
         _named("pflfe_plus, plain", "one-mask-in-full"),
     ]
 
 
 def _left_out() -> list[Row]:
+    (row,) = (row for row in Plan(["unet"], [0], [0]).unseen([OURS], SITES["prostate"]) if row.method == OURS)
+    return _within("left-out", [Row("left out", "unet", [job.after for job in row.jobs if job.after])])
+
+
+def _left_out_with_one_look() -> list[Row]:
     (left_out,) = (
         row for row in Plan(["unet"], [0], [0]).unseen([OURS], SITES["prostate"]) if "unadapted" in row.method
     )
@@ -218,8 +248,10 @@ TABLES: dict[str, tuple[list[Row], str]] = {
     "dinov2-prostate": (_dinov2_on_the_prostate(), "plain encoder"),
     "full": (_at_full_size(), "cpu preset"),
     "full-polyp": (_at_full_size("-polyp"), "cpu preset"),
-    "left-out": (_left_out(), "taking part"),
+    "left-out": (_left_out(), "left out"),
+    "left-out-one-look": (_left_out_with_one_look(), "taking part"),
     "prostate": (_main(), OURS),
+    "one-look": (_with_one_look(), OURS),
     "polyp": ([*_methods("polyp", _BASELINES, [0]), *_methods("polyp", ["fedavg", OURS])], OURS),
     "all-methods": (_methods("short", []), OURS),
     "one-mask-in-full": (_one_mask(), OURS),

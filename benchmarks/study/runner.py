@@ -7,9 +7,10 @@ from benchmarks.study.experiments import FOLDS, setting_of
 from benchmarks.study.scores import store
 from data_prep.sites.datalist import DATALIST, load_site, load_sites
 from data_prep.storage import atomic
-from pflfe.catalog import training_configs
+from pflfe.api import evaluate
 from pflfe.comparison.plan import PlannedRun
 from pflfe.comparison.runner import Runner
+from pflfe.evaluation.bootstrap import Scores
 
 
 class StudyRunner(Runner):
@@ -18,9 +19,17 @@ class StudyRunner(Runner):
     def run(self, job: PlannedRun) -> float:
         setting = setting_of(job)
         data = (self.runs / "tuning-data" if setting.tuning else self.data) / setting.task
-        dice = Runner(training_configs(setting.task, setting.preset), setting.keys, data, self.runs).run(job)
-        store(job, self.runs)
+        dice = Runner(setting.files, setting.keys, data, self.runs).run(job)
+        store(job, self.runs, _of_the_absent(self.runs / job.name, data) if setting.scores_the_absent else None)
         return dice
+
+
+def _of_the_absent(run: Path, data: Path) -> Scores:
+    scores: dict[str, dict[str, list[float]]] = {}
+    for site in (site for site in load_sites(data) if not (run / "sites" / site.name).is_dir()):
+        for case in evaluate(run / "shared", site.folder, split="all")["sites"][site.name]["cases"]:
+            scores.setdefault(site.name, {}).setdefault(case["group"], []).append(case["dice"])
+    return scores
 
 
 def write_tuning_data(data: Path, out: Path) -> None:

@@ -10,11 +10,11 @@ from typing import Any
 from benchmarks.study.experiments import setting_of
 from data_prep.storage import FORMAT_VERSION, read_json, write_text
 from pflfe.algorithms import ALGORITHMS, find_algorithm
-from pflfe.catalog import training_configs
 from pflfe.comparison.plan import PlannedRun, Row
 from pflfe.comparison.results import collect
 from pflfe.config.keys import keys_of
 from pflfe.config.load import load_files
+from pflfe.evaluation.bootstrap import Scores
 from pflfe.runs.checked import recorded_keys
 
 FOLDER = Path(__file__).resolve().parents[1] / "results/scores"
@@ -25,7 +25,7 @@ _NOT_IN_A_SCORE = {"checks", "measurements", "validate_every", *keys_of(*ALGORIT
 def recipe_of(job: PlannedRun) -> str:
     """Of the algorithms' own keys, only this one's count."""
     setting, own = setting_of(job), {"algorithm": "adapt"} if job.adapts else {}
-    config = load_files(training_configs(setting.task, setting.preset), setting.keys | own | job.keys)
+    config = load_files(setting.files, setting.keys | own | job.keys)
     keys, algorithm = recorded_keys(config.content), config.section(find_algorithm(config.content["algorithm"]))
     common = {key: value for key, value in keys.items() if key not in _NOT_IN_A_SCORE and value}  # a new key begins off
     content = [
@@ -42,11 +42,12 @@ def commit() -> str:
     return subprocess.run(asked, cwd=Path(__file__).parent, capture_output=True, text=True).stdout.strip()
 
 
-def store(job: PlannedRun, runs: Path) -> None:
+def store(job: PlannedRun, runs: Path, scores: Scores | None = None) -> None:
+    """`scores` are by default those of its test cases."""
     result = collect(Row("", "", [job]), runs)
     dice = {
         site: {group: [round(value, 4) for value in values] for group, values in groups.items()}
-        for site, groups in result.scores.items()
+        for site, groups in (scores or result.scores).items()
     }
     cost = {column: round(result.total(column)) for column in ("steps", "seconds", "bytes_sent")}
     record = {"format_version": FORMAT_VERSION, "recipe": recipe_of(job), "commit": commit(), **cost, "dice": dice}

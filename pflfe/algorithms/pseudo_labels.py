@@ -41,7 +41,7 @@ class PseudoLabelled:
         joined = {key: torch.cat([batch[key] for batch in batches]) for key in batches[0]}
         # A class is drawn or not for a whole image, so a box cannot come from one that drew others.
         if self.paste and rng and len(batches) == 2 and joined["drawn"].all():
-            paste_boxes(joined, len(repeated), rng)
+            paste_boxes(joined, len(batches[0]["image"]), rng)
         return joined
 
 

@@ -53,7 +53,7 @@ class Checks:
         self, scan: Scan, prediction: Prediction, task: Task, network: nn.Module, reference: dict[str, Any]
     ) -> Findings:
         sure, distance = confidence(prediction.probabilities, task.regions(prediction.labels)), None
-        flags, image = _wrong_kind(scan, task), prediction.sample["image"]
+        flags, image = _wrong_kind(scan, task), prediction.image
         if compared := [_compared(image, *pair) for pair in _with_references(network, reference)]:
             distance, nearest, known, slices, features = min(compared, key=lambda each: each[0])
             if scan.affine is not None:

@@ -52,7 +52,9 @@ class Settings:
     site_weights: Literal["images", "equal"] = key("A site's weight in the mean: `images` or `equal`", "images", JOB)
     neighbours: int = key("Slices on either side that a 2D network sees as channels", 0, JOB | SHAPE | INPUT, least=0)
     patch_size: list[int] | None = key("Slices, rows and columns, for [a 3D network](#3d-networks)", None, JOB)
-    foreground_share: float = key("Of those patches are centred on a class; the others lie anywhere", 0.67, JOB)
+    foreground_share: float = key(
+        "Of those patches are centred on a class, or with [two looks](#two-looks) are close ones", 0.67, JOB
+    )
     pretrained: str | None = key("The encoder's weights: a name on the Hugging Face hub, or a file", None, THIS_RUN)
     encoder_weights: str | None = key("A federation's shared encoder, as `adapt` sets it", None, THIS_RUN)
     start_from: str | None = key("A run or bundle to [go on from](#going-on-from-a-trained-model)", None, THIS_RUN)
@@ -85,8 +87,8 @@ class Settings:
                 at_least(each.metadata["least"], **{each.name: value})
         fraction(foreground_share=self.foreground_share)
         if self.patch_size is not None:
-            if len(self.patch_size) != 3 or self.task.kind != "volume" or self.neighbours:
-                raise InputError("'patch_size' is [slices, rows, columns], for volumes, and needs 'neighbours' of 0.")
+            if len(self.patch_size) != 3 or self.task.kind != "volume":
+                raise InputError("'patch_size' is [slices, rows, columns], and is for volumes.")
             at_least(1, patch_size=min(self.patch_size))
         if self.secure_aggregation and (self.min_sites or FEWEST_IN_A_SUM) < FEWEST_IN_A_SUM:
             raise InputError(f"With masking, 'min_sites' must be at least {FEWEST_IN_A_SUM}. Raise it. {GO_PLAIN}")
@@ -123,7 +125,7 @@ class Components:
 
     network_def: Any = key("Any [network](monai.md#networks)")
     preprocessing: Any = key("From the scan to the network, in training and inference alike", role=INPUT)
-    closer_look: Any = key("A second pass, on a crop around what the first found", role=INPUT)
+    closer_look: Any = key("[A second look](#two-looks), at a window around what the first found", role=INPUT)
     augmentation: Any = key("Ours works on whole batches, on the device")
     loss: Any = key("[From logits and labels](monai.md#replacing-an-id)")
     optimizer: Any = key("`pflfe.networks.Muon` takes AdamW's arguments, and makes the steps of kernels orthogonal")

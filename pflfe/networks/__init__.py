@@ -3,7 +3,7 @@
 from pflfe.networks.calibrated import Calibrated, CalibratedWhole
 from pflfe.networks.composite import Ensemble, Mixture, Routed
 from pflfe.networks.enhancement_loss import CosineDistance
-from pflfe.networks.inferer import NeighbourInferer
+from pflfe.networks.inferer import NeighbourInferer, ViewInferer
 from pflfe.networks.loss import DiceCrossEntropy
 from pflfe.networks.muon import Muon
 from pflfe.networks.projector import Projector
@@ -26,5 +26,6 @@ __all__ = [
     "Routed",
     "SegmentationNetwork",
     "SliceInferer",
+    "ViewInferer",
     "build_network",
 ]

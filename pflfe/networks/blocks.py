@@ -9,6 +9,8 @@ from monai.networks.blocks import Convolution, ResidualUnit
 from torch import Tensor, nn
 from torch.nn import functional
 
+from pflfe.networks.layout import channels_last
+
 Norm = Literal["batch", "instance", "group"]
 RELU = ("relu", {"inplace": True})
 
@@ -56,6 +58,8 @@ def enlarged(feature: Tensor, like: Tensor, smooth: bool = False) -> Tensor:
     """To the size of `like`, so that no image size is special."""
     if feature.shape[2:] == like.shape[2:]:
         return feature
+    if not torch.jit.is_scripting() and feature.dim() == 5:
+        feature = _reordered(feature)
     if not torch.jit.is_scripting() and feature.is_cuda and not smooth:
         return _enlarged_in_its_type(feature, like)
     linear = "trilinear" if feature.dim() == 5 else "bilinear"
@@ -67,3 +71,9 @@ def _enlarged_in_its_type(feature: Tensor, like: Tensor) -> Tensor:
     """CUDA's autocast would repeat the pixels in float32, and then widen the skip that they are joined to."""
     with torch.autocast("cuda", enabled=False):
         return functional.interpolate(feature, size=like.shape[2:], mode="nearest")
+
+
+@torch.jit.unused
+def _reordered(feature: Tensor) -> Tensor:
+    """A CPU's 1 x 1 x 1 convolution puts the channels first. Joined to a skip so, a large map is reordered twice."""
+    return feature if torch.jit.is_tracing() or torch.compiler.is_exporting() else channels_last(feature)

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from monai.inferers import Inferer
+from monai.inferers import Inferer, sliding_window_inference
 from torch import Tensor
 
 from data_prep.schema import at_least
@@ -46,6 +46,30 @@ class VolumeInferer(Inferer):
     @torch.no_grad()
     def __call__(self, inputs: Tensor, network: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Tensor:
         return _over_mirrors(network, inputs[None], self.mirrors)[0]
+
+
+class ViewInferer(Inferer):
+    """MONAI's sliding window over a view of any size: of `patch_size`, or for a 2D network of its rows and columns.
+
+    Too few slices are made up by repeating the ends, so that a structure that the scan cuts is outlined up to them.
+    """
+
+    def __init__(self, patch_size: list[int] | None, overlap: float = 0.25) -> None:
+        self.patch_size, self.overlap = patch_size, overlap
+
+    def __call__(self, inputs: Tensor, network: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Any:
+        if not self.patch_size:
+            return network(inputs)
+        size = self.patch_size[2 - inputs.ndim :]
+        return sliding_window_inference(
+            inputs,
+            size,
+            4,
+            lambda batch: network(channels_last(batch)),
+            self.overlap,
+            "gaussian",
+            padding_mode="replicate",
+        )
 
 
 def _over_mirrors(network: Callable[[Tensor], Tensor], batch: Tensor, mirrors: list[list[int]]) -> Tensor:

@@ -74,7 +74,7 @@ def build_sites(
         else [device]
     )
     views = partial(views_of, segmenter)
-    caches = [cache_site(site, settings, views, cache / site.name) for site in data]
+    caches = [cache_site(site, settings, views, cache / site.name, segmenter.closer_look) for site in data]
     sites = []
     for number, (prepared, slices) in enumerate(zip(data, caches, strict=True)):
         sites.append(Site(prepared.name, recipe, *slices, devices[number % len(devices)]))
@@ -109,7 +109,7 @@ def blank_site(federation: Federation, names: Sequence[str], scratch: Path) -> S
     task, values = federation.settings.task, np.arange(64 * 64 * 3).reshape(64, 64, 3) % 256
     scan = Scan(values, None if task.kind == "picture" else np.eye(4), other_channels=[values] * len(task.channels[1:]))
     sample = federation.segmenter.preprocessing(as_sample(scan, task.regions(np.zeros(scan.shape))))
-    slices = cached([[sample]], scratch, federation.settings)
+    slices = cached([[sample]], scratch, federation.settings, federation.segmenter.closer_look)
     site = Site(names[0], build_recipe(federation, names), slices, slices, torch.device("cpu"))
     if frozen_state(site.model):
         set_up(site, federation.algorithm)
@@ -140,8 +140,8 @@ def _admit_without_masks(site: Site, algorithm: Algorithm, folder: Path) -> None
 
 
 def check_network(site: Site) -> None:
-    if (spatial_dims(site.model) == 3) != bool(site.settings.patch_size):
-        raise InputError("A 3D 'network_def' needs a 'patch_size', and a 2D one takes none. See the preset 3d.")
+    if spatial_dims(site.model) == 3 and not site.settings.patch_size:
+        raise InputError("A 3D 'network_def' needs a 'patch_size'. See the preset 3d.")
     example = site.example()
     image, label = tuple(example.shape[1:]), (len(site.settings.task.classes), *example.shape[2:])
     try:

@@ -1,6 +1,6 @@
 """A federation as its config declares it: every component built, and no data opened."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from pflfe.clinic.site_model import clinical_parts
 from pflfe.config.content import Config
 from pflfe.config.keys import FEWEST_IN_A_SUM, Settings, keys_of
 from pflfe.devices import find_device
+from pflfe.networks.layout import spatial_dims
 from pflfe.runs.checked import check_training, known_keys
 from pflfe.runs.handlers import Handlers
 from pflfe.site.aggregation import WeightedMean
@@ -28,13 +29,16 @@ class Federation:
             raise unknown_name("argument of 'federation':", name, known)
         keys = {name: config.get(name) for name in config.content if name in known and name not in given} | given
         self.config, self.dataset_dir, self.output_dir = config, keys.get("dataset_dir"), keys.get("output_dir")
-        self.settings = settings = build(Settings, {name: keys[name] for name in keys_of(Settings) & keys.keys()})
+        settings = build(Settings, {name: keys[name] for name in keys_of(Settings) & keys.keys()})
         kind = find_algorithm(settings.algorithm)
         self.algorithm = build(kind, {each.name: keys[each.name] for each in fields(kind) if each.name in keys})
         _check_algorithm(self.algorithm, settings)
         find_device(settings.device)
         if not isinstance(network, nn.Module):
             raise InputError("'network_def' must build a torch.nn.Module. Mend its '_target_'.")
+        # A bundle may state both keys, so that either kind of network can take the place of its own.
+        is_3d = spatial_dims(network) == 3
+        self.settings = settings = replace(settings, neighbours=0) if is_3d else replace(settings, patch_size=None)
 
         def required(name: str) -> Any:
             return keys[name] if name in keys else config.get(name)

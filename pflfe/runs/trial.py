@@ -30,7 +30,7 @@ def try_one_case(recipe: Recipe, algorithm: Algorithm, segmenter: Segmenter, dat
         segmenter.preprocessing.check_round_trip(case.read()[0], with_label=True)
         views = views_of(segmenter, case)
         _warn_of_another_plane(views[0], settings.task.series.plane)
-        slices = cached([views], scratch, settings)
+        slices = cached([views], scratch, settings, segmenter.closer_look)
         site = Site(data.name, replace(recipe, most_steps=1), slices, slices, find_device(settings.device))
         site.validation, site.pooled = cached([], scratch / "validation", settings), Pooled([slices])
         check_network(site)

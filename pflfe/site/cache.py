@@ -13,21 +13,28 @@ from data_prep.progress import streamed
 from data_prep.sites.datalist import PreparedCase, PreparedSite
 from data_prep.storage import atomic, exclusive
 from pflfe.config.keys import Settings
+from pflfe.site.looks import Looks
 from pflfe.site.patches import Patches
 from pflfe.site.slices import SliceFile, Slices
+from transforms.closer_look import CloserLook
 from transforms.samples import Sample
 
 Views = Callable[[PreparedCase], list[Sample]]
 
 
-def cached(cases: Iterable[list[Sample]], folder: Path, settings: Settings) -> Slices:
+def cached(cases: Iterable[list[Sample]], folder: Path, settings: Settings, look: CloserLook | None = None) -> Slices:
     files = SliceFile(folder / "images", np.float16), SliceFile(folder / "labels", np.uint8)
+    if look and look.size:
+        depth, share = settings.patch_size[0] if settings.patch_size else None, settings.foreground_share
+        return Looks(*files, settings.neighbours, look=look, depth=depth, close_share=share).fill(cases)
     if settings.patch_size:
         return Patches(*files, 0, size=settings.patch_size, foreground_share=settings.foreground_share).fill(cases)
     return Slices(*files, settings.neighbours).fill(cases)
 
 
-def cache_site(site: PreparedSite, settings: Settings, views: Views, folder: Path) -> tuple[Slices, Slices]:
+def cache_site(
+    site: PreparedSite, settings: Settings, views: Views, folder: Path, look: CloserLook | None = None
+) -> tuple[Slices, Slices]:
     """The training slices, unlabelled ones included, and the validation slices.
 
     What `folder` already holds of the same cases is used as it is: it lasts for one command, and so one preprocessing.
@@ -38,7 +45,7 @@ def cache_site(site: PreparedSite, settings: Settings, views: Views, folder: Pat
         index = folder.resolve() / hashlib.sha256(listed).hexdigest()[:16] / "index"
         with exclusive(index.parent, wait_seconds=-1):  # another run of a comparison may be filling it
             if not index.is_file():
-                slices = cached(streamed(views, cases, f"Preprocessing {site.name}"), index.parent, settings)
+                slices = cached(streamed(views, cases, f"Preprocessing {site.name}"), index.parent, settings, look)
                 with atomic(index, durable=False) as scratch:
                     scratch.write_bytes(pickle.dumps(slices))
         return pickle.loads(index.read_bytes())

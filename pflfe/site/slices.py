@@ -92,7 +92,8 @@ class Slices:
         image, label = self._read(index, labelled, rng)
         batch = {"image": sent(image, device).float()}
         if label is not None:
-            batch |= {"label": sent(label, device) / 255, "drawn": torch.from_numpy(self.drawn[index])}
+            drawn = self.drawn[index].repeat(len(label) // len(index), 0)  # an item may give several slices
+            batch |= {"label": sent(label, device) / 255, "drawn": torch.from_numpy(drawn)}
         return batch
 
     def _read(self, index: np.ndarray, labelled: bool, rng: Random) -> tuple[torch.Tensor, torch.Tensor | None]:

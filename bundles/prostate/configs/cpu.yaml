@@ -1,6 +1,5 @@
-# For a laptop: the same recipe at 1.7 mm a pixel, with a smaller network.
-image_size: 96
-widths: [16, 32, 48, 64, 96]
-rounds: 80
+# For a laptop: the same recipe with views of 64 pixels, and fewer steps.
+image_size: 256
+rounds: 40
 steps_per_round: 10
-cpu_bfloat16: false  # a network this small gains little
+cpu_bfloat16: false  # so that every processor computes alike

@@ -1,1 +1,1 @@
-extends: volume/configs/cpu_3d.yaml
+extends: prostate/configs/cpu.yaml

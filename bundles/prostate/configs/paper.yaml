@@ -1,15 +1,20 @@
-# The grayscale pipeline of the pFLFE paper and nothing else: resize to 384, flip, blur, flip.
+# The grayscale pipeline of the pFLFE paper and nothing else, in one 2D look: resize to 384, flip, blur, flip.
 # The paper gives no intensity scale, probabilities or widths; those are ours (docs/method.md).
 algorithm: pflfe
 image_size: 384
 widths: [32, 64, 128, 256, 512]
 first_stride: 1
 neighbours: 0
+patch_size: null
+closer_look: null
 rounds: 200
+batch_size: 8
+loss: {_target_: pflfe.networks.DiceCrossEntropy}
 site_weights: images
 learning_rate: 0.001
 optimizer: {_target_: torch.optim.AdamW, _mode_: callable, weight_decay: 0.01, fused: true}
 mirror: none
+inferer: {_target_: pflfe.networks.NeighbourInferer, neighbours: "@neighbours", mirror: "@mirror"}
 preprocessing:
   _target_: monai.transforms.Compose
   transforms:

@@ -17,52 +17,73 @@ task:
 algorithm: pflfe_plus
 rounds: 50
 steps_per_round: 20
+batch_size: 3  # a first look and two close ones
 paste_boxes: true  # mixes scans with and without masks
 optimizer: {_target_: pflfe.networks.Muon, _mode_: callable, weight_decay: 0.01, fused: true}
-loss: {_target_: pflfe.networks.DiceCrossEntropy}
+loss: {_target_: pflfe.networks.DiceCrossEntropy, per_image: true}
 
 # The network
 architecture: unet
 encoder: plain
-widths: [16, 32, 48, 64, 96, 160]
+widths: [16, 32, 48, 64, 96]
 first_stride: 2
 norm: batch
-neighbours: 1
+spatial_dims: $3 if @encoder == "plain" and @patch_size else 2
+flat_levels: 1
+neighbours: 1  # for a 2D network
 network_def:
   _target_: pflfe.networks.build_network
   architecture: "@architecture"
   encoder: "@encoder"
-  in_channels: $(2 * @neighbours + 1) * len(@task.get("channels") or [1])
+  in_channels: $(2 * @neighbours + 1 if @spatial_dims == 2 else 1) * len(@task.get("channels") or [1])
   classes: $len(@task::classes)
   widths: "@widths"
   first_stride: "@first_stride"
   norm: "@norm"
+  spatial_dims: "@spatial_dims"
+  flat_levels: "@flat_levels"
 
-# From the scan to the network, in training and in inference alike
+# From the scan to the network, in training and in inference alike. The grid holds the whole scan, however wide.
 image_size: 384
 preprocessing:
   _target_: monai.transforms.Compose
   transforms:
     - {_target_: transforms.ToSlices, plane: axial}
-    - {_target_: transforms.CentreCrop, field_mm: 160}
-    - {_target_: transforms.Standardise, percentile: 99}
+    - {_target_: transforms.DivideShading, sigma_mm: 20}
     - {_target_: transforms.PadToSquare, field_mm: 160}
     - {_target_: transforms.Resize, size: "@image_size"}
+    # Slices that lie 2.8 to 4.1 mm apart stay as they are.
+    - {_target_: monai.transforms.Spacingd, keys: [image, label], dtype: float32, pixdim: [3.4, -1, -1],
+       min_pixdim: 2.8, max_pixdim: 4.1}
+
+# Both views are cut from that grid. The first look finds the gland, and the close one outlines it.
+patch_size: $[16] + 2 * [max(@image_size // 4, 32)]
+closer_look:
+  _target_: transforms.CloserLook
+  size: $(@patch_size or [@image_size])[-1]
+  field_mm: 160
+  margin: 1.6
+  candidates: 3
+  enlarge: 1.5
 
 augmentation:
   _target_: monai.transforms.Compose
   transforms:
     - {_target_: transforms.RandomFlip, direction: horizontal}
-    - {_target_: transforms.RandomAffine, degrees: 15, zoom: 1.3, shift: 0.08}
-    - {_target_: transforms.RandomBiasField, strength: 0.5, prob: 0.3}
+    - {_target_: transforms.RandomAffine, degrees: 15, prob: 0.7}
+    - {_target_: transforms.RandomBladder, prob: 0.4}
+    - {_target_: transforms.RandomBalloon, prob: 0.4}
+    - {_target_: transforms.RandomTissue, shift: 0.8, prob: 0.25}
+    - {_target_: transforms.RandomBiasField, strength: 1, prob: 0.5}
     - {_target_: transforms.RandomGamma, gamma: 1.5, prob: 0.3}
+    - {_target_: transforms.RandomConvolution, prob: 0.15}
     - {_target_: transforms.RandomIntensity, scale: 0.25, shift: 0.25}
-    - {_target_: transforms.RandomBlur, max_sigma: $@image_size / 128, prob: 0.2}
+    - {_target_: transforms.RandomBlur, max_sigma: 1, prob: 0.2}
     - {_target_: transforms.RandomNoise, std: 0.15, prob: 0.2}
 
 # From the network back to the scan
 mirror: horizontal
-inferer: {_target_: pflfe.networks.NeighbourInferer, neighbours: "@neighbours", mirror: "@mirror"}
+inferer: {_target_: pflfe.networks.ViewInferer, patch_size: "@patch_size"}
 postprocessing:
   _target_: monai.transforms.Compose
   transforms:
@@ -86,6 +107,7 @@ federation:
   _target_: pflfe.workflow.FederatedTraining
   network: "@network_def"
   preprocessing: "@preprocessing"
+  closer_look: "@closer_look"
   augmentation: "@augmentation"
   loss: "@loss"
   optimizer: "@optimizer"

@@ -18,8 +18,6 @@ task:
     - {1: prostate, 2: peripheral_zone, 3: transition_zone}
   series: {modality: MR, plane: axial, weighting: T2}
 
-rounds: 200  # with the cpu preset, a longer run outlined the peripheral zone better
-
 # The zones have no threshold: each voxel of the gland goes to the likelier one.
 postprocessing:
   _target_: monai.transforms.Compose

@@ -1,0 +1,117 @@
+"""Two looks at a preprocessed scan: find the places that may hold the structure, then outline each closely."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from monai.data import MetaTensor
+from scipy import ndimage
+from torch import Tensor
+
+from data_prep.task import Task
+from pflfe.clinic.held_out import confidence
+from transforms.closer_look import CloserLook, Square
+from transforms.grid import resized, spacing_of
+from transforms.samples import without_metadata
+
+_CANDIDATE = 0.3  # a low bar, as the close look decides
+_FEWEST_LOOKS, _MOST_LOOKS, _SETTLED = 2, 4, 1.15  # the last is a ratio of two windows' sides
+_AS_SURE = 0.05  # of confidence
+
+
+@dataclass(frozen=True)
+class Found:
+    """On the preprocessed grid."""
+
+    probabilities: np.ndarray
+    passed_over: np.ndarray  # for each class: marked, but no part of the structure that was chosen
+    squares: list[Square]  # where it looked closely; the first is the one that the checks see
+
+
+@dataclass(frozen=True)
+class _Outline:
+    square: Square
+    probabilities: np.ndarray
+    part: np.ndarray
+    confidence: float
+
+
+class Search:
+    def __init__(self, look: CloserLook, image: MetaTensor, infer: Callable[[Tensor], Tensor]) -> None:
+        """`infer` gives the probabilities for a view of any size."""
+        self.look, self.grid, self.infer = look, without_metadata(image).float(), infer
+        self.pixel_mm, self.shape = float(np.mean(spacing_of(image))), np.array(image.shape[-2:])
+
+    def __call__(self, task: Task, *, single: bool) -> Found:
+        """With `single` each outermost class is one piece, and the surest candidate is taken for it."""
+        scale = min(self.look.size * self.pixel_mm / self.look.field_mm, 1)
+        whole = resized(self.grid, (self.shape * scale).round().clip(1).astype(int).tolist())
+        first = resized(self.infer(whole), self.shape.tolist()).numpy()
+        probabilities, passed_over, squares = first.copy(), np.zeros(first.shape, bool), []
+        for outer in (target for target in task.classes if not target.inside):
+            own = task.label_of(outer.name) - 1
+            family = np.flatnonzero(task.regions(np.arange(1, len(task.classes) + 1))[own])
+            if not (outlines := self._candidates(first[own], own)):
+                continue
+            if single:
+                best = outlines[0]
+                # A second place that is as sure stays in the probabilities, and so makes the result doubtful.
+                outlines = [each for each in outlines if each.confidence >= best.confidence - _AS_SURE]
+                probabilities[family] = np.max([each.probabilities[family] for each in outlines], 0)
+                passed_over[family] = (probabilities[own] > 0.5) & ~best.part
+                squares.append(best.square)
+            else:
+                closely = covered([each.square for each in outlines], first.shape[1:]).numpy()[0] > 0
+                closer = np.max([each.probabilities[family] for each in outlines], 0)
+                probabilities[family] = np.where(closely, closer, first[family])
+                squares += [each.square for each in outlines]
+        return Found(probabilities, passed_over, squares)
+
+    def middle(self) -> Square:
+        """What the checks see of a scan in which nothing was found."""
+        return Square.centred(self.shape / 2, min(self.look.field_mm / self.pixel_mm, self.shape.max()))
+
+    def _candidates(self, chances: np.ndarray, channel: int) -> list[_Outline]:
+        """The surest first."""
+        outlines: list[_Outline] = []
+        for part in _heaviest(chances > _CANDIDATE, chances, self.look.candidates):
+            if not _within_any(part, outlines) and not _within_any(
+                (own := self._outline(part, channel)).part, outlines
+            ):
+                outlines.append(own)
+        return sorted(outlines, key=lambda each: -each.confidence)
+
+    def _outline(self, part: np.ndarray, channel: int) -> _Outline:
+        """Each look centres and sizes the next."""
+        following = self._around(part)
+        for number in range(1, _MOST_LOOKS + 1):
+            square = following
+            found = square.put_back(self.infer(square.view(self.grid, self.look.size)), self.grid.shape).numpy()
+            # Not the largest part: the window runs through every slice, and may hold something larger.
+            if not (parts := _heaviest(found[channel] > 0.5, part, 1)):
+                return _Outline(square, found, np.zeros_like(part), 0)
+            following = self._around(part := parts[0])
+            if number >= _FEWEST_LOOKS and 1 / _SETTLED < following.side / square.side < _SETTLED:
+                break
+        return _Outline(square, found, part, confidence(found[channel, None], part[None]) or 0)
+
+    def _around(self, part: np.ndarray) -> Square:
+        return self.look.around(ndimage.find_objects(part.any(0).view(np.uint8))[0], self.pixel_mm)
+
+
+def covered(squares: list[Square], shape: tuple[int, ...]) -> Tensor:
+    """One channel, which is 1 in any of the squares."""
+    masks = [square.put_back(torch.ones(1, 1, square.side, square.side), shape) for square in squares]
+    return torch.stack(masks).amax(0).expand(1, *shape)
+
+
+def _within_any(part: np.ndarray, outlines: list[_Outline]) -> bool:
+    return any(np.count_nonzero(part & each.part) > np.count_nonzero(part) / 2 for each in outlines)
+
+
+def _heaviest(marked: np.ndarray, weights: np.ndarray, count: int) -> list[np.ndarray]:
+    """At most so many of the connected parts that have any weight, the heaviest first."""
+    numbered = ndimage.label(marked)[0]
+    totals = np.bincount(numbered[marked], weights[marked])
+    return [numbered == number for number in np.argsort(-totals, kind="stable")[:count] if totals[number] > 0]
