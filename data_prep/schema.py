@@ -1,6 +1,8 @@
 """Check names and types of settings against a dataclass, whether they come from YAML or a command line."""
 
+import copy
 import dataclasses
+import functools
 import math
 import re
 from collections.abc import Mapping
@@ -31,6 +33,12 @@ _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.whole_number)
 
 
 def from_yaml(text: str) -> Any:
+    return copy.deepcopy(_parsed(text))
+
+
+@functools.lru_cache(32)
+def _parsed(text: str) -> Any:
+    """A run reads the configs that its own extends many times over."""
     return yaml.load(text, _Loader)
 
 

@@ -17,10 +17,10 @@ task:
 algorithm: pflfe_plus
 rounds: 50
 steps_per_round: 20
-batch_size: 3  # a first look and two close ones
+batch_size: $3 if @spatial_dims == 3 else 8  # a first look and two close ones
 paste_boxes: true  # mixes scans with and without masks
 optimizer: {_target_: pflfe.networks.Muon, _mode_: callable, weight_decay: 0.01, fused: true}
-loss: {_target_: pflfe.networks.DiceCrossEntropy, per_image: true}
+loss: {_target_: pflfe.networks.DiceCrossEntropy, per_image: $@spatial_dims == 3}
 
 # The network
 architecture: unet
