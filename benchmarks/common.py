@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from benchmarks import ONE_LOOK
 from data_prep.sites.datalist import load_site
 from data_prep.sites.prepare import prepare
 from data_prep.storage import write_text
@@ -34,7 +35,9 @@ class Federation:
     """What `pflfe train` builds from the same config."""
 
     def __init__(self, task: str, preset: str | None, data: Path, scratch: Path, **keys: Any) -> None:
-        config = load_files(training_configs(task, preset), {"device": "cpu", **keys})
+        config = load_files(
+            training_configs(ONE_LOOK if task == "prostate" else task, preset), {"device": "cpu", **keys}
+        )
         declared = build_federation(config)
         self.settings, self.algorithm, self.segmenter = declared.settings, declared.algorithm, declared.segmenter
         self.data = choose_sites(data, self.settings)

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from benchmarks import ONE_LOOK
 from benchmarks.common import python, seconds, spread
 from benchmarks.service import crowd
 from data_prep.phantoms import SCANNERS, make_phantom, write_dicom_series
@@ -31,7 +32,7 @@ def measure(data: Path, scratch: Path, repeats: int) -> dict[str, Any]:
     write_dicom_series(scan, series, "synthetic")
     results: dict[str, Any] = {"help": spread([python("-m", "pflfe", "--help")[0] for _ in range(repeats)])}
     for preset in ("cpu", "train"):
-        size = load_files(training_configs("prostate", preset)).content["image_size"]
+        size = load_files(training_configs(ONE_LOOK, preset)).content["image_size"]
         # Trained small and briefly, so that there is a gland to outline; then run at the preset's own size.
         keys: dict[str, Any] = {
             "sites": ["synthetic-b"],
@@ -41,7 +42,7 @@ def measure(data: Path, scratch: Path, repeats: int) -> dict[str, Any]:
             "image_size": 64,
         }
         run = scratch / f"model-{preset}"
-        train("prostate", data, run, preset=preset, learning_rate=0.01, **keys)
+        train(ONE_LOOK, data, run, preset=preset, learning_rate=0.01, **keys)
         bundle = run / "sites/synthetic-b"
         model = open_model(bundle, {"image_size": size, "device": "cpu"})
         everything = partial(segment_path, model, series, scratch / f"results-{preset}")

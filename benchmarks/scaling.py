@@ -6,6 +6,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+from benchmarks import ONE_LOOK
 from benchmarks.common import python
 from data_prep.sites.datalist import load_site
 
@@ -30,7 +31,7 @@ def _run(data: Path, scratch: Path, sites: int, copies: int, size: int) -> dict[
         cases = [*site.section("training") * copies, site.section("validation")[0], site.section("test")[0]]
         dataclasses.replace(site, cases=cases).save()
     keys = ("--preset", "cpu", "--rounds", 3, "--steps_per_round", 1, "--image_size", size, "--algorithm", "fedper")
-    _, megabytes = python("-m", "pflfe", "train", "prostate", folder / "data", folder / "run", *keys)
+    _, megabytes = python("-m", "pflfe", "train", ONE_LOOK, folder / "data", folder / "run", *keys)
     rows = csv.DictReader((folder / "run/history.csv").read_text().splitlines())
     per_site = median(float(row["seconds"]) for row in rows) / sites
     return {"round_seconds_per_site": round(per_site, 3), "peak_megabytes": round(megabytes)}

@@ -1,6 +1,6 @@
 """How well flags and intervals tell the true Dice and volume of runs' cases, and which other scans are flagged.
 
-python -m benchmarks.trust RUN ... DATA [--split validation] [--others SCAN ...]
+python -m benchmarks.trust RUN ... DATA [--split validation] [--others SCAN ...] [--absent]
 
 A bundle was calibrated on the cases that are scored here, so each is judged by a calibration without its patient.
 """
@@ -69,6 +69,11 @@ def judge_own(model: SiteModel, site: PreparedSite, split: str, fold: int) -> It
         yield judge(model, case)
 
 
+def judge_absent(model: SiteModel, site: PreparedSite) -> Iterator[Judged]:
+    for case in progress(cases := [case for case in site.cases if case.label], site.name, len(cases)):
+        yield judge(model, case)
+
+
 def report(rows: list[Judged], split: str) -> None:
     ranks = spearmanr([row.dice for row in rows], [row.confidence for row in rows])[0]
     print(f"{len(rows)} {split} cases. Spearman of confidence and Dice: {ranks:.2f}")
@@ -79,6 +84,7 @@ def report(rows: list[Judged], split: str) -> None:
         for label in ("confidence", "distance") if among else ():
             values = [getattr(row, label) for row in among]
             print(f"  {label} at percentiles {_SHOWN}: {np.percentile(values, _SHOWN).round(2)}")
+    print(f"The lowest Dice without a flag: {min((row.dice for row in rows if not row.flagged), default=1):.3f}")
     if widths := [row.half_width for row in rows if row.half_width is not None]:
         inside = sum(bool(row.inside) for row in rows)
         print(f"{inside} of {len(widths)} intervals hold the true volume. Median half-width {np.median(widths):.0%}")
@@ -91,11 +97,16 @@ def main() -> None:
     parser.add_argument("--split", default="test", choices=["training", "validation", "test"])
     parser.add_argument("--others", nargs="*", type=Path, default=[], help="scans that every model should flag")
     parser.add_argument("--model", help="use this site's bundle, as it is, on the other sites' cases")
+    parser.add_argument("--absent", action="store_true", help="the common model, on all patients of the other sites")
     options = parser.parse_args()
     rows: list[Judged] = []
     for run in options.runs:
         fold = read_json(run / "metrics.json")["fold"]
         for site in load_sites(options.data):
+            if options.absent:
+                if not (run / "sites" / site.name).is_dir():
+                    rows += judge_absent(open_model(run / "shared"), site)
+                continue
             model = open_model(run / "sites" / (options.model or site.name))
             for path in options.others:
                 flags = model.examine(read_scan(path, model.task)).findings.flags
@@ -104,7 +115,7 @@ def main() -> None:
                 rows += judge_own(model, site, options.split, fold)
             elif site.name != options.model:
                 rows += (judge(model, case) for case in site.outlined(options.split, fold))
-    report(rows, options.split)
+    report(rows, "absent" if options.absent else options.split)
 
 
 if __name__ == "__main__":

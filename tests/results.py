@@ -1,6 +1,7 @@
 """Results around a mask of the test's own choosing, in place of a network's."""
 
 import numpy as np
+import torch
 
 from pflfe.clinic.measures import Prostate
 from pflfe.clinic.result import Result
@@ -18,7 +19,8 @@ def predicted(scan, labels, task=PROSTATE, probabilities=None, crop=None):
     probabilities = task.regions(labels).astype(np.float32) if probabilities is None else probabilities
     steps = Preprocessing([ToSlices(), crop])
     sample = steps(as_sample(scan))
-    return Prediction(labels, probabilities, sample, lambda values: steps.inverse(values, sample["image"]).numpy())
+    seen = steps.inverse(torch.ones(sample["image"].shape), sample["image"]).numpy()[0] > 0.5
+    return Prediction(labels, probabilities, sample["image"], lambda: seen)
 
 
 def result_of(scan, labels, task=PROSTATE, measures=GLAND, psa=None):

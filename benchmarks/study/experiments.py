@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from benchmarks import ONE_LOOK
 from data_prep.schema import read_yaml
 from pflfe.catalog import BUNDLES, training_configs
 from pflfe.comparison.plan import Plan, PlannedRun, Row
@@ -16,7 +17,6 @@ SITES = {
 }
 TOO_SMALL = ("ETIS",)  # shown, and left out of the mean
 OURS = "pflfe_plus"
-ONE_LOOK = Path(__file__).with_name("one_look")
 _BASELINES = ("local", "centralized", "fedavg_ft", "fedper", "pflfe")
 _WITH_FEW_MASKS = ("local", "fedavg", "fedavg_ft", "pflfe", OURS)
 _UNSEEN = ("fedavg", "scaffold", "fedprox", "fedrep", "pflfe", OURS)  # Ditto's common encoder is FedAvg's
@@ -44,7 +44,7 @@ class Setting:
 
 
 def _one_look(keys: dict[str, Any], *, tuning: bool = False, preset: str = "cpu") -> Setting:
-    return Setting("prostate", keys, tuning, preset, str(ONE_LOOK))
+    return Setting("prostate", keys, tuning, preset, ONE_LOOK)
 
 
 def _plain(keys: dict[str, Any], *, tuning: bool = False) -> Setting:

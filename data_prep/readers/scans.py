@@ -10,7 +10,7 @@ from data_prep.dicom.pixels import read_dicom_picture
 from data_prep.dicom.series import load_series
 from data_prep.dicom.stacking import stack
 from data_prep.errors import InputError
-from data_prep.limits import MAX_VALUE, MIN_SPACING_MM
+from data_prep.limits import MAX_EXTENT_MM, MAX_VALUE, MIN_SPACING_MM
 from data_prep.readers.archives import is_zip, unpacked
 from data_prep.readers.channels import add_channel, read_channel_volumes
 from data_prep.readers.pictures import PICTURE_SUFFIXES, exif_orientation, read_picture
@@ -99,6 +99,14 @@ def check_values(path: Path, scan: Scan, task: Task) -> None:
     if task.series.modality and (finest := min(scan.spacing or [1.0])) < MIN_SPACING_MM:
         raise InputError(
             f"{path}: its spacing of {finest:.2g} mm is past the limit of {MIN_SPACING_MM} mm. Check the header's unit."
+        )
+    if (
+        task.series.modality
+        and scan.spacing
+        and (longest := max(np.multiply(scan.shape, scan.spacing))) > MAX_EXTENT_MM
+    ):
+        raise InputError(
+            f"{path}: its extent of {longest:.0f} mm is past the limit of {MAX_EXTENT_MM} mm. Check the header's unit."
         )
 
 

@@ -31,7 +31,7 @@ def confidence(probabilities: np.ndarray, regions: np.ndarray) -> float | None:
 
 @dataclass(frozen=True)
 class HeldOut:
-    cases: int
+    cases: int  # 0 for the recipe's own figure
     overconfidence: float  # the sum of 1 - Dice, over that of 1 - confidence
 
     @classmethod
@@ -57,5 +57,5 @@ class HeldOut:
     def volume_interval(self, volume: float, sure: float) -> tuple[float, float]:
         """Wider for an unsure outline, and, as any prediction interval is, for fewer cases."""
         error = min(self.overconfidence * (1 - sure), 1)
-        factor = math.exp(_REACH * error * math.sqrt(1 + 1 / self.cases))
+        factor = math.exp(_REACH * error * math.sqrt(1 + (self.cases and 1 / self.cases)))
         return volume / factor, volume * factor

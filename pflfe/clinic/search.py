@@ -94,7 +94,8 @@ class Search:
             following = self._around(part := parts[0])
             if number >= _FEWEST_LOOKS and 1 / _SETTLED < following.side / square.side < _SETTLED:
                 break
-        return _Outline(square, found, part, confidence(found[channel, None], part[None]) or 0)
+        own = found[channel] * (part | (found[channel] <= 0.5))  # or a larger neighbour would count against it
+        return _Outline(square, found, part, confidence(own[None], part[None]) or 0)
 
     def _around(self, part: np.ndarray) -> Square:
         return self.look.around(ndimage.find_objects(part.any(0).view(np.uint8))[0], self.pixel_mm)

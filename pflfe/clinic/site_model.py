@@ -13,7 +13,6 @@ from data_prep.scan import Scan
 from data_prep.schema import build, convert
 from data_prep.storage import read_json
 from data_prep.task import ReadOptions, Task
-from pflfe.clinic.held_out import HeldOut
 from pflfe.clinic.large_volumes import coarsened
 from pflfe.clinic.measures import INPUTS, Regions
 from pflfe.clinic.measures.findings import SPOIL_ANY_OUTLINE, SPOIL_THE_MODELS, Findings
@@ -91,7 +90,7 @@ class SiteModel:
             measured.withheld,
         )
         findings.withhold_on(SPOIL_ANY_OUTLINE | SPOIL_THE_MODELS, self.task)
-        self.measures.add_interval(findings, HeldOut.stored(self.reference))
+        self.measures.add_interval(findings, self.checks.calibration(self.reference))
         chances = Scan(np.moveaxis(prediction.probabilities, 0, -1), scan.affine) if self.keeps_probabilities else None
         labels = working.restored(prediction.labels)
         return Result(original, labels, findings, self.task, self.measures, self.card, probabilities=chances)

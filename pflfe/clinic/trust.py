@@ -39,15 +39,19 @@ class Checks:
         max_distance: float = 1.7,
         fine_pixel_mm: float = 0.0,
         min_dice: float = 0.8,
+        overconfidence: float = 0.0,
+        withhold_under: float = 0.0,
     ) -> None:
-        """Without `min_confidence`, the limit is where the site's held-out cases suggest a Dice of `min_dice`.
+        """Without `min_confidence`, the limit is where the model's overconfidence suggests a Dice of `min_dice`.
 
+        `overconfidence` is the recipe's at hospitals that took no part; a site's held-out cases can only raise it.
+        An outline with a confidence under `withhold_under` is not measured.
         Pixels up to `fine_pixel_mm` are never too coarse, whatever the site trained on.
         """
-        fraction(min_confidence=min_confidence or 0, min_dice=min_dice)
-        at_least(0, max_distance=max_distance, fine_pixel_mm=fine_pixel_mm)
+        fraction(min_confidence=min_confidence or 0, min_dice=min_dice, withhold_under=withhold_under)
+        at_least(0, overconfidence=overconfidence, max_distance=max_distance, fine_pixel_mm=fine_pixel_mm)
         self.min_confidence, self.max_distance, self.fine_pixel_mm = min_confidence, max_distance, fine_pixel_mm
-        self.min_dice = min_dice
+        self.min_dice, self.overconfidence, self.withhold_under = min_dice, overconfidence, withhold_under
 
     def __call__(
         self, scan: Scan, prediction: Prediction, task: Task, network: nn.Module, reference: dict[str, Any]
@@ -62,17 +66,24 @@ class Checks:
             if distance > self.max_distance:
                 figures = f"distance {distance:.2f}, limit {self.max_distance:g}"
                 flags.append(Remark("unlike_training", f"The scan does not resemble the training data ({figures})."))
-        if sure is not None and sure < (limit := self._confidence_limit(reference)):
+        if sure is not None and sure < self.withhold_under:
+            cause = f"The model found no outline that it believes (confidence {sure:.2f})."
+            flags.append(Remark("not_believed", cause, "Check the series, and correct the outline."))
+        elif sure is not None and sure < (limit := self._confidence_limit(reference)):
             figures = f"confidence {sure:.2f}, limit {round(limit, 2):g}"
             flags.append(Remark("unsure", f"The model is unsure of this outline ({figures})."))
         return Findings(
             flags=flags, details={"confidence": sure, "distance_to_training": distance, "doubted": bool(flags)}
         )
 
+    def calibration(self, reference: dict[str, Any]) -> HeldOut | None:
+        own = HeldOut.stored(reference)
+        return HeldOut(0, self.overconfidence) if self.overconfidence > (own.overconfidence if own else 0) else own
+
     def _confidence_limit(self, reference: dict[str, Any]) -> float:
         if self.min_confidence is not None:
             return self.min_confidence
-        held_out = HeldOut.stored(reference)
+        held_out = self.calibration(reference)
         return held_out.confidence_limit(self.min_dice) if held_out else _USUAL_LIMIT
 
 

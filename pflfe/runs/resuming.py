@@ -1,4 +1,7 @@
-"""A run that has begun reads its own record, with only the given keys laid over it. So defaults can change freely."""
+"""A run that has begun reads its own record, with only the given keys laid over it. So defaults can change freely.
+
+Likewise a model to start from brings its own network, and the steps from a scan to that network.
+"""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -9,6 +12,7 @@ from pflfe.config.content import PRESET, UNRECORDED, Config
 from pflfe.config.keys import PLACEMENT, REMEMBERED, keys_with
 from pflfe.runs.declaration import build_federation
 from pflfe.runs.folder import RunFolder, differing
+from pflfe.runs.start import Start
 
 
 def train_in(asked: Config, data: Path, run: Path) -> dict[str, Any]:
@@ -22,20 +26,38 @@ def config_for(run: Path, asked: Config) -> Config:
     config = as_begun(run, asked)
     kept = [key for key in differing(asked.content, config.content) if key in asked.content and key in config.content]
     if kept := [key for key in kept if key not in ("federation", PRESET, *asked.given)]:
-        print(f"{run} has begun, and keeps its own {', '.join(kept)}.", flush=True)
+        whose = f"{run} has begun, and" if RunFolder(run).begun_record() else "The model to start from"
+        print(f"{whose} keeps its own {', '.join(kept)}.", flush=True)
     return config
 
 
 def as_begun(run: Path, asked: Config, but: Collection[str] = ()) -> Config:
-    """`asked` itself where there is no run, or it names another task or preset. The folder then refuses any change."""
+    """`asked` itself where it names another task or preset than the run. The folder then refuses any change."""
     overwrite = convert(asked.content.get("overwrite", False), bool, "overwrite")
     stored = {} if overwrite else RunFolder(run).begun_record().get("config", {})
     preset = asked.content.get(PRESET, "train")
-    if not stored or _task(stored) != _task(asked.content) or preset not in ("train", stored.get(PRESET, preset)):
+    if not stored:
+        return _with_its_start(asked)
+    if _task(stored) != _task(asked.content) or preset not in ("train", stored.get(PRESET, preset)):
         return asked
     of_today = {*keys_with(PLACEMENT), *UNRECORDED, *but} - set(keys_with(REMEMBERED)).intersection(stored)
     content = {key: value for key, value in stored.items() if key not in of_today}
-    config = Config(content | {key: value for key, value in asked.content.items() if key in of_today}, asked.root)
+    return _with_given(content | {key: value for key, value in asked.content.items() if key in of_today}, asked)
+
+
+def _with_its_start(asked: Config) -> Config:
+    start = asked.get("start_from", required=False)
+    if not (start and (model := Start(Path(str(start))).model_keys())):
+        return asked
+    if asked.content.get("closer_look") and not model["closer_look"]:
+        model.setdefault("patch_size", None)  # today's is that of a close view
+    imports = list(dict.fromkeys([*asked.content.get("imports", ()), *model.get("imports", ())]))
+    content = asked.content | {key: value for key, value in model.items() if value is not None or key in asked.content}
+    return _with_given(content | ({"imports": imports} if imports else {}), asked)
+
+
+def _with_given(content: dict[str, Any], asked: Config) -> Config:
+    config = Config(content, asked.root)
     config.override({key: value for key, value in asked.given.items() if not _was_added(key, value, config)})
     config.given = asked.given
     return config

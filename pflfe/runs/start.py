@@ -1,6 +1,7 @@
 """`start_from`: the earlier run or bundle whose weights a new run begins with."""
 
 import hashlib
+import pydoc
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,15 +15,17 @@ from data_prep.task import Task
 from pflfe.algorithms import Algorithm
 from pflfe.clinic.site_bundle import ENCODER, WEIGHTS, lineage, load_config, read_card, read_weights
 from pflfe.config.content import Config
-from pflfe.config.keys import SHAPE, keys_with
+from pflfe.config.keys import INPUT, SHAPE, keys_with
+from pflfe.config.load import load_files
 from pflfe.console import print_problems
 from pflfe.evaluation.seen import Seen, seen_by
 from pflfe.federation.checkpoints import Checkpoints
+from pflfe.networks.composite import Composite, Ensemble
 from pflfe.runs.folder import RunFolder
 from pflfe.site.site import Site
 
 State = Mapping[str, Tensor]
-_REMEDY = "Give the preset and keys that it was trained with."
+_REMEDY = "Leave out the keys of the network, which it brings along."
 
 
 class Start:
@@ -39,6 +42,21 @@ class Start:
     def bundle(self, site: str) -> Path | None:
         """The model that this site had."""
         return own if (own := self._run.sites / site).is_dir() else self.common
+
+    def model_keys(self) -> dict[str, Any]:
+        """The config of its network, and of the way from a scan through it. Empty for an ensemble."""
+        shared = self.root if (self.root / "models").is_dir() else self._run.shared
+        files = [path for name in ("fine_tune", "adapt") if (path := shared / f"configs/{name}.yaml").is_file()]
+        if not (files or (bundle := self.common or min(self._run.sites.glob("*/"), default=None))):
+            return {}
+        config = load_files(files[:1]) if files else load_config(Path(str(bundle)))
+        network = config.content["network_def"]
+        if isinstance(kind := pydoc.locate(str(config.written("network_def::_target_"))), type):
+            if issubclass(kind, Ensemble):
+                return {}
+            config.content["network_def"] = network["network"] if issubclass(kind, Composite) else network
+        keys = {"closer_look": None} | config.extract(["imports", "network_def", "inferer", *keys_with(INPUT)])
+        return {key: value for key, value in keys.items() if key not in ("task", "mirror")}
 
     def lineage(self, site: str | None) -> list[dict[str, Any]]:
         """Without a site it is for the common model, and names none."""
@@ -79,9 +97,8 @@ class Start:
                     "Start from one site's bundle, or leave out that site."
                 )
         for number, bundle in enumerate(dict.fromkeys(filter(None, [*bundles.values(), self.common]))):
-            before = load_config(bundle).content
-            _check_fit(bundle, before, config.content, task)
-            if not number and (size := before.get("image_size")) != (now := config.content.get("image_size")):
+            _check_fit(bundle, before := load_config(bundle), config, task)
+            if not number and (size := before.content.get("image_size")) != (now := config.content.get("image_size")):
                 print_problems(
                     "warning", [f"{self.root}: was trained at an 'image_size' of {size}, and now it is {now}."]
                 )
@@ -112,8 +129,8 @@ class Start:
                 _load(part, _under(name, saved))
 
 
-def _check_fit(bundle: Path, before: Mapping[str, Any], now: Mapping[str, Any], task: Task) -> None:
-    earlier = build(Task, before["task"], "task")
+def _check_fit(bundle: Path, before: Config, now: Config, task: Task) -> None:
+    earlier = build(Task, before.content["task"], "task")
     for what, old, new in (
         ("kind", earlier.kind, task.kind),
         ("classes", earlier.class_names, task.class_names),
@@ -125,13 +142,12 @@ def _check_fit(bundle: Path, before: Mapping[str, Any], now: Mapping[str, Any], 
     ):
         if old != new:
             raise InputError(f"{bundle}: has the {what} {old}, and the task '{task.name}' has {new}. Use its task.")
-    if before["network_def"].get("_target_") == "pflfe.networks.Ensemble":
+    if before.written("network_def::_target_") == "pflfe.networks.Ensemble":
         raise InputError(f"{bundle}: is an ensemble, which cannot be trained. Start from one of its members.")
     for key in keys_with(SHAPE):
-        if None not in (before.get(key), now.get(key)) and before[key] != now[key]:
-            raise InputError(
-                f"{bundle}: was trained with '{key}' {before[key]}, and this run has {now[key]}. {_REMEDY}"
-            )
+        old, new = (each.get(key, required=False) for each in (before, now))
+        if None not in (old, new) and old != new:
+            raise InputError(f"{bundle}: was trained with '{key}' {old}, and this run has {new}. {_REMEDY}")
 
 
 def _load(network: nn.Module, saved: State) -> str:

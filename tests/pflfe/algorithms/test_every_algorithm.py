@@ -14,7 +14,7 @@ from pflfe.evaluation.metrics import dice
 from pflfe.federation import rounds
 from pflfe.networks import build_network
 from tests.federations import federate, make_sites, same
-from tests.support import ROOT, TINY, python, slow_but
+from tests.support import ONE_LOOK, ROOT, TINY, python, slow_but
 
 KEYS = TINY | {"rounds": 6, "steps_per_round": 12, "sites": "[synthetic-a, synthetic-b]"}
 KEYS |= {"widths": [8, 16, 16], "learning_rate": 0.05}  # to converge, or the score hangs on the processor's rounding
@@ -39,7 +39,7 @@ MAY_LEAVE = {
 def runs(pflfe, data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("algorithms")
     for name in NAMES:
-        pflfe("train", "prostate", data, folder / name, algorithm=name, **KEYS)
+        pflfe("train", ONE_LOOK, data, folder / name, algorithm=name, **KEYS)
     return folder
 
 

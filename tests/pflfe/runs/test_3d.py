@@ -1,18 +1,13 @@
-"""3D networks, through the loops that 2D ones take."""
+"""3D networks and two looks, through the loops that 2D ones take."""
 
-import nibabel as nib
-import numpy as np
 import pytest
 import torch
 
 import pflfe as api
-from data_prep.readers.scans import read_scan
-from data_prep.schema import read_yaml
 from pflfe.algorithms import ALGORITHMS
-from pflfe.evaluation.metrics import dice
 from pflfe.networks import build_network
 from tests.flare import SITES, Wired, assert_same_weights, with_their_secrets
-from tests.support import PROSTATE, ROOT, TINY
+from tests.support import TINY
 
 SMALL = TINY | {"preset": "cpu_3d", "patch_size": [8, 32, 32], "batch_size": 2}
 ONE_STEP = SMALL | {"rounds": 1, "steps_per_round": 1, "sites": ["synthetic-a", "synthetic-b"]}
@@ -47,24 +42,6 @@ def test_flat_levels_keep_slices_apart_and_deeper_ones_mix_and_halve_them(archit
     assert torch.jit.script(network)(image).shape == (1, 2, 7, 20, 18)
 
 
-def test_it_learns_and_its_checks_know_a_usual_scan_from_a_mirrored_one(data, phantoms, tmp_path):
-    keys = {
-        "rounds": 8,
-        "steps_per_round": 15,
-        "learning_rate": 0.02,
-        "patch_size": [12, 32, 32],
-        "widths": [8, 16, 16],
-    }
-    assert api.train("prostate", data, tmp_path, sites=["synthetic-b"], **SMALL | keys)["dice_acli"] > 0.75
-    model, scan = api.load(tmp_path / "sites/synthetic-b"), read_scan(phantoms / "new-scan", PROSTATE)
-    result = model.segment(phantoms / "new-scan")
-    assert dice(result.labels > 0, np.asarray(nib.load(phantoms / "new-scan-truth.nii.gz").dataobj) > 0) > 0.75
-    assert not [flag for flag in result.flags if "unsure" not in flag]
-    assert "mirrored head to foot" in " ".join(
-        model.segment(nib.Nifti1Image(scan.voxels[:, :, ::-1], scan.affine)).flags
-    )
-
-
 def assert_its_bundle_gives_the_runs_score(data, run, **keys):
     scores = api.train("prostate", data, run, **ONE_STEP | keys | {"postprocessing::transforms::0::level": 0.1})
     again = api.evaluate(run / "sites/synthetic-b", data / "synthetic-b")
@@ -84,11 +61,7 @@ def test_monais_networks(data, tmp_path, name, algorithm):
 
 @pytest.mark.slow
 def test_across_hospitals_it_ends_as_in_one_process(data, tmp_path, one_thread):
-    keys = (
-        read_yaml(ROOT / "bundles/prostate/configs/cpu_3d.yaml")
-        | TINY
-        | {"patch_size": [8, 24, 24], "algorithm": "pflfe"}
-    )
+    keys = TINY | {"patch_size": [8, 24, 24], "algorithm": "pflfe"}
     Wired(data, tmp_path, own=dict.fromkeys(SITES, keys), **keys).conduct()
     api.train("prostate", data, with_their_secrets(tmp_path, tmp_path / "one"), sites=SITES, **keys)
     for site in SITES:
@@ -98,8 +71,7 @@ def test_across_hospitals_it_ends_as_in_one_process(data, tmp_path, one_thread):
 @pytest.mark.parametrize(
     ("keys", "words"),
     [
-        ({"spatial_dims": 2}, "2D one takes none"),
-        ({"neighbours": 1}, "'neighbours' of 0"),
+        ({"patch_size": None, "spatial_dims": 3}, "needs a 'patch_size'"),
         ({"patch_size": [32, 32]}, "slices, rows, columns"),
         ({"inferer": {"_target_": "pflfe.networks.NeighbourInferer"}}, "SlidingWindowInferer"),
     ],

@@ -1,0 +1,1 @@
+extends: prostate/configs/cpu.yaml

@@ -1,0 +1,125 @@
+"""Finding a structure and outlining it. At first a stand-in takes the scan's own values for probabilities."""
+
+import dataclasses
+
+import nibabel as nib
+import numpy as np
+import pytest
+import torch
+from monai.inferers import SimpleInferer
+from scipy import ndimage
+
+import pflfe as api
+from data_prep.phantoms import SCANNERS, make_phantom
+from data_prep.scan import Scan
+from data_prep.task import TargetClass, Task
+from pflfe.clinic.held_out import confidence
+from pflfe.clinic.segmenter import Segmenter
+from pflfe.evaluation.metrics import dice
+from tests.support import PROSTATE, TINY, oblique_affine
+from transforms import CloserLook, KeepLargest, Resize, Threshold, ToSlices
+
+SHAPE = (150, 150, 24)
+SMALL, LARGE = np.s_[8:28, 120:142, 2:8], np.s_[70:110, 40:80, 6:16]
+
+
+class Echo(torch.nn.Conv3d):
+    """With two classes, values under 0 are the second one's."""
+
+    def __init__(self, classes):
+        super().__init__(1, classes, 1)
+
+    def forward(self, image):
+        return torch.cat([image, -image], 1)[:, : self.out_channels].logit(1e-6)
+
+
+def scan_of(*boxes):
+    voxels = np.zeros(SHAPE, np.float32)
+    for box, value in boxes:
+        voxels[box] = value
+    return Scan(voxels, oblique_affine(spacing=(2, 2, 3)))
+
+
+def predicted(scan, task=PROSTATE, single=True, candidates=3):
+    look = CloserLook(1.6, size=48, candidates=candidates)
+    steps = [Threshold(), *[KeepLargest()] * single]
+    return Segmenter(task, [ToSlices(), Resize(150)], SimpleInferer(), steps, look).predict(
+        Echo(len(task.classes)), scan
+    )
+
+
+def fits(labels, box):
+    return dice(labels > 0, scan_of((box, 1)).voxels > 0) > 0.97
+
+
+def test_the_surest_candidate_wins_and_not_the_largest():
+    scan = scan_of((SMALL, 0.99), (LARGE, 0.7))
+    prediction = predicted(scan)
+    assert fits(prediction.labels, SMALL) and confidence(prediction.probabilities, prediction.labels[None] > 0) > 0.9
+    assert prediction.field_of_view()[SMALL].all() and not prediction.field_of_view()[LARGE].any()
+    assert fits(predicted(scan, candidates=1).labels, LARGE)
+
+
+def test_something_larger_in_other_slices_of_the_window_is_passed_over():
+    above = np.s_[4:32, 116:146, 12:22]
+    prediction = predicted(scan_of((SMALL, 0.99), (above, 0.55)))
+    assert fits(prediction.labels, SMALL) and prediction.probabilities[0][above].max() > 0.5
+
+
+def test_a_second_place_that_is_as_sure_lowers_the_confidence():
+    prediction = predicted(scan_of((SMALL, 0.99), (np.s_[100:120, 20:42, 2:8], 0.99)))
+    assert ndimage.label(prediction.labels)[1] == 1
+    assert confidence(prediction.probabilities, prediction.labels[None] > 0) == pytest.approx(2 / 3, abs=0.05)
+
+
+@pytest.mark.parametrize("candidates", [1, 3])
+def test_where_postprocessing_keeps_every_part_so_does_the_search(candidates):
+    scan = scan_of((SMALL, 0.99), (LARGE, 0.9))
+    assert dice(predicted(scan, single=False, candidates=candidates).labels > 0, scan.voxels > 0) > 0.95
+
+
+def test_classes_side_by_side_are_each_found():
+    task = Task("two", "volume", [TargetClass("a"), TargetClass("b")])
+    labels = predicted(scan_of((SMALL, 0.99), (LARGE, -0.9)), task).labels
+    assert fits(labels == 1, SMALL) and fits(labels == 2, LARGE)
+
+
+@pytest.mark.parametrize("value", [0.1, 0.4], ids=["no candidate", "one that the close look rejects"])
+def test_nothing_is_outlined_where_nothing_is_likely(value):
+    prediction = predicted(scan_of((LARGE, value)))
+    assert not prediction.labels.any() and prediction.image.shape == (1, 24, 48, 48)
+
+
+@pytest.fixture(scope="module")
+def model(data, tmp_path_factory):
+    """The prostate's recipe, on phantoms."""
+    keys = {"image_size": 128, "widths": [8, 16, 16], "rounds": 10, "steps_per_round": 15, "batch_size": 3}
+    run = tmp_path_factory.mktemp("two-looks")
+    api.train("prostate", data, run, sites=["synthetic-b"], **TINY | keys | {"learning_rate": 0.02})
+    return api.load(run / "sites/synthetic-b")
+
+
+def test_a_phantom_in_the_corner_of_a_wide_oblique_scan_is_found_beside_a_decoy(model):
+    scan, truth = make_phantom(
+        dataclasses.replace(SCANNERS["synthetic-b"], size=(72, 72, 16)), np.random.default_rng(5)
+    )
+    centred = dice(model.segment(nib.Nifti1Image(scan.voxels, scan.affine)).labels > 0, truth > 0)
+    margins = [(0, 128), (128, 0), (0, 0)]
+    voxels, truth = np.pad(scan.voxels, margins), np.pad(truth, margins)
+    rng, rim = np.random.default_rng(0), np.median(scan.voxels[:8])
+    voxels = np.where(voxels, voxels, rng.normal(rim, rim / 8, voxels.shape).clip(1))
+    decoy = np.hypot(*(np.indices(voxels.shape[:2]) - np.array([100, 100])[:, None, None])) < 20
+    voxels[decoy] = voxels[truth > 0].mean()  # wider than the gland, as grey, and in the middle
+    # Stored in another order of axes, and with one reversed.
+    turned, expected = (each.transpose(2, 0, 1)[:, ::-1].astype(np.float32) for each in (voxels, truth))
+    affine = (oblique_affine((12, -8, 10), SCANNERS["synthetic-b"].spacing) * (-1, 1, 1, 1))[:, [2, 0, 1, 3]]
+    found = dice(model.segment(nib.Nifti1Image(turned, affine)).labels > 0, expected > 0)
+    assert centred > 0.8 and found > centred - 0.05
+
+
+def test_its_checks_know_a_usual_scan_from_a_mirrored_one(model):
+    scan, _ = make_phantom(SCANNERS["synthetic-b"], np.random.default_rng(5))
+    usual, mirrored = (
+        model.segment(nib.Nifti1Image(voxels, scan.affine)).flags for voxels in (scan.voxels, scan.voxels[..., ::-1])
+    )
+    assert not [flag for flag in usual if "unsure" not in flag] and "mirrored head to foot" in " ".join(mirrored)
