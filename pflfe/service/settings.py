@@ -12,6 +12,7 @@ from typing import Any
 
 from data_prep.errors import InputError, reading
 from data_prep.schema import at_least
+from data_prep.storage import read_text
 
 TOKEN_VARIABLE = "PFLFE_TOKEN"
 _SHORTEST_TOKEN = 16
@@ -88,10 +89,7 @@ class ServeSettings:
     @cached_property
     def token(self) -> str:
         """Never a flag: other users of a machine can read a command line."""
-        token = os.environ.get(TOKEN_VARIABLE, "")
-        if self.token_file:
-            with reading(Path(self.token_file), "a token", "Give a text file of one line."):
-                token = Path(self.token_file).read_text(encoding="utf-8-sig").strip()
+        token = read_text(Path(self.token_file)).strip() if self.token_file else os.environ.get(TOKEN_VARIABLE, "")
         if (token or self.token_file) and len(token) < _SHORTEST_TOKEN:
             raise InputError(f"The token needs at least {_SHORTEST_TOKEN} characters. Try `openssl rand -hex 24`.")
         return token

@@ -96,8 +96,7 @@ def lacking(has_kernel, monkeypatch):
     ("task", "keys"),
     [
         ("prostate", {}),
-        ("prostate", {"preset": "3d"}),
-        ("prostate", {"preset": "cpu_3d", "algorithm": "fedsm"}),
+        ("prostate", {"preset": "cpu", "algorithm": "fedsm"}),
         ("prostate_zones", {}),
         ("polyp", {}),
         ("fundus", {}),

@@ -31,7 +31,7 @@ function remove(row) {
 // What the reader could not decide: a series, or the number of an acquisition or channel.
 function question(row) {
   const numbered = { choose_acquisition: "acquisition", choose_channel: "channel" }[row.error_code];
-  if (row.scans_in_job !== 1 || !(numbered || !["wrong_modality", "transfer_broke_off", "no_scan"].includes(row.error_code))) return null;
+  if (row.scans_in_job !== 1 || ["wrong_modality", "transfer_broke_off", "no_scan"].includes(row.error_code)) return null;
   const holder = element("div", { className: "row" });
   const offer = (name, input) => input && holder.append(input, element("button", {
     onclick: () => act(`${row.title} was not segmented again.`, `api/jobs/${row.job}/again`, "POST", { [name]: input.value }),

@@ -1,7 +1,6 @@
 """Gradients in bfloat16 beside those in single precision."""
 
 import copy
-import os
 
 import pytest
 import torch
@@ -13,19 +12,17 @@ from pflfe.devices import has_bfloat16
 from pflfe.networks.layout import channels_last, laid_out
 from pflfe.networks.precision import guard_convolutions
 from tests.federations import make_sites
+from tests.support import ONE_LOOK
 
-RECIPES = [
-    (base.parents[1].name, preset)
-    for base in sorted(BUNDLES.glob("*/configs/train.yaml"))
-    for preset in (None, *sorted(presets_of(base)))
-]
+TASKS = [*sorted(path.parents[1] for path in BUNDLES.glob("*/configs/metadata.json")), ONE_LOOK]  # it has the base's 3d
+RECIPES = [(str(task), preset) for task in TASKS for preset in (None, *sorted(presets_of(task / "configs/train.yaml")))]
 
 
 def layers_of(task, preset):
     """Each convolution of the recipe's network, with the shape of one of its inputs."""
     config, found = load_files(training_configs(task, preset)), {}
     network = config.get("network_def")
-    size = config.content.get("patch_size") or [config.content["image_size"]] * 2
+    size = config.get("patch_size", required=False) or [config.get("image_size")] * 2
     convolutions = [layer for layer in network.modules() if isinstance(layer, nn.Conv2d | nn.Conv3d)]
     shapes = copy.deepcopy(network).to("meta")
     for layer, own in zip(convolutions, (each for each in shapes.modules() if hasattr(each, "groups")), strict=True):
@@ -43,13 +40,11 @@ def gradients(layer, shape, *, bfloat16):
     return [inputs.grad, *(weight.grad for weight in layer.parameters())]
 
 
-@pytest.mark.skipif(
-    not (has_bfloat16(torch.device("cpu")) or os.environ.get("PFLFE_EMULATE_BFLOAT16")),
-    reason="the processor has no bfloat16",
-)
 def test_they_agree_for_every_layer_shape_of_a_bundled_recipe():
     layers = {key: layer for recipe in RECIPES for key, layer in layers_of(*recipe).items()}
     assert len(layers) > 100 and any(len(shape) == 5 and shape[2] == 2 for _, shape in layers)
+    if not has_bfloat16(torch.device("cpu")):
+        pytest.skip("the processor has no bfloat16")
     for (name, shape), layer in layers.items():
         for half, single in zip(*(gradients(layer, shape, bfloat16=each) for each in (True, False)), strict=True):
             assert torch.dist(half, single) < 0.03 * single.norm(), (name, shape)
