@@ -2,12 +2,13 @@ import shutil
 
 import pytest
 import torch
+from matplotlib.figure import Figure
 
 from data_prep.phantoms import write_phantoms
 from data_prep.sites.prepare import prepare
 from pflfe.cli import main
 from pflfe.federation.checkpoints import Pace
-from tests.support import PROSTATE, TINY, eye, flags, save_picture
+from tests.support import BELIEVED, PROSTATE, TINY, eye, flags, save_picture
 
 
 @pytest.fixture(scope="session")
@@ -58,7 +59,7 @@ def run(pflfe, data, tmp_path_factory):
     """A finished pFLFE run that has learned the phantoms."""
     folder = tmp_path_factory.mktemp("run")
     keys = {"algorithm": "pflfe", "optimizer::_target_": "torch.optim.AdamW", "learning_rate": 0.02}
-    pflfe("train", "prostate", data, folder, **TINY | keys | {"rounds": 10, "steps_per_round": 10})
+    pflfe("train", "prostate", data, folder, **TINY | keys | {"rounds": 10, "steps_per_round": 16} | BELIEVED)
     return folder
 
 
@@ -79,6 +80,19 @@ def one_thread():
 def two_sites(pflfe, data, tmp_path_factory):
     """A finished run with a common model, in which synthetic-c took no part."""
     folder = tmp_path_factory.mktemp("two-sites")
-    keys = {"rounds": 8, "steps_per_round": 10, "learning_rate": 0.02, "sites": "[synthetic-a, synthetic-b]"}
-    pflfe("train", "prostate", data, folder, **TINY | keys)
+    keys = {"rounds": 8, "steps_per_round": 16, "learning_rate": 0.02, "sites": "[synthetic-a, synthetic-b]"}
+    pflfe("train", "prostate", data, folder, **TINY | keys | BELIEVED)
     return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_plots_of_progress():
+    """A plot takes a tenth of a tiny run. Runs in other processes still draw theirs."""
+
+    class Undrawn(Figure):
+        def savefig(self, path, **_):
+            path.touch()
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("pflfe.runs.history.Figure", Undrawn)
+        yield

@@ -23,6 +23,7 @@ PROSTATE, ZONES, POLYP, FUNDUS = map(read_task, ("prostate", "prostate_zones", "
 ONE_LOOK = ROOT / "benchmarks/one_look"  # a 2D prostate bundle, which learns in a third of the time
 TINY = {"image_size": 32, "widths": [4, 8, 16], "rounds": 2, "steps_per_round": 2, "batch_size": 4}
 TINY["cpu_bfloat16"] = False  # so that every processor computes alike
+BELIEVED = {"checks::withhold_under": 0}  # a tiny model is unsure of all its outlines
 
 
 def oblique_affine(degrees=(9, -5, 4), spacing=(0.8, 0.6, 3.0)):

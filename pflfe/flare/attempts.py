@@ -38,6 +38,16 @@ class Attempts:
         self._furthest = max((entry["round"] for entry in read_rounds(self._rounds)), default=0)
         self._absent: list[str] = []  # in the last round of this attempt
         self._returns: Counter[str] = Counter()
+        self._submitted = False
+
+    def stop_earlier(self) -> None:
+        """The job of a killed command goes on, and writes into the same folder."""
+        with suppress(Exception), admin_session(self.kit) as session:  # an attempt will say what is wrong
+            _abort_all(session)
+
+    def _finished_earlier(self) -> bool:
+        """That job may end before it can be stopped. Its sites have then gone home."""
+        return not (self._submitted or self.plan.survey) and RunFolder(Path(self.plan.out)).metrics.is_file()
 
     def see_through(self, wait_seconds: float) -> None:
         """Start attempts until one ends well. `wait_seconds` of trouble without a finished round end it."""
@@ -50,7 +60,7 @@ class Attempts:
                 len(self.plan.clients) if patient and progress == self._furthest else self.plan.fewest
             )
             self._look()
-            if ending["state"] == "done":
+            if ending["state"] == "done" or self._finished_earlier():
                 return
             if ending["state"] == "failed":
                 raise InputError(ending["reason"])
@@ -68,10 +78,7 @@ class Attempts:
         """With all sites that answer, if they are that many."""
         try:
             with admin_session(self.kit) as session:
-                for job in session.list_jobs():
-                    if not job["status"].startswith("FINISHED"):  # left by an earlier attempt
-                        with suppress(Exception):
-                            session.abort_job(job["job_id"])
+                _abort_all(session)
                 clients = self.plan.clients
                 answering = {client: clients[client] for client in _answering(session, clients)}
                 if len(answering) < fewest:
@@ -81,6 +88,7 @@ class Attempts:
                 plan = replace(self.plan, clients=answering)
                 mailbox = Mailbox(self.kit.mailbox / str(time.time_ns()), plan)
                 identifier = session.submit_job(str(write_job(mailbox.folder / "job", plan, mailbox.folder)))
+                self._submitted = True
                 try:
                     return self._watch(session, identifier, mailbox)
                 except KeyboardInterrupt:
@@ -128,6 +136,13 @@ class Attempts:
                 self._furthest, self._absent = entry["round"], entry[ABSENT]
                 if self._handlers:
                     self._handlers.round_closed(entry["round"], entry["sites"])
+
+
+def _abort_all(session: Session) -> None:
+    for job in session.list_jobs():
+        if not job["status"].startswith("FINISHED"):
+            with suppress(Exception):
+                session.abort_job(job["job_id"])
 
 
 def _answering(session: Session, clients: Collection[str]) -> list[str]:

@@ -55,6 +55,8 @@ def federate(kit: Kit, config: Config, out: Path, patience: Patience) -> None:
     plan = replace(plan, fewest=settings.min_sites or plan.fewest)
     with exclusive(out):
         record = RunRecord(config.content, dict.fromkeys(sites, "elsewhere"))
+        if begun and not folder.is_finished(record, overwrite=False):
+            Attempts(kit, plan).stop_earlier()
         if not folder.is_finished(record, overwrite=settings.overwrite):
             if len(set(sites) - set(kit.removed)) < plan.fewest:
                 raise InputError(

@@ -96,7 +96,7 @@ def lacking(has_kernel, monkeypatch):
     ("task", "keys"),
     [
         ("prostate", {}),
-        ("prostate", {"preset": "cpu", "algorithm": "fedsm"}),
+        pytest.param("prostate", {"preset": "cpu", "algorithm": "fedsm"}, marks=pytest.mark.slow),
         ("prostate_zones", {}),
         ("polyp", {}),
         ("fundus", {}),

@@ -43,13 +43,13 @@ def usual(data, tmp_path_factory):
 
 @pytest.mark.parametrize(
     "keys",
-    [
+    slow_but(
         {"projector": {"_target_": "torch.nn.LazyLinear", "out_features": 9}},
         {"enhancement_loss": {"_target_": "torch.nn.MSELoss"}},
         {"aggregator": {"_target_": "tests.pflfe.parts.Median"}},
         {"schedule": {"_target_": "tests.pflfe.parts.Frozen"}},
         {"federation::tau": 0.1, "enhance_steps": 3},
-    ],
+    ),
     ids=lambda keys: next(iter(keys)),
 )
 def test_a_replaced_id_changes_the_weights_alike_under_monai_and_from_python(data, usual, tmp_path, keys):
@@ -138,7 +138,7 @@ def test_monais_network_and_an_own_aggregator_cross_hospitals_and_reach_a_late_o
     [
         ({"postprocessing": {"_target_": "AsDiscreted", "keys": "pred", "argmax": True}}, "sure prediction"),
         ({"postprocessing": {"_target_": "AsDiscreted", "keys": "mask"}}, "AsDiscreted in 'postprocessing' failed"),
-        ({"inferer": {"_target_": "SlidingWindowInferer", "roi_size": [8, 8, 8]}}, "'inferer' failed"),
+        ({"inferer": {"_target_": "SlidingWindowInferer", "roi_size": [8, 8]}}, "'inferer' failed"),
         ({"preprocessing::transforms::2": {"_target_": "Flipd", "keys": "image"}}, "apart"),
         (
             {"preprocessing::transforms::2": {"_target_": "Lambdad", "keys": "label", "func": "$lambda x: x.flip(2)"}},
@@ -162,7 +162,7 @@ def test_a_bad_config_fails_before_round_1_and_costs_no_earlier_run(data, usual,
     assert snapshot(folder) == snapshot(usual)
 
 
-@pytest.mark.parametrize("algorithm", ["pflfe", "fedavg_ft"])
+@pytest.mark.parametrize("algorithm", slow_but("fedavg_ft", "pflfe"))
 def test_keys_of_inference_change_without_training_again(data, tmp_path, monkeypatch, algorithm):
     keys = (
         KEYS | {"algorithm": algorithm, "steps_per_round": 20} | ({"finetune_epochs": 1} if "_ft" in algorithm else {})

@@ -92,8 +92,14 @@ postprocessing:
 
 # What a result says, and when it is flagged
 measurements: {_target_: pflfe.clinic.measures.Prostate, plausible_ml: [10, 350]}
-# Without a `min_confidence`, the limit comes from each site's held-out cases.
-checks: {_target_: pflfe.clinic.trust.Checks, min_confidence: null, max_distance: 1.6, fine_pixel_mm: 1.6}
+# Without a `min_confidence`, the limit comes from the overconfidence. This one is from hospitals that took no part.
+checks:
+  _target_: pflfe.clinic.trust.Checks
+  min_confidence: null
+  overconfidence: 1.6
+  withhold_under: 0.7
+  max_distance: 1.6
+  fine_pixel_mm: 1.6
 
 # Each round, every site works through the algorithm's stages. After each, the server combines what they share.
 decay_power: 0.9

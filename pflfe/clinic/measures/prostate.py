@@ -22,9 +22,11 @@ _PERHAPS_CUT_NEXT = 0.5
 _ELLIPSOID = 0.52  # as in PI-RADS v2.1
 _PSA = Input("psa", "PSA", "ng/mL", r"ng\s*/\s*ml|[u\u00b5\u03bc]g\s*/\s*l", example=6.5, most=50_000)
 _INTERVAL_NOTE = (
-    "The interval is meant to hold the volume of an expert's outline in 9 of 10 scans. "
-    "It is estimated from {}, and leaves out any error of the PSA."
+    "The interval is meant to hold the volume of an expert's outline in 9 of 10 scans{}, "
+    "and leaves out any error of the PSA."
 )
+_BY_OWN_CASES = " like the site's own. It is estimated from {} held-out case(s)"
+_BY_THE_RECIPE = ". It is estimated from this recipe's errors at hospitals that took no part in training"
 _ML, _MM, _DENSITY = ("mL", "UCUM", "milliliter"), ("mm", "UCUM", "millimeter"), ("ng/mL/mL", "UCUM", "ng/mL/mL")
 _BY_ELLIPSOID = ("126029", "DCM", "LWH method for volume of ellipsoid")
 
@@ -90,8 +92,7 @@ class Prostate(Regions):
     def add_interval(self, findings: Findings, held_out: HeldOut | None) -> None:
         if (volume := findings.value("volume_ml")) and held_out:
             self.bound(findings, *held_out.volume_interval(volume, findings.details["confidence"]))
-            own = f"{held_out.cases} held-out case(s) of the site's own"
-            source = own if held_out.cases else "this recipe's errors at hospitals that took no part in training"
+            source = _BY_OWN_CASES.format(held_out.cases) if held_out.cases else _BY_THE_RECIPE
             findings.note("interval", _INTERVAL_NOTE.format(source))
         elif volume:
             cause = "The volume has no interval, as this bundle knows no held-out case with a mask."

@@ -35,40 +35,26 @@ MAY_LEAVE = {
 }
 
 
-@pytest.fixture(scope="module")
-def runs(pflfe, data, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("algorithms")
-    for name in NAMES:
-        pflfe("train", ONE_LOOK, data, folder / name, algorithm=name, **KEYS)
-    return folder
+# The first are those whose bundles hold a network of their own making. test_3d.py takes each through one step.
+OWN_NETWORKS = ["pflfe_plus", "apfl", "lc_fed", "fedsm"]
 
 
-@pytest.fixture(scope="module")
-def segmented_elsewhere(runs, data):
-    (case,) = load_site(data / "synthetic-b").section("test")
-    commands = [
-        [
-            "segment",
-            str(case.image),
-            "--model",
-            f"{runs}/{name}/sites/synthetic-b",
-            "--output_dir",
-            f"{runs}/{name}/out",
-        ]
-        for name in NAMES
-    ]
+@pytest.mark.parametrize(
+    "names", slow_but(OWN_NETWORKS, [name for name in NAMES if name not in OWN_NETWORKS]), ids=["some", "the others"]
+)
+def test_each_learns_and_its_bundle_gives_the_reported_score_in_a_new_process(pflfe, data, tmp_path, names):
+    (case,), commands = load_site(data / "synthetic-b").section("test"), []
+    for name in names:
+        pflfe("train", ONE_LOOK, data, run := tmp_path / name, algorithm=name, **KEYS)
+        commands.append(["segment", str(case.image), f"--model={run}/sites/synthetic-b", f"--output_dir={run}/out"])
     done = python("-c", f"import pflfe.cli; list(map(pflfe.cli.main, {commands}))")
     assert done.returncode == 0, done.stderr
-    return case
-
-
-@pytest.mark.parametrize("name", NAMES)
-def test_it_learns_and_its_bundle_gives_the_reported_score_in_a_new_process(runs, segmented_elsewhere, name):
-    metrics = json.loads((runs / name / "metrics.json").read_text())
-    assert metrics["dice_acli"] > 0.65
-    mask = nib.load(runs / name / "out" / segmented_elsewhere.id / "mask.nii.gz").get_fdata()
-    reported = metrics["sites"]["synthetic-b"]["dice"]
-    assert dice(mask > 0, segmented_elsewhere.read()[1] > 0) == pytest.approx(reported, abs=1e-3)
+    for name in names:
+        metrics = json.loads((tmp_path / name / "metrics.json").read_text())
+        assert metrics["dice_acli"] > 0.65, name
+        mask = nib.load(tmp_path / name / "out" / case.id / "mask.nii.gz").get_fdata()
+        reported = metrics["sites"]["synthetic-b"]["dice"]
+        assert dice(mask > 0, case.read()[1] > 0) == pytest.approx(reported, abs=1e-3), name
 
 
 @pytest.mark.parametrize("name", slow_but("pflfe_plus", *NAMES))
@@ -108,7 +94,7 @@ def test_a_message_holds_only_what_is_declared(name, monkeypatch):
     assert f"`{name}`" in (ROOT / "docs/algorithms.md").read_text()
 
 
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", slow_but("pflfe_plus", *ALGORITHMS))
 def test_it_works_with_every_network_and_normalisation_for_one_class_or_several(name):
     algorithm = ALGORITHMS[name]()
     for number, architecture in enumerate(["unet", "fcn", "res_unet", "unetpp"]):

@@ -16,13 +16,14 @@ from pflfe.clinic.result import Review
 from pflfe.clinic.result_folder import write_result
 from pflfe.clinic.review import reviewed
 from pflfe.clinic.site_model import open_model
+from pflfe.clinic.trust import Checks
 from tests.programs import call
 
 
 @pytest.fixture
 def model(run):
     """Afresh for each test, as some change its calibration."""
-    return open_model(run / "sites/synthetic-b")
+    return open_model(run / "sites/synthetic-b", {"checks::overconfidence": 0})
 
 
 def test_values_worked_out_on_paper():
@@ -59,6 +60,27 @@ def test_an_outline_is_flagged_where_held_out_cases_suggest_a_low_dice(model, sc
     sure = model.examine(scan).as_json()["confidence"]
     model.reference["held_out"] = {"cases": 5, "overconfidence": (1 - expected_dice) / (1 - sure)}
     assert ("unsure" in " ".join(model.examine(scan).findings.flags)) == flagged
+
+
+@pytest.mark.parametrize(("own", "used"), [(None, HeldOut(0, 1.5)), (1.2, HeldOut(0, 1.5)), (2.0, HeldOut(3, 2.0))])
+def test_a_sites_own_cases_can_only_raise_the_recipes_overconfidence(own, used):
+    reference = {"held_out": asdict(HeldOut(3, own))} if own else {}
+    assert Checks(overconfidence=1.5).calibration(reference) == used
+
+
+def test_the_common_model_has_the_recipes_interval(two_sites, scan):
+    reported = open_model(two_sites / "shared", {"checks::overconfidence": 1.5}).examine(scan).as_json()
+    factor, volume = math.exp(1.8 * 1.5 * (1 - reported["confidence"])), reported["volume_ml"]
+    assert reported["volume_interval_ml"] == pytest.approx([volume / factor, volume * factor], rel=1e-3)
+    assert "hospitals that took no part" in " ".join(reported["notes"])
+
+
+@pytest.mark.parametrize("believed", [True, False])
+def test_an_outline_that_the_model_does_not_believe_has_no_volume(model, scan, believed):
+    model.checks.withhold_under = model.examine(scan).as_json()["confidence"] + (-0.01 if believed else 0.01)
+    reported = (result := model.examine(scan, psa=6)).as_json()
+    assert ("not_believed" not in reported["flag_codes"]) == believed and result.labels.any()
+    assert (reported["volume_ml"] is not None) == (reported["psa_density"] is not None) == believed
 
 
 def test_the_interval_reaches_the_json_the_page_and_the_sr(model, scan, tmp_path):

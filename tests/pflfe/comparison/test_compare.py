@@ -103,6 +103,7 @@ def test_a_slip_stops_it_before_any_run(pflfe, data, tmp_path, words, message):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_unseen_also_goes_on_from_a_common_model(pflfe, compared):
     pflfe(
         "compare",
@@ -127,6 +128,7 @@ def test_unseen_also_goes_on_from_a_common_model(pflfe, compared):
     assert [float(rows[f"fedavg, {way}"]["steps"]) for way in ("unadapted", "fine-tuned")] == [0, 10]
 
 
+@pytest.mark.slow
 def test_a_killed_run_does_not_end_the_comparison(pflfe, data, tmp_path, capsys):
     with pytest.raises(SystemExit, match="1 run"):
         pflfe("compare", "prostate", data, tmp_path, algorithms="tests.pflfe.parts.Killed,local", workers=1, **TINY)

@@ -51,7 +51,7 @@ def first_round(four_sites, tmp_path, monkeypatch):
 )
 def test_a_run_of_three_and_one_of_four_do_not_show_the_fourth_site(first_round, pilot, study):
     (of_three, _), (of_four, update) = first_round(FOUR[:3], **pilot), first_round(FOUR, **study)
-    kernels = [name for name in of_three if of_three[name].ndim == 4]
+    kernels = [name for name in of_three if of_three[name].ndim == 5]
     assert len(kernels) > 5
     guesses = {name: 4 * of_four[name] - 3 * of_three[name] for name in kernels}, of_four
     errors, errors_of_the_mean = (

@@ -40,6 +40,7 @@ def test_a_faulty_federation_file_is_named(pflfe, tmp_path, text, words):
     assert not (tmp_path / "kits").exists()
 
 
+@pytest.mark.slow
 def test_strangers_and_code_are_turned_away_and_a_sites_words_stay_there(pflfe, data, hospitals, tmp_path, capsys):
     good, failing = SITES
     checking = ("check", hospitals.kits[good], "prostate", data / good, *flags(TINY))

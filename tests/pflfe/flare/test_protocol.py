@@ -98,7 +98,7 @@ def test_a_bad_reply_is_named_and_never_averaged(data, tmp_path, spoil, words):
 
 
 @pytest.mark.parametrize(
-    ("own", "key"), [({"rounds": 5}, "rounds"), ({"preprocessing::transforms::1::field_mm": 99}, "preprocessing")]
+    ("own", "key"), [({"rounds": 5}, "rounds"), ({"preprocessing::transforms::1::sigma_mm": 99}, "preprocessing")]
 )
 def test_a_site_that_disagrees_is_told_before_round_one(data, tmp_path, own, key):
     wired = Wired(data, tmp_path, own={SITES[0]: own})

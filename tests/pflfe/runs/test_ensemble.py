@@ -16,6 +16,7 @@ from pflfe.networks import Ensemble
 from tests.support import ROOT, TINY, flags, python, snapshot
 
 SITE = "sites/synthetic-b"
+VIEW = torch.randn(1, 1, 16, 32, 32, generator=torch.Generator().manual_seed(0))
 
 
 @pytest.fixture(scope="module")
@@ -33,13 +34,19 @@ def joined(pflfe, members, tmp_path_factory):
     return out
 
 
-def test_its_saved_probabilities_are_the_mean_of_its_members(members, joined, phantoms, tmp_path):
+def test_its_probabilities_are_the_mean_of_its_members(members, joined, phantoms, tmp_path):
     keys = {"config_file": joined / "configs/inference.yaml", "input": phantoms / "new-scan", "output_dir": tmp_path}
     done = python("-m", "monai.bundle", "run", *flags(keys), "--probabilities", "true")
     assert done.returncode == 0, done.stderr
     saved, mask = (nib.load(tmp_path / f"new-scan/{name}.nii.gz") for name in ("probabilities", "mask"))
-    alone = [load(each, probabilities=True).segment(phantoms / "new-scan").probabilities for each in members]
-    np.testing.assert_allclose(saved.get_fdata(), np.mean(alone, 0)[..., 0], atol=1e-5)
+    np.testing.assert_allclose(
+        saved.get_fdata(),
+        load(joined, probabilities=True).segment(phantoms / "new-scan").probabilities[..., 0],
+        atol=1e-5,
+    )
+    with torch.no_grad():  # in each look, since each member alone would choose a window of its own
+        together, *alone = (open_model(each).network(VIEW).sigmoid() for each in (joined, *members))
+    torch.testing.assert_close(together, sum(alone) / 2)
     assert np.array_equal(saved.affine, mask.affine) and mask.get_fdata().any()
     card = json.loads((tmp_path / "new-scan/result.json").read_text())["model"]
     assert [each["fold"] for each in card["descends_from"]] == [0, 2] and card["test_dice"] is None
@@ -75,11 +82,10 @@ def test_it_is_exported(joined, tmp_path):
     files = {key: str(joined / name) for key, name in files.items()}
     ckpt_export("network_def", str(tmp_path / "model.ts"), **files)
     onnx_export("network_def", str(tmp_path / "model.onnx"), **files)
-    image = torch.randn(1, 3, 32, 32, generator=torch.Generator().manual_seed(0))
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
-    (from_onnx,) = session.run(None, {session.get_inputs()[0].name: image.numpy()})
-    for logits in (torch.jit.load(tmp_path / "model.ts")(image), torch.from_numpy(from_onnx)):
-        np.testing.assert_allclose(logits.sigmoid(), open_model(joined).network(image).sigmoid(), atol=1e-4)
+    (from_onnx,) = session.run(None, {session.get_inputs()[0].name: VIEW.numpy()})
+    for logits in (torch.jit.load(tmp_path / "model.ts")(VIEW), torch.from_numpy(from_onnx)):
+        np.testing.assert_allclose(logits.sigmoid(), open_model(joined).network(VIEW).sigmoid(), atol=1e-4)
 
 
 def test_it_knows_the_cases_of_every_member(joined, data):

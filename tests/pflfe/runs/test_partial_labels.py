@@ -16,10 +16,10 @@ from pflfe.evaluation.metrics import dice
 from tests.federations import make_sites, same
 from tests.flare import Wired, with_their_secrets
 from tests.programs import call
-from tests.support import ROOT, TINY, ZONES, flags, python
+from tests.support import BELIEVED, ROOT, TINY, ZONES, flags, python
 
-LEARN = TINY | {"rounds": 30, "steps_per_round": 8, "batch_size": 8, "learning_rate": 0.03}
-LEARN |= {"widths": [8, 16, 16], "first_stride": 1}
+LEARN = TINY | BELIEVED | {"rounds": 20, "steps_per_round": 8, "batch_size": 3, "learning_rate": 0.03}
+LEARN |= {"widths": [8, 16, 16], "image_size": 96}
 INNER = ["peripheral_zone", "transition_zone"]
 
 
@@ -83,8 +83,9 @@ def test_a_class_that_no_site_drew_is_in_no_model(zoned, tmp_path, capsys):
     assert json.loads((tmp_path / "sites/gland/models/model.json").read_text())["missing_classes"] == INNER
 
 
+@pytest.mark.slow
 def test_validation_and_the_comparison_leave_out_what_was_not_drawn(pflfe, zoned, tmp_path):
-    pflfe("compare", "prostate_zones", zoned, tmp_path, algorithms="local", workers=1, **LEARN | {"rounds": 4})
+    pflfe("compare", "prostate_zones", zoned, tmp_path, algorithms="local", workers=1, **LEARN | {"rounds": 8})
     assert "gland on prostate; zones on prostate, peripheral" in (tmp_path / "comparison.md").read_text()
     (history,) = tmp_path.glob("runs/*/history.csv")
     rows = np.genfromtxt(history, delimiter=",", names=True, dtype=None, encoding="utf-8")

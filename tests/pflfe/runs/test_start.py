@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import numpy as np
@@ -92,7 +93,7 @@ def test_a_new_site_gets_the_encoder_where_nothing_more_is_common(run, data, tmp
         "prostate", newcomer, tmp_path / "new", start_from=run, **ONE_STEP | {"learning_rate": 0, "algorithm": "fedper"}
     )
     assert "an untrained decoder" in capsys.readouterr().out
-    kernels = [name for name, tensor in model(run, A).items() if name.startswith("encoder") and tensor.ndim == 4]
+    kernels = [name for name, tensor in model(run, A).items() if name.startswith("encoder") and tensor.ndim == 5]
     assert kernels and all(
         torch.equal(model(tmp_path / "new", "newcomer")[name], model(run, A)[name]) for name in kernels
     )
@@ -126,10 +127,18 @@ def test_a_run_is_never_overwritten_by_its_own_continuation_nor_resumed_from_ano
 def test_a_run_of_the_first_release_is_continued_by_monais_command(tmp_path):
     stored = ROOT / "tests/format1/stored"
     shutil.copytree(stored / "finished", tmp_path / "2024_01")
-    recorded = json.loads((stored / "finished/run.json").read_text())["config"]
-    keys = {key: recorded[key] for key in ("algorithm", "image_size", "widths", "first_stride")}
+    keys = {"algorithm": "pflfe", "rounds": 1, "steps_per_round": 1}  # its 2D network and one look come with it
     keys |= {"dataset_dir": stored / "data", "output_dir": "new", "start_from": "2024_01"}
     config = ROOT / "bundles/prostate/configs/train.yaml"
-    done = python("-m", "monai.bundle", "run", "--config_file", config, *flags(ONE_STEP | keys), cwd=tmp_path)
+    done = python("-m", "monai.bundle", "run", "--config_file", config, *flags(keys), cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert json.loads((tmp_path / "new/metrics.json").read_text())["dice_acli"] == pytest.approx(0.8256, abs=0.02)
+
+
+def test_a_2d_model_of_the_last_release_goes_on_as_it_is_under_todays_preset(tmp_path, capsys):
+    stored = ROOT / "tests/format1/stored-0.4"
+    start = shutil.copytree(stored / "finished/sites/north", tmp_path / "north")
+    keys = {"preset": "cpu", "rounds": 1, "steps_per_round": 1, "start_from": start}
+    scores = train("prostate", stored / "data/north", tmp_path / "new", **keys)["sites"]["north"]
+    assert scores["dice"] == pytest.approx(scores["before"]["dice"], abs=0.02) and scores["dice"] > 0.7
+    assert re.search("start from keeps its own .*closer_look.*preprocessing", capsys.readouterr().out)

@@ -7,6 +7,7 @@ import time
 
 import pytest
 import torch
+from matplotlib.figure import Figure
 
 from data_prep.storage import exclusive
 from pflfe.federation.checkpoints import Checkpoints
@@ -30,14 +31,19 @@ def unbroken(pflfe, data, tmp_path_factory):
     return folder
 
 
-def test_a_run_learns_and_leaves_history_plot_and_scores(run):
+def test_a_run_learns_and_leaves_history_and_scores(run):
     metrics = json.loads((run / "metrics.json").read_text())
     assert metrics["dice_acli"] > 0.7 and metrics["format_version"] == 2
     assert {"dice", "hd95_mm", "volume_error_ml"} <= set(metrics["sites"]["synthetic-b"]["cases"][0])
     rows = list(csv.DictReader((run / "history.csv").read_text().splitlines()))
     assert len(rows) == 3 * 10 and all(float(row["spread"]) > 0 for row in rows)
-    assert (run / "progress.png").read_bytes().startswith(b"\x89PNG")
     assert not (run / "cache").exists()
+
+
+def test_a_run_plots_its_progress(pflfe, data, tmp_path, monkeypatch):
+    monkeypatch.setattr("pflfe.runs.history.Figure", Figure)
+    pflfe("train", "prostate", data / "synthetic-a", tmp_path, algorithm="pflfe", **TINY)
+    assert (tmp_path / "progress.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_monais_command_gives_the_same_weights_in_a_folder_named_like_a_number(data, unbroken, tmp_path):
