@@ -58,7 +58,7 @@ def main() -> None:
                 named = bool(words) and words in " ".join(findings.flags)
                 counts[name] += (1, bool(findings.flags), named, findings.cut_off)
     rows = [[name, *numbers.tolist()] for name, numbers in counts.items()]
-    print_table([["", "scans", "flagged", "with that cause", "volume withheld"], *rows])
+    print_table([["", "scans", "flagged", "with that cause", "known as cut"], *rows])
 
 
 if __name__ == "__main__":

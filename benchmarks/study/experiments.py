@@ -157,10 +157,10 @@ def _projector(suffix: str = "") -> list[Row]:
 
 
 def _main() -> list[Row]:
-    """The default comes first, as the first row's sites are the columns."""
     rivals = [name for name in (*_BASELINES, "fedavg") if name != "fedavg_ft"]
     return [
         *_methods("cpu", [OURS, *rivals]),
+        _named("pflfe_plus, full size", "full", folds=[0]),
         _named("pflfe_plus, one mask a site", "one-mask"),
         _named("pflfe_plus, one 2D look", "one-look"),
     ]
@@ -203,8 +203,8 @@ def _named(label: str, setting: str, algorithm: str = OURS, folds: Sequence[int]
     return replace(_methods(setting, [algorithm], folds)[0], method=label)
 
 
-def _at_full_size(suffix: str = "") -> list[Row]:
-    return [_named("cpu preset", f"cpu{suffix}", folds=[0]), _named("full size", f"full{suffix}", folds=[0])]
+def _polyps_at_full_size() -> list[Row]:
+    return [_named("cpu preset", "cpu-polyp", folds=[0]), _named("full size", "full-polyp", folds=[0])]
 
 
 def _dinov2_on_the_prostate() -> list[Row]:
@@ -246,8 +246,7 @@ TABLES: dict[str, tuple[list[Row], str]] = {
     "projector-one-mask": (_projector("-one-mask"), "both"),
     "cpu-polyp": (_encoders(), "DINOv2-small"),
     "dinov2-prostate": (_dinov2_on_the_prostate(), "plain encoder"),
-    "full": (_at_full_size(), "cpu preset"),
-    "full-polyp": (_at_full_size("-polyp"), "cpu preset"),
+    "full-polyp": (_polyps_at_full_size(), "cpu preset"),
     "left-out": (_left_out(), "left out"),
     "left-out-one-look": (_left_out_with_one_look(), "taking part"),
     "prostate": (_main(), OURS),

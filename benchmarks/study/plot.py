@@ -1,4 +1,4 @@
-"""The one plot of docs/results.md: the main methods on the prostate, with all masks and with one."""
+"""The one plot of docs/comparison.md: the main methods on the prostate with one look, with all masks and with one."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from benchmarks.study.experiments import TABLES
 from benchmarks.study.scores import stored
 from benchmarks.study.tables import estimate
 
-_SERIES = {"prostate": ("All masks", "o", -0.13), "one-mask-in-full": ("One mask a site", "s", 0.13)}
+_SERIES = {"one-look": ("All masks", "o", -0.13), "one-mask-in-full": ("One mask a site", "s", 0.13)}
 _METHODS = {
     "centralized": "All images pooled",
     "pflfe_plus": "pflfe_plus (the default)",

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ from transforms.samples import without_metadata
 
 _CANDIDATE = 0.3  # a low bar, as the close look decides
 _FEWEST_LOOKS, _MOST_LOOKS, _SETTLED = 2, 4, 1.15  # the last is a ratio of two windows' sides
+_WORTH_A_LOOK = 0.25  # of the size of the part beside it
 _AS_SURE = 0.05  # of confidence
 
 
@@ -75,11 +77,15 @@ class Search:
     def _candidates(self, chances: np.ndarray, channel: int) -> list[_Outline]:
         """The surest first."""
         outlines: list[_Outline] = []
-        for part in _heaviest(chances > _CANDIDATE, chances, self.look.candidates):
-            if not _within_any(part, outlines) and not _within_any(
-                (own := self._outline(part, channel)).part, outlines
-            ):
-                outlines.append(own)
+        waiting = _heaviest(chances > _CANDIDATE, chances, self.look.candidates)
+        for part in islice(waiting, 2 * self.look.candidates):
+            if _within_any(part, outlines) or _within_any((own := self._outline(part, channel)).part, outlines):
+                continue
+            outlines.append(own)
+            # A close look may see what the first missed, or took for one thing with its neighbour.
+            closely = own.probabilities[channel]
+            others = _heaviest((closely > 0.5) & ~own.part, closely, 1)
+            waiting += [other for other in others if other.sum() > _WORTH_A_LOOK * own.part.sum()]
         return sorted(outlines, key=lambda each: -each.confidence)
 
     def _outline(self, part: np.ndarray, channel: int) -> _Outline:

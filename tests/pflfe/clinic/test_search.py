@@ -66,6 +66,11 @@ def test_something_larger_in_other_slices_of_the_window_is_passed_over():
     assert fits(prediction.labels, SMALL) and prediction.probabilities[0][above].max() > 0.5
 
 
+def test_what_only_a_close_look_tells_apart_is_a_candidate_too():
+    above, bridge = np.s_[4:32, 116:146, 12:20], np.s_[12:24, 126:136, 8:12]
+    assert fits(predicted(scan_of((SMALL, 0.99), (above, 0.6), (bridge, 0.4))).labels, SMALL)
+
+
 def test_a_second_place_that_is_as_sure_lowers_the_confidence():
     prediction = predicted(scan_of((SMALL, 0.99), (np.s_[100:120, 20:42, 2:8], 0.99)))
     assert ndimage.label(prediction.labels)[1] == 1
