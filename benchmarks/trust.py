@@ -49,7 +49,7 @@ def judge(model: SiteModel, case: PreparedCase) -> Judged:
     return Judged(
         fmean(each for name, each in zip(task.class_names, scores, strict=True) if case.drew(name)),
         findings.details["confidence"] or 0,
-        findings.details["distance_to_training"],
+        findings.details["distance_to_training"] or np.nan,  # a common model has none
         findings.details["doubted"],
         bool(findings.flags),
         interval and interval[0] <= scan.size_of(truth) <= interval[1],

@@ -248,7 +248,7 @@ def test_the_list_keeps_the_focus_and_says_when_the_service_is_gone(page, start,
 
 def test_the_review_page_shows_no_size_that_is_withheld(page, service, phantoms, tmp_path):
     scan = read_scan(phantoms / "new-scan", PROSTATE)
-    half = save_volume(scan.voxels[:, :, :8], tmp_path / "half.nii.gz", scan.affine)
+    half = save_volume(scan.voxels[:, :, 8:], tmp_path / "half.nii.gz", scan.affine)
     job = service.finished(service.upload({half.name: half})[1]["id"])
     assert "gland_cut" in job["scans"][0]["flag_codes"]
     open_review(page, service, job)
