@@ -1,10 +1,12 @@
 """The two steps that stronger.yaml adds to the prostate's augmentation."""
 
 import torch
-from torch.nn import functional
 
 from data_prep.schema import at_least
+from transforms import RandomTissue
 from transforms.batch import Batch, BatchAugmentation, on_device
+
+__all__ = ["RandomCurve", "RandomTissue"]
 
 
 class RandomCurve(BatchAugmentation):
@@ -26,22 +28,3 @@ class RandomCurve(BatchAugmentation):
         for piece, rise in enumerate(on_device(rises / rises.sum(0), image)):
             result = torch.addcmul(result, (place - piece).clamp_(0, 1), rise * span)
         return {"image": result}
-
-
-class RandomTissue(BatchAugmentation):
-    """Brighten or darken what the first class covers, by a smooth field of up to +- `shift`. Needs a label."""
-
-    in_3d = True
-
-    def __init__(self, shift: float = 0.8, prob: float = 0.5) -> None:
-        super().__init__(prob)
-        self.shift = shift
-
-    def change(self, batch: Batch) -> Batch:
-        if "label" not in batch:
-            return {}
-        image = batch["image"]
-        knots = on_device(self.R.uniform(-self.shift, self.shift, (len(image), 1, 6, 6)), image)
-        field = functional.interpolate(knots, size=image.shape[-2:], mode="bilinear", align_corners=True)
-        inside = batch["label"][:, :1]
-        return {"image": torch.addcmul(image, field[:, :, None] if image.ndim == 5 else field, inside)}

@@ -39,7 +39,7 @@ class Looks(Slices):
             boxes, sizes = ndimage.find_objects(numbered), np.bincount(numbered[mask])[1:]
         else:  # scans are usually aimed at their subject
             reach = round(self.look.field_mm / pixel / 6)
-            boxes, sizes = [(slice(0, count), *(slice(n // 2 - reach, n // 2 + reach) for n in shape))], np.ones(1)
+            boxes, sizes = [(slice(0, count), *(slice(n // 2 - reach, n // 2 + reach) for n in shape))], np.ones(1, int)
         self.parts[first] = pixel, boxes, sizes / sizes.sum()
         return np.array([(first, count, start) for (start,) in tiles([count], [self.depth or 1])])
 
