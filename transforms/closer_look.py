@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from data_prep.schema import at_least
-from transforms.grid import Window, resized
+from transforms.grid import Window, margins_of, resized
 from transforms.samples import Sample
 
 _NARROWEST = 1 / 3  # of the first look's field
@@ -40,7 +40,7 @@ class Square:
         return functional.pad(resized(view, [self.side] * 2), [-margin for margin in self._margins(shape)])
 
     def _margins(self, shape: Sequence[int]) -> list[int]:
-        return [-self.left, self.left + self.side - shape[-1], -self.top, self.top + self.side - shape[-2]]
+        return margins_of({"corner": (self.top, self.left), "window": (self.side, self.side), "size": shape[-2:]})
 
 
 class CloserLook(Window):

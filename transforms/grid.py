@@ -98,10 +98,10 @@ class Window(GridTransform):
             raise InputError(
                 f"The scan's pixels are so fine that its slices would be padded to {size}. Check its spacing."
             )
-        return functional.pad(values, _margins(plan)), _in_plane(values, 1, plan["corner"])
+        return functional.pad(values, margins_of(plan)), _in_plane(values, 1, plan["corner"])
 
     def backward(self, values: Tensor, plan: Plan) -> Tensor:
-        return functional.pad(values, [-margin for margin in _margins(plan)])
+        return functional.pad(values, [-margin for margin in margins_of(plan)])
 
 
 class CentreCrop(Window):
@@ -162,7 +162,7 @@ def _centred(image: MetaTensor, window: list[int]) -> Plan:
     return {"corner": corner, "window": window}
 
 
-def _margins(plan: Plan) -> list[int]:
+def margins_of(plan: Plan) -> list[int]:
     (top, left), (height, width), (rows, columns) = plan["corner"], plan["window"], plan["size"]
     return [int(margin) for margin in (-left, left + width - columns, -top, top + height - rows)]
 

@@ -35,7 +35,7 @@ class Start:
         self.root, self._run = root, RunFolder(root)
         if not (root / "models").is_dir() and not self._run.metrics.is_file():
             raise InputError(f"{root}: is no finished run and no bundle. Give one of those as 'start_from'.")
-        shared = root if (root / "models").is_dir() else self._run.shared
+        self._shared = shared = root if (root / "models").is_dir() else self._run.shared
         self.common = shared if (shared / WEIGHTS).is_file() else None
         self.encoder = shared / ENCODER if (shared / ENCODER).is_file() else None
 
@@ -45,8 +45,7 @@ class Start:
 
     def model_keys(self) -> dict[str, Any]:
         """The config of its network, and of the way from a scan through it. Empty for an ensemble."""
-        shared = self.root if (self.root / "models").is_dir() else self._run.shared
-        files = [path for name in ("fine_tune", "adapt") if (path := shared / f"configs/{name}.yaml").is_file()]
+        files = [path for name in ("fine_tune", "adapt") if (path := self._shared / f"configs/{name}.yaml").is_file()]
         if not (files or (bundle := self.common or min(self._run.sites.glob("*/"), default=None))):
             return {}
         config = load_files(files[:1]) if files else load_config(Path(str(bundle)))
