@@ -160,8 +160,8 @@ def _main() -> list[Row]:
     rivals = [name for name in (*_BASELINES, "fedavg") if name != "fedavg_ft"]
     return [
         *_methods("cpu", [OURS, *rivals]),
-        _named("pflfe_plus, full size", "full", folds=[0]),
-        _named("pflfe_plus, one mask a site", "one-mask"),
+        _named("pflfe_plus at full size", "full", folds=[0]),
+        _named("pflfe_plus with one mask a site", "one-mask"),
         _named("pflfe_plus, one 2D look", "one-look"),
     ]
 
