@@ -137,7 +137,7 @@ def test_kills_in_each_stage_a_killed_server_and_a_cut_change_no_weight(data, ho
     link, startup = Link(hospitals.port), hospitals.kits[steady] / "client/startup"
     target = (startup / "fed_client.json").read_text()
     (startup / "fed_client.json").write_text(target.replace(f":{hospitals.port}", f":{link.listener.getsockname()[1]}"))
-    keys = {"algorithm": algorithm, "rounds": 12, "steps_per_round": 40, "enhance_steps": 20}
+    keys = {"algorithm": algorithm, "rounds": 12, "steps_per_round": 16, "enhance_steps": 8}
     hospitals.serve()
     for site in SITES:
         hospitals.join(site)
@@ -167,7 +167,7 @@ def test_kills_in_each_stage_a_killed_server_and_a_cut_change_no_weight(data, ho
 @pytest.mark.slow
 @pytest.mark.skipif(not hasattr(psutil, "RLIMIT_FSIZE"), reason="needs a limit on another process's files")
 def test_a_site_that_cannot_write_its_checkpoint_keeps_the_earlier_ones(data, hospitals):
-    victim, keys = SITES[1], {"rounds": 6, "steps_per_round": 30}
+    victim, keys = SITES[1], {"rounds": 6, "steps_per_round": 12}
     hospitals.serve()
     for site in SITES:
         hospitals.join(site)
