@@ -20,7 +20,7 @@ from transforms.decoys import RandomBalloon, RandomBladder
 from transforms.grid import CentreCrop, PadToSquare, Resize, ToSlices
 from transforms.intensity import DivideShading, Standardise
 from transforms.regions import KeepLargest, Threshold
-from transforms.spatial import RandomAffine, RandomFlip, RandomTilt
+from transforms.spatial import RandomAffine, RandomFlip, RandomReflection, RandomTilt
 
 __all__ = [
     "CentreCrop",
@@ -40,6 +40,7 @@ __all__ = [
     "RandomGrey",
     "RandomIntensity",
     "RandomNoise",
+    "RandomReflection",
     "RandomTilt",
     "RandomTissue",
     "Resize",

@@ -3,11 +3,12 @@
 from typing import Literal
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch.nn import functional
 
 from data_prep.errors import InputError
-from transforms.batch import Batch, BatchAugmentation, on_device
+from transforms.batch import Batch, BatchAugmentation, on_device, sent
 
 
 class RandomFlip(BatchAugmentation):
@@ -19,6 +20,27 @@ class RandomFlip(BatchAugmentation):
 
     def change(self, batch: Batch) -> Batch:
         return {key: tensor.flip(self.axis) for key, tensor in batch.items()}
+
+
+class RandomReflection(BatchAugmentation):
+    """Replace one half of a picture by the other's reflection. Without the lesion's half, it is a healthy picture."""
+
+    def change(self, batch: Batch) -> Batch:
+        rows, columns = batch["image"].shape[-2:]
+        # For each of the four halves that can be kept, where each row and column is then taken from.
+        down, across = (np.arange(length) for length in (rows, columns))
+        halves = [(fold(down, down[::-1]), across) for fold in (np.minimum, np.maximum)]
+        halves += [(down, fold(across, across[::-1])) for fold in (np.minimum, np.maximum)]
+        places = np.stack([(row[:, None] * columns + column).ravel() for row, column in halves])
+        index = sent(torch.from_numpy(places), batch["image"].device)
+        ranks = on_device(self.R.uniform(size=(len(batch["image"]), 4)), batch["image"])
+        if "label" in batch:  # a half with nothing in it comes first
+            ranks = ranks + (batch["label"].amax(1).flatten(1)[:, index].amax(2) > 0)
+        chosen = index[ranks.argmin(1), None]
+        return {
+            key: tensor.flatten(2).gather(2, chosen.expand(-1, tensor.shape[1], -1)).view_as(tensor)
+            for key, tensor in batch.items()
+        }
 
 
 class RandomAffine(BatchAugmentation):

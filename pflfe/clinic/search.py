@@ -1,6 +1,6 @@
 """Two looks at a preprocessed scan: find the places that may hold the structure, then outline each closely."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -20,6 +20,8 @@ _CANDIDATE = 0.3  # a low bar, as the close look decides
 _FEWEST_LOOKS, _MOST_LOOKS, _SETTLED = 2, 4, 1.15  # the last is a ratio of two windows' sides
 _WORTH_A_LOOK = 0.25  # of the size of the part beside it
 _AS_SURE = 0.05  # of confidence
+_AROUND_A_POINT = 1 / 16  # of the first look's field
+Points = Sequence[Sequence[float] | np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -45,8 +47,8 @@ class Search:
         self.look, self.grid, self.infer = look, without_metadata(image).float(), infer
         self.pixel_mm, self.shape = float(np.mean(spacing_of(image))), np.array(image.shape[-2:])
 
-    def __call__(self, task: Task, *, single: bool) -> Found:
-        """With `single` each outermost class is one piece, and the surest candidate is taken for it."""
+    def __call__(self, task: Task, at: Points = (), *, single: bool) -> Found:
+        """With `single` each outermost class is one piece: that `at` the last point, or else the surest candidate."""
         scale = min(self.look.size * self.pixel_mm / self.look.field_mm, 1)
         whole = resized(self.grid, (self.shape * scale).round().clip(1).astype(int).tolist())
         first = resized(self.infer(whole), self.shape.tolist()).numpy()
@@ -54,7 +56,9 @@ class Search:
         for outer in (target for target in task.classes if not target.inside):
             own = task.label_of(outer.name) - 1
             family = np.flatnonzero(task.regions(np.arange(1, len(task.classes) + 1))[own])
-            if not (outlines := self._candidates(first[own], own)):
+            outlines = [each for each in (self._outline(self._seed(point), own) for point in at) if each.part.any()]
+            outlines = outlines[-1:] if outlines and single else outlines + self._candidates(first[own], own)
+            if not outlines:
                 continue
             if single:
                 best = outlines[0]
@@ -73,6 +77,11 @@ class Search:
     def middle(self) -> Square:
         """What the checks see of a scan in which nothing was found."""
         return Square.centred(self.shape / 2, min(self.look.field_mm / self.pixel_mm, self.shape.max()))
+
+    def _seed(self, point: Sequence[float] | np.ndarray) -> np.ndarray:
+        seed, middle = np.zeros(self.grid.shape[1:], bool), min(max(round(point[0]), 0), self.grid.shape[1] - 1)
+        seed[middle] = dot(seed.shape[1:], point[1:], _AROUND_A_POINT * self.look.field_mm / self.pixel_mm)
+        return seed
 
     def _candidates(self, chances: np.ndarray, channel: int) -> list[_Outline]:
         """The surest first."""
@@ -105,6 +114,34 @@ class Search:
 
     def _around(self, part: np.ndarray) -> Square:
         return self.look.around(ndimage.find_objects(part.any(0).view(np.uint8))[0], self.pixel_mm)
+
+
+def confirmed(
+    look: CloserLook,
+    first: np.ndarray,
+    closely: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray] | None],
+    at: Points = (),
+) -> tuple[np.ndarray, np.ndarray]:
+    """A picture's probabilities over all looks, and the parts that none confirmed.
+
+    `closely` gives the probabilities in a crop around a part, and where that crop lies.
+    """
+    total, looks, chances = first.copy(), np.ones(first.shape[1:], first.dtype), first.max(0)
+    for part in _heaviest(chances > _CANDIDATE, chances, look.candidates):
+        if closer := closely(part):
+            total += closer[0]
+            looks += closer[1]
+    probabilities, passed_over = total / looks, np.zeros(chances.shape, bool)
+    for seed in (dot(chances.shape, point, _AROUND_A_POINT * min(chances.shape)) for point in at):
+        own = (closely(seed) or [first])[0]
+        for part in _heaviest(own.max(0) > 0.5, seed, 1):  # a person has confirmed it
+            probabilities, passed_over = np.maximum(probabilities, own * part), passed_over & ~part
+    return probabilities, passed_over[None]
+
+
+def dot(shape: Sequence[int], centre: Sequence[float] | np.ndarray, radius: float) -> np.ndarray:
+    rows, columns = np.indices(shape, sparse=True)
+    return np.hypot(rows - centre[0], columns - centre[1]) <= max(radius, 1)
 
 
 def covered(squares: list[Square], shape: tuple[int, ...]) -> Tensor:

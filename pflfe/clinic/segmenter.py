@@ -16,7 +16,7 @@ from data_prep.scan import Scan
 from data_prep.schema import convert
 from data_prep.task import Task
 from pflfe.clinic.large_volumes import coarsened
-from pflfe.clinic.search import Search, covered
+from pflfe.clinic.search import Points, Search, confirmed, covered, dot
 from pflfe.networks.inferer import Mirror, NeighbourInferer, ViewInferer, VolumeInferer
 from pflfe.networks.layout import spatial_dims
 from pflfe.networks.outputs import ClassLogits
@@ -30,7 +30,7 @@ from transforms.samples import Sample, as_sample, in_place_of, without_metadata
 class Prediction:
     labels: np.ndarray
     probabilities: np.ndarray  # a channel per class on the scan's grid, before post-processing
-    image: MetaTensor  # what the network saw last
+    image: MetaTensor  # the view that the checks see
     field_of_view: Callable[[], np.ndarray]  # true where it looked
     missing: Collection[str] = ()  # the classes that the model lacks
     by_a_person: bool = False
@@ -39,6 +39,16 @@ class Prediction:
     def drawn(cls, labels: np.ndarray, task: Task, missing: Collection[str]) -> "Prediction":
         """By a person, who saw the whole scan."""
         return cls(labels, task.regions(labels), MetaTensor([]), lambda: np.ones(labels.shape, bool), missing, True)
+
+
+@dataclass
+class _Seen:
+    """On the scan's grid, before post-processing."""
+
+    probabilities: np.ndarray
+    image: MetaTensor
+    where: Callable[[], np.ndarray]
+    passed_over: np.ndarray | None = None  # marked, and not to be outlined
 
 
 class Segmenter:
@@ -76,44 +86,78 @@ class Segmenter:
         working = coarsened(scan)
         return working.restored(self.predict(network, working.scan).labels)
 
-    def predict(self, network: nn.Module, scan: Scan) -> Prediction:
+    def predict(self, network: nn.Module, scan: Scan, at: Points = ()) -> Prediction:
+        """A model with a `closer_look` also looks `at` these voxels."""
         whole, logits = as_sample(scan), ClassLogits(network, self.task, self.window).eval()
-        prediction = self._one_pass(logits, scan, whole)
+        look = self.closer_look
+        if look and look.size:
+            seen = self._search(logits, scan, whole, look, at)
+        else:
+            seen = self._one_pass(logits, scan, whole)
         if not self._checked:
             self.preprocessing.check_round_trip(scan, with_label=False)
             self.postprocessing.check(scan.shape, scan.affine, background=logits.background)
             self._checked = True
-        if self.closer_look and (closer := self.closer_look(whole, torch.from_numpy(prediction.labels > 0))):
-            return self._one_pass(logits, scan, closer, self.closer_look)
-        return prediction
+        if look and not look.size and scan.affine is None:
+            seen = self._look_again(logits, scan, whole, look, seen, at)
+        return Prediction(self._labels(logits, scan, seen), seen.probabilities, seen.image, seen.where, self.missing)
 
-    def _one_pass(self, network: ClassLogits, scan: Scan, sample: Sample, crop: CloserLook | None = None) -> Prediction:
+    def _one_pass(self, network: ClassLogits, scan: Scan, sample: Sample, crop: CloserLook | None = None) -> _Seen:
         image = self.preprocessing(sample)["image"]
+        on_grid = self._infer(network, without_metadata(image))
+        return self._seen(scan, image, on_grid, torch.ones(()).expand(1, *image.shape[1:]), crop)
 
-        def to_scan_grid(values: Tensor) -> np.ndarray:
-            back = self.preprocessing.inverse(values, image)
-            back = crop.inverse({"image": back})["image"] if crop else back
-            if back.shape[1:] != scan.shape:
-                raise InputError("'preprocessing' changes the grid in a step that cannot be undone. Remove that step.")
-            return without_metadata(back).float().cpu().numpy()
+    def _search(self, network: ClassLogits, scan: Scan, sample: Sample, look: CloserLook, at: Points) -> _Seen:
+        image, single = self.preprocessing(sample)["image"], self.postprocessing.keeps_one_part
+        search = Search(look, image, lambda view: self._completed(self._infer(network, view).float().cpu()))
+        to_grid = np.linalg.solve(image.affine.numpy(), sample["image"].affine.numpy())
+        points = [(to_grid @ [*[*each, 0][:3], 1])[:3] for each in at]
+        found, shape = search(self.task, points, single=single), image.shape[1:]
+        looked = covered(found.squares, shape) if found.squares and single else torch.ones(()).expand(1, *shape)
+        seen = self._seen(scan, image, torch.from_numpy(found.probabilities), looked)
+        seen.image = in_place_of(image, (found.squares or [search.middle()])[0].view(search.grid, look.size))
+        if found.passed_over.any():
+            seen.passed_over = self._to_scan_grid(scan, image, torch.from_numpy(found.passed_over).float()) > 0
+        return seen
 
-        seen, looked, passed_over = image, torch.ones(()).expand(1, *image.shape[1:]), None
-        if (look := self.closer_look) and look.size:
-            search = Search(look, image, lambda view: self._completed(self._infer(network, view).float().cpu()))
-            found = search(self.task, single=self.postprocessing.keeps_one_part)
-            on_grid = torch.from_numpy(found.probabilities)
-            seen = in_place_of(image, (found.squares or [search.middle()])[0].view(search.grid, look.size))
-            if found.squares and self.postprocessing.keeps_one_part:
-                looked = covered(found.squares, image.shape[1:])
-            if found.passed_over.any():
-                passed_over = to_scan_grid(torch.from_numpy(found.passed_over).float()) > 0
-        else:
-            on_grid = self._infer(network, without_metadata(image))
+    def _look_again(
+        self, network: ClassLogits, scan: Scan, whole: Sample, look: CloserLook, first: _Seen, at: Points
+    ) -> _Seen:
+        """At a picture's own pixels."""
+
+        def closely(region: np.ndarray) -> _Seen | None:
+            square = look.crop(region)
+            return self._one_pass(network, scan, look.cut(whole, square), look) if square else None
+
+        if not look.candidates:
+            first = (closely(dot(scan.shape, at[-1], min(scan.shape) / 8)) if at else None) or first
+            return closely(self._labels(network, scan, first) > 0) or first
+
+        def with_its_place(part: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+            return (seen.probabilities, seen.where()) if (seen := closely(part)) else None
+
+        probabilities, passed_over = confirmed(look, first.probabilities, with_its_place, at)
+        return _Seen(probabilities, first.image, first.where, passed_over)
+
+    def _seen(
+        self, scan: Scan, image: MetaTensor, on_grid: Tensor, looked: Tensor, crop: CloserLook | None = None
+    ) -> _Seen:
         # Back to the scan's grid first, and only then a threshold: the outline keeps the scan's resolution.
-        probabilities = self._completed(torch.from_numpy(to_scan_grid(on_grid))).numpy()
-        chosen = probabilities if passed_over is None else np.where(passed_over, 0, probabilities)
-        labels = self.postprocessing(chosen, scan.affine, background=network.background)
-        return Prediction(labels, probabilities, seen, lambda: to_scan_grid(looked.contiguous())[0] > 0.5, self.missing)
+        probabilities = self._completed(torch.from_numpy(self._to_scan_grid(scan, image, on_grid, crop))).numpy()
+        return _Seen(probabilities, image, lambda: self._to_scan_grid(scan, image, looked.contiguous(), crop)[0] > 0.5)
+
+    def _to_scan_grid(
+        self, scan: Scan, image: MetaTensor, values: Tensor, crop: CloserLook | None = None
+    ) -> np.ndarray:
+        back = self.preprocessing.inverse(values, image)
+        back = crop.inverse({"image": back})["image"] if crop else back
+        if back.shape[1:] != scan.shape:
+            raise InputError("'preprocessing' changes the grid in a step that cannot be undone. Remove that step.")
+        return without_metadata(back).float().cpu().numpy()
+
+    def _labels(self, network: ClassLogits, scan: Scan, seen: _Seen) -> np.ndarray:
+        chosen = seen.probabilities if seen.passed_over is None else np.where(seen.passed_over, 0, seen.probabilities)
+        return self.postprocessing(chosen, scan.affine, background=network.background)
 
     def _infer(self, network: ClassLogits, image: Tensor) -> Tensor:
         with explained(

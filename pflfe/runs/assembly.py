@@ -121,12 +121,11 @@ def blank_site(federation: Federation, names: Sequence[str], scratch: Path) -> S
 def views_of(segmenter: Segmenter, case: PreparedCase) -> list[Sample]:
     scan, labels = case.read()
     sample = as_sample(scan, None if labels is None else segmenter.task.regions(labels))
-    closer = (
-        segmenter.closer_look and labels is not None and segmenter.closer_look(sample, torch.from_numpy(labels > 0))
-    )
+    look = segmenter.closer_look
+    closer = [look.cut(sample, square) for square in look.examples(labels > 0)] if look and labels is not None else []
     acquired = {} if scan.affine is None else {"pixel_mm": pixel_mm(scan.affine), "slice_mm": scan.slice_mm}
     drawn = {"drawn": list(map(case.drew, segmenter.task.class_names))}
-    return [segmenter.preprocessing(view) | acquired | drawn for view in (sample, closer) if view]
+    return [segmenter.preprocessing(view) | acquired | drawn for view in (sample, *closer)]
 
 
 def _admit_without_masks(site: Site, algorithm: Algorithm, folder: Path) -> None:
