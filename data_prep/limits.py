@@ -16,8 +16,8 @@ MAX_FILES = 500_000
 MAX_UNPACKED_BYTES = 8 * 1024**3
 
 
-def check_size(path: Path, shape: Sequence[int], *, picture: bool = False) -> None:
-    limit, unit = (MAX_PIXELS, "pixels") if picture else (MAX_VOXELS, "voxels")
+def check_size(path: Path, shape: Sequence[int], *, picture: bool = False, most: int | None = None) -> None:
+    limit, unit = (MAX_PIXELS, "pixels") if picture else (most or MAX_VOXELS, "voxels")
     if math.prod(int(length) for length in shape) > limit:
         size = " x ".join(map(str, shape))
         raise InputError(f"{path}: {size} is past the limit of {limit:,} {unit}. Crop or downsample it.")

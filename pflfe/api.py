@@ -98,7 +98,7 @@ class Model:
             scan = read_scan(Path(image), model.task, model.options)
         else:
             scan = scan_of(image, model.task, model.options.channel)
-        return Segmentation(model.examine(scan, **model.read_inputs({"psa": psa})), rtstruct=model.rtstruct)
+        return Segmentation(model.examine(scan, model.read_inputs({"psa": psa})), rtstruct=model.rtstruct)
 
 
 def load(bundle: Place, **keys: Any) -> Model:

@@ -10,7 +10,7 @@ from typing import get_type_hints
 import fire
 
 from pflfe import __version__
-from pflfe.commands.clinic import reviewed, segment, serve
+from pflfe.commands.clinic import accesses, account, reviewed, segment, serve
 from pflfe.commands.data import phantoms, prep
 from pflfe.commands.hospitals import check, federate, join, server, survey
 from pflfe.commands.kits import approve, establish, install, provision, remove, request
@@ -26,6 +26,8 @@ COMMANDS: list[Callable[..., None]] = [
     compare,
     segment,
     serve,
+    account,
+    accesses,
     reviewed,
     provision,
     establish,

@@ -1,4 +1,4 @@
-"""The other end of the DICOM node: a sender and an archive in this process, and a real Orthanc."""
+"""The other end of the DICOM node: an archive in this process, and a real Orthanc."""
 
 import json
 import subprocess
@@ -9,44 +9,35 @@ from types import SimpleNamespace
 from pydicom.uid import ComprehensiveSRStorage, RTStructureSetStorage, SegmentationStorage
 from pynetdicom import AE, evt
 
-from pflfe.service.courier import Courier
-from pflfe.service.settings import ServeSettings
 from tests.programs import free_port, program, wait_for
 
 KINDS = (SegmentationStorage, ComprehensiveSRStorage, RTStructureSetStorage)
 
 
-class Sender:
-    def is_alive(self):
-        return True
-
-
-def receive(store, paths, aborted=False):
-    sender = Sender()
-    for path in paths:
-        assert store.add_instance("study", "name", path.read_bytes(), sender, 10**9)
-    store.sender_left(sender, aborted=aborted)
-    store.queue_complete_studies(0)
-    (job,) = store.jobs()
-    return job
+def predecessors(report):
+    studies = report.get("PredecessorDocumentsSequence", [])
+    return [each.ReferencedSeriesSequence[0].ReferencedSOPSequence[0].ReferencedSOPInstanceUID for each in studies]
 
 
 @contextmanager
-def pacs(store, answers):
+def pacs(answers=None):
     """`answers` holds the status for each class that it takes."""
-    offers = []
+    answers, offers, taken = answers or dict.fromkeys(KINDS, 0), [], []
 
     def answer(event):
-        offers.append(event.dataset)
-        return answers[event.dataset.SOPClassUID]
+        (dataset := event.dataset).file_meta = event.file_meta
+        offers.append(dataset)
+        taken.extend([] if answers[dataset.SOPClassUID] else [dataset])
+        return answers[dataset.SOPClassUID]
 
     node = AE("PACS")
     for kind in answers:
         node.add_supported_context(kind)
     server = node.start_server(("127.0.0.1", 0), block=False, evt_handlers=[(evt.EVT_C_STORE, answer)])
-    settings = ServeSettings(pacs=f"PACS@127.0.0.1:{server.server_address[1]}", retry_seconds=0)
     try:
-        yield SimpleNamespace(offers=offers, deliver=Courier(store, settings).deliver_once)
+        yield SimpleNamespace(
+            address=f"PACS@127.0.0.1:{server.server_address[1]}", answers=answers, offers=offers, taken=taken
+        )
     finally:
         server.shutdown()
 

@@ -9,11 +9,18 @@ from scipy import ndimage
 from skimage.transform import resize
 
 from data_prep.errors import InputError
+from data_prep.limits import MAX_VOXELS
 from data_prep.readers.pictures import exif_orientation, turned
 from data_prep.remarks import Remark
 from data_prep.scan import Scan, reorientation
 
 _ROUNDING = 0.05  # of a voxel
+_SMALL = 2**25  # voxels
+
+
+def most_voxels(scan: Scan, resample: bool, layers: int = 1) -> int | None:
+    """A mask far larger than its image is refused by its header. Any other gets the message that names both grids."""
+    return None if resample else min(max(2 * layers * scan.voxels.size, _SMALL), MAX_VOXELS)
 
 
 def on_grid(path: Path, mask: Scan, scan: Scan, resample: bool, *, cropped: bool = False) -> np.ndarray:

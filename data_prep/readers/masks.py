@@ -13,7 +13,7 @@ from scipy import ndimage
 
 from data_prep.dicom.structures import read_structures
 from data_prep.errors import InputError, about
-from data_prep.readers.mask_grid import on_grid
+from data_prep.readers.mask_grid import most_voxels, on_grid
 from data_prep.readers.mask_values import check_cover, drawn_region, map_labels
 from data_prep.readers.pictures import PICTURE_SUFFIXES, read_drawing
 from data_prep.readers.slicer import slicer_segments
@@ -225,7 +225,8 @@ def _check_sides(labels: np.ndarray, scan: Scan, task: Task) -> None:
 
 def _values_on_grid(path: Path, scan: Scan, task: Task, options: ReadOptions) -> np.ndarray:
     if scan.affine is not None:
-        return on_grid(path, read_volume(path), scan, options.resample_masks, cropped=bool(slicer_segments(path)))
+        mask = read_volume(path, most_voxels=most_voxels(scan, options.resample_masks))
+        return on_grid(path, mask, scan, options.resample_masks, cropped=bool(slicer_segments(path)))
     by_colour = max(options.labels or [0]) > 255
     drawing = read_drawing(path, indices=len(task.classes) > 1 or bool(options.labels), colours=by_colour)
     return on_grid(path, Scan(drawing), scan, options.resample_masks)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from data_prep.errors import reading
-from data_prep.readers.mask_grid import on_grid
+from data_prep.readers.mask_grid import most_voxels, on_grid
 from data_prep.readers.structure import Structure
 from data_prep.readers.volumes import one_channel, read_channels, text_header
 from data_prep.scan import Scan
@@ -24,13 +24,14 @@ def slicer_segments(path: Path) -> list[Structure]:
     segments: dict[int, dict[str, str]] = defaultdict(dict)
     for number, key, value in re.findall(r"(?m)^Segment(\d+)_(\w+):=(.*)$", header):
         segments[int(number)][key] = value.strip()
-    layers = cache(lambda: read_channels(path))
+    layers = cache(lambda most: read_channels(path, most))
 
     def structure(number: int, fields: dict[str, str]) -> Structure:
         def draw(scan: Scan, resample: bool) -> np.ndarray:
             with reading(path, "a segmentation of Slicer's"):
                 # Before Slicer 4.11, each segment had a layer to itself.
-                mask = one_channel(path, replace(layers()), int(fields.get("Layer", number)))
+                whole = layers(most_voxels(scan, resample, len(segments)))
+                mask = one_channel(path, replace(whole), int(fields.get("Layer", number)))
                 mask.voxels = mask.voxels == int(fields["LabelValue"]) if "LabelValue" in fields else mask.voxels > 0
             return on_grid(path, mask, scan, resample, cropped=True)
 

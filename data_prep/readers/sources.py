@@ -11,7 +11,7 @@ from data_prep.dicom.series import scattered
 from data_prep.errors import InputError
 from data_prep.limits import check_count
 from data_prep.progress import progress
-from data_prep.readers.channels import follows_another
+from data_prep.readers.channels import channel_files, follows_another
 from data_prep.readers.pictures import PICTURE_SUFFIXES
 from data_prep.readers.volumes import VOLUME_SUFFIXES
 from data_prep.remarks import Remark
@@ -71,6 +71,13 @@ def stem(path: Path) -> str:
     """The name without the extensions that we know; other dots, as in a UID, stay."""
     extension = next((suffix for suffix in _EXTENSIONS if path.name.lower().endswith(suffix)), "")
     return path.name[: len(path.name) - len(extension)]
+
+
+def files_of(source: Source, task: Task, others: Iterable[Path] = ()) -> list[Path]:
+    """With its other channels, `others`, and the data files that their headers may stand for."""
+    paths = [*source.files, *filter(None, channel_files(source.path, task)[1:]), *others]
+    headers = [path for path in paths if path.suffix.lower() in (".mhd", ".nhdr")]
+    return paths + [header.with_suffix(suffix) for header in headers for suffix in (".raw", ".zraw", ".raw.gz")]
 
 
 def survey(root: Path, task: Task) -> Contents:

@@ -26,15 +26,15 @@ _MOST_COMPRESSION = 1100  # of deflate
 logging.getLogger("nibabel.global").setLevel(logging.CRITICAL)
 
 
-def read_volume(path: Path, channel: int | None = None) -> Scan:
-    return one_channel(path, read_channels(path), channel)
+def read_volume(path: Path, channel: int | None = None, most_voxels: int | None = None) -> Scan:
+    return one_channel(path, read_channels(path, most_voxels), channel)
 
 
-def read_channels(path: Path) -> Scan:
+def read_channels(path: Path, most_voxels: int | None = None) -> Scan:
     """Its voxels may have a fourth axis."""
     nifti = path.name.lower().endswith(NIFTI_SUFFIXES)
     with reading(path, "NIfTI" if nifti else "MetaImage or NRRD"):
-        return _read_nifti(path) if nifti else _read_with_itk(path)
+        return (_read_nifti if nifti else _read_with_itk)(path, most_voxels)
 
 
 def one_channel(path: Path, scan: Scan, channel: int | None) -> Scan:
@@ -64,7 +64,7 @@ def _native(voxels: np.ndarray) -> np.ndarray:
     return voxels.astype(np.float32 if voxels.itemsize == 8 else voxels.dtype.newbyteorder("="), copy=False)
 
 
-def _read_nifti(path: Path) -> Scan:
+def _read_nifti(path: Path, most_voxels: int | None) -> Scan:
     with path.open("rb") as raw:
         # Go by content: files are often renamed from .nii.gz to .nii, and back.
         zipped = raw.read(2) == b"\x1f\x8b"
@@ -73,7 +73,7 @@ def _read_nifti(path: Path) -> Scan:
         form = nib.Nifti2Image if nib.Nifti2Header.may_contain_header(stream.read(540)) else nib.Nifti1Image
         stream.seek(0)
         image: Any = form.from_file_map(form.make_file_map({"image": stream}), mmap=False)
-        check_size(path, image.shape)
+        check_size(path, image.shape, most=most_voxels)
         claimed = math.prod(image.shape) * image.get_data_dtype().itemsize
         if claimed > path.stat().st_size * (_MOST_COMPRESSION if zipped else 1):
             raise ValueError("its header claims more voxels than it holds")
@@ -122,7 +122,7 @@ def _refuse_distant_data(path: Path, header: bytes) -> None:
         raise InputError(f"{path}: does not name a data file in its own folder. Put the two side by side.")
 
 
-def _read_with_itk(path: Path) -> Scan:
+def _read_with_itk(path: Path, most_voxels: int | None) -> Scan:
     import SimpleITK as sitk  # slow to import, and most scans do not need it
 
     _refuse_distant_data(path, header := text_header(path))
@@ -131,7 +131,7 @@ def _read_with_itk(path: Path) -> Scan:
     reader = sitk.ImageFileReader()
     reader.SetFileName(str(path))
     reader.ReadImageInformation()
-    check_size(path, (*reader.GetSize(), reader.GetNumberOfComponents()))
+    check_size(path, (*reader.GetSize(), reader.GetNumberOfComponents()), most=most_voxels)
     scan = from_itk(reader.Execute())
     assert scan.affine is not None
     fields = header.split(b"ElementDataFile")[0].decode(errors="replace")

@@ -16,10 +16,10 @@ from data_prep.dicom.choice import DrawnOn
 from data_prep.dicom.series import Series
 from data_prep.dicom.structures import referenced_series
 from data_prep.errors import InputError
-from data_prep.readers.channels import channel_files
 from data_prep.readers.mask_values import looks_like_a_mask
 from data_prep.readers.masks import Labels, read_labels
 from data_prep.readers.scans import read_scan
+from data_prep.readers.sources import files_of
 from data_prep.readers.structure import Origin
 from data_prep.readers.volumes import read_channels
 from data_prep.remarks import Remark
@@ -68,10 +68,7 @@ class CaseRecord:
 
 def stamp(case: Case, task: Task, options: ReadOptions) -> str:
     """Changes whenever the case would convert differently, and needs no reading."""
-    channels = [path for path in channel_files(case.image.path, task)[1:] if path]
-    paths = [*case.image.files, *channels, *(mask.path for mask in case.masks)]
-    # A header file stands for the data file beside it.
-    paths += [data for path in paths if path.suffix.lower() in (".mhd", ".nhdr") for data in _data_files(path)]
+    paths = files_of(case.image, task, [mask.path for mask in case.masks])
     files = [
         (os.path.relpath(path, case.image.path), (status := path.stat()).st_size, status.st_mtime_ns)
         for path in paths
@@ -79,10 +76,6 @@ def stamp(case: Case, task: Task, options: ReadOptions) -> str:
     ]
     facts = (1, case.name, files, [(mask.target, mask.origin) for mask in case.masks], task, options)
     return hashlib.sha256((spelled(facts, NAMED_IN_STAMPS) + "empty" * case.nothing_to_draw).encode()).hexdigest()[:24]
-
-
-def _data_files(header: Path) -> list[Path]:
-    return [header.with_suffix(suffix) for suffix in (".raw", ".zraw", ".raw.gz")]
 
 
 def convert(case: Case, task: Task, options: ReadOptions, folder: Path, case_stamp: str) -> CaseRecord:

@@ -1,30 +1,24 @@
 """Segment every scan under a path. A bad one is reported and the rest go on."""
 
 import filecmp
-import itertools
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pydicom import Dataset
-
-from data_prep.errors import InputError, about, one_of_many
-from data_prep.readers.archives import is_zip, unpacked
-from data_prep.readers.mask_values import looks_like_a_mask
-from data_prep.readers.scans import read_scan, refuse_nested_zip
-from data_prep.readers.sources import RESULT, Source, find_sources, stem
+from data_prep.errors import InputError, about
+from data_prep.readers.sources import RESULT, stem
 from data_prep.remarks import Remark
-from data_prep.sites.datalist import DATALIST
 from data_prep.storage import make_folder, write_csv
 from pflfe.clinic.measures import INPUTS
 from pflfe.clinic.measures.inputs import Given
-from pflfe.clinic.patient import fingerprint, patient_in, patient_of
 from pflfe.clinic.result import Result
 from pflfe.clinic.result_folder import write_result
 from pflfe.clinic.site_bundle import RESEARCH_USE
 from pflfe.clinic.site_model import SiteModel
+from pflfe.clinic.walk import numbered, scans_under
 from pflfe.console import print_problems
 
 
@@ -38,20 +32,11 @@ class Outcome:
     values: dict[str, Any] = field(default_factory=dict)
     flags: list[Remark] = field(default_factory=list)
     notes: list[Remark] = field(default_factory=list)
-    patient: dict[str, str] = field(default_factory=dict, repr=False)
-    fingerprint: str = ""
 
     @classmethod
     def of(cls, name: str, result: Result) -> "Outcome":
-        findings, scan = result.findings, result.scan
-        headline = ", ".join(f"{each.label} {each}" for each in findings.measurements if each.headline)
-        values = {each.key: each.value for each in findings.measurements}
-        for each in findings.measurements:
-            if each.interval_key:
-                values[f"{each.key}_low"], values[f"{each.key}_high"] = each.interval or (None, None)
-        values |= {key: findings.details[key] for key in ("confidence", "distance_to_training")}
-        patient = patient_of(scan.frames[0].dataset) if scan.frames else {}
-        return cls(name, None, headline, values, findings.flags, findings.notes, patient, fingerprint(scan))
+        findings = result.findings
+        return cls(name, None, findings.headline, findings.values(), findings.flags, findings.notes)
 
 
 Progress = Callable[[Outcome, int, int], None]  # the latest outcome, scans done, scans found so far
@@ -65,7 +50,7 @@ def segment_all(model: SiteModel, paths: Sequence[Path], output_dir: Path, field
                 print(f"  {remark}", flush=True)
 
     if (given := model.read_inputs(fields)) and len(paths) > 1:
-        raise InputError(f"'dataset' lists {len(paths)} scans, and {_for_one(given)}")
+        raise InputError(f"'dataset' lists {len(paths)} scans, and {for_one(given)}")
     outcomes = [each for path in paths for each in segment_path(model, path, output_dir, given=given, progress=show)]
     faults = [outcome.error.in_full for outcome in outcomes if outcome.error]
     if len(faults) == len(outcomes) == 1:
@@ -76,88 +61,47 @@ def segment_all(model: SiteModel, paths: Sequence[Path], output_dir: Path, field
 
 
 def segment_path(
-    model: SiteModel,
-    path: Path,
-    output_dir: Path,
-    *,
-    name: str | None = None,
-    given: Given | None = None,
-    progress: Progress | None = None,
-    replaces: Mapping[str, Dataset] | None = None,
+    model: SiteModel, path: Path, output_dir: Path, *, given: Given | None = None, progress: Progress | None = None
 ) -> list[Outcome]:
-    """`replaces` holds, by the name of a result, the report that a PACS already has for it."""
-    batch = _Batch(model, output_dir, given or {}, replaces or {})
-    outcomes = []
-    for outcome in batch.under(path, name or stem(path.resolve())):
-        outcomes.append(outcome)
-        if progress:
-            progress(outcome, len(outcomes), batch.found)
+    outcomes: list[Outcome] = []
+    with closing(scans_under(path, model.task)) as scans:
+        for found in scans:
+            if given and found.total > 1:
+                raise InputError(f"{path}: holds {found.total} scans, and {for_one(given)}")
+            try:
+                with found.blamed():
+                    scan = found.read(model.task, model.options)
+                    with about(found.source.path):
+                        result = model.examine(scan, given or {})
+                    taken = {each.name for each in outcomes if not each.error}
+                    outcomes.append(Outcome.of(_place(result, found.name, output_dir, taken, model.rtstruct), result))
+            except InputError as error:
+                outcomes.append(Outcome(found.name, error.remark))
+            if progress:
+                progress(outcomes[-1], len(outcomes), found.total)
     if len(outcomes) > 1:
-        _write_summary(outcomes, model, output_dir)
+        write_summary(outcomes, [model.card] * len(outcomes), draft := output_dir / ".summary.csv")
+        # Never over another batch's: a summary that says something else gets the next number.
+        paths = (output_dir / f"{name}.csv" for name in numbered("summary"))
+        draft.replace(
+            next(each for each in paths if not each.exists() or (each.is_file() and filecmp.cmp(each, draft, False)))
+        )
     return outcomes
 
 
-@dataclass
-class _Batch:
-    model: SiteModel
-    output_dir: Path
-    given: Given
-    replaces: Mapping[str, Dataset]
-    found: int = 1
-    written: set[Path] = field(default_factory=set)
-
-    def under(self, path: Path, name: str, *, zipped: bool = False) -> Iterator[Outcome]:
-        """A lone DICOM study, and the lone scan of a zip, take the `name` of what was given."""
-        sources = [each for each in find_sources(path, self.model.task) if not _is_a_mask(each, path)]
-        if not sources:
-            raise InputError(f"{path}: holds masks and no scan. Give the scans' folder.")
-        self.found += len(sources) - 1
-        if self.given and self.found > 1:
-            raise InputError(f"{path}: holds {len(sources)} scans, and {_for_one(self.given)}")
-        for source in sources:
-            own_name = name if len(sources) == 1 and (source.dicom or zipped) else stem(source.path)
-            try:
-                if zipped:
-                    refuse_nested_zip(source)
-                if is_zip(source.path):
-                    yield from self._unzipped(source.path, own_name)
-                else:
-                    with one_of_many(source.path):
-                        outcome = self._one(source, own_name)
-                    yield outcome
-            except InputError as error:
-                yield Outcome(own_name, error.remark, patient=patient_in(source))
-
-    def _unzipped(self, path: Path, name: str) -> Iterator[Outcome]:
-        with unpacked(path) as folder:
-            for outcome in self.under(folder, name, zipped=True):
-                yield replace(outcome, error=outcome.error and InputError(outcome.error).moved(folder, path).remark)
-
-    def _one(self, source: Source, name: str) -> Outcome:
-        scan = read_scan(source, self.model.task, self.model.options)
-        if any(file.is_mask for file in source.dicom):
-            scan.note("unused_mask", "A SEG or RTSTRUCT came with the study, and was not used.")
-        if looks_like_a_mask(scan.voxels, picture=scan.affine is None):
-            cause = "This has so few values that it looks like a mask, and not like a scan."
-            scan.flag("looks_like_a_mask", cause, "Give the scan.")
-        with about(source.path):
-            result = self.model.examine(scan, **self.given)
-        name = name.lstrip(".").encode(errors="replace")[:200].decode(errors="ignore") or "scan"
-        make_folder(self.output_dir)
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=self.output_dir) as scratch:
-            result, draft = replace(result, replaces=self.replaces.get(name)), Path(scratch, "result")
-            write_result(result, draft, rtstruct=self.model.rtstruct, name=name)
-            folders = (self.output_dir / numbered for numbered in _numbered(name))
-            folder = next(
-                each for each in folders if each not in self.written and (not each.exists() or _holds(each, draft))
-            )
-            if not folder.exists():
-                draft.rename(folder)
-        self.written.add(folder)
-        return Outcome.of(folder.name, result)
+def _place(result: Result, name: str, output_dir: Path, taken: set[str], rtstruct: bool) -> str:
+    """Writes the result, and returns the name of its folder."""
+    make_folder(output_dir)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=output_dir) as scratch:
+        write_result(result, draft := Path(scratch, "result"), rtstruct=rtstruct, name=name)
+        folders = (output_dir / each for each in numbered(name) if each not in taken)
+        folder = next(each for each in folders if not each.exists() or _holds(each, draft))
+        if not folder.exists():
+            draft.rename(folder)
+    return folder.name
 
 
-def _for_one(given: Given) -> str:
+def for_one(given: Given) -> str:
     return f"a {INPUTS[next(iter(given))].name} belongs to one. Give that scan alone."
 
 
@@ -169,20 +113,8 @@ def _holds(folder: Path, result: Path) -> bool:
     )
 
 
-def _numbered(name: str) -> Iterator[str]:
-    return (f"{name}-{number}" if number > 1 else name for number in itertools.count(1))
-
-
-def _is_a_mask(source: Source, given: Path) -> bool:
-    """That of an earlier result, or a prepared site's label."""
-    path = source.path.absolute()
-    of_a_result = stem(path) == "mask" and path.with_name(RESULT).is_file()
-    of_a_site = path.parent.name == "labels" and (path.parent.parent / DATALIST).is_file()
-    return source.path != given and (of_a_result or of_a_site)
-
-
-def _write_summary(outcomes: list[Outcome], model: SiteModel, output_dir: Path) -> None:
-    """Never over another batch's: a summary that says something else gets the next number."""
+def write_summary(outcomes: Sequence[Outcome], cards: Sequence[Mapping[str, Any]], path: Path) -> None:
+    """`cards` name each outcome's model."""
     keys = list(dict.fromkeys(key for outcome in outcomes for key in outcome.values))
     rows = [
         [
@@ -191,15 +123,10 @@ def _write_summary(outcomes: list[Outcome], model: SiteModel, output_dir: Path) 
             *(None if (value := outcome.values.get(key)) is None else round(value, 4) for key in keys),
             " ".join(outcome.flags),
             outcome.error,
-            model.card["site"],
-            model.card["weights"],
+            card["site"],
+            card["weights"],
             RESEARCH_USE,
         ]
-        for outcome in outcomes
+        for outcome, card in zip(outcomes, cards, strict=True)
     ]
-    draft = output_dir / ".summary.csv"
-    write_csv(draft, ["scan", "status", *keys, "flags", "error", "site", "model", "notice"], rows)
-    paths = (output_dir / f"{name}.csv" for name in _numbered("summary"))
-    draft.replace(
-        next(path for path in paths if not path.exists() or (path.is_file() and filecmp.cmp(path, draft, False)))
-    )
+    write_csv(path, ["scan", "status", *keys, "flags", "error", "site", "model", "notice"], rows)

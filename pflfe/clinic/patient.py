@@ -11,15 +11,34 @@ from data_prep.scan import Scan
 
 
 def patient_of(header: Dataset) -> dict[str, str]:
-    def text(keyword: str) -> str:
-        return str(header.get(keyword) or "")
-
+    qualifiers = (header.get("IssuerOfPatientIDQualifiersSequence") or [Dataset()])[0]
     return {
-        "name": ", ".join(filter(None, text("PatientName").split("^"))),
-        "id": text("PatientID"),
-        "study_date": re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", text("StudyDate")),
-        "accession": text("AccessionNumber"),
+        "name": _as_read(_text(header, "PatientName")),
+        "id": _text(header, "PatientID"),
+        "issuer": _text(header, "IssuerOfPatientID") or _text(qualifiers, "UniversalEntityID"),
+        "birth_date": _day(header, "PatientBirthDate"),
+        "study_date": _day(header, "StudyDate"),
+        "accession": _text(header, "AccessionNumber"),
+        "study": _text(header, "StudyInstanceUID"),
     }
+
+
+def _text(header: Dataset, keyword: str) -> str:
+    return str(header.get(keyword) or "")
+
+
+def _day(header: Dataset, keyword: str) -> str:
+    return re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", _text(header, keyword))
+
+
+def _as_read(name: str) -> str:
+    """O'Brien^Sean^Patrick^Dr^Jr reads "O'Brien Jr, Sean Patrick (Dr)". Its forms in other scripts follow."""
+    forms = []
+    for form in name.split("="):
+        family, given, middle, prefix, suffix = (*form.split("^", 4), *[""] * 4)[:5]
+        parts = f"{family} {suffix}".strip(), f"{given} {middle}".strip()
+        forms.append(", ".join(filter(None, parts)) + f" ({prefix})" * bool(prefix))
+    return " / ".join(filter(None, forms))
 
 
 def patient_in(source: Source) -> dict[str, str]:
@@ -28,7 +47,12 @@ def patient_in(source: Source) -> dict[str, str]:
 
 
 def fingerprint(scan: Scan) -> str:
-    """Changes with the voxels, their places, and whose they are: with all that a signature was given for."""
-    headers = [(patient_of(frame.dataset), frame.dataset.get("SOPInstanceUID")) for frame in scan.frames]
+    """Changes with the voxels, their places, and whose they are. Stores hold it, so its form is fixed."""
+
+    def whose(header: Dataset) -> dict[str, str]:
+        patient, name = patient_of(header), ", ".join(filter(None, _text(header, "PatientName").split("^")))
+        return {"name": name} | {key: patient[key] for key in ("id", "study_date", "accession")}
+
+    headers = [(whose(frame.dataset), frame.dataset.get("SOPInstanceUID")) for frame in scan.frames]
     places = None if scan.affine is None else scan.affine.round(4).tolist()
     return hashlib.sha256(repr((scan.digest(), places, headers)).encode()).hexdigest()[:16]

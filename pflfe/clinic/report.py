@@ -12,6 +12,7 @@ from PIL import Image
 from data_prep.scan import VIEW_AXES, Scan
 from data_prep.templates import template
 from data_prep.thumbnails import COLOURS
+from pflfe.clinic.course import Study, render_course
 from pflfe.clinic.outlines import outlines
 from pflfe.clinic.patient import patient_of
 from pflfe.clinic.result import Result
@@ -19,6 +20,7 @@ from pflfe.clinic.site_bundle import RESEARCH_USE, model_notes
 
 _SCRIPT = files("pflfe.clinic").joinpath("report.js").read_text(encoding="utf-8")
 _SCRIPT_HASH = base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode()
+_LABELS = {"name": "Patient", "id": "ID", "birth_date": "Born", "study_date": "Study date", "accession": "Accession"}
 _OPPOSITE = dict(zip("LRAPSI", "RLPAIS", strict=True))
 _LONGEST_SIDE = {"volume": 640, "picture": 1600}
 
@@ -30,6 +32,7 @@ def render_report(result: Result, name: str) -> str:
         card=result.card,
         name=name,
         identity=identity(result.scan),
+        course=course_of(result, on_page=False),
         view=_view(result),
         colours=[f"rgb{COLOURS[index % len(COLOURS)]}" for index in range(len(result.task.classes))],
         model_notes=model_notes(result.card),
@@ -39,6 +42,12 @@ def render_report(result: Result, name: str) -> str:
     )
 
 
+def course_of(result: Result, *, on_page: bool) -> str:
+    """HTML, and nothing for a patient's first study."""
+    today = Study(identity(result.scan).get(_LABELS["study_date"], ""), result.findings.values())
+    return render_course(today, result.earlier, result.measures.followed(result.task), on_page=on_page)
+
+
 def identity(scan: Scan) -> dict[str, str]:
     """Whose scan it is, as far as its headers say."""
 
@@ -46,7 +55,7 @@ def identity(scan: Scan) -> dict[str, str]:
         return {}
     header, patient = scan.frames[0], patient_of(scan.frames[0].dataset)
     series = f"{header.get('SeriesNumber') or ''} {header.get('SeriesDescription') or ''}".strip()
-    fields = {"Patient": patient["name"], "ID": patient["id"], "Study date": patient["study_date"], "Series": series}
+    fields = {label: patient[key] for key, label in _LABELS.items()} | {"Series": series}
     return {label: value for label, value in fields.items() if value}
 
 

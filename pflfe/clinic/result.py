@@ -1,6 +1,6 @@
 """All that is known of one segmented scan. Every output is written from this."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -9,6 +9,7 @@ import numpy as np
 from data_prep.remarks import Remark
 from data_prep.scan import Scan
 from data_prep.task import TargetClass, Task
+from pflfe.clinic.course import Study
 from pflfe.clinic.measures.findings import Findings
 from pflfe.clinic.measures.regions import Regions, size_of
 from pflfe.clinic.site_bundle import RESEARCH_USE, model_notes
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from pydicom import Dataset
 
 EMPTY = Remark("empty", "No region segmented.")
+NO_WEIGHTS = "none"  # in the card of a result that no model had a part in
 Verdict = Literal["accepted", "corrected", "rejected"]
 
 
@@ -27,9 +29,11 @@ class Review:
     time: str  # ISO 8601, with the site's offset
     organisation: str
     reason: str = ""
+    checked: bool = False  # the reviewer signed in under that name
 
-    def __str__(self) -> str:
-        sentence = f"The outline was {self.verdict} by {self.reviewer} on {self.time[:10]} at {self.time[11:16]}."
+    def sentence(self, done: str) -> str:
+        reviewer = self.reviewer + " (name typed, not checked)" * (not self.checked)
+        sentence = f"The outline was {done} by {reviewer} on {self.time[:10]} at {self.time[11:16]}."
         return (
             sentence + " Do not use it." * (self.verdict == "rejected") + f" Reason: {self.reason}" * bool(self.reason)
         )
@@ -46,9 +50,21 @@ class Result:
     replaces: "Dataset | None" = None  # the earlier report of this scan in the PACS
     probabilities: Scan | None = None  # the classes on a last axis, on the grid that was outlined
     review: Review | None = None
+    earlier: Sequence[Study] = ()  # the patient's other signed studies
+
+    @property
+    def unaided(self) -> bool:
+        return self.card["weights"] == NO_WEIGHTS
+
+    @property
+    def signature(self) -> str:
+        done = "drawn" if self.unaided and self.verdict == "corrected" else str(self.verdict)
+        return self.review.sentence(done) if self.review else ""
 
     @property
     def model(self) -> str:
+        if self.unaided:
+            return f"pFLFE {self.task.name} task, with no model"
         whose = "common to its federation" if self.card.get("common") else f"fitted to site {self.card['site']}"
         return "pFLFE {task} model {weights} ({algorithm}), ".format(**self.card) + whose
 
@@ -59,7 +75,7 @@ class Result:
     @property
     def drawn_by(self) -> str:
         """In DICOM's words."""
-        return "SEMIAUTOMATIC" if self.verdict == "corrected" else "AUTOMATIC"
+        return "MANUAL" if self.unaided else "SEMIAUTOMATIC" if self.verdict == "corrected" else "AUTOMATIC"
 
     def size_of(self, name: str | None = None) -> float | None:
         """Of a class, or of all that was outlined."""
@@ -79,7 +95,7 @@ class Result:
     def statement(self) -> list[str]:
         """What must travel with every output. Whoever reads it in a PACS is told causes, and no remedies."""
         flags = (f"FLAG: {flag.cause}" for flag in self.findings.flags)
-        return [RESEARCH_USE, f"{self.model}.", *map(str, filter(None, [self.review])), *model_notes(self.card), *flags]
+        return [RESEARCH_USE, f"{self.model}.", *filter(None, [self.signature]), *model_notes(self.card), *flags]
 
     def as_json(self) -> dict[str, Any]:
         """Holds no patient detail, and so not a reviewer's free text."""

@@ -1,6 +1,5 @@
 """A site's bundle, loaded once and applied to scans."""
 
-import copy
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,19 +12,50 @@ from data_prep.scan import Scan
 from data_prep.schema import build, convert
 from data_prep.storage import read_json
 from data_prep.task import ReadOptions, Task
+from pflfe import __version__
+from pflfe.catalog import read_task, training_configs
 from pflfe.clinic.large_volumes import coarsened
 from pflfe.clinic.measures import INPUTS, Regions
 from pflfe.clinic.measures.findings import SPOIL_ANY_OUTLINE, SPOIL_THE_MODELS, Findings
-from pflfe.clinic.result import EMPTY, Result
+from pflfe.clinic.measures.inputs import Given
+from pflfe.clinic.result import EMPTY, NO_WEIGHTS, Result
+from pflfe.clinic.search import Points
 from pflfe.clinic.segmenter import Segmenter
 from pflfe.clinic.site_bundle import COPY_AGAIN, REFERENCE, load_config, load_weights, model_notes
 from pflfe.clinic.trust import Checks
+from pflfe.config.load import load_files
 from pflfe.devices import find_device
 from pflfe.memory import keep_memory
 from pflfe.networks.layout import laid_out
 
 
-class SiteModel:
+class Examiner:
+    """Reads and measures a task's scans. It outlines nothing itself, and leaves that to a person."""
+
+    looks_closely = False
+
+    def __init__(self, task: Task, measurements: Regions | None, site: str = "", rtstruct: object = False) -> None:
+        self.task, self.measures = task, clinical_parts(task, measurements, None)[0]
+        self.rtstruct, self.options = convert(rtstruct, bool, "rtstruct"), ReadOptions()
+        self.card = {"site": site, "task": task.name, "weights": NO_WEIGHTS, "pflfe_version": __version__}
+
+    def reading(self, choices: Mapping[str, Any]) -> ReadOptions:
+        """With another series, acquisition or channel."""
+        return build(ReadOptions, vars(self.options) | dict(choices))
+
+    def read_inputs(self, fields: Mapping[str, object]) -> dict[str, float]:
+        """Those of `fields` that are numbers for the measurements, and are not left blank."""
+        texts = {key: str(value).strip() for key, value in fields.items() if key in INPUTS and value is not None}
+        for key in (key for key, text in texts.items() if text and INPUTS[key] not in self.measures.inputs):
+            raise InputError(f"The {self.task.name} model has no use for a {INPUTS[key].name}. Leave it out.")
+        return {key: INPUTS[key].read(text) for key, text in texts.items() if text}
+
+    def examine(self, scan: Scan, given: Given | None = None, at: Points = ()) -> Result:
+        findings = Findings([], list(scan.flags), list(scan.notes))
+        return Result(scan, np.zeros(scan.shape, np.uint8), findings, self.task, self.measures, self.card)
+
+
+class SiteModel(Examiner):
     def __init__(
         self,
         *,
@@ -43,40 +73,31 @@ class SiteModel:
         **segmenter: Any,
     ) -> None:
         """`network` gets the bundle's weights. `segmenter` holds Segmenter's arguments."""
-        self.root, self.task = Path(bundle_root), build(Task, task, "task")
-        self.rtstruct = convert(rtstruct, bool, "rtstruct")
+        super().__init__(build(Task, task, "task"), measurements, rtstruct=rtstruct)
+        self.root = Path(bundle_root)
         self.keeps_probabilities = convert(probabilities, bool, "probabilities")
         self.options = build(ReadOptions, {"series": series, "acquisition": acquisition, "channel": channel})
         with explained("'evaluator' has a wrong argument", "Mend the config."):
             self.segmenter = Segmenter(self.task, **segmenter)
-        self.measures, self.checks = clinical_parts(self.task, measurements, checks)
+        self.checks = clinical_parts(self.task, measurements, checks)[1]
+        self.looks_closely = self.segmenter.closer_look is not None
         keep_memory()
         self.card = load_weights(self.root, network)
         self.segmenter = self.segmenter.without(self.card.get("missing_classes", ()))
         self.network = laid_out(network, find_device(str(device))).eval()
         self.reference = read_json(self.root / REFERENCE, COPY_AGAIN)
 
-    def reading(self, choices: Mapping[str, Any]) -> "SiteModel":
-        """The same model, with another series, acquisition or channel."""
-        other = copy.copy(self)
-        other.options = build(ReadOptions, vars(self.options) | dict(choices))
-        return other
-
-    def read_inputs(self, fields: Mapping[str, object]) -> dict[str, float]:
-        """Those of `fields` that are numbers for the measurements, and are not left blank."""
-        texts = {key: str(value).strip() for key, value in fields.items() if key in INPUTS and value is not None}
-        for key in (key for key, text in texts.items() if text and INPUTS[key] not in self.measures.inputs):
-            raise InputError(f"The {self.task.name} model has no use for a {INPUTS[key].name}. Leave it out.")
-        return {key: INPUTS[key].read(text) for key, text in texts.items() if text}
-
     def segment(self, scan: Scan) -> np.ndarray:
         """The labels alone, with no measurement or check."""
         return self.segmenter.segment(self.network, scan)
 
-    def examine(self, original: Scan, **given: float) -> Result:
-        scan = (working := coarsened(original)).scan
-        prediction = self.segmenter.predict(self.network, scan)
-        measured = self.measures(scan, prediction, self.task, given)
+    def examine(self, scan: Scan, given: Given | None = None, at: Points = ()) -> Result:
+        """It also looks closely `at` these voxels, which a person has pointed to."""
+        original, scan = scan, (working := coarsened(scan)).scan
+        prediction = self.segmenter.predict(
+            self.network, scan, [np.divide(each, working.factors).tolist() for each in at]
+        )
+        measured = self.measures(scan, prediction, self.task, given or {})
         # Half a gland does not change from slice to slice as a whole one does.
         reference = self.reference | ({"trend": None} if measured.cut_off else {})
         checked = self.checks(scan, prediction, self.task, self.network, reference)
@@ -99,6 +120,11 @@ class SiteModel:
 def open_model(folder: Path, keys: Mapping[str, Any] | None = None) -> SiteModel:
     """As the bundle's inference.yaml builds it."""
     return load_config(folder, keys).get("evaluator").load()
+
+
+def open_task(task: str, site: str, rtstruct: object = False) -> Examiner:
+    """A task's bundle, by its name or path, without any weights."""
+    return Examiner(read_task(task), load_files(training_configs(task)).get("measurements"), site, rtstruct)
 
 
 def clinical_parts(task: Task, measurements: object, checks: object) -> tuple[Regions, Checks]:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from pflfe.commands.values import parsed
+from pflfe.exits import require_extra
 
 
 def segment(scan: Path, *, model: Path, output_dir: Path, **keys: str) -> None:
@@ -26,29 +27,66 @@ def segment(scan: Path, *, model: Path, output_dir: Path, **keys: str) -> None:
     config.get("evaluator").run()
 
 
-def serve(*, model: Path, **keys: str) -> None:
+def serve(*, model: Path | None = None, task: str | None = None, **keys: str) -> None:
     """Keep a site's model loaded behind a web page and a DICOM node.
 
     Args:
         model: the site's bundle, RUN/sites/SITE.
+        task: in place of a model, to draw the first masks by hand: prostate, polyp, fundus or a bundle's folder.
         keys: --port, --dicom_port, --ae_title, --pacs AE@HOST:PORT, --store, --keep_days, --max_upload_mb,
-            --hold_for_review, --organisation, --quiet_seconds, --retry_seconds, --rtstruct, --device.
-            Beyond this machine also --host, --token_file, --senders, and for TLS --certificate, --key and --dicom_ca,
-            or --protected_network where something else encrypts.
+            --hold_for_review, --organisation, --session_minutes, --quiet_seconds, --retry_seconds, --rtstruct,
+            --device. Beyond this machine also --host, --senders, --token_file, --user_header, and for TLS
+            --certificate, --key and --dicom_ca, or --protected_network where something else encrypts.
     """
+    from data_prep.errors import InputError
     from data_prep.schema import build
-    from pflfe.exits import require_extra
     from pflfe.service.settings import ServeSettings
 
+    if bool(model) == bool(task):
+        raise InputError("Give --model RUN/sites/SITE or, to draw the first masks without one, --task prostate.")
     of_the_model: dict[str, str] = {name: keys.pop(name) for name in ("rtstruct", "device") if name in keys}
     senders = [sender for sender in keys.pop("senders", "").split(",") if sender.strip()]
     settings = build(ServeSettings, {**keys, "senders": senders})
     require_extra("serve", "cheroot", "flask", "pynetdicom", "python_multipart")
 
-    from pflfe.clinic.site_model import open_model
+    from pflfe.clinic.site_model import open_model, open_task
     from pflfe.service import serve as service
 
-    service.serve(open_model(model, parsed(of_the_model)), settings)
+    if model:
+        service.serve(open_model(model, parsed(of_the_model)), settings)
+    else:
+        service.serve(
+            open_task(str(task), settings.organisation or "unnamed", of_the_model.get("rtstruct", False)), settings
+        )
+
+
+def account(store: Path, name: str | None = None, *, remove: bool = False) -> None:
+    """Give a reader an account or a new password, which is asked for or read from a pipe.
+
+    Args:
+        store: the store of `pflfe serve`, which may be running.
+        name: as reports are to give it. Without one, the accounts are listed.
+        remove: end this reader's account and sessions.
+    """
+    require_extra("serve", "flask")
+    from pflfe.service.accounts import accounts_in, asked_password, set_account
+
+    if name is not None:
+        set_account(store, name, None if remove else asked_password())
+    print(f"{store} has accounts for: {', '.join(accounts_in(store)) or 'nobody'}.")
+
+
+def accesses(store: Path, *, patient: str | None = None) -> None:
+    """List who opened, signed or deleted what.
+
+    Args:
+        store: the store of `pflfe serve`, which may be running.
+        patient: only the scans with this patient ID.
+    """
+    from pflfe.console import print_table
+    from pflfe.service.access_log import COLUMNS, AccessLog
+
+    print_table([list(COLUMNS), *([line[key] for key in COLUMNS] for line in AccessLog(store).read(patient))])
 
 
 def reviewed(store: Path, out: Path) -> None:
@@ -60,8 +98,11 @@ def reviewed(store: Path, out: Path) -> None:
     """
     from pflfe.service.archive import export_reviewed
 
-    counts = export_reviewed(store, out)
-    print(f"{out} holds {counts['corrected']} corrected and {counts['accepted']} accepted scan(s), with patient IDs.")
+    counts, displaced = export_reviewed(store, out)
+    if displaced:
+        print(f"{displaced} correction(s) were left out, as another upload of the same scan has a later one.")
+    held = f"{counts['corrected']} drawn or corrected and {counts['accepted']} accepted scan(s)"
+    print(f"{out} holds {held}, with patient IDs.")
 
 
 @contextmanager

@@ -1,7 +1,8 @@
 """`pflfe reviewed`: a store's accepted and corrected scans, as an archive for `pflfe prep`."""
 
 import shutil
-from collections import Counter
+from collections import Counter, defaultdict
+from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -10,37 +11,57 @@ from data_prep.errors import InputError
 from data_prep.sites.people import real_id
 from data_prep.sites.tables import REVIEWED
 from data_prep.storage import atomic, exclusive, read_json, remove, sync, sync_tree, write_csv, write_json
-from pflfe.service.job import EXPORTED, FOR_TRAINING, RECORD, REVIEWS, read_job
+from pflfe.clinic.result import NO_WEIGHTS
+from pflfe.service.job import EXPORTED, FOR_TRAINING, RECORD, read_job
+from pflfe.service.record import Entry
+from pflfe.service.tally import Tally
 
 _NOTE = "review.json"
-_KEPT = ("id", "verdict", "reviewer", "time", "weights", "dice", "patient_id", "drawn")
+_STEMS = ("image", "mask")
 
 
-def export_reviewed(store: Path, out: Path) -> Counter[str]:
-    """An archive grows: what the store has since deleted stays in it. Returns its cases by verdict.
+@dataclass(frozen=True)
+class _Rival:
+    """One record's last decision on an image."""
 
+    note: dict[str, Any]
+    folder: Path | None = None  # in the store, unless only the archive still has it
+    time: float = 0
+
+    @property
+    def rank(self) -> tuple[bool, datetime, float]:
+        """A person's outline wins over what was said of the model's in another upload of the same scan."""
+        return self.note["verdict"] == "corrected", datetime.fromisoformat(self.note["time"]), self.time
+
+
+def export_reviewed(store: Path, out: Path) -> tuple[Counter[str], int]:
+    """An archive grows: what the store has since deleted stays in it.
+
+    Returns its cases by verdict, and the number of corrections that a later one of the same scan has displaced.
     The service may be running, so its records are only read.
     """
     if not (store / "jobs").is_dir():
         raise InputError(f"{store}: is no store. Give the folder that `pflfe serve` has as --store.")
     if not (out / REVIEWED).is_file() and any(out.glob("[!.]*")):
         raise InputError(f"{out}: holds other files. Give a new folder, or one that `pflfe reviewed` wrote.")
-    found = [
-        (review, path.parent / REVIEWS / review["id"])
-        for path in store.glob(f"jobs/*/{RECORD}")
-        for review in read_job(path.parent).standing_reviews()
-    ]
-    found.sort(key=lambda pair: (_when(pair[0]), pair[1].stat().st_mtime))
-    kinds = {tuple(review["classes"]) for review, _ in found}
+    records = [(path.parent, each) for path in store.glob(f"jobs/*/{RECORD}") for each in read_job(path.parent).scans]
+    rivals: dict[str, list[_Rival]] = defaultdict(list)
+    for job, record in records:
+        for entry in record.last_of_each_image:
+            rivals[entry.images.digest].append(_Rival(_note(entry), job / entry.folder, entry.time))
+    decided = [entry for _, record in records for entry in record.decided]
+    kinds = {tuple(entry.decision.classes) for entry in decided if entry.decision}
     kinds |= {tuple(read_json(out / REVIEWED)["classes"])} if (out / REVIEWED).is_file() else set()
     if len(kinds) > 1:
         raise InputError(f"{store} and {out} hold outlines of different tasks. Keep a store and an archive for each.")
-    if not (out / REVIEWED).is_file() and all(review["verdict"] == "rejected" for review, _ in found):
+    found = [rival for own in rivals.values() for rival in own]
+    if not (out / REVIEWED).is_file() and not any(map(_has_files, found)):
         raise InputError(f"{store}: holds no accepted or corrected scan. Review some on its page first.")
+    replaced = {*Tally(store).withdrawn, *(entry.id for entry in decided)} - {rival.note["id"] for rival in found}
     with exclusive(out):
         write_json(out / REVIEWED, {"classes": list(kinds.pop())})
-        for review, folder in {review["digest"]: (review, folder) for review, folder in found}.values():
-            _put(review, folder, out / review["digest"])
+        cases = {*rivals, *(path.parent.name for path in out.glob(f"[!.]*/{_NOTE}"))}
+        displaced = sum(_settle(out / digest, rivals[digest], replaced) for digest in sorted(cases))
         notes = {path.parent: read_json(path) for path in sorted(out.glob(f"[!.]*/{_NOTE}"))}
         write_csv(
             out / "cases.csv",
@@ -48,28 +69,43 @@ def export_reviewed(store: Path, out: Path) -> Counter[str]:
             [_row(*each) for each in notes.items()],
         )
         sync(out)
-    for _, folder in found:
+    for folder in (rival.folder for rival in found if rival.folder and rival.folder.is_dir()):
         (folder / EXPORTED).touch()
-    return Counter(note["verdict"] for note in notes.values())
+    return Counter(note["verdict"] for note in notes.values()), displaced
 
 
-def _when(review: dict[str, Any]) -> datetime:
-    return datetime.fromisoformat(review["time"])
+def _note(entry: Entry) -> dict[str, Any]:
+    said = {key: getattr(entry.decision, key) for key in ("verdict", "reviewer", "time", "dice", "drawn")}
+    return {"id": entry.id, "weights": entry.weights, "patient_id": entry.patient.get("id", ""), **said}
 
 
-def _put(review: dict[str, Any], folder: Path, case: Path) -> None:
-    held = read_json(case / _NOTE) if (case / _NOTE).is_file() else None
-    if held and (held["id"] == review["id"] or _when(held) > _when(review)):
-        return
-    if review["verdict"] == "rejected":
+def _has_files(rival: _Rival) -> bool:
+    return bool(rival.folder and (rival.folder / FOR_TRAINING).is_dir())
+
+
+def _settle(case: Path, rivals: list[_Rival], replaced: set[str]) -> int:
+    """Returns the number of the store's corrections that lost."""
+    held = read_json(case / _NOTE) if (case / _NOTE).is_file() else {}
+    only_here = held and held["id"] not in {*replaced, *(rival.note["id"] for rival in rivals)}
+    rivals = [each for each in rivals if _has_files(each) or held.get("id") == each.note["id"] or _rejects(each)]
+    winner = max([*rivals, *[_Rival(held)] * bool(only_here)], key=lambda rival: rival.rank, default=None)
+    if winner is None or _rejects(winner):
         remove(case)
-        return
-    with atomic(case) as scratch:
-        shutil.copytree(folder / FOR_TRAINING, scratch)
-        write_json(scratch / _NOTE, {key: review[key] for key in _KEPT})
-        sync_tree(scratch)
+    elif held.get("id") != winner.note["id"] or not all(any(case.glob(f"{stem}.*")) for stem in _STEMS):
+        if not (winner.folder and _has_files(winner)):
+            raise InputError(f"{case}: lacks its image or mask, which the store no longer has. Delete that folder.")
+        with atomic(case) as scratch:
+            shutil.copytree(winner.folder / FOR_TRAINING, scratch)
+            write_json(scratch / _NOTE, winner.note)
+            sync_tree(scratch)
+    return sum(rival is not winner and rival.note["verdict"] == "corrected" for rival in rivals)
+
+
+def _rejects(rival: _Rival) -> bool:
+    return rival.note["verdict"] == "rejected"
 
 
 def _row(case: Path, note: dict[str, Any]) -> list[str]:
-    files = [f"{case.name}/{next(case.glob(f'{stem}.*')).name}" for stem in ("image", "mask")]
-    return [*files, real_id(note["patient_id"]), "+".join(note["drawn"]), note["verdict"]]
+    files = [f"{case.name}/{next(case.glob(f'{stem}.*')).name}" for stem in _STEMS]
+    origin = "drawn" if note["weights"] == NO_WEIGHTS else note["verdict"]
+    return [*files, real_id(note["patient_id"]), "+".join(note["drawn"]), origin]

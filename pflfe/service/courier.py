@@ -1,8 +1,9 @@
 """Store results in the PACS, object by object. What can change is tried again, and what cannot is shown."""
 
-import dataclasses
+import itertools
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from pydicom import Dataset, dcmread
@@ -12,66 +13,78 @@ from pynetdicom.status import STATUS_SUCCESS, STATUS_WARNING, STORAGE_SERVICE_CL
 from data_prep.errors import InputError
 from pflfe.service.job import Job
 from pflfe.service.jobs import Store
-from pflfe.service.settings import ServeSettings
+from pflfe.service.record import Delivery, Entry, Record, least_settled
 
-Delivery = dict[str, Any]  # an object's `state` (waiting, sent or refused), in `status` why, and the `time` of that
 _ALREADY_THERE = 0x0111
 _PASSING = (0x0110, 0x0213, *range(0xA700, 0xA800))  # a failure in processing, or a lack of resources
-_NO_ANSWER = {"state": "waiting", "status": "The PACS does not answer, or turns this sender away."}
+_SAID = {"sent": "stored in the PACS.", "refused": "partly refused.", "waiting": "results wait and are retried."}
+NO_ANSWER = {"state": "waiting", "status": "The PACS does not answer, or turns this sender away."}
 
 
 def retry(store: Store, job: Job) -> None:
     """At once, and also what the PACS refused."""
+
+    def again(record: Record) -> Record:
+        if not (due := record.due(store.settings.hold_for_review)) or due.id not in record.delivery:
+            return replace(record)
+        sent = {name: answer for name, answer in record.delivery[due.id].items() if answer["state"] == "sent"}
+        return replace(record, delivery=record.delivery | {due.id: sent})
+
     with store.changed:
-        if job.state != "done" or not job.pacs:
+        if not any(record.pacs_state(store.settings.hold_for_review) for record in job.scans):
             raise InputError("This job has nothing for the PACS.")
-        delivery = {name: answer for name, answer in job.delivery.items() if answer["state"] == "sent"}
-        store.not_before.pop(job.id, None)
-        store.update(job, delivery=delivery, pacs=dataclasses.replace(job, delivery=delivery).pacs_state())
+        store.update(job, scans=list(map(again, job.scans)))
 
 
 class Courier:
-    def __init__(self, store: Store, settings: ServeSettings) -> None:
-        self.store, self.settings, self.not_before = store, settings, store.not_before
+    def __init__(self, store: Store) -> None:
+        self.store, self.settings = store, store.settings
 
     def deliver_once(self) -> None:
-        with self.store.changed:
-            waiting = [job for job in self.store.jobs() if job.pacs == "waiting"]
-            job = next((job for job in waiting if self.not_before.get(job.id, 0) <= time.monotonic()), None)
-            if job is None:
-                self.store.changed.wait(0.5)
+        store = self.store
+        with store.changed:
+            ready = (key for key, then in store.waiting.items() if then <= time.monotonic())
+            if not (due := next(filter(None, itertools.starmap(self._due, ready)), None)):
+                store.changed.wait(0.5)
                 return
-            scans, first_try = job.scans, job.id not in self.not_before
-            self.not_before[job.id] = time.monotonic() + self.settings.retry_seconds
-            datasets = {
-                name: dcmread(self.store.current(job, scan) / name.rpartition("/")[2])
-                for scan in scans
-                for name in job.objects(scan)
-                if job.delivery.get(name, _NO_ANSWER)["state"] == "waiting"
-            }
-        answers = {name: answer | {"time": time.time()} for name, answer in self._send(job, datasets).items()}
-        with self.store.changed:
-            if job.pacs != "waiting" or job.scans is not scans or not self.store.find(job.id):  # replaced or deleted
+            job, record, entry = due
+            first_try = not store.waiting[key := (job.id, record.name)]
+            store.waiting[key] = time.monotonic() + self.settings.retry_seconds
+            lacked = [name for name, answer in record.answers(entry).items() if answer["state"] == "waiting"]
+            datasets = {name: dcmread(store.folder(job, entry) / name) for name in lacked}
+        answers = self._send(datasets, lambda: self._offer(key, entry))
+        with store.changed:
+            if not (answers and store.holds(job) and (now := job.scan(record.name))):
                 return
-            self.not_before[job.id] = time.monotonic() + self.settings.retry_seconds
-            delivery = job.delivery | answers
-            pacs = dataclasses.replace(job, delivery=delivery).pacs_state() or "sent"
-            self.store.update(job, delivery=delivery, pacs=pacs)
-        if pacs != "waiting":
-            self.not_before.pop(job.id, None)
-        if pacs != "waiting" or first_try:
-            reasons = " ".join(
-                dict.fromkeys(str(each["status"]) for each in delivery.values() if each["state"] != "sent")
-            )
-            said = {
-                "sent": "stored in the PACS.",
-                "held": "what is reviewed was offered to the PACS.",
-                "refused": "partly refused.",
-                "waiting": "results wait and are retried.",
-            }
-            print(f"Job {job.id}: {said[pacs]} {reasons}".strip(), flush=True)
+            answers = {name: answer | {"time": time.time()} for name, answer in answers.items()}
+            if entry.id in now.delivery:
+                now = replace(now, delivery=now.delivery | {entry.id: now.delivery[entry.id] | answers})
+            store.update(job, scans=job.with_scan(now := replace(now, unreached=_time_of_silence(answers))))
+            if key in store.waiting and now.due(self.settings.hold_for_review) == entry:
+                store.waiting[key] = time.monotonic() + self.settings.retry_seconds
+        state = least_settled({answer["state"] for answer in answers.values()})
+        if state != "waiting" or first_try:
+            reasons = " ".join(dict.fromkeys(each["status"] for each in answers.values() if each["state"] != "sent"))
+            print(f"Job {job.id}: {_SAID[str(state)]} {reasons}".strip(), flush=True)
 
-    def _send(self, job: Job, datasets: Mapping[str, Dataset]) -> dict[str, Delivery]:
+    def _due(self, identifier: str, name: str) -> tuple[Job, Record, Entry] | None:
+        """A preliminary result waits while another may be about to replace it."""
+        if (job := self.store.find(identifier)) and (record := job.scan(name)):
+            entry = record.due(self.settings.hold_for_review)
+            return (job, record, entry) if entry and (entry.decision or not job.is_busy_with(record)) else None
+        return None
+
+    def _offer(self, key: tuple[str, str], entry: Entry) -> bool:
+        """Noted before anything is sent, so that no crash can forget it. False if it is no longer due."""
+        with self.store.changed:
+            if not (due := self._due(*key)) or due[2].id != entry.id:
+                return False
+            job, record, _ = due
+            if entry.id not in record.delivery:
+                self.store.update(job, scans=job.with_scan(replace(record, delivery=record.delivery | {entry.id: {}})))
+            return True
+
+    def _send(self, datasets: Mapping[str, Dataset], offer: Callable[[], bool]) -> dict[str, Delivery]:
         assert self.settings.destination
         title, host, port = self.settings.destination
         sender = AE(self.settings.ae_title)
@@ -82,16 +95,17 @@ class Courier:
         try:
             association = sender.associate(host, port, ae_title=title, tls_args=tls)
         except OSError:
-            return dict.fromkeys(datasets, _NO_ANSWER)
+            return dict.fromkeys(datasets, NO_ANSWER)
         try:
-            with self.store.changed:
-                if not self.store.find(job.id):
-                    return {}
-                if association.is_established and not job.offered:  # before it is sent, so that no crash can forget it
-                    self.store.update(job, offered=True)
+            if (association.is_established or association.rejected_contexts) and not offer():
+                return {}
             return {name: _store(association, dataset) for name, dataset in datasets.items()}
         finally:
             association.release()
+
+
+def _time_of_silence(answers: Mapping[str, Delivery]) -> float:
+    return time.time() if any(answer["status"] == NO_ANSWER["status"] for answer in answers.values()) else 0
 
 
 def _store(association: Any, dataset: Dataset) -> Delivery:
@@ -102,7 +116,7 @@ def _store(association: Any, dataset: Dataset) -> Delivery:
     except RuntimeError:  # it hung up
         code = None
     if code is None:
-        return _NO_ANSWER
+        return NO_ANSWER
     stored = code == _ALREADY_THERE or code_to_category(code) in (STATUS_SUCCESS, STATUS_WARNING)
     meaning = STORAGE_SERVICE_CLASS_STATUS.get(code, ("", ""))[1]
     return {

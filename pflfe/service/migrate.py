@@ -1,29 +1,117 @@
-"""From a stored job of format 1 to today's. Release 0.2 wrote an earlier form of it."""
+"""From a stored job of format 1 to today's. Release 0.2 wrote an earlier form of it. No file of a result moves."""
 
+from dataclasses import fields, replace
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from pydicom import dcmread
 
+from data_prep.readers.sources import RESULT
+from data_prep.storage import read_json
 from pflfe.clinic.patient import patient_of
+from pflfe.clinic.result_folder import FILES
+from pflfe.clinic.walk import numbered
+from pflfe.service.record import Decision, Entry, Images, Record
 
+Old = dict[str, Any]
+_KEPT = ("id", "door", "name", "state", "received", "size", "attempts", "progress", "aborted", "unused_mask")
 # Format 1 kept only the sentence of an error. These are the words after which its page offered a choice.
 _CHOICES = {"its acquisition": "choose_acquisition", "its channel": "choose_channel", "series": "choose_series"}
 
 
-def migrated_job(content: dict[str, Any], folder: Path) -> dict[str, Any]:
-    if content.pop("format_version") != 1:
-        return content
-    psa, scans = content.pop("psa"), content["scans"]
-    for each in (content, *scans):
-        codes = (code for words, code in _CHOICES.items() if words in each["error"])
-        each["error_code"] = next(codes, "bad_input" if each["error"] else "")
+def of_format_1(job: Old, folder: Path) -> dict[str, Any]:
+    # A failure emptied the list of scans, and left their reviews.
+    listed = {scan["name"] for scan in job["scans"]}
+    unlisted = dict.fromkeys(review["scan"] for review in job.get("reviews", ()) if review["scan"] not in listed)
+    scans = [*job["scans"], *({"name": name, "error": job["error"], "files": []} for name in unlisted)]
+    records: list[Record] = []
     for scan in scans:
-        scan["flag_codes"] = ["of_format_1"] * len(scan["flags"])
-    for scan in (scan for scan in scans if "patient" not in scan):
-        report = folder / "results" / scan["name"] / "sr.dcm"
-        scan["patient"] = patient_of(dcmread(report)) if report.is_file() else {}
-    sent = [f"{scan['name']}/{name}" for scan in scans for name in scan["files"] if name.endswith(".dcm")]
-    delivery = {name: {"state": "sent", "status": ""} for name in sent if content["pacs"] == "sent"}  # 0.2: all or none
-    given = {} if psa is None else {"psa": psa}
-    return {"offered": content["pacs"] is not None, "delivery": delivery, "given": given} | content
+        taken = {each["name"] for each in scans if not each["error"]} if scan["error"] else set()
+        name = next(each for each in numbered(scan["name"]) if each not in taken | {own.name for own in records})
+        records.append(_record(job, scan | {"name": name}, folder))
+    return {key: job[key] for key in _KEPT if key in job} | _error(job) | {"given": _given(job), "scans": records}
+
+
+def _record(job: Old, scan: Old, folder: Path) -> Record:
+    name, signed, held = scan["name"], scan.get("review"), job.get("held", False)
+    to_pacs, entries = bool(job["pacs"] or held or job.get("offered")), []
+    if not scan["error"] and (folder / "results" / name / RESULT).is_file():
+        own = _entry(folder, f"results/{name}", "model", job["received"], job, scan)
+        entries.append(replace(own, released=to_pacs and not held))
+    for review in (review for review in job.get("reviews", ()) if review["scan"] == name):
+        entries.append(_decided(folder, review, entries, job, scan if review == signed else {}, to_pacs))
+    record = Record(
+        name=name,
+        title=name if job["scans"][1:] else job["name"],
+        entries=entries,
+        given=_given(signed or job),
+        choices=job.get("choices", {}),
+        to_pacs=to_pacs,
+        **_error(scan),
+    )
+    if not entries:
+        return replace(record, patient=scan.get("patient", {}))
+    listed = record.entry(signed["id"]) if signed else entries[-1] if entries[0].decision else entries[0]
+    # Release 0.2 sent all objects or none.
+    answers = {file: {"state": "sent", "status": ""} for file in listed.objects if job["pacs"] == "sent"}
+    answers |= {file: own for file in listed.objects if (own := job.get("delivery", {}).get(f"{name}/{file}"))}
+    offered = answers or job.get("offered", job["pacs"]) or (folder / "replaced" / name).exists()
+    shown = record.decided_on(listed.images) or listed
+    return replace(record, shown=shown.id, patient=listed.patient, delivery={listed.id: answers} if offered else {})
+
+
+def _decided(folder: Path, review: Old, earlier: list[Entry], job: Old, scan: Old, to_pacs: bool) -> Entry:
+    time = datetime.fromisoformat(review["time"]).timestamp()
+    entry = _entry(folder, f"reviews/{review['id']}", review["id"], time, job, scan)
+    alike = [each for each in earlier if each.images.digest == entry.images.digest and each.weights == entry.weights]
+    # The model's own result is gone where another series, or another model, came after it.
+    origin = next((each.id for each in alike if not each.decision or each.decision.verdict == "accepted"), entry.id)
+    outline = {"accepted": origin, "corrected": entry.id, "rejected": alike[-1].outline if alike else entry.id}
+    return replace(
+        entry,
+        origin=origin,
+        outline=outline[review["verdict"]],
+        given=_given(review),
+        released=bool(scan) and to_pacs and review["for_pacs"],  # nothing says what became of an earlier one
+        decision=Decision(**{each.name: review[each.name] for each in fields(Decision) if each.name in review}),
+    )
+
+
+def _entry(folder: Path, place: str, identifier: str, time: float, job: Old, scan: Old) -> Entry:
+    """`scan` is from job.json, which described only the latest result of each."""
+    result, report = read_json(folder / place / RESULT), folder / place / "sr.dcm"
+    described = scan if scan and (scan.get("review") or {"id": "model"})["id"] == identifier else {}
+    values = {key: value for key, value in result.items() if isinstance(value, float)}
+    for key, interval in (("volume_ml", "volume_interval_ml"), ("psa_density", "psa_density_interval")):
+        values |= dict(zip((f"{key}_low", f"{key}_high"), result.get(interval) or (), strict=False))
+    size, unit = (result["volume_ml"], "mL") if "volume_ml" in result else (result["area_percent"], "%")
+    series, choices = str(result["scan"].get("series") or ""), job.get("choices", {}) if scan else {}
+    return Entry(
+        id=identifier,
+        folder=place,
+        time=time,
+        outline=identifier,
+        origin=identifier,
+        weights=result["model"]["weights"],
+        images=Images(
+            result["scan"]["digest"], result["scan"]["spacing_mm"], scan.get("fingerprint", ""), series, choices
+        ),
+        patient=patient_of(dcmread(report)) if report.is_file() else scan.get("patient", {}),
+        given=_given(result),
+        headline=described.get("headline") or ("Withheld" if size is None else f"{size:.1f} {unit}"),
+        values=described.get("values") or values,
+        flags=result["flags"],
+        flag_codes=["of_format_1"] * len(result["flags"]),
+        notes=result["notes"],
+        files=[name for name in FILES if (folder / place / name).is_file()],
+    )
+
+
+def _given(holder: Old) -> dict[str, float]:
+    return {} if holder.get("psa") is None else {"psa": holder["psa"]}
+
+
+def _error(holder: Old) -> dict[str, Any]:
+    codes = (code for words, code in _CHOICES.items() if words in holder["error"])
+    return {"error": holder["error"], "error_code": next(codes, "bad_input" if holder["error"] else "")}

@@ -10,19 +10,21 @@ from pynetdicom.sop_class import Verification, uid_to_service_class  # type: ign
 
 from data_prep.dicom.pixels import DECODABLE
 from pflfe.clinic.patient import patient_of
+from pflfe.service.intake import add_instance, note_unused_mask, sender_left
 from pflfe.service.jobs import Store
-from pflfe.service.settings import ServeSettings
 
 _SUCCESS, _OUT_OF_RESOURCES, _CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
 _REJECTED_SENDER = (0x01, 0x01, 0x03)  # permanently, by the user: calling AE title not recognised
-_MOST_ASSOCIATIONS = 128
+_MOST_ASSOCIATIONS, _IDLE_SECONDS = 128, 60
 
 # pynetdicom's log quotes what it receives.
 logging.getLogger("pynetdicom").setLevel(logging.CRITICAL + 1)
 _config.LOG_HANDLER_LEVEL = "none"
 
 
-def start_node(store: Store, settings: ServeSettings) -> Any:
+def start_node(store: Store) -> Any:
+    settings = store.settings
+
     def admit(event: evt.Event) -> None:
         caller = event.assoc.requestor
         if not settings.admits(caller.primitive.calling_ae_title.strip(), caller.address):  # type: ignore[union-attr]
@@ -37,7 +39,7 @@ def start_node(store: Store, settings: ServeSettings) -> Any:
         dataset = event.dataset
         study = repr((str(dataset.get("PatientID")), str(dataset.get("StudyInstanceUID"))))
         if dataset.get("Modality") in ("SEG", "RTSTRUCT") and dataset.get("ManufacturerModelName") != "pflfe":
-            store.note_unused_mask(study)
+            note_unused_mask(store, study)
         # Our own results come back where a PACS forwards everything, and must not start another round.
         if "Rows" not in dataset or dataset.get("Modality") in ("SEG", "RTDOSE"):
             return _SUCCESS
@@ -45,26 +47,32 @@ def start_node(store: Store, settings: ServeSettings) -> Any:
             return _CANNOT_UNDERSTAND
         name = "{name} {id}".format(**patient_of(dataset)).strip()
         try:
-            stored = store.add_instance(study, name, event.encoded_dataset(), event.assoc, settings.max_bytes)
+            stored = add_instance(store, study, name, event.encoded_dataset(), event.assoc)
         except OSError:
             stored = False
         return _SUCCESS if stored else _OUT_OF_RESOURCES
 
     node = AE(settings.ae_title)
     node.maximum_associations, node.maximum_pdu_size = _MOST_ASSOCIATIONS, 1 << 20
+    node.network_timeout = _IDLE_SECONDS
     node.add_supported_context(Verification)
     for context in AllStoragePresentationContexts:
         node.add_supported_context(str(context.abstract_syntax), DECODABLE)
     handlers: Any = [
         (evt.EVT_REQUESTED, admit),
         (evt.EVT_C_STORE, receive),
-        (evt.EVT_RELEASED, lambda event: store.sender_left(event.assoc, aborted=False)),
-        (evt.EVT_ABORTED, lambda event: store.sender_left(event.assoc, aborted=True)),
+        (evt.EVT_RELEASED, lambda event: sender_left(store, event.assoc, aborted=False)),
+        (evt.EVT_ABORTED, lambda event: sender_left(store, event.assoc, aborted=not _is_idle(event.assoc))),
     ]
     tls = settings.tls(server=True, peers=True) if settings.dicom_ca else None
     server: Any = node.start_server((settings.address, settings.dicom_port), False, tls, handlers)
     server.socket.listen(_MOST_ASSOCIATIONS)  # the standard backlog of 5 drops a burst of senders
     return server
+
+
+def _is_idle(association: Any) -> bool:
+    """Some senders keep their association open after the last image, until this node's own timeout ends it."""
+    return association.dul.idle_timer_expired() and association.dimse.message is None
 
 
 def _take_private_class(acceptor: Any, kind: UID) -> None:

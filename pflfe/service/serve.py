@@ -15,13 +15,15 @@ from cheroot.ssl.builtin import BuiltinSSLAdapter
 
 from data_prep.errors import InputError
 from data_prep.storage import exclusive, remove
-from pflfe.clinic.site_model import SiteModel
+from pflfe.clinic.site_model import Examiner
 from pflfe.service.courier import Courier
+from pflfe.service.intake import queue_complete_studies
 from pflfe.service.jobs import Store
 from pflfe.service.node import start_node
+from pflfe.service.retention import expire
 from pflfe.service.settings import ServeSettings
 from pflfe.service.web import create_app
-from pflfe.service.worker import work_once
+from pflfe.service.worker import queue_blank_scans, work_once
 
 _AFTER_A_FAULT_SECONDS = 10
 _WEB_THREADS = 128  # a slow or idle connection holds one
@@ -34,19 +36,20 @@ class _Tls(BuiltinSSLAdapter):
         return {"wsgi.url_scheme": "https", "HTTPS": "on"}
 
 
-def serve(model: SiteModel, settings: ServeSettings) -> None:
+def serve(model: Examiner, settings: ServeSettings) -> None:
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
     with exclusive(Path(settings.store)), ExitStack() as opened:
-        store = Store(Path(settings.store))
+        store = Store(settings)
+        queue_blank_scans(store, model)
         # Zips are unpacked inside the store, so that a kill leaves no scan elsewhere.
         remove(scratch := store.root / ".scratch")
         scratch.mkdir()
         tempfile.tempdir = str(scratch)
 
         web: Any = wsgi.Server(
-            (settings.address, settings.port), create_app(store, model, settings), _WEB_THREADS, request_queue_size=128
+            (settings.address, settings.port), create_app(store, model), _WEB_THREADS, request_queue_size=128
         )
         web.max_request_header_size = _LONGEST_HEADERS
         web.error_log = lambda *_, **__: None  # it would quote addresses of results, which hold names
@@ -57,17 +60,20 @@ def serve(model: SiteModel, settings: ServeSettings) -> None:
             web.prepare()
         opened.callback(web.stop)
         with _listening("dicom_port", settings):
-            node = start_node(store, settings)
+            node = start_node(store)
         opened.callback(node.shutdown)
 
-        def tidy() -> None:
-            store.queue_complete_studies(settings.quiet_seconds)
-            store.expire(settings.keep_days)
+        def collect() -> None:
+            queue_complete_studies(store)
             stop.wait(0.25)
 
+        def tidy() -> None:
+            expire(store, model.task)
+            stop.wait(0.25 + min(settings.keep_days, 1) * 60)
+
         threading.Thread(target=web.serve, daemon=True).start()
-        chores = [tidy, partial(work_once, store, model, to_pacs=bool(settings.pacs), hold=settings.hold_for_review)]
-        for chore in chores + ([Courier(store, settings).deliver_once] if settings.pacs else []):
+        chores = [collect, tidy, partial(work_once, store, model)]
+        for chore in chores + ([Courier(store).deliver_once] if settings.pacs else []):
             thread = threading.Thread(target=_repeat, args=(chore, stop), daemon=True)
             thread.start()
             opened.callback(thread.join)
@@ -76,7 +82,10 @@ def serve(model: SiteModel, settings: ServeSettings) -> None:
         host = f"[{settings.address}]" if ":" in settings.address else settings.address
         print(f"Web page: {'https' if settings.key else 'http'}://{host}:{web.bind_addr[1]}/")
         print(f"DICOM node: {settings.ae_title}@{host}:{node.server_address[1]}")
-        print(f"Results go to {settings.pacs or 'no PACS (see --pacs)'}. Ready; stop with Ctrl-C.", flush=True)
+        if not settings.checks_names:
+            print("Reviewers type their names, so no report is marked verified. `pflfe account` changes that.")
+        results = "Signed results" if settings.hold_for_review else "Preliminary and signed results"
+        print(f"{results} go to {settings.pacs or 'no PACS (see --pacs)'}. Ready; stop with Ctrl-C.", flush=True)
         while not stop.wait(1):
             pass
 

@@ -15,6 +15,7 @@ from data_prep.schema import at_least
 from data_prep.storage import read_text
 
 TOKEN_VARIABLE = "PFLFE_TOKEN"
+ACCOUNTS = "accounts.json"  # in the store
 _SHORTEST_TOKEN = 16
 _AE_TITLE = r"[!-?A-\[\]-~][ -?A-\[\]-~]{0,15}"  # printable, without @ or a backslash
 
@@ -34,10 +35,12 @@ class ServeSettings:
     dicom_port: int = 11112
     ae_title: str = "PFLFE"
     pacs: str | None = None
-    hold_for_review: bool = False
+    hold_for_review: bool = True
     organisation: str = ""
     senders: list[str] = field(default_factory=list)
     token_file: str | None = None
+    user_header: str | None = None
+    session_minutes: float = 30
     certificate: str | None = None
     key: str | None = None
     dicom_ca: str | None = None
@@ -49,7 +52,7 @@ class ServeSettings:
 
     def __post_init__(self) -> None:
         at_least(0, max_upload_mb=self.max_upload_mb, keep_days=self.keep_days, quiet_seconds=self.quiet_seconds)
-        at_least(0, retry_seconds=self.retry_seconds)
+        at_least(0, retry_seconds=self.retry_seconds, session_minutes=self.session_minutes)
         for name in ("port", "dicom_port"):
             if not 0 <= getattr(self, name) <= 65535:
                 raise InputError(f"--{name} must lie between 0 and 65535; 0 takes any free port.")
@@ -58,16 +61,23 @@ class ServeSettings:
         if bool(self.certificate) != bool(self.key) or (self.dicom_ca and not self.key):
             raise InputError("TLS needs both --certificate and --key, and --dicom_ca needs them too.")
         _ = self.destination, self.allowed, self.token, self.key and self.tls(server=True, peers=bool(self.dicom_ca))
-        if not self.on_loopback and not (self.token and self.senders):
+        if self.user_header and not self.token:
+            raise InputError("--user_header needs a token, which the proxy sends so that nobody else can give a name.")
+        if not self.on_loopback and not ((self.token or self.checks_names) and self.senders):
             raise InputError(
                 f"--host {self.host} can be reached from other machines, so it needs a token (--token_file, or "
-                f"{TOKEN_VARIABLE}) and the allowed DICOM senders (--senders PACS@10.0.0.5)."
+                f"{TOKEN_VARIABLE}) or accounts (pflfe account), and the DICOM senders (--senders PACS@10.0.0.5)."
             )
         if not (self.on_loopback or self.key or self.protected_network):
             raise InputError(
-                f"--host {self.host} would send the token and the patients' details in clear text. Give --certificate "
+                f"--host {self.host} would send passwords and the patients' details in clear text. Give --certificate "
                 "and --key, or if a proxy or the network itself encrypts them, say so with --protected_network true."
             )
+
+    @property
+    def checks_names(self) -> bool:
+        """Once there has been an account it stays so, also when the last one is removed."""
+        return bool(self.user_header) or Path(self.store, ACCOUNTS).is_file()
 
     @property
     def max_bytes(self) -> int:

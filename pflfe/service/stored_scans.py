@@ -1,59 +1,82 @@
 """A job's scans, read again from what was sent."""
 
+import hashlib
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager, suppress
-from pathlib import Path
+from dataclasses import dataclass
 
 from data_prep.dicom.choice import describe_series
 from data_prep.dicom.series import load_series
 from data_prep.errors import InputError
-from data_prep.readers.archives import is_zip, unpacked
 from data_prep.readers.scans import read_scan
-from data_prep.readers.sources import RESULT, Source, find_sources, stem
+from data_prep.readers.sources import RESULT
 from data_prep.scan import Scan
 from data_prep.storage import read_json
 from data_prep.task import Task
-from pflfe.clinic.patient import fingerprint
-from pflfe.clinic.site_model import SiteModel
-from pflfe.service.job import Job, ScanEntry
+from pflfe.clinic.site_model import Examiner
+from pflfe.clinic.walk import Found, scans_under
+from pflfe.service.job import Job
 from pflfe.service.jobs import Store
+from pflfe.service.record import Entry, Record
+
+
+@dataclass(frozen=True)
+class Stored:
+    found: Found
+    place: str  # within the upload
+    source: str  # as a record names it
+    record: Record | None
+
+
+def walk(store: Store, task: Task, job: Job) -> Generator[Stored, None, None]:
+    folder, records = store.input(job.id), list(job.scans)
+    inside, by_source = list(folder.iterdir()), {record.source: record for record in records}
+    root, name = (inside[0], None) if len(inside) == 1 and job.door == "web" else (folder, "study")
+    with closing(scans_under(root, task, name)) as scans:
+        for index, found in enumerate(scans):
+            path, study = found.source.path, [(file.patient, file.study) for file in found.source.dicom[:1]]
+            place = (found.zipped[1] / path.relative_to(found.zipped[0]) if found.zipped else path).relative_to(folder)
+            # A study's folder changes as its images arrive.
+            words = "" if study and job.door == "dicom" else repr((place.as_posix(), study))
+            source = hashlib.sha256(words.encode()).hexdigest()[:16]
+            # Format 1 listed an upload's scans in this order, and a study's under these names.
+            former = records[index : index + 1] if job.door == "web" else filter(None, [job.scan(found.name)])
+            record = by_source.get(source) or next((each for each in former if not each.source), None)
+            yield Stored(found, place.as_posix(), source, record)
 
 
 @contextmanager
-def opened(store: Store, model: SiteModel, job: Job, entry: ScanEntry) -> Iterator[Scan]:
-    """The very voxels that were segmented. Its files last as long as the block."""
-    result = read_json(store.results(job.id) / entry["name"] / RESULT)
-    if result["model"]["task"] != model.task.name:
-        raise InputError(f"This is a result of a {result['model']['task']} model. Review it where that is served.")
-    options = model.reading(job.choices).options
-    for by_name in (True, False)[len(job.scans) == 1 :]:  # most results are named after their source
-        with closing(_sources(store.input(job.id), model.task)) as sources:
-            for source in (each for each in sources if not by_name or entry["name"].startswith(stem(each.path))):
-                try:
-                    scan = read_scan(source, model.task, options)
-                except InputError:
-                    continue
-                if scan.digest() == result["scan"]["digest"] and entry.get("fingerprint") in (None, fingerprint(scan)):
-                    yield scan
-                    return
-    raise InputError("The stored images no longer give this scan. Segment it again.")
+def _found(store: Store, task: Task, job: Job, record: Record) -> Iterator[Found]:
+    if record.expired:
+        raise InputError("This scan's images have been deleted by age. Send them again.")
+    with closing(walk(store, task, job)) as scans:
+        found = next((each.found for each in scans if each.record and each.record.name == record.name), None)
+        if found is None:
+            raise InputError("This scan's images are no longer stored. Send them again.")
+        yield found
 
 
-def series_of(store: Store, model: SiteModel, job: Job) -> list[dict[str, str]]:
-    """Of a job that is one DICOM study: what can be chosen."""
-    with suppress(InputError), closing(_sources(store.input(job.id), model.task)) as sources:
-        for source in sources if len(job.scans) == 1 else ():
-            described = describe_series(load_series(source.dicom), model.options)
-            return [
-                {"series": each.uid or each.number, "number": each.number, "text": text} for each, text in described
-            ]
+@contextmanager
+def opened(store: Store, model: Examiner, job: Job, record: Record, entry: Entry) -> Iterator[Scan]:
+    """The very voxels that `entry` lies on. Their files last as long as the block."""
+    if (task := read_json(store.folder(job, entry) / RESULT)["model"]["task"]) != model.task.name:
+        raise InputError(f"This is a result of a {task} model. Review it where that is served.")
+    with _found(store, model.task, job, record) as found:
+        yield _read(found, model, entry)
+
+
+def _read(found: Found, model: Examiner, entry: Entry) -> Scan:
+    images = entry.images
+    for choices in (images.choices, images.choices | {"series": images.series or None}):  # a later series may win now
+        with suppress(InputError):
+            if images.describes(scan := read_scan(found.source, model.task, model.reading(choices))):
+                return scan
+    raise InputError("Later images have replaced those of this outline, so only its report can be opened.")
+
+
+def series_of(store: Store, model: Examiner, job: Job, record: Record) -> list[dict[str, str]]:
+    """What can be chosen."""
+    with suppress(InputError), _found(store, model.task, job, record) as found:
+        described = describe_series(load_series(found.source.dicom), model.options)
+        return [{"series": each.uid or each.number, "number": each.number, "text": text} for each, text in described]
     return []
-
-
-def _sources(folder: Path, task: Task) -> Generator[Source, None, None]:
-    for source in find_sources(folder, task):
-        if not is_zip(source.path):
-            yield source
-            continue
-        with suppress(InputError), unpacked(source.path) as inside:
-            yield from find_sources(inside, task)

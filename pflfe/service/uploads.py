@@ -58,12 +58,14 @@ class _Parts:
         options = parse_options_header(disposition)[1]
         self.name = options.get("name", "")
         self.file = _create(self.folder, options["filename"]) if options.get("filename") else None
+        if "filename" not in options and len(self.fields) < _MOST_FIELDS:
+            self.fields.setdefault(self.name, b"")  # an empty field clears a value
 
     def part_data(self, chunk: bytes, start: int, end: int) -> None:
         if self.file:
             self.file.write(chunk[start:end])
-        elif self.name in self.fields or len(self.fields) < _MOST_FIELDS:
-            self.fields[self.name] = (self.fields.get(self.name, b"") + chunk[start:end])[:_LONGEST_FIELD]
+        elif self.name in self.fields:
+            self.fields[self.name] = (self.fields[self.name] + chunk[start:end])[:_LONGEST_FIELD]
 
     def end(self) -> None:
         self.ended = True

@@ -2,6 +2,7 @@
 
 import json
 import struct
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from pflfe.clinic.report import grey_scale
 _MOST_VOXELS = 2**27
 
 
-def view_of(scan: Scan, labels: np.ndarray, task: Task, result: dict[str, Any]) -> bytes:
+def view_of(scan: Scan, labels: np.ndarray, task: Task, missing: Collection[str]) -> bytes:
     """The description's length, the description, and a byte for each value of the axial slices, then for each label."""
     if labels.size > _MOST_VOXELS:
         raise InputError("This scan is too large for a browser. Correct it elsewhere, and upload the correction.")
@@ -29,27 +30,31 @@ def view_of(scan: Scan, labels: np.ndarray, task: Task, result: dict[str, Any]) 
         "plane": None if scan.affine is None else scan.plane or task.series.plane or "axial",
         "window": window,
         "voxel_size": scan.size_of(np.ones(1)) if scan.affine is not None else 100 / labels.size,
-        "classes": _classes(task, result),
+        "classes": _classes(task, missing),
     }
     text = json.dumps(description).encode()
     return struct.pack("<I", len(text)) + text + pixels.tobytes() + scan.as_viewed(labels).tobytes()
 
 
-def _classes(task: Task, result: dict[str, Any]) -> list[dict[str, Any]]:
-    """A whole that is made of parts is drawn through them, and erasing a part erases the whole there."""
-    missing = result["model"].get("missing_classes", [])
+def _classes(task: Task, missing: Collection[str]) -> list[dict[str, Any]]:
+    """A whole that is made of parts is painted as its first, and what is erased from one part goes to another."""
     holds = task.regions(np.arange(len(task.classes) + 1))
-    wholes = [name for name in task.class_names if set(task.parts_of(name)) - set(missing)]
+
+    def parts(name: str | None) -> list[str]:
+        return [part for part in task.parts_of(name) if part not in missing] if name else []
+
     return [
         {
+            "key": target.name,
             "name": target.name.replace("_", " "),
-            "label": label,
-            "colour": f"rgb{COLOURS[(label - 1) % len(COLOURS)]}",
-            "holds": holds[label - 1].tolist(),
-            "withheld": None in result["classes"].get(target.name, {}).values(),
-            "paintable": target.name not in wholes,
-            "erased_to": task.label_of(BACKGROUND if target.inside in (None, *wholes) else str(target.inside)),
+            "inside": target.inside,
+            "colour": f"rgb{COLOURS[index % len(COLOURS)]}",
+            "holds": holds[index].tolist(),
+            "label": task.label_of([*parts(target.name), target.name][0]),
+            "erased_to": task.label_of(
+                next((part for part in parts(target.inside) if part != target.name), target.inside or BACKGROUND)
+            ),
         }
-        for label, target in enumerate(task.classes, 1)
+        for index, target in enumerate(task.classes)
         if target.name not in missing
     ]

@@ -1,48 +1,35 @@
-"""The web door: the pages, and the small HTTP API that they use."""
+"""The web door: the pages, and the routes of the worklist and its jobs."""
 
-import dataclasses
-import tempfile
-import zipfile
-from pathlib import Path
 from typing import Any
 
-from flask import Flask, Response, abort, request, send_file, send_from_directory
+from flask import Flask, Response, abort, g, request
 
 from data_prep.errors import InputError
-from data_prep.readers.sources import RESULT
 from data_prep.schema import convert
-from data_prep.storage import read_json, remove
+from data_prep.storage import remove
 from pflfe.clinic.measures import INPUTS
-from pflfe.clinic.result_folder import REPORT
+from pflfe.clinic.result import NO_WEIGHTS
 from pflfe.clinic.site_bundle import RESEARCH_USE
-from pflfe.clinic.site_model import SiteModel
+from pflfe.clinic.site_model import Examiner
+from pflfe.service import download_routes, review_routes
 from pflfe.service.courier import retry
 from pflfe.service.guards import guard
-from pflfe.service.job import UNFINISHED, Job, ScanEntry
 from pflfe.service.jobs import Store
-from pflfe.service.reviews import Editors, current_labels, sign
-from pflfe.service.settings import ServeSettings
-from pflfe.service.stored_scans import opened, series_of
-from pflfe.service.uploads import receive
-from pflfe.service.viewer import view_of
+from pflfe.service.retention import is_in_use, take_out
+from pflfe.service.routes import Context, form, read_fields
+from pflfe.service.stored_scans import series_of
 from pflfe.service.worker import queue_again
-from pflfe.service.worklist import file_stem, find_rows, row_of
+from pflfe.service.worklist import find_rows, job_view
 
 _PAGE_POLICY = "default-src 'self'; img-src data:; style-src 'self' 'unsafe-inline'"
-_MOST_LISTED, _LONGEST_FORM = 200, 1 << 16
+_MOST_LISTED = 200
 
 
-def create_app(store: Store, model: SiteModel, settings: ServeSettings) -> Flask:
-    app, editors = Flask(__name__), Editors()
+def create_app(store: Store, model: Examiner) -> Flask:
+    app, context, settings = Flask(__name__), Context(store, model), store.settings
     guard(app, settings)
-
-    def job_of(identifier: str) -> Job:
-        return store.find(identifier) or abort(
-            404, f"This scan is not here. It was deleted, by hand or after {settings.keep_days:g} days."
-        )
-
-    def scan_of(job: Job, name: str) -> ScanEntry:
-        return job.segmented(name) or abort(404, "This job has no such result.")
+    review_routes.add(app, context)
+    download_routes.add(app, context)
 
     def page(name: str) -> Response:
         response = app.send_static_file(name)
@@ -57,8 +44,10 @@ def create_app(store: Store, model: SiteModel, settings: ServeSettings) -> Flask
         limits = {"max_upload_mb": settings.max_upload_mb, "keep_days": settings.keep_days}
         measures: dict[str, Any] = {f"takes_{key}": each in model.measures.inputs for key, each in INPUTS.items()}
         measures |= {"title": model.measures.title, "inputs": model.measures.inputs}
-        tally = store.tally.of(model.card["weights"], store.jobs())
-        return {**model.card, **measures, **limits, "reviews": tally, "notice": RESEARCH_USE}
+        measures |= {"unaided": model.card["weights"] == NO_WEIGHTS, "looks_closely": model.looks_closely}
+        tally = store.tally.of(model.card["weights"], (record for job in store.jobs() for record in job.scans))
+        reader = {"reader": g.reader, "has_session": bool(g.reader and not settings.user_header)}
+        return {**model.card, **measures, **limits, **reader, "reviews": tally, "notice": RESEARCH_USE}
 
     @app.post("/api/jobs")
     def submit() -> tuple[dict[str, Any], int]:
@@ -67,12 +56,12 @@ def create_app(store: Store, model: SiteModel, settings: ServeSettings) -> Flask
         identifier = store.begin_upload()
         folder = store.input(identifier)
         try:
-            fields = _fields(folder)
+            fields = read_fields(folder)
             names = sorted(path.name for path in folder.iterdir())
             if not names:
                 raise InputError("The upload holds no file. Choose a scan.")
             name = names[0] if len(names) == 1 else f"{names[0]} and {len(names) - 1} more"
-            return _shown(store.finish_upload(identifier, name, model.read_inputs(fields))), 202
+            return job_view(store, store.finish_upload(identifier, name, model.read_inputs(fields))), 202
         except BaseException:
             remove(folder.parent)
             raise
@@ -80,8 +69,8 @@ def create_app(store: Store, model: SiteModel, settings: ServeSettings) -> Flask
     @app.get("/api/jobs")
     def list_jobs() -> dict[str, Any]:
         sought = request.args.get("q", "").casefold()
-        found = [job for job in reversed(store.jobs()) if sought in job.name.casefold()]
-        return {"jobs": [_shown(job) for job in found[:_MOST_LISTED]], "total": len(found)}
+        found = [job for job in reversed(store.jobs()) if sought in job.name.casefold() and not job.expired]
+        return {"jobs": [job_view(store, job) for job in found[:_MOST_LISTED]], "total": len(found)}
 
     @app.get("/api/scans")
     def list_scans() -> dict[str, Any]:
@@ -90,101 +79,40 @@ def create_app(store: Store, model: SiteModel, settings: ServeSettings) -> Flask
 
     @app.get("/api/jobs/<identifier>")
     def show_job(identifier: str) -> dict[str, Any]:
-        return _shown(job_of(identifier))
+        return job_view(store, context.job(identifier, with_images=True))
 
     @app.delete("/api/jobs/<identifier>")
-    def delete_job(identifier: str) -> tuple[str, int]:
+    @app.delete("/api/jobs/<identifier>/scans/<name>")
+    def delete(identifier: str, name: str | None = None) -> tuple[str, int]:
         with store.changed:
-            if (job := job_of(identifier)).state in UNFINISHED:
+            if is_in_use(store, job := context.job(identifier)):
                 abort(409, "This job is not finished. Delete it when it is.")
-            store.delete(job)
+            records = [context.record(job, name)] if name else job.scans
+            take_out(store, model.task, job, records)
+        for record in records or (None,):  # afterwards, so that a full disk can still be cleared
+            context.note("deleted", job, record)
         return "", 204
 
     @app.get("/api/jobs/<identifier>/series")
     def list_series(identifier: str) -> dict[str, Any]:
-        return {"series": series_of(store, model, job := job_of(identifier)), "choices": job.choices}
+        job, name = context.job(identifier, with_images=True), request.args.get("scan")
+        record = context.record(job, name) if name else job.scans[0] if len(job.scans) == 1 else None
+        return {
+            "series": series_of(store, model, job, record) if record else [],
+            "choices": record.choices if record else {},
+        }
 
     @app.post("/api/jobs/<identifier>/again")
     def segment_again(identifier: str) -> tuple[dict[str, Any], int]:
-        with tempfile.TemporaryDirectory() as scratch:
-            queue_again(store, model, job := job_of(identifier), _fields(Path(scratch)))
-        return _shown(job), 202
+        with form() as (fields, _):
+            queue_again(store, model, job := context.job(identifier, with_images=True), fields)
+        return job_view(store, job), 202
 
     @app.post("/api/jobs/<identifier>/deliver")
     def deliver_again(identifier: str) -> tuple[dict[str, Any], int]:
         if not settings.pacs:
             abort(409, "The service knows no PACS. Ask whoever runs it.")
-        retry(store, job := job_of(identifier))
-        return _shown(job), 202
-
-    @app.get("/api/jobs/<identifier>/scans/<name>")
-    def show_scan(identifier: str, name: str) -> dict[str, Any]:
-        row = row_of(store, job := job_of(identifier), scan_of(job, name))
-        return row | {"others_editing": editors.others(identifier, name, request.args.get("editor"))}
-
-    @app.get("/api/jobs/<identifier>/scans/<name>/view")
-    def view(identifier: str, name: str) -> Response:
-        entry = scan_of(job := job_of(identifier), name)
-        with opened(store, model, job, entry) as scan:
-            result = read_json(store.current(job, entry) / RESULT)
-            content = view_of(scan, current_labels(store, job, entry, model.task), model.task, result)
-        return Response(content, mimetype="application/octet-stream")
-
-    @app.post("/api/jobs/<identifier>/scans/<name>/review")
-    def review(identifier: str, name: str) -> dict[str, Any]:
-        with tempfile.TemporaryDirectory() as scratch:
-            fields, job = _fields(Path(scratch)), job_of(identifier)
-            masks = [path for path in Path(scratch).rglob("*") if path.is_file()]
-            if len(masks) > 1:
-                raise InputError("A correction is one file. Send it alone, as 'mask'.")
-            earlier = scan_of(job, name).get("review") if job.state == "done" else None
-            sign(store, model, settings, job, name, fields, next(iter(masks), None))
-        return _shown(job) | {"replaced_review": earlier}
-
-    @app.get("/api/jobs/<identifier>/results/<path:name>")
-    def download(identifier: str, name: str) -> Response:
-        job, (scan_name, _, file) = job_of(identifier), name.rpartition("/")
-        scan = scan_of(job, scan_name) if scan_name else None
-        if scan and file not in scan["files"]:
-            abort(404, "This result has no such file. One that was rejected has no outline.")
-        folder = store.current(job, scan) if scan else store.results(job.id)
-        # Named as bytes: a browser would unpack a .gz that is sent with its encoding.
-        kind, saved_as = "application/gzip" if file.endswith(".gz") else None, f"{file_stem(job, scan)}_{file}"
-        return send_from_directory(folder, file, mimetype=kind, as_attachment=file != REPORT, download_name=saved_as)
-
-    @app.get("/api/jobs/<identifier>/results.zip")
-    def download_all(identifier: str) -> Response:
-        if (job := job_of(identifier)).state != "done":
-            abort(409, "This job has no results yet.")
-        packed = tempfile.TemporaryFile(dir=store.root)  # noqa: SIM115 Flask closes it
-        with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
-            for scan in job.scans:
-                for name in scan["files"]:
-                    archive.write(store.current(job, scan) / name, f"{scan['name']}/{name}")
-            for summary in store.results(job.id).glob("*.csv"):  # of the model's results
-                archive.write(summary, "before-review-" * bool(job.reviews) + summary.name)
-        packed.seek(0)
-        return send_file(
-            packed,
-            "application/zip",
-            True,
-            f"{file_stem(job, job.scans[0] if len(job.scans) == 1 else None)}_results.zip",
-        )
+        retry(store, job := context.job(identifier))
+        return job_view(store, job), 202
 
     return app
-
-
-def _fields(folder: Path) -> dict[str, str]:
-    """Of a form in either encoding. Its files go into `folder`."""
-    if request.mimetype != "multipart/form-data":
-        request.max_content_length = _LONGEST_FORM
-        return request.form.to_dict()
-    try:
-        return receive(request.stream, request.mimetype_params.get("boundary") or "-", folder)
-    except ValueError as error:
-        raise InputError("The upload is cut short or ill-formed. Send it again.") from error
-
-
-def _shown(job: Job) -> dict[str, Any]:
-    hidden = ("attempts", "size", "offered", "given")
-    return {key: value for key, value in dataclasses.asdict(job).items() if key not in hidden} | job.inputs()

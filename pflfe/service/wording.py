@@ -1,6 +1,8 @@
 """The readers speak of paths and options. Whoever uses the page has neither."""
 
 import os
+import re
+import unicodedata
 from pathlib import Path
 
 from data_prep.remarks import Remark
@@ -20,9 +22,25 @@ REMEDIES = {
     "classes_swapped": "Check that the two are not swapped.",
     **dict.fromkeys(("segments_left_out", "predicted_mask_left_out", "two_mask_sources"), ""),
 }
+_WHEN_SENT = {
+    "no_scan": "Send a study of images.",
+    "wrong_modality": "Send only studies that have one to this node.",
+    "choose_series": "Choose a series, or send the study again with that one.",
+}
+_WITHOUT_A_BASE_LETTER = str.maketrans(
+    {"\u00f8": "o", "\u0142": "l", "\u0111": "d", "\u0131": "i", "\u00e6": "ae", "\u0153": "oe"}
+)
 
 
-def for_the_page(remark: Remark, folder: Path, whole: str) -> Remark:
-    """`whole` stands for `folder`, and the files in it go by their own names."""
-    cause = remark.cause.replace(f"{folder}{os.sep}", "").replace(str(folder), whole)
-    return remark.but(cause=cause, remedy=REMEDIES.get(remark.code, remark.remedy))
+def for_the_page(remark: Remark, folder: Path, whole: str, *, sent: bool = False) -> Remark:
+    """`whole` stands for `folder`, and the files in it go by their own names. What a PACS `sent` has no such names."""
+    inside = re.escape(str(folder)) + r"\S*?\.dcm"
+    cause = re.sub(inside, "An image of this study", remark.cause) if sent else remark.cause
+    cause = cause.replace(f"{folder}{os.sep}", "").replace(str(folder), whole)
+    return remark.but(cause=cause, remedy=(REMEDIES | (_WHEN_SENT if sent else {})).get(remark.code, remark.remedy))
+
+
+def words_of(text: str) -> list[str]:
+    """Without case or accents. A hyphen stays, as it may belong to an ID."""
+    decomposed = unicodedata.normalize("NFKD", text.casefold()).translate(_WITHOUT_A_BASE_LETTER)
+    return re.findall(r"\w+(?:-\w+)*", re.sub("[\u0300-\u036f'\u2019]", "", decomposed))

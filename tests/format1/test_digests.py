@@ -62,5 +62,7 @@ def test_uids(reviewed, expected):
     result = result_of(scan, labels, ONE, psa=6.5)
     if reviewed:
         result.findings.measurements[0] = replace(result.findings.measurements[0], interval=(1.5, 2.25))
-        result = replace(result, review=Review("accepted", "Reviewer", "2024-01-02T03:04:05+00:00", "north"))
+        result = replace(
+            result, review=Review("accepted", "Reviewer", "2024-01-02T03:04:05+00:00", "north", checked=True)
+        )
     assert [each.SOPInstanceUID[-12:] for each in dicom_results(result, rtstruct=True)] == expected

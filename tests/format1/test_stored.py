@@ -12,10 +12,7 @@ import torch
 
 from pflfe.clinic.site_model import open_model
 from pflfe.flare.kits import open_kit
-from pflfe.service.jobs import Store
-from pflfe.service.settings import ServeSettings
-from pflfe.service.web import create_app
-from pflfe.service.worker import work_once
+from tests.desk import Desk
 from tests.format1.write_fixtures import RUNS
 from tests.support import flags, python, snapshot
 
@@ -110,11 +107,9 @@ def test_a_sites_bundle_gives_its_mask_and_figures_by_both_commands(pflfe):
 
 
 def test_the_services_store_serves_what_is_done_and_goes_on_with_what_waits():
-    store, model = Store(Path("store")), open_model(Path("finished/sites/north"))
-    upload, study = sorted(store.jobs(), key=lambda job: job.door, reverse=True)
-    store.queue_complete_studies(0)
-    work_once(store, model, to_pacs=False)
-    web = create_app(store, model, ServeSettings()).test_client()
+    desk = Desk(Path("store"), open_model(Path("finished/sites/north")))
+    (upload, study), web = sorted(desk.store.jobs(), key=lambda job: job.door, reverse=True), desk.web
+    desk.work()
     jobs = {job["id"]: job for job in web.get("/api/jobs").json["jobs"]}
     assert [jobs[job.id]["state"] for job in (upload, study)] == ["done", "done"]
     volumes = [jobs[job.id]["scans"][0]["values"]["volume_ml"] for job in (upload, study)]

@@ -1,24 +1,20 @@
 """What release 0.4.1 stored opens whole. These tests, and `stored-0.4/`, stay for good."""
 
 import csv
-import io
 import json
 import shutil
 from pathlib import Path
 
 import nibabel as nib
 import numpy as np
-import pydicom
 import pytest
 import torch
 
 import pflfe as api
 from pflfe.clinic.site_model import open_model
-from pflfe.service.jobs import Store
-from pflfe.service.settings import ServeSettings
-from pflfe.service.web import create_app
+from tests.desk import Desk
 from tests.format1.write_fixtures_0_4 import PATIENTS, RUNS
-from tests.pacs import KINDS, pacs
+from tests.pacs import pacs
 from tests.support import flags, python, snapshot
 
 STORED = Path(__file__).with_name("stored-0.4")
@@ -92,14 +88,14 @@ def test_a_bundle_gives_its_mask_and_figures_by_both_commands(pflfe, bundle, res
 
 @pytest.fixture
 def service():
-    store = Store(Path("store"))
-    settings = ServeSettings(pacs="PACS@127.0.0.1:1", hold_for_review=True)
-    web = create_app(store, open_model(Path("finished/sites/north")), settings).test_client()
-    return store, web, {row["patient"]["id"]: row for row in web.get("/api/scans").json["scans"]}
+    with pacs() as archive:
+        desk = Desk(Path("store"), open_model(Path("finished/sites/north")), pacs=archive.address)
+        yield desk, archive, {row["patient"]["id"]: row for row in desk.rows()}
 
 
 def test_the_store_shows_each_decision_with_its_files(service):
-    _, web, rows = service
+    desk, _, rows = service
+    web = desk.web
     assert {fate: (rows[fate]["review"] or {}).get("verdict", rows[fate]["pacs"]) for fate in PATIENTS} == {
         fate: fate for fate in PATIENTS
     }
@@ -113,18 +109,43 @@ def test_the_store_shows_each_decision_with_its_files(service):
 
 
 def test_the_store_sends_what_was_signed_and_the_held_scan_once_it_is(service):
-    store, web, rows = service
-    with pacs(store, dict.fromkeys(KINDS, 0)) as archive:
-        for _ in PATIENTS:
-            archive.deliver()
-        assert sorted(each.PatientID for each in archive.offers) == ["accepted"] * 2 + ["corrected"] * 2
-        job = f"/api/jobs/{rows['held']['job']}"
-        before = web.get(f"{job}/results/study/result.json").json["volume_ml"]
-        assert web.post(f"{job}/scans/study/review", data={"verdict": "accepted", "reviewer": "B"}).status_code == 200
-        archive.deliver()
+    desk, archive, rows = service
+    desk.deliver()
+    assert sorted(each.PatientID for each in archive.offers) == ["accepted"] * 2 + ["corrected"] * 2
+    before = desk.file(job := rows["held"]["job"], "result.json").json["volume_ml"]
+    assert desk.review(job, "accepted").status_code == 200
+    desk.restarted().deliver()
     assert [each.PatientID for each in archive.offers[4:]] == ["held"] * 2
-    assert web.get(f"{job}/results/study/result.json").json["volume_ml"] == pytest.approx(before)
-    assert pydicom.dcmread(io.BytesIO(web.get(f"{job}/results/study/sr.dcm").data)).PredecessorDocumentsSequence
+    assert desk.file(job, "result.json").json["volume_ml"] == pytest.approx(before)
+    assert desk.dicom(job, "sr.dcm").PredecessorDocumentsSequence
+
+
+def test_the_store_keeps_the_models_outline_beside_each_decision_and_all_files_as_they_are(service):
+    desk, _, rows = service
+    for fate in PATIENTS[:3]:
+        decision, own = desk.scan(job := rows[fate]["job"])["history"]
+        assert decision["stands"] and (decision["outline"] == own["id"]) == (fate != "corrected")
+        assert desk.web.post(f"{desk.path(job)}/show", data={"entry": own["id"]}).status_code == 200
+        assert desk.review(job, "accepted", reviewer="B").json["scans"][0]["review"]["verdict"] == "accepted"
+        assert len(desk.restarted().scan(job)["history"]) == 3
+    stored = {path: content for path, content in snapshot(STORED / "store").items() if path.name != "job.json"}
+    assert stored.items() <= snapshot(Path("store")).items()
+
+
+@pytest.mark.parametrize("scans", ["unreviewed", "none"])
+def test_a_correction_that_the_release_had_dropped_from_its_list_comes_back(scans):
+    """That was its state after another series had been tried, or after a failure."""
+    (path,) = (path for path in Path("store").glob("jobs/*/job.json") if "corrected" in read(path)["name"])
+    job = read(path)
+    del job["scans"][0]["review"]
+    path.write_text(
+        json.dumps(job | ({"scans": [], "error": "No scan.", "state": "failed"} if scans == "none" else {}))
+    )
+    desk = Desk(Path("store"), open_model(Path("finished/sites/north")))
+    assert desk.scan(job["id"])["review"]["verdict"] == "corrected"
+    assert desk.review(job["id"], "accepted", reviewer="B").json["scans"][0]["values"]["volume_ml"] == pytest.approx(
+        33.1, abs=0.05
+    )
 
 
 def test_the_stores_reviews_become_an_archive(pflfe):

@@ -61,7 +61,8 @@ class Origin:
                 _share_geometry(image, frame, scan.spacing[2])
         self.replaces = result.replaces
         self.version = 1 if self.replaces is None else (self.replaces.SeriesNumber - _FIRST_SERIES) // 10 + 2
-        self.task, self.verdict = result.task.name, result.verdict
+        self.task = result.task.name
+        self.verdict = "drawn" if result.unaided and result.verdict == "corrected" else result.verdict
         self.flagged = bool(result.findings.flags)
         self.weights = result.card["weights"]
         said: list[object] = [result.statement(), result.findings.measurements, list(self.classes), scan.digest()]

@@ -23,7 +23,7 @@ def segmentation(result: Result, origin: Origin) -> hd.seg.Segmentation:
             segmented_property_category=_ABNORMAL if result.measures.lesions else _ANATOMICAL,
             segmented_property_type=code_of(target, label),
             algorithm_type=result.drawn_by,
-            algorithm_identification=algorithm,
+            algorithm_identification=None if result.unaided else algorithm,
             tracking_uid=origin.uid("tracking", label),
             tracking_id=short_text(target.name),
             display_color=hd.color.CIELabColor.from_rgb(*COLOURS[(label - 1) % len(COLOURS)]),

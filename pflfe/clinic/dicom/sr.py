@@ -1,4 +1,4 @@
-"""The measurements as a TID 1500 structured report. It is verified once a person has reviewed the outline."""
+"""The measurements as a TID 1500 report. A review makes it final, and one under a checked name verified."""
 
 from typing import Any
 
@@ -6,10 +6,10 @@ import highdicom as hd
 from pydicom.sr.coding import Code
 
 from pflfe.clinic.dicom.origin import Origin, code_of, short_text
-from pflfe.clinic.measures.regions import PRIVATE_SCHEME, Term
+from pflfe.clinic.measures.regions import PRIVATE_SCHEME, VOLUME_UNIT, Term
 from pflfe.clinic.result import Result
 
-_VOLUME, _ML = ("118565006", "SCT", "Volume"), ("mL", "UCUM", "milliliter")
+_VOLUME = ("118565006", "SCT", "Volume")
 _BY_VOXELS = ("126030", "DCM", "Sum of segmented voxel method for volume")
 _SHARE = ("area-share", PRIVATE_SCHEME, "Share of the picture"), ("%", "UCUM", "percent"), None
 _ABOVE = Code("371886008", "SCT", "+, range of upper measurement uncertainty")
@@ -32,14 +32,15 @@ def measurement_report(result: Result, origin: Origin, seg: hd.seg.Segmentation 
         imaging_measurements=[first, *others],
     )
     review = result.review
+    checked = review if review and review.checked else None
     document = hd.sr.ComprehensiveSR(
         evidence=[*origin.images, *filter(None, [seg])],
         content=report[0],
         is_complete=True,
         is_final=bool(review),
-        is_verified=bool(review),
-        verifying_observer_name=short_text(review.reviewer).replace("=", " ") if review else None,
-        verifying_organization=short_text(review.organisation) if review else None,
+        is_verified=bool(checked),
+        verifying_observer_name=short_text(checked.reviewer).replace("=", " ") if checked else None,
+        verifying_organization=short_text(checked.organisation) if checked else None,
         previous_versions=[origin.replaces] if origin.replaces else None,
         **origin.series("report" if origin.replaces else "measurements", 2),
     )
@@ -60,7 +61,7 @@ def _group(
         # The interval is the whole outline's, which the first segment may be only a part of.
         whole = (each.interval for each in measured if each.key == "volume_ml" and each.value == size)
         items.append(
-            _item(size, _SHARE if result.scan.affine is None else (_VOLUME, _ML, _BY_VOXELS), next(whole, None))
+            _item(size, _SHARE if result.scan.affine is None else (_VOLUME, VOLUME_UNIT, _BY_VOXELS), next(whole, None))
         )
     items += [_item(each.value or 0, coded[each.key], each.interval) for each in measured if each.key in coded]
     return hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations(

@@ -56,3 +56,14 @@ class Findings(Remarked):
 
     def value(self, key: str) -> float | None:
         return next((each.value for each in self.measurements if each.key == key), None)
+
+    @property
+    def headline(self) -> str:
+        return ", ".join(f"{each.label} {each}" for each in self.measurements if each.headline)
+
+    def values(self) -> dict[str, Any]:
+        """As the columns of a table."""
+        values = {each.key: each.value for each in self.measurements}
+        for each in (each for each in self.measurements if each.interval_key):
+            values[f"{each.key}_low"], values[f"{each.key}_high"] = each.interval or (None, None)
+        return values | {key: self.details.get(key) for key in ("confidence", "distance_to_training")}

@@ -12,7 +12,7 @@ from data_prep.task import Task
 from pflfe.clinic.held_out import HeldOut
 from pflfe.clinic.measures.findings import SPOIL_ANY_OUTLINE, SPOIL_THE_MODELS, Findings, Measurement
 from pflfe.clinic.measures.inputs import Given, Input
-from pflfe.clinic.measures.regions import PRIVATE_SCHEME, Coded, Regions, extent, flag_extent, size_of
+from pflfe.clinic.measures.regions import PRIVATE_SCHEME, VOLUME_UNIT, Coded, Regions, extent, flag_extent, size_of
 from pflfe.clinic.segmenter import Prediction
 
 # Of the largest slice's area, in an end slice. In 50 whole glands it is at most 0.45, and rarely above 0.3.
@@ -21,13 +21,15 @@ _CUT, _PERHAPS_CUT = 0.45, 0.3
 _PERHAPS_CUT_NEXT = 0.5
 _ELLIPSOID = 0.52  # as in PI-RADS v2.1
 _PSA = Input("psa", "PSA", "ng/mL", r"ng\s*/\s*ml|[u\u00b5\u03bc]g\s*/\s*l", example=6.5, most=50_000)
+_VOLUME = Measurement("volume_ml", "Prostate volume", None, "mL", 1, True, interval_key="volume_interval_ml")
+_PSA_DENSITY = Measurement("psa_density", "PSA density", None, "ng/mL per mL", 3, True, False, "psa_density_interval")
 _INTERVAL_NOTE = (
     "The interval is meant to hold the volume of an expert's outline in 9 of 10 scans{}, "
     "and leaves out any error of the PSA."
 )
 _BY_OWN_CASES = " like the site's own. It is estimated from {} held-out case(s)"
 _BY_THE_RECIPE = ". It is estimated from this recipe's errors at hospitals that took no part in training"
-_ML, _MM, _DENSITY = ("mL", "UCUM", "milliliter"), ("mm", "UCUM", "millimeter"), ("ng/mL/mL", "UCUM", "ng/mL/mL")
+_MM, _DENSITY = ("mm", "UCUM", "millimeter"), ("ng/mL/mL", "UCUM", "ng/mL/mL")
 _BY_ELLIPSOID = ("126029", "DCM", "LWH method for volume of ellipsoid")
 
 
@@ -38,7 +40,7 @@ class Prostate(Regions):
     inputs = (_PSA,)
     procedure = ("719178004", "SCT", "Multiparametric MRI of prostate")
     coded: ClassVar[Coded] = {
-        "ellipsoid_volume_ml": (("118565006", "SCT", "Volume"), _ML, _BY_ELLIPSOID),
+        "ellipsoid_volume_ml": (("118565006", "SCT", "Volume"), VOLUME_UNIT, _BY_ELLIPSOID),
         "width_mm": (("103355008", "SCT", "Width"), _MM, None),
         "height_mm": (("121207", "DCM", "Height"), _MM, None),
         "length_mm": (("410668003", "SCT", "Length"), _MM, None),
@@ -61,12 +63,10 @@ class Prostate(Regions):
     def __call__(self, scan: Scan, prediction: Prediction, task: Task, given: Given) -> Findings:
         gland = scan.as_viewed(prediction.labels > 0)
         volume, areas = size_of(scan, gland), np.count_nonzero(gland, axis=(1, 2))
-        whole = Measurement("volume_ml", "Prostate volume", volume, "mL", 1, True, interval_key="volume_interval_ml")
-        findings = Findings([whole])
+        findings = Findings([replace(_VOLUME, value=volume)])
         if (psa := given.get(_PSA.key)) is not None:
-            density = Measurement("psa_density", "PSA density", volume and psa / volume, "ng/mL per mL", 3, True)
             findings.measurements += [
-                replace(density, interval_key="psa_density_interval"),
+                replace(_PSA_DENSITY, value=volume and psa / volume),
                 Measurement(_PSA.key, "PSA, as given", psa, _PSA.unit, 2, given=True),
             ]
         if lacked := [each.name for each in task.classes if not each.inside and each.name in prediction.missing]:
@@ -88,6 +88,9 @@ class Prostate(Regions):
             findings.flag("no_gland", "No gland was found.", "Check that the series covers it.")
         findings.withhold_on(SPOIL_ANY_OUTLINE | (set() if prediction.by_a_person else SPOIL_THE_MODELS), task)
         return findings
+
+    def followed(self, task: Task) -> list[Measurement]:
+        return [_VOLUME, _PSA_DENSITY]
 
     def add_interval(self, findings: Findings, held_out: HeldOut | None) -> None:
         if (volume := findings.value("volume_ml")) and held_out:

@@ -15,6 +15,7 @@ from pflfe.clinic.measures.inputs import Given, Input
 from pflfe.clinic.segmenter import Prediction
 
 PRIVATE_SCHEME = "99PFLFE"
+VOLUME_UNIT = ("cm3", "UCUM", "cubic centimeter")  # a millilitre, as DICOM's CID 7462 lists it
 Term = tuple[str, str, str]  # DICOM's code, scheme and meaning
 Coded = dict[str, tuple[Term, Term, Term | None]]  # the name, unit and method of a measurement, by its key
 STRAY_SHARE = 0.1  # of the mask: smaller islands are the usual specks
@@ -42,6 +43,11 @@ class Regions:
                 findings.note("no_outline", f"No {name.replace('_', ' ')} was outlined, so it has no volume.")
         flag_extent(findings, scan, prediction, "The outline", task.series.plane or "axial")
         return findings
+
+    def followed(self, task: Task) -> list[Measurement]:
+        """What is compared with a patient's earlier studies. Two pictures need not show the same place."""
+        names = task.class_names if task.kind == "volume" else []
+        return [Measurement(f"{name}_volume_ml", f"{name.capitalize()} volume", None, "mL") for name in names]
 
     def add_interval(self, findings: Findings, held_out: HeldOut | None) -> None:
         """From how far the model erred on the site's own cases."""

@@ -9,15 +9,18 @@ export const PLANES = {
 export class Pane {
   constructor(canvas, scan, plane) {
     Object.assign(this, { canvas, scan, slide: document.createElement("canvas") });
+    this.zoom = 1;
     this.show(plane);
   }
 
+  // At the same zoom, and if that hides anything, around the cursor.
   show(plane) {
+    if (plane === this.plane) return;
     Object.assign(this, { plane, turned: false }, PLANES[plane]);
     [this.depth, this.rows, this.columns] = this.axes.map((axis) => this.scan.shape[axis]);
     [, this.down, this.across] = this.axes.map((axis) => this.scan.spacing[axis]);
     Object.assign(this.slide, { width: this.columns, height: this.rows });
-    this.fit();
+    this.centre = this.zoom > 1 ? this.cursor.map((value) => value + 0.5) : [this.columns / 2, this.rows / 2];
   }
 
   fit() { Object.assign(this, { zoom: 1, centre: [this.columns / 2, this.rows / 2] }); }
@@ -79,7 +82,7 @@ export class Pane {
     this.centre = this.centre.map((value, axis) => point[axis] + (value - point[axis]) * before / this.zoom);
   }
 
-  draw({ brush, crosshair }) {
+  draw({ brush, crosshair, trace }) {
     const { width, height } = this.canvas.getBoundingClientRect();
     Object.assign(this.canvas, { width: Math.round(width * devicePixelRatio), height: Math.round(height * devicePixelRatio) });
     const [pen, matrix] = [this.canvas.getContext("2d"), this.matrix];
@@ -95,6 +98,7 @@ export class Pane {
       const [x, y] = this.cursor.map((value) => value + 0.5);
       stroke(new Path2D(`M${x} 0V${this.rows}M0 ${y}H${this.columns}`), "#8ab8ff80", 1);
     }
+    if (trace) stroke(new Path2D(`M${trace.join(" ")}`), "#fff", 1.5);
     if (brush) {
       const ring = new Path2D();
       ring.ellipse(...brush.point, brush.radius / this.across, brush.radius / this.down, 0, 0, 2 * Math.PI);

@@ -86,5 +86,6 @@ export function takeUploads(model, accepted) {
     }
   };
   addEventListener("beforeunload", (event) => underWay && event.preventDefault());
+  $("send").textContent = model.unaided ? "Add" : "Segment";
   showInputs(model, " (optional)");
 }

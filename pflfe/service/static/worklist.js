@@ -1,11 +1,14 @@
-import { $, FILES, OFFLINE, ask, element, json, resultPath, reviewBadge, seriesChoice, when } from "./common.js";
+import {
+  $, FILES, OFFLINE, ask, choices, element, json, resultPath, reviewBadge, reviewPath, scanPath, showReader, signature, standingNote, when,
+} from "./common.js";
 import { takeUploads } from "./upload.js";
 
 const STATES = { receiving: "Receiving", queued: "Waiting", working: "Segmenting" };
 const PACS = { held: "Held for review", waiting: "Not yet sent", sent: "Stored", refused: "Refused" };
 const SHORT = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
 let model;
-let page = 1;
+const left = JSON.parse(sessionStorage.worklist ?? "{}"); // how the reader left this page
+let page = left.page ?? 1;
 let latest = 0;
 let shown = new Map(); // each row's content and node, by its job and scan
 
@@ -19,44 +22,48 @@ async function act(failure, ...request) {
 }
 
 function remove(row) {
+  const { id, study_date: date } = row.patient;
+  const review = row.standing?.review ?? row.review;
   const question = [
-    `Delete ${row.title}${row.patient.id ? ` (${row.patient.id})` : ""} and its results from this server?`,
-    row.scans_in_job > 1 && `All ${row.scans_in_job} scans that came with it go too.`,
-    ["waiting", "held"].includes(row.pacs) && "Its result is not in the PACS yet, and that delivery is cancelled.",
+    `Delete ${row.title}${id ? ` (${id})` : ""}, ${date ? `study of ${date}` : `received ${when(row.received * 1000)}`}, and its results from this server?`,
+    review ? `${signature(review)}. That is deleted too, and later studies will not show it.` : "Nobody has signed it.",
+    ["waiting", "held", "refused"].includes(row.pacs) && "Its result is not in the PACS yet, and that delivery is cancelled.",
     row.unexported && "Its correction has not been exported for training, and is lost.",
   ];
-  if (confirm(question.filter(Boolean).join("\n"))) act(`${row.title} was not deleted.`, `api/jobs/${row.job}`, "DELETE");
+  if (confirm(question.filter(Boolean).join("\n"))) act(`${row.title} was not deleted.`, row.name ? scanPath(row) : `api/jobs/${row.job}`, "DELETE");
 }
 
 // What the reader could not decide: a series, or the number of an acquisition or channel.
 function question(row) {
-  const numbered = { choose_acquisition: "acquisition", choose_channel: "channel" }[row.error_code];
-  if (row.scans_in_job !== 1 || ["wrong_modality", "transfer_broke_off", "no_scan"].includes(row.error_code)) return null;
+  if (!row.name || ["wrong_modality", "no_scan"].includes(row.error_code)) return null;
   const holder = element("div", { className: "row" });
-  const offer = (name, input) => input && holder.append(input, element("button", {
-    onclick: () => act(`${row.title} was not segmented again.`, `api/jobs/${row.job}/again`, "POST", { [name]: input.value }),
-  }, "Segment this"));
-  if (numbered) offer(numbered, element("input", { type: "number", min: 0, ariaLabel: `Number of the ${numbered}` }));
-  else seriesChoice(row.job).then((select) => offer("series", select), () => {});
+  choices(row).then(({ form, fields }) => form.length && holder.append(form, element("button", {
+    onclick: () => act(`${row.title} was not segmented again.`, `api/jobs/${row.job}/again`, "POST", { ...fields(), scan: row.name }),
+  }, "Segment this")), () => {});
   return holder;
 }
 
+function underWay(row) {
+  if (row.offline) return [line("quiet", "Unknown while the service is away")];
+  const [done, total] = row.progress;
+  return [line("row", STATES[row.state], element("progress", total > 1 ? { value: done / total } : {})),
+    row.aborted && line("flag", "The transfer broke off. It waits for the rest.")];
+}
+
 function result(row) {
-  if (row.state in STATES) {
-    if (row.offline) return [line("quiet", "Unknown while the service is away")];
-    const [done, total] = row.progress;
-    return [line("row", STATES[row.state], element("progress", total > 1 ? { value: done / total } : {})),
-      row.aborted && line("flag", "The transfer broke off. It waits for the rest.")];
-  }
-  if (row.error) return [line("error", row.error), question(row)];
-  const link = (file, text, target = "") => element("a", { href: resultPath(row, file), target }, text);
+  const busy = row.state in STATES;
+  if (!row.entry) return busy ? underWay(row) : [line("error", row.error), question(row)];
+  const link = (file, text, target = "") => row.files.includes(file) && element("a", { href: resultPath(row, file), target }, text);
   return [
+    ...busy ? underWay(row) : [],
+    !busy && row.problem && line("error small", `${row.problem} The earlier result stays:`),
     line("", row.review?.verdict === "rejected" ? "No result" : row.headline),
     ...row.flags.map((flag) => line("flag small", `Flag: ${flag}`)),
+    row.standing && line("small", standingNote(row)),
+    row.expired && line("quiet small", "Its images have been deleted by age."),
     row.unused_mask && line("flag small", "An outline came with this study, and was not used. To use it, upload it on the review page."),
-    element("div", { className: "row small" }, link("report.html", "Open the report", "_blank"),
-      ...row.files.filter((file) => file in FILES).map((file) => link(file, FILES[file])),
-      element("a", { href: `api/jobs/${row.job}/results.zip` }, "Zip")),
+    row.files.length && element("div", { className: "row small" }, link("report.html", "Open the report", "_blank"),
+      ...Object.entries(FILES).map(([file, text]) => link(file, text)), element("a", { href: `${scanPath(row)}/results.zip` }, "Zip")),
   ];
 }
 
@@ -76,16 +83,15 @@ function delivery(row) {
 
 function rowNode(row) {
   const { id, study_date: date, accession } = row.patient;
-  const href = `review?job=${row.job}&scan=${encodeURIComponent(row.name)}`;
-  const hasResult = row.name && !row.error;
+  const onclick = () => remember(`${row.job}/${row.name}`);
   const cells = [
     [element("b", {}, row.title), id && id !== row.title && line("quiet small", id)],
     [line("", date || "\u2013"), accession && line("quiet small", accession), line("quiet small", `Received ${new Date(row.received * 1000).toLocaleString([], SHORT)}`)],
     result(row),
-    hasResult ? [reviewBadge(row), row.review && line("quiet small", row.review.reviewer)] : [],
+    row.entry ? [reviewBadge(row), row.review && line("quiet small", row.review.reviewer)] : [],
     delivery(row),
     [element("div", { className: "row" },
-      hasResult && element("a", { href, className: row.review ? "button" : "button primary" }, "Review"),
+      row.entry && !row.expired && element("a", { href: reviewPath(row), onclick, className: row.review ? "button" : "button primary" }, row.blank ? "Draw" : "Review"),
       !(row.state in STATES) && button("Delete", () => remove(row)))],
   ];
   return element("tr", {}, ...cells.map((children) => element("td", {}, ...children)));
@@ -109,7 +115,7 @@ function show(rows) {
 }
 
 function showTally(parts) {
-  $("tally").hidden = !parts.length;
+  $("tally").hidden = !parts.length || model.unaided;
   $("tallies").replaceChildren(...parts.map((part, index) => element("tr", {},
     element("th", {}, index ? `The ${part.reviewed} before` : `The latest ${part.reviewed}`),
     ...[
@@ -120,23 +126,31 @@ function showTally(parts) {
 }
 
 async function describeModel() {
-  const card = await json("api/model");
+  const card = await json("api/model", "POLL");
+  showReader(card);
   if (!model) takeUploads(card, showNewest);
   model = card;
+  const whose = card.unaided ? ", with no model yet: outlines are drawn by hand" : ` model of ${card.common ? "the whole federation" : `site ${card.site}`}`;
   document.title = $("title").textContent = card.title;
-  $("model").textContent = `pFLFE ${card.task} model ${card.common ? "of the whole federation" : `of site ${card.site}`}. ${card.notice}`;
-  $("footer").textContent = `Scans are deleted after ${card.keep_days} days, unless they wait for the PACS or their correction for its export.`;
+  $("model").textContent = `pFLFE ${card.task}${whose}. ${card.notice}`;
+  $("footer").textContent = `Images are deleted after ${card.keep_days} days, unless their result waits for the PACS or their correction for its export. `
+    + "What was signed stays, and a search finds it.";
   showTally(card.reviews);
 }
 
-async function refresh() {
+const filters = () => ({ q: $("search").value, flagged: $("flagged").checked, unreviewed: $("unreviewed").checked, page });
+
+function remember(focus) { sessionStorage.worklist = JSON.stringify({ ...filters(), focus }); }
+
+async function refresh(method = "GET") {
   const asked = ++latest;
-  const query = new URLSearchParams({ q: $("search").value, flagged: $("flagged").checked, unreviewed: $("unreviewed").checked, page });
+  const query = new URLSearchParams(filters());
   try {
-    const [list] = await Promise.all([json(`api/scans?${query}`), (!model || asked % 5 === 0) && describeModel()]);
+    const [list] = await Promise.all([json(`api/scans?${query}`, method), (!model || asked % 5 === 0) && describeModel()]);
     if (asked !== latest) return;
     show(list.scans);
-    page = list.page;
+    shown.get(left.focus)?.node.querySelector("a.button")?.focus();
+    [page, left.focus] = [list.page, null];
     const count = `${list.total} scan${list.total === 1 ? "" : "s"}${list.pages > 1 ? `, page ${page} of ${list.pages}` : ""}`;
     if ($("count").textContent !== count) $("count").textContent = count;
     $("newer").hidden = $("older").hidden = list.pages < 2;
@@ -151,6 +165,7 @@ async function refresh() {
 
 function turnTo(number) {
   page = number;
+  remember();
   refresh();
 }
 
@@ -163,7 +178,9 @@ function showNewest() {
 for (const id of ["search", "flagged", "unreviewed"]) $(id).oninput = () => turnTo(1);
 $("newer").onclick = () => turnTo(page - 1);
 $("older").onclick = () => turnTo(page + 1);
+[$("search").value, $("flagged").checked, $("unreviewed").checked] = [left.q ?? "", left.flagged, left.unreviewed];
+addEventListener("signedin", describeModel);
 (async function poll() {
-  await refresh();
+  await refresh("POLL");
   setTimeout(poll, 1000);
 })();

@@ -78,13 +78,13 @@ def test_the_common_model_has_the_recipes_interval(two_sites, scan):
 @pytest.mark.parametrize("believed", [True, False])
 def test_an_outline_that_the_model_does_not_believe_has_no_volume(model, scan, believed):
     model.checks.withhold_under = model.examine(scan).as_json()["confidence"] + (-0.01 if believed else 0.01)
-    reported = (result := model.examine(scan, psa=6)).as_json()
+    reported = (result := model.examine(scan, {"psa": 6})).as_json()
     assert ("not_believed" not in reported["flag_codes"]) == believed and result.labels.any()
     assert (reported["volume_ml"] is not None) == (reported["psa_density"] is not None) == believed
 
 
 def test_the_interval_reaches_the_json_the_page_and_the_sr(model, scan, tmp_path):
-    write_result(model.examine(scan, psa=6), tmp_path / "out")
+    write_result(model.examine(scan, {"psa": 6}), tmp_path / "out")
     reported = json.loads((tmp_path / "out/result.json").read_text())
     volume, (least, most) = reported["volume_ml"], reported["volume_interval_ml"]
     assert least < volume < most and reported["psa_density_interval"] == pytest.approx([6 / most, 6 / least])
@@ -108,7 +108,7 @@ def test_the_summary_of_a_batch_has_both_ends(model, data, tmp_path):
 
 
 def test_a_withheld_volume_has_none(model, scan):
-    reported = model.examine(Scan(scan.voxels[:, :, :8], scan.affine), psa=6).as_json()
+    reported = model.examine(Scan(scan.voxels[:, :, :8], scan.affine), {"psa": 6}).as_json()
     assert reported["volume_interval_ml"] is reported["psa_density_interval"] is None
 
 
@@ -121,7 +121,7 @@ def test_a_bundle_without_held_out_cases_says_so(model, scan):
 
 @pytest.mark.parametrize("verdict", ["accepted", "corrected", "rejected"])
 def test_only_the_models_own_outline_keeps_its_interval_after_a_review(model, scan, verdict):
-    result = model.examine(scan, psa=6)
+    result = model.examine(scan, {"psa": 6})
     labels, earlier = np.roll(result.labels, verdict == "corrected", 0), result.as_json()
     signed = reviewed(
         scan,

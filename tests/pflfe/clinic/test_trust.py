@@ -61,7 +61,7 @@ def test_a_scan_that_the_model_is_surer_of_upside_down_is_flagged(trained_with_f
 
 @pytest.mark.parametrize("part", [np.s_[:7], np.s_[8:]])
 def test_half_a_scan_gets_no_volume_and_no_density(model, scan, part):
-    reported = model.examine(Scan(scan.voxels[:, :, part], scan.affine), psa=6).as_json()
+    reported = model.examine(Scan(scan.voxels[:, :, part], scan.affine), {"psa": 6}).as_json()
     assert reported["volume_ml"] is reported["psa_density"] is None
     assert {"gland_cut", "gland_perhaps_cut"} & set(
         reported["flag_codes"]

@@ -55,7 +55,7 @@ def test_a_series_with_slices_missing(pflfe, run, phantoms, tmp_path, kept, caus
     ids=["every second slice", "another plane", "CT"],
 )
 def test_a_file_of_the_wrong_kind_until_a_person_has_drawn(model, scan, change):
-    result = model.examine(odd := Scan(*change(scan.voxels, scan.affine)), psa=6)
+    result = model.examine(odd := Scan(*change(scan.voxels, scan.affine)), {"psa": 6})
     earlier = result.as_json()
     assert sizes_in(earlier) == {None}
     drawn = np.zeros(odd.shape, np.uint8)

@@ -1,36 +1,17 @@
-import gzip
-import io
 import re
 import threading
+import zipfile
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
-import highdicom as hd
 import nibabel as nib
-import numpy as np
 import pydicom
-import pytest
-from PIL import Image
-from playwright.sync_api import expect, sync_playwright
-from scipy import ndimage
+from playwright.sync_api import expect
 
-from data_prep.phantoms import write_dicom_series
-from data_prep.readers.scans import read_scan
-from data_prep.scan import Scan
-from tests.pacs import orthanc
-from tests.programs import call, free_port, program, wait_for
-from tests.support import PROSTATE, oblique_affine, save_volume
+from tests.desk import AFFINE, SHAPE, ball, series
+from tests.programs import call
 
 MARKUP = "<img src=x onerror=alert(1)>^</script><b>"
-
-
-@pytest.fixture
-def page():
-    path = program("chromium")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path)
-        yield browser.new_context(viewport={"width": 1280, "height": 800}).new_page()
-        browser.close()
 
 
 def test_upload_a_folder_scroll_the_report_and_download_the_seg(page, service, study, tmp_path):
@@ -92,116 +73,6 @@ def test_another_page_in_the_same_browser_gets_nothing_in_or_out(page, service, 
     other.shutdown()
 
 
-def open_review(page, service, job):
-    page.goto(f"http://127.0.0.1:{service.port}/review?job={job['id']}&scan={job['scans'][0]['name']}")
-    expect(page.get_by_role("button", name="Accept and sign")).to_be_enabled(timeout=60_000)
-    page.get_by_label("Your name").fill("Reader A")
-    page.locator("#main").focus()
-
-
-def sign(page):
-    page.get_by_role("button", name="Sign the correction").click()
-    expect(page.locator("#state")).to_contain_text("Corrected", timeout=60_000)
-
-
-def brightest_spot(page):
-    """Where the screen shows the one bright voxel."""
-    canvas = page.locator("#main")
-    box, pixels = canvas.bounding_box(), np.asarray(Image.open(io.BytesIO(canvas.screenshot())).convert("RGB"), int)
-    parts, _ = ndimage.label(ndimage.binary_opening(pixels.min(2) > 110, np.ones((5, 5))))  # without thin lines
-    y, x = np.argwhere(parts == np.bincount(parts.ravel()).argmin()).mean(0) + 0.5
-    return np.array([box["x"] + x, box["y"] + y])
-
-
-GEOMETRIES = {
-    "oblique": oblique_affine((20, -12, 15), (2, 1.5, 5)),
-    "flipped": oblique_affine((0, 0, 0), (-2, -1.5, 5)),
-    "reversed and transposed": oblique_affine((0, 180, 90), (2, 1.5, 5)),
-}
-
-
-@pytest.mark.parametrize("geometry", GEOMETRIES)
-def test_a_stroke_lands_on_the_voxel_under_the_pointer_at_any_zoom(page, service, tmp_path, geometry):
-    """In every slice one voxel is bright. The pointer goes to where the screen shows it."""
-    voxels = np.random.default_rng(0).integers(100, 130, (40, 48, 9), np.uint16)
-    voxels[:4] = 400  # a broad band at the edge sets the grey scale
-    places = [(14 + k, 30 - 2 * k, k) for k in range(9)]
-    for place in places:
-        voxels[place] = 3000
-    paths = write_dicom_series(Scan(voxels, GEOMETRIES[geometry]), tmp_path / "spots", "spots")
-    job = service.finished(service.upload({f"spots/{path.name}": path for path in paths})[1]["id"])
-    open_review(page, service, job)
-    page.locator("#size").fill("1")
-    page.keyboard.press("b")
-    for number in range(9):
-        page.locator("#slice").fill(str(number))
-        page.keyboard.press("c")
-        page.keyboard.press("r")
-        page.mouse.move(*(spot := brightest_spot(page)))
-        page.keyboard.down("Control")
-        page.mouse.wheel(0, -150 * (number - 2))
-        page.keyboard.up("Control")
-        page.mouse.down(button="right")
-        page.mouse.move(*(spot + np.array([25, -15])))
-        page.mouse.up(button="right")
-        page.mouse.move(0, 0)
-        page.mouse.click(*brightest_spot(page))
-    sign(page)
-    mask = nib.Nifti1Image.from_bytes(
-        gzip.decompress(service.ask(f"/api/jobs/{job['id']}/results/spots/mask.nii.gz")[1])
-    )
-    painted = sorted(map(tuple, nib.affines.apply_affine(mask.affine, np.argwhere(mask.get_fdata())).round(2)))
-    np.testing.assert_allclose(
-        painted, sorted(map(tuple, nib.affines.apply_affine(GEOMETRIES[geometry], places).round(2))), atol=0.02
-    )
-
-
-def test_a_study_from_orthanc_is_corrected_signed_and_ends_there_as_final(page, start, study, tmp_path):
-    pacs_port = free_port()
-    keys = {"pacs": f"ORTHANC@127.0.0.1:{pacs_port}", "dicom_port": free_port()}
-    service = start(**keys)
-    with orthanc(tmp_path / "pacs", pacs_port, service.dicom_port) as ask:
-        (identifier,) = {ask("/instances", path.read_bytes())["ParentStudy"] for path in study("a")}
-        ask("/modalities/pflfe/store", identifier.encode())
-        (job,) = wait_for(lambda: service.jobs(pacs="sent"))
-        path = f"/api/jobs/{job['id']}/results/study"
-        before = nib.Nifti1Image.from_bytes(gzip.decompress(service.ask(f"{path}/mask.nii.gz")[1]))
-        open_review(page, service, job)
-        volume, number = page.inner_text("#sizes b"), int(page.locator("#slice").input_value())
-        for key in ("c", "Control+z"):
-            page.keyboard.press(key)
-            assert (page.inner_text("#sizes b") == volume) == (key != "c")
-        page.keyboard.press(",")
-        asked = []
-        page.once("dialog", lambda dialog: (asked.append(dialog.type), dialog.dismiss()))
-        page.get_by_role("link", name="Worklist").click(no_wait_after=True)
-        page.get_by_label("PSA").fill("6,5 ng/ml")
-        shown = float(page.inner_text("#sizes b"))
-        sign(page)
-        assert asked == ["beforeunload"]
-        service.kill()
-        service = start(service.store, **keys)
-        wait_for(lambda: service.jobs(pacs="sent"))
-        final = {}
-        for series in ask(f"/studies/{identifier}/series"):
-            tags = series["MainDicomTags"]
-            saved = tmp_path / f"{tags['Modality']}-{'FINAL' in tags['SeriesDescription']}.dcm"
-            saved.write_bytes(ask(f"/instances/{series['Instances'][0]}/file", read=lambda answer: answer.read()))
-            final[saved.stem] = saved
-    expected = np.array(before.dataobj)
-    assert nib.aff2axcodes(before.affine)[2] == "S"
-    expected[:, :, number] = expected[:, :, number - 1]
-    assert not np.array_equal(expected, before.dataobj)
-    seg, report = hd.seg.segread(final["SEG-True"]), pydicom.dcmread(final["SR-True"])
-    sources = [pydicom.dcmread(each).SOPInstanceUID for each in sorted((tmp_path / "a").iterdir())]
-    assert np.array_equal(seg.get_pixels_by_source_instance(sources)[..., 0].T, expected)
-    assert service.ask(f"{path}/result.json")[1]["psa_density"] == pytest.approx(6.5 / shown, rel=0.005)
-    assert report.VerificationFlag == "VERIFIED"
-    assert pydicom.dcmread(final["SR-False"]).SOPInstanceUID in str(report.PredecessorDocumentsSequence[0])
-    for name in ("SEG-True", "SR-True"):
-        assert "Error" not in call("dciodvfy", final[name])[1]
-
-
 def test_a_scan_dropped_while_another_uploads_keeps_its_own_psa(page, service, study):
     held = []
     page.route("**/api/jobs", lambda route: held.append(route))
@@ -228,28 +99,55 @@ def test_a_scan_dropped_while_another_uploads_keeps_its_own_psa(page, service, s
     assert [service.jobs(name=name)[0]["psa"] for name in ("first", "second")] == [4, 9]
 
 
-def test_the_list_keeps_the_focus_and_says_when_the_service_is_gone(page, start, study):
-    service = start(quiet_seconds=600)
-    service.finished(service.upload({f"a/{path.name}": path for path in study("a")})[1]["id"])
-    page.goto(f"http://127.0.0.1:{service.port}/")
+def test_the_list_keeps_the_focus_and_says_when_the_service_is_gone(page, site, paths):
+    site.desk.upload(paths)
+    page.goto(site.address)
     (delete := page.get_by_role("button", name="Delete")).focus()
-    call("storescu", "127.0.0.1", service.dicom_port, *study("b"))
+    site.desk.receive(paths[:2], aborted=True)
     expect(page.locator("#rows")).to_contain_text("Receiving")
-    service.kill()
+    site.stop()
     expect(page.locator("#offline")).to_contain_text("does not answer")
     expect(page.locator("#rows")).not_to_contain_text("Receiving")
     expect(delete).to_be_focused()
-    asked = []
-    page.once("dialog", lambda dialog: (asked.append(dialog.message), dialog.accept()))
+    page.agreeing, asked = True, page.questions
     page.keyboard.press("Enter")
     expect(page.locator("#refused")).to_contain_text("was not deleted")
-    assert "SYNTHETIC, PHANTOM (a)" in asked[0]
+    assert "SYNTHETIC, PHANTOM (a), study of 2024-01-01" in asked[0] and "Nobody has signed" in asked[0]
 
 
-def test_the_review_page_shows_no_size_that_is_withheld(page, service, phantoms, tmp_path):
-    scan = read_scan(phantoms / "new-scan", PROSTATE)
-    half = save_volume(scan.voxels[:, :, 8:], tmp_path / "half.nii.gz", scan.affine)
-    job = service.finished(service.upload({half.name: half})[1]["id"])
-    assert "gland_cut" in job["scans"][0]["flag_codes"]
-    open_review(page, service, job)
-    assert page.inner_text("#sizes b") == "withheld" and "mL" not in page.inner_text("#sizes")
+def test_the_list_is_found_as_it_was_left_and_deleting_takes_one_patient_and_names_the_signature(page, site, tmp_path):
+    paths = [path for seed in (1, 2, 12) for path in series(tmp_path / f"PAT-{seed}", f"PAT-{seed}", seed)]
+    site.desk.review(site.desk.upload(paths), "accepted", index=2)
+    page.goto(site.address)
+    page.get_by_label("Find by name").fill("PAT-1")
+    page.get_by_label("Unreviewed").check()
+    expect(page.locator("#rows tr td:first-child p")).to_have_text(["PAT-1", "PAT-12"])
+    page.get_by_role("link", name="Review").last.click()
+    page.get_by_role("link", name="Worklist").click()
+    expect(page.get_by_role("link", name="Review").last).to_be_focused()
+    expect(page.get_by_label("Find by name")).to_have_value("PAT-1")
+    page.get_by_label("Unreviewed").uncheck()
+    page.get_by_label("Find by name").fill("PAT-2")
+    expect(page.locator("#rows tr")).to_have_count(1)
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Zip").click()
+    assert {name.split("/")[0] for name in zipfile.ZipFile(download.value.path()).namelist()} == {"PAT-2"}
+    page.agreeing = True
+    page.get_by_role("button", name="Delete").click()
+    expect(page.locator("#rows tr")).to_have_count(0)
+    assert "Accepted by Reader A" in page.questions[0] and len(site.desk.rows()) == 2
+
+
+def test_a_report_with_three_flags_and_earlier_studies_fits_a_page_of_us_letter(page, desk, tmp_path):
+    tags = {"PatientName": "O'Brien^Sean^Patrick^Dr^Jr", "PatientBirthDate": "19500101", "AccessionNumber": "A77"}
+    for year in range(2018, 2024):
+        job = desk.upload(series(tmp_path / str(year), seed=year, StudyDate=f"{year}0101", **tags), psa="4")
+        desk.review(job, "accepted")
+    labels = ball(SHAPE, 0.25)
+    labels[:2, :2, 0] = 1
+    paths = series(tmp_path / "now", **tags) + series(tmp_path / "now/again", SeriesNumber=2, **tags)
+    desk.review(job := desk.upload(paths), "corrected", nib.Nifti1Image(labels, AFFINE), psa="5")
+    page.set_content(desk.file(job, "report.html").text)
+    assert page.locator(".flags li").count() >= 3 and page.locator(".course tr").count() == 7
+    expect(page.locator("header")).to_contain_text(re.compile("Born 1950-01-01.*Accession A77"))
+    assert len(re.findall(rb"/Type\s*/Page\b", page.pdf(format="Letter"))) == 1

@@ -1,3 +1,4 @@
+import io
 import itertools
 import json
 import re
@@ -8,12 +9,17 @@ import pytest
 from pydicom import uid
 from pynetdicom import AE
 
+from pflfe.service import node
 from tests.pacs import orthanc
 from tests.programs import call, free_port, program, wait_for
 
 
 def send(service, paths):
     return call("storescu", "127.0.0.1", service.dicom_port, *paths)
+
+
+def seg_of(service, job):
+    return pydicom.dcmread(io.BytesIO(service.ask(f"/api/jobs/{job['id']}/results/study/seg.dcm")[1]))
 
 
 def modalities(ask, study):
@@ -24,6 +30,7 @@ def test_orthanc_pushes_a_study_and_finds_our_results_in_it_also_after_both_were
     program("Orthanc")
     pacs_port = free_port()
     keys = {"pacs": f"ORTHANC@127.0.0.1:{pacs_port}", "retry_seconds": 0.5, "dicom_port": free_port()}
+    keys["hold_for_review"] = False
     service = start(**keys, quiet_seconds=2)
     with orthanc(tmp_path / "pacs", pacs_port, service.dicom_port) as ask:
         (first,), (second,) = (
@@ -58,7 +65,7 @@ def reports(ask, study):
 def test_a_study_in_two_parts_and_then_corrected_ends_with_one_result_that_is_plainly_the_last(start, study, tmp_path):
     program("Orthanc")
     pacs_port = free_port()
-    service = start(pacs=f"ORTHANC@127.0.0.1:{pacs_port}", dicom_port=free_port())
+    service = start(pacs=f"ORTHANC@127.0.0.1:{pacs_port}", dicom_port=free_port(), hold_for_review=False)
     paths = study("a")
 
     def push(paths):
@@ -93,6 +100,20 @@ def test_an_aborted_association_leaves_its_study_waiting(service, study):
     assert job["scans"][0]["values"]["volume_ml"] > 10
 
 
+def test_a_sender_that_keeps_its_association_open_has_sent_a_whole_study(desk, paths, monkeypatch):
+    monkeypatch.setattr(node, "_IDLE_SECONDS", 2)
+    server, sender = node.start_node(desk.restarted(dicom_port=0).store), AE()
+    sender.add_requested_context(uid.MRImageStorage, pydicom.dcmread(paths[0]).file_meta.TransferSyntaxUID)
+    try:
+        association = sender.associate(*server.server_address)
+        assert [association.send_c_store(path).Status for path in paths] == [0] * len(paths)
+        wait_for(lambda: association.is_aborted and not server.active_associations)
+    finally:
+        server.shutdown()
+    (desk := desk.restarted()).work()
+    assert desk.rows()[0]["state"] == "done"
+
+
 def test_it_takes_lossless_before_lossy_nothing_undecodable_and_drops_a_makers_own_object(service):
     private, jpip, jpeg_xl = "1.3.12.2.1107.5.9.1", "1.2.840.10008.1.2.4.94", "1.2.840.10008.1.2.4.110"
     sender = AE()
@@ -117,7 +138,7 @@ def test_late_images_have_the_whole_study_segmented_again(service, study):
     for part, frames in ((paths[:10], 10), (paths[10:], 16)):
         assert send(service, part)[0] == 0
         (job,) = wait_for(lambda: service.jobs(name="SYNTHETIC, PHANTOM late", state="done"))
-        assert pydicom.dcmread(service.store / f"jobs/{job['id']}/results/study/seg.dcm").NumberOfFrames == frames
+        assert seg_of(service, job).NumberOfFrames == frames
 
 
 def test_studies_sent_at_once_all_come_back_apart(service, study):
@@ -127,7 +148,7 @@ def test_studies_sent_at_once_all_come_back_apart(service, study):
     assert [sender.wait() for sender in senders] == [0] * 12
     for number in range(12):
         (job,) = wait_for(lambda: service.jobs(name=f"CROWD crowd{number}", state="done"))  # noqa: B023
-        seg = pydicom.dcmread(service.store / f"jobs/{job['id']}/results/study/seg.dcm")
+        seg = seg_of(service, job)
         assert (seg.PatientID, seg.NumberOfFrames) == (f"crowd{number}", 16)
 
 

@@ -8,10 +8,9 @@ from contextlib import ExitStack
 
 import pytest
 
-from pflfe.service.jobs import Store
 from pflfe.service.settings import ServeSettings
 from pflfe.service.uploads import receive
-from pflfe.service.web import create_app
+from tests.desk import Desk
 from tests.programs import call, wait_for
 
 
@@ -73,6 +72,8 @@ def test_another_page_can_neither_read_nor_submit(service, zipped, headers):
         ({"senders": "PACS"}, "no IP address"),
         ({"pacs": "localhost"}, "AE_TITLE@HOST:PORT"),
         ({"certificate": "a.pem"}, "both"),
+        ({"user_header": "X-User"}, "needs a token"),
+        ({"task": "prostate"}, "Give --model"),
         ({"keep_day": 3}, "keep_days"),
     ],
 )
@@ -134,7 +135,7 @@ def test_the_body_of_a_refused_request_is_read_in_small_pieces(tmp_path, monkeyp
             return super().read(size)
 
     monkeypatch.setenv("PFLFE_TOKEN", "x" * 16)
-    client, body = create_app(Store(tmp_path), None, ServeSettings(max_upload_mb=1)).test_client(), Body(bytes(2**23))
+    client, body = Desk(tmp_path, max_upload_mb=1).web, Body(bytes(2**23))
     assert client.post("/api/jobs", input_stream=body).status_code == 401 and body.tell() == 2**23
 
 
@@ -151,7 +152,7 @@ def test_a_killed_service_takes_up_what_it_acknowledged_and_later_forgets_it(sta
     first = start()
     jobs = [first.upload({"scan.zip": zipped})[1]["id"] for _ in range(4)]
     first.kill()
-    assert len(list(first.store.glob("jobs/*/results/scan/seg.dcm"))) < 4
+    assert len(list(first.store.glob("jobs/*/entries/*/seg.dcm"))) < 4
     second = start(first.store, keep_days=0)
     wait_for(lambda: not second.jobs())
     assert all(f"Job {job}: done" in first.log.read_text() + second.log.read_text() for job in jobs)

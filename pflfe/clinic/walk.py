@@ -1,0 +1,87 @@
+"""The scans under a path, those in zips among them, each with the name that its result takes."""
+
+import itertools
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from data_prep.errors import InputError, one_of_many
+from data_prep.readers.archives import is_zip, unpacked
+from data_prep.readers.mask_values import looks_like_a_mask
+from data_prep.readers.scans import read_scan, refuse_nested_zip
+from data_prep.readers.sources import RESULT, Source, find_sources, stem
+from data_prep.scan import Scan
+from data_prep.sites.datalist import DATALIST
+from data_prep.task import ReadOptions, Task
+
+
+@dataclass(frozen=True)
+class Found:
+    """The files of one in a zip last until the next is asked for."""
+
+    name: str
+    source: Source
+    total: int  # the scans found so far
+    zipped: tuple[Path, Path] | None = None  # where its zip was unpacked, and the zip
+    fault: InputError | None = None  # of a zip that gives no scan
+
+    def read(self, task: Task, options: ReadOptions) -> Scan:
+        if self.fault:
+            raise self.fault
+        refuse_nested_zip(self.source)
+        scan = read_scan(self.source, task, options)
+        if any(file.is_mask for file in self.source.dicom):
+            scan.note("unused_mask", "A SEG or RTSTRUCT came with the study, and was not used.")
+        if looks_like_a_mask(scan.voxels, picture=scan.affine is None):
+            cause = "This has so few values that it looks like a mask, and not like a scan."
+            scan.flag("looks_like_a_mask", cause, "Give the scan.")
+        return scan
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Any error becomes this scan's, and names its zip rather than a temporary folder."""
+        try:
+            with one_of_many(self.source.path):
+                yield
+        except InputError as error:
+            raise (error.moved(*self.zipped) if self.zipped else error) from None
+
+
+def scans_under(path: Path, task: Task, name: str | None = None) -> Generator[Found, None, None]:
+    """A lone DICOM study takes `name`, by default that of `path`, and the lone scan of a zip the zip's."""
+    total = len(sources := _scans(path, task))
+    for source in sources:
+        own = _tidy((name or stem(path.resolve())) if len(sources) == 1 and source.dicom else stem(source.path))
+        if not is_zip(source.path):
+            yield Found(own, source, total)
+            continue
+        try:
+            with unpacked(source.path) as folder:
+                total += len(inside := _scans(folder, task)) - 1
+                for each in inside:
+                    yield Found(_tidy(stem(each.path)) if inside[1:] else own, each, total, (folder, source.path))
+        except InputError as error:
+            yield Found(own, source, total, fault=error)
+
+
+def numbered(name: str) -> Iterator[str]:
+    return (f"{name}-{number}" if number > 1 else name for number in itertools.count(1))
+
+
+def _tidy(name: str) -> str:
+    return name.lstrip(".").encode(errors="replace")[:200].decode(errors="ignore") or "scan"
+
+
+def _scans(path: Path, task: Task) -> list[Source]:
+    if not (sources := [each for each in find_sources(path, task) if not _is_a_mask(each, path)]):
+        raise InputError(f"{path}: holds masks and no scan. Give the scans' folder.")
+    return sources
+
+
+def _is_a_mask(source: Source, given: Path) -> bool:
+    """That of an earlier result, or a prepared site's label."""
+    path = source.path.absolute()
+    of_a_result = stem(path) == "mask" and path.with_name(RESULT).is_file()
+    of_a_site = path.parent.name == "labels" and (path.parent.parent / DATALIST).is_file()
+    return source.path != given and (of_a_result or of_a_site)

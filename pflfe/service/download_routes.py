@@ -1,0 +1,77 @@
+"""The routes that hand out a scan's files."""
+
+import io
+import tempfile
+import zipfile
+from pathlib import Path
+
+from flask import Flask, Response, abort, send_file
+
+from data_prep.readers.sources import RESULT
+from data_prep.remarks import Remark
+from data_prep.storage import read_json
+from pflfe.clinic.batch import Outcome, write_summary
+from pflfe.clinic.report import render_report
+from pflfe.clinic.result_folder import REPORT
+from pflfe.service.job import Job
+from pflfe.service.record import Entry, Record
+from pflfe.service.routes import Context
+from pflfe.service.worklist import file_stem, files_of
+
+_SUMMARY = "summary.csv"
+
+
+def add(app: Flask, context: Context) -> None:
+    store = context.store
+
+    def content(job: Job, record: Record, entry: Entry, name: str) -> bytes:
+        if (path := store.folder(job, entry) / name).is_file() or name != REPORT:
+            return path.read_bytes()
+        return render_report(context.desk.result(job, record, entry), record.name).encode()
+
+    def summary(job: Job) -> bytes:
+        outcomes, cards = [], []
+        for record in job.scans:
+            entry = record.current
+            said = (entry.headline, entry.values, [Remark("", each) for each in entry.flags]) if entry else ("", {}, [])
+            outcomes.append(Outcome(record.name, None if entry else Remark(record.error_code, record.error), *said))
+            cards.append(read_json(store.folder(job, entry) / RESULT)["model"] if entry else context.model.card)
+        with tempfile.TemporaryDirectory() as scratch:
+            write_summary(outcomes, cards, path := Path(scratch, _SUMMARY))
+            return path.read_bytes()
+
+    @app.get(f"/api/jobs/<identifier>/results/{_SUMMARY}")
+    def download_summary(identifier: str) -> Response:
+        return send_file(io.BytesIO(summary(context.job(identifier))), "text/csv", True, _SUMMARY)
+
+    @app.get("/api/jobs/<identifier>/results/<scan>/<name>")
+    def download(identifier: str, scan: str, name: str) -> Response:
+        job, record, entry = context.shown(identifier, scan)
+        if name not in files_of(record, entry):
+            why = "Its images were deleted by age." if name in entry.files else "One that was rejected has no outline."
+            abort(404, f"This result has no such file. {why}")
+        context.note(f"opened {name}", job, record, entry.id)
+        # Named as bytes: a browser would unpack a .gz that is sent with its encoding.
+        kind, saved_as = "application/gzip" if name.endswith(".gz") else None, f"{file_stem(job, record)}_{name}"
+        return send_file(io.BytesIO(content(job, record, entry, name)), kind, name != REPORT, saved_as)
+
+    @app.get("/api/jobs/<identifier>/results.zip")
+    @app.get("/api/jobs/<identifier>/scans/<scan>/results.zip")
+    def download_all(identifier: str, scan: str | None = None) -> Response:
+        job = context.job(identifier)
+        records = [context.record(job, scan)] if scan else job.scans
+        if not any(record.current for record in records) or any(map(job.is_busy_with, records)):
+            abort(409, "This job has no results yet.")
+        packed = tempfile.TemporaryFile(dir=store.root)  # noqa: SIM115 Flask closes it
+        with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
+            for record in records:
+                if entry := record.current:
+                    context.note("opened results.zip", job, record)
+                    for name in files_of(record, entry):
+                        archive.writestr(f"{record.name}/{name}", content(job, record, entry, name))
+            if records[1:]:
+                archive.writestr(_SUMMARY, summary(job))
+        packed.seek(0)
+        return send_file(
+            packed, "application/zip", True, f"{file_stem(job, None if records[1:] else records[0])}_results.zip"
+        )

@@ -1,0 +1,160 @@
+"""One scan's record, which only grows. The page, the downloads, the PACS and `pflfe reviewed` all derive from it."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from data_prep.scan import Scan
+from pflfe.clinic.result import NO_WEIGHTS, Review
+
+Pacs = Literal["held", "waiting", "sent", "refused"]
+Delivery = dict[str, Any]  # an object's `state` (waiting, sent or refused), in `status` why, and the `time` of that
+_LEAST_SETTLED_FIRST: tuple[Pacs, ...] = ("waiting", "held", "refused", "sent")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decision(Review):
+    dice: float  # with the model's outline
+    size_change_percent: float | None
+    classes: list[str]
+    drawn: list[str]
+
+
+@dataclass(frozen=True)
+class Images:
+    """What an outline lies on, and how to read that again."""
+
+    digest: str
+    spacing: list[float] | None
+    fingerprint: str = ""  # also of the headers
+    series: str = ""
+    choices: dict[str, str] = field(default_factory=dict)  # of series, acquisition and channel
+
+    def same_voxels(self, other: "Images") -> bool:
+        return self.digest == other.digest and np.allclose(sorted(self.spacing or ()), sorted(other.spacing or ()))
+
+    def describes(self, scan: Scan) -> bool:
+        return self.same_voxels(Images(scan.digest(), scan.spacing))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    """The model's outline, or a person's decision on one. It and its folder of results are written once."""
+
+    id: str
+    folder: str  # within the job's
+    time: float
+    outline: str  # the entry that first held this mask
+    origin: str  # the model's entry that it goes back to
+    weights: str
+    images: Images
+    patient: dict[str, str]
+    given: dict[str, float]
+    headline: str
+    values: dict[str, Any]
+    flags: list[str]
+    flag_codes: list[str]
+    notes: list[str]
+    files: list[str]
+    points: list[list[int]] = field(default_factory=list)  # where a person had the model look
+    unused_mask: bool = False  # a SEG or RTSTRUCT came with the scan
+    tried: bool = False  # a person asked for it in place of another
+    released: bool = False  # it may go to the PACS
+    decision: Decision | None = None
+
+    @property
+    def is_blank(self) -> bool:
+        return self.weights == NO_WEIGHTS and not self.decision
+
+    @property
+    def objects(self) -> list[str]:
+        return [name for name in self.files if name.endswith(".dcm")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record:
+    name: str  # in the routes
+    title: str  # for a scan that names no patient
+    source: str = ""  # tells it from the job's other scans; format 1 had none
+    entries: list[Entry] = field(default_factory=list)
+    shown: str = ""  # the entry that the page and the downloads give
+    # What it was last to be segmented with, and what came of that.
+    given: dict[str, float] = field(default_factory=dict)
+    choices: dict[str, str] = field(default_factory=dict)
+    error: str = ""
+    error_code: str = ""
+    patient: dict[str, str] = field(default_factory=dict)
+    to_pacs: bool = False
+    delivery: dict[str, dict[str, Delivery]] = field(default_factory=dict)  # of each entry that the PACS may hold
+    unreached: float = 0  # when the PACS last failed to answer
+    expired: bool = False  # its images are gone
+    stripped: int = 0  # so many of the first entries have lost the files that show images
+
+    def entry(self, identifier: str) -> Entry:
+        return next(entry for entry in self.entries if entry.id == identifier)
+
+    @cached_property
+    def current(self) -> Entry | None:
+        return self.entry(self.shown) if self.shown else None
+
+    @cached_property
+    def decided(self) -> list[Entry]:
+        return [entry for entry in self.entries if entry.decision]
+
+    @property
+    def standing(self) -> Entry | None:
+        """Only another decision replaces one."""
+        return self.decided[-1] if self.decided else None
+
+    @cached_property
+    def last_of_each_image(self) -> list[Entry]:
+        """Also of images that later ones, or another series, have replaced."""
+        return list({entry.images.digest: entry for entry in self.decided}.values())
+
+    def decided_on(self, images: Images) -> Entry | None:
+        return next((entry for entry in reversed(self.decided) if entry.images.same_voxels(images)), None)
+
+    @property
+    def revision(self) -> str:
+        """Changes whenever what a reviewer sees does."""
+        return f"{self.shown}-{len(self.decided)}"
+
+    @property
+    def last_event(self) -> float:
+        answered = (answer.get("time", 0) for answers in self.delivery.values() for answer in answers.values())
+        return max([0, *answered, *(entry.time for entry in self.entries)])
+
+    def due(self, hold: bool) -> Entry | None:
+        """What the PACS should have. Nothing preliminary ever follows a decision."""
+        entry = self.standing or self.current
+        if not (entry and entry.released):
+            return None
+        return entry if entry.decision or not hold or not self._lacks(entry) else None
+
+    def answers(self, entry: Entry) -> dict[str, Delivery]:
+        waiting = {name: {"state": "waiting", "status": ""} for name in entry.objects}
+        return waiting | self.delivery.get(entry.id, {})
+
+    def pacs_state(self, hold: bool) -> Pacs | None:
+        due, current = self.due(hold), self.current
+        states = {answer["state"] for answer in self.answers(due).values()} if due else set()
+        if self.to_pacs and current and not (current.decision or current is due or (current.tried and self.decided)):
+            states.add("held")
+        return least_settled(states)
+
+    def _lacks(self, entry: Entry) -> bool:
+        return any(answer["state"] != "sent" for answer in self.answers(entry).values())
+
+
+def least_settled(states: set[Any]) -> Pacs | None:
+    return next((state for state in _LEAST_SETTLED_FIRST if state in states), None)
+
+
+def record_from(content: dict[str, Any]) -> Record:
+    def entry(fields: dict[str, Any]) -> Entry:
+        decision = fields["decision"] and Decision(**fields["decision"])
+        return replace(Entry(**fields), images=Images(**fields["images"]), decision=decision)
+
+    return replace(Record(**content), entries=list(map(entry, content["entries"])))

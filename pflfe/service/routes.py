@@ -1,0 +1,68 @@
+"""What all routes need: the job and scan that a request names, its form, and the log of who did what."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from flask import abort, g, request
+
+from data_prep.errors import InputError
+from pflfe.clinic.site_model import Examiner
+from pflfe.service.access_log import AccessLog
+from pflfe.service.job import Job
+from pflfe.service.jobs import Store
+from pflfe.service.record import Entry, Record
+from pflfe.service.reviews import Desk
+from pflfe.service.uploads import receive
+
+_LONGEST_FORM = 1 << 16
+
+
+class Context:
+    def __init__(self, store: Store, model: Examiner) -> None:
+        self.store, self.model = store, model
+        self.desk, self.log = Desk(store, model), AccessLog(store.root.parent)
+
+    def job(self, identifier: str, *, with_images: bool = False) -> Job:
+        job, days = self.store.find(identifier), f"{self.store.settings.keep_days:g} days"
+        if job and with_images and job.expired:
+            abort(404, f"This scan's images were deleted after {days}. A search of the worklist finds what was signed.")
+        return job or abort(404, f"This scan is not here. It was deleted, by hand or after {days}.")
+
+    def record(self, job: Job, name: str) -> Record:
+        return job.scan(name) or abort(404, "This scan is not here. It was deleted, or this job has no such scan.")
+
+    def shown(self, identifier: str, name: str) -> tuple[Job, Record, Entry]:
+        """Or the `entry` that the address asks for."""
+        record = self.record(job := self.job(identifier), name)
+        wanted = request.args.get("entry", record.shown)
+        entry = next((each for each in record.entries if each.id == wanted), None)
+        return job, record, entry or abort(404, "This scan has no such result.")
+
+    def note(self, action: str, job: Job, record: Record | None, entry: str = "", typed: str = "") -> None:
+        who = {"who": g.reader or typed, "checked": bool(g.reader), "address": request.remote_addr}
+        patient = record.patient.get("id", "") if record else ""
+        self.log.add(patient, **who, action=action, job=job.id, entry=entry or (record.shown if record else ""))
+
+
+def read_fields(folder: Path) -> dict[str, str]:
+    """Of a form in either encoding. Its files go into `folder`."""
+    if request.mimetype != "multipart/form-data":
+        request.max_content_length = _LONGEST_FORM
+        return request.form.to_dict()
+    try:
+        return receive(request.stream, request.mimetype_params.get("boundary") or "-", folder)
+    except ValueError as error:
+        raise InputError("The upload is cut short or ill-formed. Send it again.") from error
+
+
+@contextmanager
+def form() -> Iterator[tuple[dict[str, str], Path | None]]:
+    """The fields, and any mask that came with them."""
+    with tempfile.TemporaryDirectory() as scratch:
+        fields = read_fields(Path(scratch))
+        masks = [path for path in Path(scratch).rglob("*") if path.is_file()]
+        if len(masks) > 1:
+            raise InputError("A correction is one file. Send it alone, as 'mask'.")
+        yield fields, next(iter(masks), None)

@@ -1,0 +1,143 @@
+"""The service in this process, driven step by step, around a model whose outline is known beforehand."""
+
+import io
+from dataclasses import replace
+
+import nibabel as nib
+import numpy as np
+import pydicom
+
+from data_prep.phantoms import write_dicom_series
+from data_prep.scan import Scan
+from pflfe.clinic.held_out import HeldOut
+from pflfe.clinic.measures import Prostate
+from pflfe.clinic.segmenter import Prediction
+from pflfe.clinic.site_model import Examiner
+from pflfe.service import intake
+from pflfe.service.courier import Courier
+from pflfe.service.jobs import Store
+from pflfe.service.retention import expire
+from pflfe.service.settings import ServeSettings
+from pflfe.service.web import create_app
+from pflfe.service.worker import work_once
+from tests.support import PROSTATE, oblique_affine
+
+AFFINE, SHAPE, VOXEL_ML = oblique_affine(spacing=(3, 3, 6)), (32, 28, 12), 0.054
+DAY = 86400
+
+
+def ball(shape, radius):
+    """In the middle. The radius is a share of each axis."""
+    axes = np.meshgrid(*((np.arange(length) + 0.5) / length - 0.5 for length in shape), indexing="ij")
+    return (np.linalg.norm(axes, axis=0) < radius).astype(np.uint8)
+
+
+class Ball(Examiner):
+    """Outlines a ball, whatever the scan shows."""
+
+    def __init__(self, radius=0.25, task=PROSTATE, measures=None, rtstruct=False):
+        super().__init__(task, measures or Prostate([10, 350]), "north", rtstruct)
+        self.radius, self.card = radius, self.card | {"weights": f"ball{radius}", "algorithm": "none"}
+
+    def examine(self, scan, given=None, at=()):
+        labels = ball(scan.shape, self.radius)
+        if len(self.task.classes) > 1:  # the last class in the middle, and any other around it
+            labels = labels * (len(self.task.classes) - 1) + ball(scan.shape, self.radius / 2)
+        findings = self.measures(
+            scan, replace(Prediction.drawn(labels, self.task, ()), by_a_person=False), self.task, given or {}
+        )
+        findings.details |= {"confidence": 0.95, "distance_to_training": 1.0}
+        findings.flags, findings.notes = scan.flags + findings.flags, scan.notes + findings.notes
+        self.measures.add_interval(findings, HeldOut(0, 1))
+        return replace(super().examine(scan), labels=labels, findings=findings)
+
+
+def series(folder, patient="a", seed=0, **tags):
+    voxels = np.random.default_rng(seed).integers(100, 300, SHAPE, np.uint16) + 200 * ball(SHAPE, 0.3).astype(np.uint16)
+    return write_dicom_series(Scan(voxels, AFFINE), folder, patient, **tags)
+
+
+class Sender:
+    def is_alive(self):
+        return True
+
+
+class Desk:
+    def __init__(self, folder, model=None, **keys):
+        self.folder, self.model, self.keys = folder, model or Ball(), keys
+        self.store = Store(ServeSettings(str(folder), **{"quiet_seconds": 0, "retry_seconds": 0} | keys))
+        self.app = create_app(self.store, self.model)
+        self.web = self.app.test_client()
+
+    def restarted(self, model=None, **keys):
+        return Desk(self.folder, model or self.model, **self.keys | keys)
+
+    def work(self):
+        intake.queue_complete_studies(self.store)
+        while any(job.state == "queued" for job in self.store.jobs()):
+            work_once(self.store, self.model)
+
+    def deliver(self):
+        for _ in list(self.store.waiting):
+            Courier(self.store).deliver_once()
+
+    def expire(self, days=31):
+        expire(self.store, self.model.task, intake.time.time() + days * DAY)
+
+    def upload(self, paths, **fields):
+        files = [(io.BytesIO(path.read_bytes()), f"{path.parent.name}/{path.name}") for path in paths]
+        job = self.web.post("/api/jobs", data={"file": files, **fields}).json
+        self.work()
+        return job["id"]
+
+    def receive(self, paths, aborted=False, study="study", work=True):
+        sender = Sender()
+        for path in paths:
+            assert intake.add_instance(self.store, study, "name", path.read_bytes(), sender)
+        intake.sender_left(self.store, sender, aborted=aborted)
+        self.work() if work else intake.queue_complete_studies(self.store)
+        return intake._identifier(study)
+
+    def job(self, job):
+        return self.web.get(f"/api/jobs/{job}").json
+
+    def path(self, job, index=0):
+        return f"/api/jobs/{job}/scans/{self.store.find(job).scans[index].name}"
+
+    def scan(self, job, index=0):
+        return self.web.get(self.path(job, index)).json
+
+    def file(self, job, name, index=0):
+        return self.web.get(f"{self.path(job, index).replace('/scans/', '/results/')}/{name}")
+
+    def dicom(self, job, name):
+        return pydicom.dcmread(io.BytesIO(self.file(job, name).data))
+
+    def mask(self, job, index=0):
+        found = self.store.find(job)
+        return nib.load(self.store.folder(found, found.scans[index].current) / "mask.nii.gz")
+
+    def labels(self, job, index=0):
+        return np.array(self.mask(job, index).dataobj)
+
+    def again(self, job, **fields):
+        answer = self.web.post(f"/api/jobs/{job}/again", data=fields, content_type="multipart/form-data")
+        self.work()
+        return answer
+
+    def review(self, job, verdict, mask=None, index=0, **fields):
+        if isinstance(mask, nib.Nifti1Image):
+            mask = io.BytesIO(mask.to_bytes()), "edited.nii"
+        data = {"verdict": verdict, "reviewer": "Reader A", **fields} | ({"mask": mask} if mask else {})
+        return self.web.post(f"{self.path(job, index)}/review", data=data, content_type="multipart/form-data")
+
+    def correct(self, job, index=0, **fields):
+        """Clears the lowest outlined slice."""
+        labels = self.labels(job, index)
+        labels[:, :, np.flatnonzero(labels.any((0, 1)))[0]] = 0
+        answer = self.review(job, "corrected", nib.Nifti1Image(labels, self.mask(job, index).affine), index, **fields)
+        assert answer.status_code == 200, answer.json
+        return labels
+
+    def rows(self, **query):
+        return self.web.get("/api/scans", query_string=query).json["scans"]
