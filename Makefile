@@ -9,7 +9,7 @@ override OUT := $(value OUT)
 override DATA := $(value DATA)
 export SOURCE OUT DATA
 
-.PHONY: install demo test test-slow test-gpu test-federation test-monai-label lint benchmark results $(PREPARE)
+.PHONY: install demo test test-slow test-orthanc test-gpu test-federation test-monai-label lint benchmark results $(PREPARE)
 
 install: $(INSTALLED)
 
@@ -39,6 +39,9 @@ test-gpu: install
 
 test-federation: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m slow tests/pflfe/flare
+
+test-orthanc: install
+	CI=true PFLFE_ORDERS=60 OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m 'slow or not slow' -k 'orthanc or any_order' tests/pflfe/service
 
 test-slow: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 -m slow --ignore tests/pflfe/flare --ignore tests/pflfe/clinic/test_monai_label.py

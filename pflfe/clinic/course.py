@@ -46,7 +46,7 @@ def change(earlier: Sequence[Study], today: Study, kind: Measurement) -> str:
         return ""
     before = last.measured(kind)
     assert before.value
-    size = f"{now.value - before.value:+.{kind.decimals}f} {kind.unit} ({now.value / before.value - 1:+.0%})"
+    size = f"{now.value - before.value:+z.{kind.decimals}f} {kind.unit} ({now.value / before.value - 1:+z.0%})"
     lows, highs = zip(before.interval or [before.value] * 2, now.interval or [now.value] * 2, strict=True)
     if not (before.interval or now.interval):
         verdict = "Neither has an interval to judge that by."

@@ -112,6 +112,8 @@ export class Editor {
     if (path && this.tool === "trace") this.drawing.trace(path, this.target);
     // A step of its own, so that Undo leaves a ring.
     else if (path && isClosed(path, 2 * this.radius / main.across)) this.drawing.fill(path, this.target, this.tool === "eraser");
+    // The other planes then cut through what was drawn, and not along its rim.
+    if (path) main.cursor = [0, 1].map((axis) => path.reduce((sum, point) => sum + point[axis], 0) / path.length);
     this.draw();
   }
 

@@ -29,8 +29,8 @@ export function showFindings(row, editor, preview, unsaved) {
     row.problem && element("p", { className: "banner" }, `${row.problem} This is the earlier result.`),
     banner(standingNote(row)), banner(row.renamed && RENAMED),
     element("p", {}, !without ? `${heading}: ${said.headline}` : row.blank ? "Not outlined yet." : `Rejected: ${row.review.reason}`),
-    ...said.flags.map(banner),
-    said.notes.length && element("details", { className: "quiet" }, element("summary", {}, "Notes"), ...said.notes.map((note) => element("p", {}, note)))]);
+    ...said.flags.map(banner)]);
+  fill("notes", said.notes, () => said.notes.map((note) => element("p", {}, note)));
   // The service has escaped it.
   fill("course", [without, preview?.course], () => [preview?.course && !without && element("div", { innerHTML: preview.course })]);
   fill("links", [row.revision, unsaved], () => (unsaved ? [element("span", { className: "quiet" }, "The report and the files follow once you sign.")]

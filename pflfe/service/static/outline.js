@@ -35,10 +35,11 @@ export class Outline {
     if (!erasing && !held) this.set(index, target.label);
   }
 
-  // In rising order.
+  // In rising order. None while the last step was no drawing.
   drawnSlices(plane) {
-    const steps = this.done.filter((step) => step.drew && step.plane === plane && step.before.size);
-    return [...new Set(steps.map(({ slice }) => slice))].sort((one, other) => one - other);
+    const steps = this.done.filter(({ before }) => before.size);
+    const drawn = steps.at(-1)?.drew ? steps.filter((step) => step.drew && step.plane === plane) : [];
+    return [...new Set(drawn.map(({ slice }) => slice))].sort((one, other) => one - other);
   }
 
   // Each returns the step's place.

@@ -62,7 +62,7 @@ def reports(ask, study):
 
 
 @pytest.mark.slow
-def test_a_study_in_two_parts_and_then_corrected_ends_with_one_result_that_is_plainly_the_last(start, study, tmp_path):
+def test_a_study_in_two_parts_and_then_corrected_ends_in_orthanc_with_a_plainly_last_result(start, study, tmp_path):
     program("Orthanc")
     pacs_port = free_port()
     service = start(pacs=f"ORTHANC@127.0.0.1:{pacs_port}", dicom_port=free_port(), hold_for_review=False)
