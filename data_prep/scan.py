@@ -24,7 +24,7 @@ class Scan(Remarked):
     """A volume (i, j, k) with a voxel-to-RAS affine in mm, or an upright picture (rows, columns, RGB) with none.
 
     No flag or note holds a patient detail or a file name.
-    `frames` are the DICOM images that it was read from, one for each k.
+    `frames` are the DICOM images that it was read from, one for each k unless there are `depths`.
     """
 
     voxels: np.ndarray
@@ -37,6 +37,18 @@ class Scan(Remarked):
     exif_orientation: int = 1  # by which a picture was turned upright
     other_channels: list[np.ndarray] = field(default_factory=list, repr=False)  # a volume's channels after `voxels`
     burned_in: bool = False  # its header says that text which identifies the patient is in the pixels
+    covered: dict[str, np.ndarray] = field(default_factory=dict, repr=False)  # by each channel that was resampled
+    depths: np.ndarray | None = field(default=None, repr=False)  # the k of each frame, where they lay unevenly
+
+    def on_frames(self, array: np.ndarray) -> np.ndarray:
+        """From this grid to a slice for each frame."""
+        return array if self.depths is None else array[..., self.depths.round().astype(int)]
+
+    def from_frames(self, array: np.ndarray) -> np.ndarray:
+        """Each slice takes its nearest frame's."""
+        if self.depths is None:
+            return array
+        return array[..., np.abs(np.arange(self.shape[2])[:, None] - self.depths).argmin(1)]
 
     def stacked(self) -> np.ndarray:
         """With any further channels on a fourth axis."""
@@ -110,6 +122,17 @@ class Scan(Remarked):
 def reorientation(affine: np.ndarray, axes: str) -> np.ndarray:
     """The swaps and flips, in nibabel's form, after which the array's axes point nearest to `axes`."""
     return nib.orientations.ornt_transform(nib.io_orientation(affine), nib.orientations.axcodes2ornt(tuple(axes)))
+
+
+def unsheared(affine: np.ndarray) -> np.ndarray | None:
+    """The grid that ITK gives a series from a tilted gantry, with the slices stacked upright. None for any other."""
+    normal, step = np.cross(affine[:3, 0], affine[:3, 1]), affine[:3, 2]
+    along = step @ normal / np.linalg.norm(normal) / np.linalg.norm(step)
+    if abs(along) > 1 - 1e-6:
+        return None
+    upright = affine.copy()
+    upright[:3, 2] = np.sign(along) * normal * np.linalg.norm(step) / np.linalg.norm(normal)
+    return upright
 
 
 def pixel_mm(affine: np.ndarray) -> float:

@@ -12,6 +12,7 @@ from data_prep.errors import InputError, unknown_name
 from data_prep.schema import at_least
 
 BACKGROUND = "background"
+WEIGHTINGS = {"T1": ("t1", "t1w"), "T2": ("t2", "t2w"), "ADC": ("adc",), "diffusion": ("dwi", "diffusion", "hbv")}
 
 
 def plain(text: str) -> str:
@@ -80,6 +81,18 @@ class Task:
     @property
     def channel_names(self) -> list[str]:
         return [channel.name for channel in self.channels]
+
+    def spellings(self) -> list[set[str]]:
+        """For each channel, or the one sequence, the plain words by which files and data sets name it."""
+        channels = self.channels or [Channel("", self.series)]
+        rules = [self.series, *(channel.series or SeriesRule() for channel in channels[1:])]
+        names = [plain(channel.name) for channel in channels]
+        by_rule = [{*WEIGHTINGS.get(rule.weighting or "", ()), *["ct"] * (rule.modality == "CT")} for rule in rules]
+        # Two channels of one weighting, as before and after contrast, go by their names alone.
+        return [
+            ({name} | (own - {*names} if by_rule.count(own) == 1 else set())) - {""}
+            for name, own in zip(names, by_rule, strict=True)
+        ]
 
     @property
     def class_names(self) -> list[str]:

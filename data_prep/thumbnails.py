@@ -12,7 +12,7 @@ from data_prep.scan import Scan
 Colour = tuple[int, int, int]
 COLOURS: tuple[Colour, ...] = ((255, 214, 0), (0, 229, 255), (118, 255, 3), (255, 64, 255))
 Outlines = Sequence[tuple[np.ndarray, Colour]]
-_IN_A_STRIP = 5
+_IN_A_STRIP = 4
 
 
 def thumbnail(scan: Scan, outlines: Outlines, side: int, focus: np.ndarray | None = None) -> Image.Image:
@@ -24,7 +24,7 @@ def thumbnail(scan: Scan, outlines: Outlines, side: int, focus: np.ndarray | Non
 
 
 def strip(scan: Scan, outlines: Outlines, side: int) -> Image.Image:
-    """A picture whole. Of a volume the largest outline, then close views from the first outlined slice to the last."""
+    """A picture whole. Of a volume the largest outline, close views from its first slice to its last, and its side."""
     whole = thumbnail(scan, outlines, side)
     if scan.affine is None:
         return whole
@@ -34,21 +34,25 @@ def strip(scan: Scan, outlines: Outlines, side: int) -> Image.Image:
     reach = 0.8 * max(each.stop - each.start for each in in_plane)
     middles = [(each.start + each.stop) / 2 for each in in_plane]
     around = [slice(max(0, round(middle - reach)), round(middle + reach)) for middle in middles]
-    sheet = Image.new("RGB", ((side + 2) * (_IN_A_STRIP + 1), side))
+    sheet = Image.new("RGB", ((side + 2) * (_IN_A_STRIP + 2), side))
     sheet.paste(whole)
     for place, index in enumerate(
         np.unique(np.linspace(held.start, held.stop - 1, _IN_A_STRIP).round().astype(int)), 1
     ):
         sheet.paste(Image.fromarray(_drawn(scan, outlines, side, (index, *around))), (place * (side + 2), 0))
+    across = (slice(None, None, -1), around[0], min(round(middles[1]), shape[2] - 1))  # the head at the top
+    height = scan.viewed_spacing()[0] / scan.viewed_spacing()[1]
+    sheet.paste(Image.fromarray(_drawn(scan, outlines, side, across, height)), ((_IN_A_STRIP + 1) * (side + 2), 0))
     return sheet
 
 
-def _drawn(scan: Scan, outlines: Outlines, side: int, part: tuple[int | slice, ...]) -> np.ndarray:
+def _drawn(scan: Scan, outlines: Outlines, side: int, part: tuple[int | slice, ...], height: float = 1) -> np.ndarray:
+    """`height` is that of a row, over a column's width."""
     plane = scan.as_viewed(scan.voxels)[part]
     if scan.affine is not None:
         low, high = np.percentile(plane, (1, 99))
         plane = (np.clip((plane - low) / max(high - low, 1e-6), 0, 1) * 255).astype(np.uint8)
-    rows, columns = plane.shape[:2]
+    rows, columns = plane.shape[0] * height, plane.shape[1]
     size = (max(1, round(side * columns / max(rows, columns))), max(1, round(side * rows / max(rows, columns))))
     picture = np.array(Image.fromarray(plane).resize(size, Image.Resampling.BILINEAR, reducing_gap=1.5).convert("RGB"))
     for region, colour in outlines:

@@ -7,6 +7,8 @@ import nibabel as nib
 import numpy as np
 from PIL import Image
 
+from data_prep.scan import unsheared
+
 _GEOMETRY = (
     *("pixdim", "xyzt_units", "sform_code", "srow_x", "srow_y", "srow_z"),
     *("qform_code", "quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
@@ -24,7 +26,8 @@ def write_image(
         return path
     path = folder / f"{stem}.nii.gz"
     image = nib.Nifti1Image(array, affine, dtype=array.dtype)
-    image.set_qform(affine, code="scanner")
+    # A qform cannot hold a shear, and ITK then reads only the qform.
+    image.set_qform(affine if (upright := unsheared(affine)) is None else upright, code="scanner")
     image.set_sform(affine, code="scanner")
     image.header.set_xyzt_units("mm")
     if placement is not None:

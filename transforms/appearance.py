@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from data_prep.schema import at_least
-from transforms.batch import Batch, BatchAugmentation, on_device
+from transforms.batch import Batch, BatchAugmentation, drawn_in, on_device
 
 
 class RandomBlur(BatchAugmentation):
@@ -101,7 +101,7 @@ class RandomTissue(BatchAugmentation):
             return {}
         image = batch["image"]
         field = smooth_field(self.R, self.shift, 6, image)
-        inside = batch["label"].amax(1, keepdim=True)
+        inside = drawn_in(batch)
         return {"image": torch.addcmul(image, field[:, :, None] if image.ndim == 5 else field, inside)}
 
 

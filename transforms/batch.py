@@ -55,6 +55,11 @@ class BatchAugmentation(RandomizableTransform, MapTransform):
         return torch.randn(image.shape, generator=generator, dtype=image.dtype, device=image.device)
 
 
+def drawn_in(batch: Batch) -> Tensor:
+    """Any class, as one channel. Ignored voxels are negative in a label, and count as none."""
+    return batch["label"].amax(1, keepdim=True).clamp_min(0)
+
+
 def sent(tensor: Tensor, device: torch.device) -> Tensor:
     """From pinned memory the copy only joins the GPU's queue, and the host goes on to read the next batch."""
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)

@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from transforms.appearance import smooth_field
-from transforms.batch import Batch, BatchAugmentation, on_device
+from transforms.batch import Batch, BatchAugmentation, drawn_in, on_device
 
 
 class RandomBalloon(BatchAugmentation):
@@ -22,7 +22,7 @@ class RandomBalloon(BatchAugmentation):
     def change(self, batch: Batch) -> Batch:
         if "label" not in batch:
             return {}
-        image, labelled = batch["image"], batch["label"].amax(1, keepdim=True)
+        image, labelled = batch["image"], drawn_in(batch)
         rows, columns = (on_device(np.linspace(-0.5, 0.5, length), image) for length in image.shape[-2:])
         down, across = rows[:, None] - self.uniform(-0.25, 0.3, image), columns - self.uniform(-0.1, 0.1, image)
         distance = torch.hypot(down, across * self.uniform(0.85, 1.15, image)) / self.uniform(*self.radii, image)
@@ -47,7 +47,7 @@ class RandomBladder(BatchAugmentation):
     def change(self, batch: Batch) -> Batch:
         if "label" not in batch or batch["image"].ndim != 5:
             return {}
-        image, labelled = batch["image"], batch["label"].amax(1, keepdim=True)
+        image, labelled = batch["image"], drawn_in(batch)
 
         def draw(low: float, high: float) -> Tensor:
             return self.uniform(low, high, image)[..., None]

@@ -37,7 +37,7 @@ def write_tuning_data(data: Path, out: Path) -> None:
     with atomic(out) as scratch:
         for site in load_sites(data):
             (scratch / site.name).mkdir(parents=True)
-            for name in ("images", "labels", DATALIST):
+            for name in ("images", "labels", "ignored", DATALIST):
                 (scratch / site.name / name).symlink_to(site.folder.resolve() / name)
             tested = {case.id for fold in FOLDS for case in site.section("test", fold)}
             linked = load_site(scratch / site.name)

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from pydicom import Dataset
+from pydicom.multival import MultiValue
 
 from data_prep.dicom.series import Frame, Series
 from data_prep.dicom.stacking import frames_used
@@ -16,8 +18,9 @@ from data_prep.scan import PLANES
 from data_prep.task import ReadOptions, SeriesRule, plain
 
 _TIMING = "MRTimingAndRelatedParametersSequence"
-_B_VALUES = {0x20011003: "PHILIPS", 0x0019100C: "SIEMENS"}  # private tags
+_B_VALUES = {0x20011003: "PHILIPS", 0x0019100C: "SIEMENS", 0x00431039: "GE"}  # private tags
 _FAT_SATURATION = re.compile(r"S?FS|FS\w_GEMS|SPA?IR")
+_ADC_CODE, _GE_OFFSET = "113041", 10**9  # GE adds the second to some b-values
 _COARSER = 1.5  # times the finest rival's pixel
 DrawnOn = Callable[[Series, bool], bool]  # is also told whether the series fits the rule
 
@@ -156,7 +159,7 @@ def _traits(series: Series, acquisition: int | None) -> _Traits:
     plane = None if frame.affine is None else PLANES[int(np.abs(frame.affine[:3, 2]).argmax())]
     # A localiser looks in several planes; a stack may carry one or two such images.
     is_stack = len(series.parallel) > max(1, 0.7 * len(series.frames)) and "LOCALIZER" not in image_type
-    modality, weighting = frame.get("Modality"), None
+    modality, weighting = "MR" if _is_coded_as_adc(frame) else frame.get("Modality"), None
     if modality == "MR":
         # The images of b = 0 belong to a diffusion series too. Of several echoes, any may be the one that is wanted.
         weightings = {_weighting(each) for each in frames}
@@ -168,14 +171,37 @@ def _traits(series: Series, acquisition: int | None) -> _Traits:
 
 def _is_adc(frame: Frame) -> bool:
     kinds = _words(frame.get("ImageType")) | _words(frame.get("FrameType", "MRImageFrameTypeSequence"))
-    return any(kind.startswith("ADC") for kind in kinds)
+    # Some makers mark it nowhere else. Free text counts only for what was derived from echo-planar images.
+    derived = "DERIVED" in kinds and ("EP" in _words(frame.get("ScanningSequence")) or _is_diffusion(frame))
+    said = re.sub(r"[\W_]+", " ", str(frame.get("SeriesDescription") or "").lower())
+    described = re.search(r"\b(d?adc|apparent diffusion)\b", said) and not re.search(r"\bexp", said)
+    return any(kind.startswith("ADC") for kind in kinds) or _is_coded_as_adc(frame) or bool(derived and described)
+
+
+def _is_coded_as_adc(frame: Frame) -> bool:
+    """As a parametric map is."""
+    quantities = frame.get("QuantityDefinitionSequence", "RealWorldValueMappingSequence") or []
+    return any(
+        code.get("CodeValue") == _ADC_CODE for item in quantities for code in item.get("ConceptCodeSequence", [])
+    )
 
 
 def _is_diffusion(frame: Frame) -> bool:
-    private = [frame.dataset[tag].value for tag, maker in _B_VALUES.items() if _is_of(maker, tag, frame.dataset)]
+    private = [
+        _first_number(frame.dataset[tag].value) for tag, maker in _B_VALUES.items() if _is_of(maker, tag, frame.dataset)
+    ]
     b_values = [frame.number("DiffusionBValue", "MRDiffusionSequence"), *private]
     named = _words(frame.get("ImageType")) & {"DIFFUSION", "TRACEW"}
     return bool(named) or any(isinstance(b, int | float) and b > 0 for b in b_values)
+
+
+def _first_number(value: object) -> float | None:
+    """Without its dictionary, a private tag comes as bytes."""
+    if isinstance(value, bytes | MultiValue):
+        value = value.split(b"\\")[0] if isinstance(value, bytes) else next(iter(value), None)
+    with suppress(TypeError, ValueError):
+        return float(value) % _GE_OFFSET  # type: ignore[arg-type]
+    return None
 
 
 def _is_of(maker: str, tag: int, dataset: Dataset) -> bool:

@@ -8,14 +8,14 @@ import numpy as np
 
 from data_prep.dicom.files import open_dataset
 from data_prep.dicom.pixels import real_values, stored_values
+from data_prep.dicom.positions import evenly, position, slice_step
 from data_prep.dicom.series import Frame, Series
 from data_prep.errors import InputError
 from data_prep.limits import check_size
 from data_prep.remarks import Remark
-from data_prep.scan import LPS_TO_RAS, Scan
+from data_prep.scan import LPS_TO_RAS, Scan, unsheared
 
 _SAME_PLACE_MM = 0.02
-_JITTER = 0.1  # of the distance between slices
 _SPARSE = 1.6  # times the slices' thickness
 
 
@@ -34,8 +34,20 @@ def stack(series: Series, acquisition: int | None) -> Scan:
         raise InputError(f"{first.path}: is a single slice. Give the folder that holds the whole series.")
     check_size(first.path.parent, (*first.size, len(frames)))
     affine = first.affine.copy()
-    affine[:3, 2], affine[:3, 3] = _even_step(where, frames, normal), _position(frames[0])
+    (affine[:3, 2], depths), affine[:3, 3] = slice_step(where, frames, normal), position(frames[0])
     scan = Scan(_voxels(frames), LPS_TO_RAS @ affine, patient=str(first.get("PatientID") or ""), frames=frames)
+    gaps = abs(affine[:3, 2] @ normal) * np.diff(np.arange(len(frames)) if depths is None else depths)
+    if depths is not None:
+        check_size(first.path.parent, (*first.size, round(depths[-1]) + 1))
+        scan.voxels, scan.depths = evenly(scan.voxels, depths), depths
+        cause = f"The slices lie from {gaps.min():.3g} to {gaps.max():.3g} mm apart, and were resampled evenly."
+        scan.flag("uneven_slices", cause)
+    if unsheared(affine) is not None:
+        tilt = np.degrees(np.arccos(abs(affine[:3, 2] @ normal) / np.linalg.norm(affine[:3, 2])))
+        if tilt > 1:
+            scan.note("tilted", f"The gantry was tilted by {tilt:.0f} degrees, so the grid is sheared.")
+    if acquisition is None and (twice := len(series.parallel) - len(frames)):
+        scan.note("passes_joined", f"The series was acquired in passes, and {twice} repeated slice(s) were dropped.")
     scan.burned_in = any(frame.burned_in for frame in frames)
     if dropped := len(series.frames) - len(series.parallel):
         scan.note("images_dropped", f"Dropped {dropped} localiser or other image(s) whose orientation or size differs.")
@@ -44,7 +56,8 @@ def stack(series: Series, acquisition: int | None) -> Scan:
             "scattered_uids",
             "Every slice has UIDs of its own, as some anonymisers leave them. They were joined by folder.",
         )
-    apart, thickness = abs(affine[:3, 2] @ normal), first.number("SliceThickness", "PixelMeasuresSequence")
+    around = frames[gaps.argmax() : gaps.argmax() + 2]
+    apart, thickness = gaps.max(), max(frame.number("SliceThickness", "PixelMeasuresSequence") or 0 for frame in around)
     if thickness and apart > _SPARSE * thickness:
         cause = f"The slices lie {apart:.3g} mm apart and are {thickness:.3g} mm thick. Some may be missing."
         scan.flag("sparse_slices", cause, "Export the whole series again.")
@@ -60,21 +73,18 @@ def frames_used(series: Series, acquisition: int | None) -> list[Frame]:
     return frames
 
 
-def _position(frame: Frame) -> np.ndarray:
-    assert frame.affine is not None
-    return frame.affine[:3, 3]
-
-
 def _one_per_place(where: str, frames: list[Frame], normal: np.ndarray, acquisition: int | None) -> list[Frame]:
     places: list[list[Frame]] = []
-    for frame in sorted(frames, key=lambda frame: _position(frame) @ normal):
-        if places and (_position(frame) - _position(places[-1][0])) @ normal < _SAME_PLACE_MM:
+    for frame in sorted(frames, key=lambda frame: position(frame) @ normal):
+        if places and (position(frame) - position(places[-1][0])) @ normal < _SAME_PLACE_MM:
             places[-1].append(frame)
         else:
             places.append([frame])
     repeats = max(map(len, places))
     if repeats == 1:
         return [place[0] for place in places]
+    if acquisition is None and _are_passes(places):
+        return [min(place, key=_acquisition_order) for place in places]
     if acquisition is None or acquisition > repeats:
         echoes = sorted({frame.echo_time or 0 for frame in frames})
         told = f", with echo times of {', '.join(f'{echo:g}' for echo in echoes)} ms" if len(echoes) > 1 else ""
@@ -96,25 +106,12 @@ def _acquisition_order(frame: Frame) -> tuple[float | str, ...]:
     return (*numbers, frame.echo_time or 0, frame.acquired, frame.number("InstanceNumber") or 0, frame.index)
 
 
-def _even_step(where: str, frames: list[Frame], normal: np.ndarray) -> np.ndarray:
-    positions = np.array([_position(frame) for frame in frames])
-    depths = positions @ normal
-    gaps = np.diff(depths)
-    usual = np.sort(gaps)[(len(gaps) - 1) // 2]
-    if (odd := np.flatnonzero(np.abs(gaps - usual) > _JITTER * usual)).size:
-        at = odd[0]
-        cause = "a slice is missing" if gaps[at] > 1.5 * usual else "the slices are unevenly spaced"
-        raise InputError(
-            f"{where}: {cause}. There is a gap of {gaps[at]:.3g} mm, not {usual:.3g}, between slices {at + 1} and "
-            f"{at + 2} ({frames[at].path.name} at {depths[at]:.1f} mm, {frames[at + 1].path.name} at "
-            f"{depths[at + 1]:.1f} mm). Export the whole series again."
-        )
-    step = (positions[-1] - positions[0]) / len(gaps)
-    strays = np.linalg.norm(positions - positions[0] - np.outer(range(len(frames)), step), axis=1)
-    if strays.max() > 2 * _JITTER * usual:
-        name = frames[strays.argmax()].path.name
-        raise InputError(f"{where}: {name} lies {strays.max():.2g} mm out of line. Export the series again.")
-    return step
+def _are_passes(places: list[list[Frame]]) -> bool:
+    """Acquisitions that follow each other along the patient, and share a few positions where they meet."""
+    numbers = [{frame.number("AcquisitionNumber") for frame in place} for place in places]
+    shared = sum(len(place) > 1 for place in places)
+    distinct = all(len(own) == len(place) and None not in own for own, place in zip(numbers, places, strict=True))
+    return distinct and 4 * shared <= len(places) and not set.intersection(*numbers)
 
 
 def _voxels(frames: list[Frame]) -> np.ndarray:

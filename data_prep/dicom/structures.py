@@ -12,7 +12,7 @@ from skimage.measure import points_in_poly
 
 from data_prep.dicom.files import open_dataset
 from data_prep.dicom.pixels import stored_values
-from data_prep.dicom.series import frames_of
+from data_prep.dicom.series import Frame, frames_of
 from data_prep.errors import InputError, reading
 from data_prep.readers.structure import Origin, Structure
 from data_prep.remarks import Remark
@@ -91,13 +91,14 @@ def _draw_contours(path: Path, contours: list[Dataset], scan: Scan, resample: bo
     depths = np.array([points[:, axis].mean() for points in outlines]).round(2)
     if max(np.ptp(points[:, axis]) for points in outlines) > 2 * _OFF_SLICE:
         raise _misplaced(path, scan)
-    if not resample and np.abs(depths - depths.round()).max() > _OFF_SLICE:
+    if not resample and np.abs(depths - depths.round()).max() > _off_slice(scan):
         raise _misplaced(path, scan, _OR_RESAMPLE)
-    reach = max(0.5, min(np.diff(np.unique(depths)), default=0) / 2) if resample else _OFF_SLICE
+    reach = max(0.5, min(np.diff(np.unique(depths)), default=0) / 2) if resample else _off_slice(scan)
     for index, plane in enumerate(slices):
         if abs((nearest := depths[np.abs(depths - index).argmin()]) - index) <= reach:
             own = [np.delete(outlines[at], axis, axis=1) for at in np.flatnonzero(np.abs(depths - nearest) < 0.05)]
             _fill(plane, own, exclusive_or=closed[0].ContourGeometricType == "CLOSEDPLANAR_XOR")
+    region[:] = scan.from_frames(scan.on_frames(region))
     if not (drawn := np.flatnonzero(slices.any((1, 2)))).size:
         raise _misplaced(path, scan)
     if depths.min() < -0.5 or depths.max() > len(slices) - 0.5:
@@ -160,7 +161,7 @@ def _draw_segment(path: Path, dataset: Dataset, number: int, scan: Scan, resampl
         same_pixel_size = np.allclose(np.linalg.norm(to_voxels[:3, :2], axis=0), 1, atol=0.01)
         if (
             not same_pixel_size
-            or np.abs(places - voxels).max() > _OFF_SLICE
+            or np.abs(places - voxels).max() > _off_slice(scan)
             or (voxels < 0).any()
             or (voxels >= scan.shape).any()
         ):
@@ -168,7 +169,28 @@ def _draw_segment(path: Path, dataset: Dataset, number: int, scan: Scan, resampl
         region[tuple(voxels.T)] = True
     if not region.any() and any(pixels.any() for _, pixels in drawn):
         raise _misplaced(path, scan)
-    return region
+    if scan.affine is not None and any(_contradicts(frame, scan) for frame, pixels in drawn if pixels.any()):
+        cause = "The SEG's frames refer to images at other positions than their own. They were placed by position."
+        scan.flag("references_contradict", cause, "Check the outline, and export the SEG again if it is misplaced.")
+    return scan.from_frames(scan.on_frames(region))
+
+
+def _contradicts(frame: Frame, scan: Scan) -> bool:
+    referred = {
+        str(item.get("ReferencedSOPInstanceUID"))
+        for item in frame.get("SourceImageSequence", "DerivationImageSequence") or []
+    }
+    places = [
+        own.affine for own in scan.frames if own.dataset.get("SOPInstanceUID") in referred and own.affine is not None
+    ]
+    if not places or frame.affine is None:
+        return False
+    return min(abs((frame.affine[:3, 3] - own[:3, 3]) @ own[:3, 2]) for own in places) > scan.slice_mm / 2
+
+
+def _off_slice(scan: Scan) -> float:
+    """Uneven frames lie anywhere between the slices that they were resampled to."""
+    return _OFF_SLICE if scan.depths is None else 0.51
 
 
 def _pair_by_index(to_voxels: np.ndarray, scan: Scan) -> None:

@@ -4,7 +4,7 @@ import shutil
 import tempfile
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path, PureWindowsPath
 
 from data_prep import limits
@@ -13,6 +13,20 @@ from data_prep.errors import InputError, reading
 
 def is_zip(path: Path) -> bool:
     return path.suffix.lower() == ".zip" and not path.is_dir()
+
+
+def may_hold_a_scan(path: Path, suffixes: tuple[str, ...]) -> bool:
+    """Also true for one that cannot be read, so that its fault is reported."""
+
+    def is_one(member: zipfile.ZipInfo) -> bool:
+        if member.filename.lower().endswith((*suffixes, ".dcm", ".zip")):
+            return True
+        with archive.open(member) as stream:
+            return (start := stream.read(132))[128:] == b"DICM" or start[:2] in (b"\x02\x00", b"\x08\x00")
+
+    with suppress(InputError), reading(path, "a zip"), zipfile.ZipFile(path) as archive:
+        return any(map(is_one, archive.infolist()))
+    return True
 
 
 @contextmanager

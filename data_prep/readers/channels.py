@@ -1,41 +1,73 @@
 """The several sequences of one scan, from one 4D volume or a file each, on the grid of the first."""
 
 import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 from scipy import ndimage
 
 from data_prep.errors import InputError
+from data_prep.readers.declared import declaration_for
 from data_prep.readers.volumes import VOLUME_SUFFIXES, read_channels, read_volume, split_channels
+from data_prep.remarks import Remark
 from data_prep.scan import Scan
 from data_prep.task import Task
 
-_LEAST_COVERED = 0.6
+_LEAST_COVERED, _MOST_MISSED = 0.6, 0.05
+_BIDS_FOLDERS = ("anat", "dwi", "perf", "func", "pet")
 
 
 def channel_files(path: Path, task: Task) -> list[Path | None]:
-    """Each channel's file, for one that is named like case_0001 or case_adc. Empty for any other."""
+    """Each channel's file, for one that is named like case_0001, case_adc or adc/case. Empty for any other."""
     if len(task.channels) < 2:
         return []
-    numbers = [f"{index:04d}" for index in range(len(task.channels))]
-    for words in (numbers, task.channel_names):
-        choice, extension = ("|".join(map(re.escape, texts)) for texts in (words, VOLUME_SUFFIXES))
-        if match := re.fullmatch(rf"(.*[ ._-]|)(?:{choice})({extension})", path.name, re.IGNORECASE):
-            spellings = ([match[1] + form + match[2] for form in (word, word.lower(), word.upper())] for word in words)
-            return [next(filter(Path.is_file, map(path.with_name, names)), None) for names in spellings]
-    return []
+    extension, spellings = "|".join(map(re.escape, VOLUME_SUFFIXES)), task.spellings()
+    if match := re.fullmatch(rf"(.*[ ._-]|)000\d({extension})", path.name, re.IGNORECASE):
+        order = _declared_order(path, task) or range(len(task.channels))
+        return [_existing([path.with_name(f"{match[1]}{number:04d}{match[2]}")]) for number in order]
+    spellings = [own | {name} for own, name in zip(spellings, task.channel_names, strict=True)]
+    words = "|".join(map(re.escape, sorted(set().union(*spellings), key=len, reverse=True)))
+    named = re.fullmatch(rf"(.*?[ ._-]|)(?:{words})({extension})", path.name, re.IGNORECASE)
+    in_its_folder = re.fullmatch(words, path.parent.name, re.IGNORECASE)
+    if not (named or in_its_folder):
+        return []
+
+    def beside(own: set[str]) -> Iterator[Path]:
+        forms = [form for word in sorted(own) for form in (word, word.lower(), word.upper(), word.capitalize())]
+        others = forms if in_its_folder else _BIDS_FOLDERS if path.parent.name in _BIDS_FOLDERS else ()
+        folders = [*[path.parent] * bool(named), *(path.parent.with_name(form) for form in others)]
+        names = [named[1] + form + named[2] for form in forms] if named else [path.name]
+        return (folder / name for folder in folders for name in names)
+
+    return [_existing(beside(own)) for own in spellings]
+
+
+def _existing(paths: Iterable[Path]) -> Path | None:
+    return next(filter(Path.is_file, paths), None)
+
+
+def _declared_order(path: Path, task: Task) -> list[int] | None:
+    return declared.order(task) if (declared := declaration_for(path)) else None
+
+
+def declared_channel(path: Path, task: Task) -> int | None:
+    """For a task of one sequence: which of a data set's that is."""
+    return order[0] if (order := _declared_order(path, task)) else None
 
 
 def follows_another(path: Path, task: Task) -> bool:
     """True for a channel's file that is read along with an earlier one."""
-    files = [file for file in channel_files(path, task) if file]
-    return path in files[1:]
+    with suppress(InputError):  # it is reported when the scan is read
+        files = [file for file in channel_files(path, task) if file]
+        return bool(files) and path != files[0] and (path in files or bool(_declared_order(path, task)))
+    return False
 
 
 def read_channel_volumes(path: Path, task: Task) -> Scan:
     if not any(files := channel_files(path, task)):
-        return all_channels(path, read_channels(path), task)
+        return all_channels(path, read_channels(path), task, _declared_order(path, task))
     if missing := [f"'{name}'" for name, file in zip(task.channel_names, files, strict=True) if not file]:
         raise InputError(f"{path}: has no file beside it for the channel {' or '.join(missing)}. Add it, named alike.")
     first, *others = (read_volume(file) for file in files if file)
@@ -44,10 +76,13 @@ def read_channel_volumes(path: Path, task: Task) -> Scan:
     return first
 
 
-def all_channels(path: Path, scan: Scan, task: Task) -> Scan:
+def all_channels(path: Path, scan: Scan, task: Task, order: list[int] | None = None) -> Scan:
     """Of a volume with a fourth axis."""
     names, count = task.channel_names, 1 + len(split_channels(path, scan).other_channels)
-    if count != len(names):
+    if order and max(order) < count:
+        every = [scan.voxels, *scan.other_channels]
+        scan.voxels, *scan.other_channels = (every[at] for at in order)
+    elif count != len(names):
         lack = f"; '{names[count]}' is missing" if count < len(names) else ""
         raise InputError(
             f"{path}: has {count} channel(s), and the task takes {', '.join(names)}{lack}. "
@@ -71,6 +106,7 @@ def add_channel(path: Path, scan: Scan, other: Scan, name: str) -> None:
             raise InputError(
                 f"{path}: the channel '{name}' lies wholly outside the first. Check that they belong together."
             )
+        scan.covered[name] = covered
         if covered.mean() < _LEAST_COVERED:
             scan.flag(
                 "channel_covers_part",
@@ -79,3 +115,9 @@ def add_channel(path: Path, scan: Scan, other: Scan, name: str) -> None:
         voxels = covered * ndimage.affine_transform(voxels, to_other, 0, scan.shape, np.float32, 1, "nearest")
         scan.note("channel_resampled", f"Channel {name} was resampled to the grid of the first.")
     scan.other_channels.append(voxels)
+
+
+def missed_by_channels(scan: Scan, region: np.ndarray) -> list[Remark]:
+    shares = {name: np.mean(~covered[region]) for name, covered in scan.covered.items() if region.any()}
+    cause = "Channel {} does not cover the mask: it misses {:.0%} of it, and is 0 there."
+    return [Remark("channel_misses_mask", cause.format(*each)) for each in shares.items() if each[1] > _MOST_MISSED]

@@ -13,13 +13,15 @@ from scipy import ndimage
 
 from data_prep.dicom.structures import read_structures
 from data_prep.errors import InputError, about
+from data_prep.readers.channels import missed_by_channels
+from data_prep.readers.declared import declaration_for
 from data_prep.readers.mask_grid import most_voxels, on_grid
 from data_prep.readers.mask_values import check_cover, drawn_region, map_labels
 from data_prep.readers.pictures import PICTURE_SUFFIXES, read_drawing
-from data_prep.readers.slicer import slicer_segments
+from data_prep.readers.slicer import says_nothing, slicer_segments
 from data_prep.readers.sources import RESULT, stem
 from data_prep.readers.structure import Origin, Structure
-from data_prep.readers.volumes import VOLUME_SUFFIXES, read_volume
+from data_prep.readers.volumes import VOLUME_SUFFIXES, read_mask_volume
 from data_prep.remarks import Remark
 from data_prep.scan import Scan
 from data_prep.task import BACKGROUND, ReadOptions, Task, plain
@@ -42,6 +44,7 @@ class Labels:
     origin: Origin
     files: list[Path]
     named: list[str] | None  # the classes that have a file or a segment; None for a mask of values
+    ignored: np.ndarray | None = None  # the voxels that nobody has judged
 
 
 def read_labels(masks: Sequence[MaskFile], scan: Scan, task: Task, options: ReadOptions) -> Labels | None:
@@ -73,7 +76,9 @@ def read_labels(masks: Sequence[MaskFile], scan: Scan, task: Task, options: Read
         regions = [(target, each.draw(scan, options.resample_masks)) for target, each in chosen]
         used = [(each.path, each.origin) for _, each in chosen]
     given = task.with_wholes([name for name, _ in regions])
-    values = _paint(regions, scan, task) if regions else _from_values(files, scan, task, options)
+    values, given, ignored = (
+        (_paint(regions, scan, task), given, None) if regions else _from_values(files, scan, task, options)
+    )
     if options.drawn:
         _keep_only(task.with_wholes(options.drawn), values, task, scan.flags)
     _check_sides(values, scan, task)
@@ -84,8 +89,9 @@ def read_labels(masks: Sequence[MaskFile], scan: Scan, task: Task, options: Read
         )
     if not values.any():
         scan.flag("empty_mask", "The mask is empty.")
+    scan.flags += missed_by_channels(scan, values > 0)
     scan.flags[:] = dict.fromkeys(scan.flags)
-    return Labels(values, origin, list(dict.fromkeys(path for path, _ in used)), given or None)
+    return Labels(values, origin, list(dict.fromkeys(path for path, _ in used)), given or None, ignored)
 
 
 def mask_digest(path: Path) -> str:
@@ -107,20 +113,37 @@ def _structures(mask: MaskFile, options: ReadOptions) -> list[Structure]:
         return read_structures(mask.path)
     by_values = options.labels and not options.structures
     segments = [] if by_values else slicer_segments(mask.path)
+    if not (mask.target or options.structures) and says_nothing(mask.path, segments):
+        return []
     if mask.target and len(segments) == 1:  # the file's name says what it is
         segments[0].name = mask.target
     return segments
 
 
-def _from_values(masks: Sequence[MaskFile], scan: Scan, task: Task, options: ReadOptions) -> np.ndarray:
+def _from_values(
+    masks: Sequence[MaskFile], scan: Scan, task: Task, options: ReadOptions
+) -> tuple[np.ndarray, list[str], np.ndarray | None]:
+    """Also the classes that its data set declares, and the voxels that it ignores. The site's own word comes first."""
     first = masks[0]
     if len(masks) > 1:
         raise InputError(f"{first.path}: its image has another mask, {masks[1].path}. Choose in a cases.csv.")
+    declared, mapping, named, ignored = declaration_for(first.path), options.labels, list[str](), None
     values = _values_on_grid(first.path, scan, task, options)
+    if declared and declared.ignore not in (None, *(mapping or ())):
+        ignored = values == declared.ignore
+        values = np.where(ignored, 0, values)
+    # A picture of 0 and 255 is no fault of a data set that declares 0 and 1.
+    if declared and not mapping and (scan.affine is not None or len(declared.labels) > 1):
+        mapping, named, flags = declared.meanings(task)
+        scan.flags += flags
+        known = [0, *(value for own in declared.labels.values() for value in own)]
+        if (strays := np.setdiff1d(np.unique(values).round(), known)).size:
+            cause = f"{first.path}: holds the value {strays[0]:g}, which {declared.path.name} does not declare."
+            raise InputError(Remark("unknown_values", cause, "Declare it, or pass --labels."))
     with about(first.path):
-        labels = map_labels(values, task, options.labels, scan.flags)
-        check_cover(labels, values, told=bool(options.labels))
-    return labels
+        labels = map_labels(values, task, mapping, scan.flags)
+        check_cover(labels, values, told=bool(mapping))
+    return labels, task.with_wholes(named), ignored if ignored is not None and ignored.any() else None
 
 
 def _class_files(
@@ -225,7 +248,7 @@ def _check_sides(labels: np.ndarray, scan: Scan, task: Task) -> None:
 
 def _values_on_grid(path: Path, scan: Scan, task: Task, options: ReadOptions) -> np.ndarray:
     if scan.affine is not None:
-        mask = read_volume(path, most_voxels=most_voxels(scan, options.resample_masks))
+        mask = read_mask_volume(path, most_voxels(scan, options.resample_masks))
         return on_grid(path, mask, scan, options.resample_masks, cropped=bool(slicer_segments(path)))
     by_colour = max(options.labels or [0]) > 255
     drawing = read_drawing(path, indices=len(task.classes) > 1 or bool(options.labels), colours=by_colour)

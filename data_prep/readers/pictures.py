@@ -100,6 +100,9 @@ def _open(path: Path) -> Image.Image:
                 check_size(path, picture.size, picture=True)
                 if picture.format != "MPO":  # a camera's JPEG may carry a preview as a second frame
                     _check_single(path, getattr(picture, "n_frames", 1))
+                deep = picture.format in ("PNG", "TIFF") and any(";16" in str(tile.args) for tile in picture.tile)
+                if deep and picture.mode in ("RGB", "RGBA"):
+                    return _open_deep_colour(path, picture.format)
                 return ImageOps.exif_transpose(picture)
         except Image.DecompressionBombError as error:
             raise InputError(f"{path}: is past the limit of {MAX_PIXELS:,} pixels. Crop or downsample it.") from error
@@ -112,6 +115,17 @@ def _open(path: Path) -> Image.Image:
 def _check_single(path: Path, frames: int) -> None:
     if frames > 1:
         raise InputError(f"{path}: holds {frames} frames. Save each frame as a picture of its own.")
+
+
+def _open_deep_colour(path: Path, kind: str | None) -> Image.Image:
+    """Pillow keeps only the upper 8 of 16 bits, of which a 12-bit camera fills four."""
+    if kind == "TIFF":
+        return _open_unusual_tiff(path)
+    import SimpleITK as sitk  # slow to import, and most pictures do not need it
+
+    picture = Image.fromarray(as_rgb(sitk.GetArrayFromImage(sitk.ReadImage(path, imageIO="PNGImageIO"))[..., :3]))
+    picture.getexif()[_ORIENTATION_TAG] = exif_orientation(path)
+    return ImageOps.exif_transpose(picture)
 
 
 def _open_unusual_tiff(path: Path) -> Image.Image:

@@ -12,7 +12,7 @@ from data_prep.dicom.stacking import stack
 from data_prep.errors import InputError
 from data_prep.limits import MAX_EXTENT_MM, MAX_VALUE, MIN_SPACING_MM
 from data_prep.readers.archives import is_zip, unpacked
-from data_prep.readers.channels import add_channel, read_channel_volumes
+from data_prep.readers.channels import add_channel, declared_channel, read_channel_volumes
 from data_prep.readers.pictures import PICTURE_SUFFIXES, exif_orientation, read_picture
 from data_prep.readers.sources import Source, find_sources
 from data_prep.readers.volumes import read_volume
@@ -46,7 +46,7 @@ def read_scan(
     elif len(task.channels) > 1:
         scan = read_channel_volumes(path, task)
     elif task.kind == "volume":
-        scan = read_volume(path, options.channel)
+        scan = read_volume(path, declared_channel(path, task) if options.channel is None else options.channel)
     elif path.name.lower().endswith(PICTURE_SUFFIXES):
         scan = Scan(read_picture(path), exif_orientation=exif_orientation(path))
     else:

@@ -38,3 +38,9 @@ def slicer_segments(path: Path) -> list[Structure]:
         return Structure(path, fields.get("Name", f"Segment{number}"), draw)
 
     return [structure(number, fields) for number, fields in sorted(segments.items())]
+
+
+def says_nothing(path: Path, segments: list[Structure]) -> bool:
+    """True where Slicer's own names were left as they are. Segments in one layer then go by their values."""
+    unnamed = segments and all(re.fullmatch(r"Segment_?\d+", segment.name) for segment in segments)
+    return bool(unnamed and re.search(rb"(?m)^dimension:\s*3", text_header(path)))

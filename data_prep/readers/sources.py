@@ -11,6 +11,7 @@ from data_prep.dicom.series import scattered
 from data_prep.errors import InputError
 from data_prep.limits import check_count
 from data_prep.progress import progress
+from data_prep.readers.archives import is_zip, may_hold_a_scan
 from data_prep.readers.channels import channel_files, follows_another
 from data_prep.readers.pictures import PICTURE_SUFFIXES
 from data_prep.readers.volumes import VOLUME_SUFFIXES
@@ -83,8 +84,8 @@ def files_of(source: Source, task: Task, others: Iterable[Path] = ()) -> list[Pa
 def survey(root: Path, task: Task) -> Contents:
     if not root.exists():
         raise InputError(f"{root}: no such file or folder. Check the path.")
-    paths = []
-    for path in _walk(root) if root.is_dir() else [root]:
+    paths, folder = [], root.parent if root.name.upper() == "DICOMDIR" and root.is_file() else root
+    for path in _walk(folder) if folder.is_dir() else [root]:
         paths.append(path)
         check_count(root, len(paths))
     contents, kind = Contents(), task.kind
@@ -102,6 +103,9 @@ def survey(root: Path, task: Task) -> Contents:
             contents.dicom.append(file)
             if kind == "picture" and not file.is_mask:
                 contents.files.append(path)
+    # A disc brings its viewer along.
+    scans = [path for path in contents.files if not is_zip(path) or may_hold_a_scan(path, VOLUME_SUFFIXES)]
+    contents.files = scans if scans or contents.dicom else contents.files
     return contents
 
 

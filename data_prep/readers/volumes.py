@@ -14,7 +14,7 @@ import numpy as np
 from data_prep.errors import InputError, reading
 from data_prep.limits import check_size
 from data_prep.remarks import Remark
-from data_prep.scan import LPS_TO_RAS, Scan
+from data_prep.scan import LPS_TO_RAS, Scan, unsheared
 
 NIFTI_SUFFIXES = (".nii.gz", ".nii")
 VOLUME_SUFFIXES = (*NIFTI_SUFFIXES, ".mha", ".mhd", ".nrrd", ".nhdr")
@@ -26,8 +26,8 @@ _MOST_COMPRESSION = 1100  # of deflate
 logging.getLogger("nibabel.global").setLevel(logging.CRITICAL)
 
 
-def read_volume(path: Path, channel: int | None = None, most_voxels: int | None = None) -> Scan:
-    return one_channel(path, read_channels(path, most_voxels), channel)
+def read_volume(path: Path, channel: int | None = None) -> Scan:
+    return one_channel(path, read_channels(path), channel)
 
 
 def read_channels(path: Path, most_voxels: int | None = None) -> Scan:
@@ -89,6 +89,8 @@ def from_nibabel(image: Any) -> Scan:
     if not header["sform_code"] and not header["qform_code"]:
         scan.flag("no_orientation", "The header gives no orientation, so left, right, front and back are assumed.")
         scan.placement = header
+    elif (upright := unsheared(image.affine)) is not None and np.allclose(upright, header.get_qform(), atol=1e-3):
+        pass  # as we write a tilted series
     elif header["sform_code"] and header["qform_code"] and (apart := unit * _forms_apart(header)) > _FORMS_APART_MM:
         scan.flag("forms_differ", f"The header's sform and qform lie up to {apart:.1f} mm apart. The sform was used.")
         scan.placement = header
@@ -163,3 +165,17 @@ def from_itk(image: Any) -> Scan:
     voxels = sitk.GetArrayFromImage(image).reshape(*image.GetSize()[::-1], -1)
     voxels = voxels.transpose(*reversed(range(rank)), rank)
     return Scan(voxels[:, :, None] if rank == 2 else voxels, LPS_TO_RAS @ affine)
+
+
+def read_mask_volume(path: Path, most_voxels: int | None) -> Scan:
+    """A mask with a channel for each value gives those values. Its first may be the background's."""
+    scan = read_channels(path, most_voxels)
+    if len(every := _channels(path, scan)) == 1:
+        return one_channel(path, scan, None)
+    if every.min() < 0 or every.max() > 1 or (every.dtype.kind == "f" and (every != every.round()).any()):
+        raise InputError(f"{path}: has {len(every)} channels that are not all 0 or 1. Export one volume of labels.")
+    first = 0 if every.any(0).all() and not (every[0] * every[1:].any(0)).any() else 1
+    scan.voxels = np.zeros(every.shape[1:], np.uint8)
+    for value, channel in enumerate(every[:255], first):
+        scan.voxels[channel > 0] = value
+    return scan

@@ -16,6 +16,7 @@ from data_prep.dicom.choice import DrawnOn
 from data_prep.dicom.series import Series
 from data_prep.dicom.structures import referenced_series
 from data_prep.errors import InputError
+from data_prep.readers.declared import declaring_file
 from data_prep.readers.mask_values import looks_like_a_mask
 from data_prep.readers.masks import Labels, read_labels
 from data_prep.readers.scans import read_scan
@@ -64,11 +65,13 @@ class CaseRecord:
     edge_fit: float | None = None
     doubts: list[str] = field(default_factory=list)  # of its mask
     burned_in: bool = False
+    ignores: bool = False  # some voxels are in no loss and no score
 
 
 def stamp(case: Case, task: Task, options: ReadOptions) -> str:
     """Changes whenever the case would convert differently, and needs no reading."""
     paths = files_of(case.image, task, [mask.path for mask in case.masks])
+    paths += dict.fromkeys(filter(None, map(declaring_file, (case.image.path, *(mask.path for mask in case.masks)))))
     files = [
         (os.path.relpath(path, case.image.path), (status := path.stat()).st_size, status.st_mtime_ns)
         for path in paths
@@ -90,6 +93,8 @@ def convert(case: Case, task: Task, options: ReadOptions, folder: Path, case_sta
     sizes, outlines = None, []
     if labels is not None:
         write_image(labels.values, scan.affine, folder, "label")
+        if labels.ignored is not None:
+            write_image(labels.ignored.astype(np.uint8), scan.affine, folder, "ignored")
         outlines = list(zip(task.regions(labels.values), itertools.cycle(COLOURS)))
         sizes = [scan.size_of(region) for region, _ in outlines]
     strip(scan, outlines, THUMBNAIL).save(folder / "thumbnail.jpg", quality=85)
@@ -101,7 +106,9 @@ def convert(case: Case, task: Task, options: ReadOptions, folder: Path, case_sta
     }
     if labels:
         known |= {"origin": labels.origin, "named": labels.named, "mask_files": [str(path) for path in labels.files]}
-        known["edge_fit"], known["doubts"] = check_mask(scan, labels.values > 0)
+        known["ignores"] = labels.ignored is not None
+        if labels.ignored is None:  # scribbles and single slices look like no whole mask
+            known["edge_fit"], known["doubts"] = check_mask(scan, labels.values > 0)
     return record_of(scan, **known)
 
 

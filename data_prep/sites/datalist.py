@@ -29,6 +29,18 @@ class PreparedCase:
     origin: str | None = None  # of the label: an `Origin`. Release 0.2 did not keep it
     drawn: tuple[str, ...] | None = None  # the classes that the label speaks for; None means all
     nothing_to_draw: bool = False  # it trains as any other, and has no Dice
+    ignored: Path | None = None  # a mask of the voxels that are in no loss and no score
+
+    def judged(self, values: np.ndarray, otherwise: float = 0) -> np.ndarray:
+        """`values`, which lie on its grid, except where it is ignored."""
+        if self.ignored is None:
+            return values
+        ignored = (
+            read_drawing(self.ignored, indices=True)
+            if self.ignored.suffix == ".png"
+            else read_volume(self.ignored).voxels
+        )
+        return np.where(ignored > 0, otherwise, values)
 
     def drew(self, name: str) -> bool:
         return self.label is not None and (self.drawn is None or name in self.drawn)
@@ -55,6 +67,11 @@ class PreparedSite:
     @property
     def name(self) -> str:
         return self.alias or self.folder.name
+
+    @property
+    def only_tests(self) -> bool:
+        """An external test site, which never trains."""
+        return any(case.label for case in self.cases) and all(case.place == "test" for case in self.cases if case.label)
 
     def section(self, name: str, fold: int = 0) -> list[PreparedCase]:
         """`unlabelled` leaves out the scans of patients that this fold keeps for validation or test."""
@@ -86,7 +103,7 @@ class PreparedSite:
         for case in self.cases:
             undrawn = [name for name in self.classes if case.label and not case.drew(name)]
             digest.update(repr((case.id, case.place, *undrawn)).encode())
-            for path in filter(None, (case.image, case.label)):
+            for path in filter(None, (case.image, case.label, case.ignored)):
                 if not path.is_file():
                     raise InputError(f"{path}: is listed in {DATALIST} but missing. Prepare the site again.")
                 with path.open("rb") as stream:
@@ -95,7 +112,7 @@ class PreparedSite:
 
     def save(self) -> None:
         def entry(case: PreparedCase) -> dict[str, Any]:
-            files = {"image": case.image, "label": case.label}
+            files = {"image": case.image, "label": case.label, "ignored": case.ignored}
             paths = {key: path.relative_to(self.folder).as_posix() for key, path in files.items() if path}
             facts = {"label_origin": case.origin, "drawn": case.drawn, "nothing_to_draw": case.nothing_to_draw}
             known = {key: value for key, value in facts.items() if value}
@@ -125,8 +142,9 @@ def load_site(folder: Path) -> PreparedSite:
                 place = entry.get("place", section)
                 if label and split_of(place, folds) != section:
                     place = section  # moved by hand: the list that it stands in decides
+                ignored = folder / entry["ignored"] if "ignored" in entry else None
                 drawn = tuple(entry["drawn"]) if "drawn" in entry else None
-                known = entry.get("label_origin"), drawn, entry.get("nothing_to_draw", False)
+                known = entry.get("label_origin"), drawn, entry.get("nothing_to_draw", False), ignored
                 cases.append(PreparedCase(entry["id"], entry["group"], place, folder / entry["image"], label, *known))
         classes, channels = list(content["labels"].values())[1:], list(content.get("modality", {}).values())
         cases.sort(key=lambda case: case.id)

@@ -99,13 +99,17 @@ class Draft:
                 f"{case.image.path}: its header says that the patient's details are burned into the pixels. "
                 "Black them out, or if the prepared site may hold them, pass --allow_burned_in."
             )
-        return record
+        # The archive may have moved since.
+        used = [Path(path).name for path in record.mask_files]
+        return replace(record, mask_files=[str(mask.path.absolute()) for mask in case.masks if mask.path.name in used])
 
     def _files(self, record: CaseRecord) -> dict[str, Path]:
         """Where each file of a converted case belongs."""
         files = {f"image{record.suffix}": self.folder / "images" / f"{record.id}{record.suffix}"}
         if record.sizes is not None:
             files[f"label{record.suffix}"] = self.folder / "labels" / f"{record.id}{record.suffix}"
+        if record.ignores:
+            files[f"ignored{record.suffix}"] = self.folder / "ignored" / f"{record.id}{record.suffix}"
         return {**files, "thumbnail.jpg": self.ledger.thumbnail(record)}
 
     def settle(self, folds: int) -> PreparedSite | None:
@@ -147,6 +151,8 @@ class Draft:
         had_masks = self.earlier is not None and any(case.label for case in self.earlier.cases)
         if unlabelled and len(unlabelled) == len(self.entries) and not (had_masks or self.faults):
             return site
+        if site.only_tests:
+            return site
         if empty := [split for split in SPLITS if not site.outlined(split)]:
             groups = len({case.group for case in site.cases if case.label and not case.nothing_to_draw})
             remedy = (
@@ -179,6 +185,7 @@ class Draft:
             entry.record.origin,
             None if entry.drawn is None else tuple(entry.drawn),
             entry.case.nothing_to_draw,
+            label[1] if label[1:] else None,
         )
 
     def commit(self, site: PreparedSite) -> None:
@@ -200,7 +207,10 @@ class Draft:
         site.save()
         self.ledger.save(site, records, [entry.people for entry in self.entries])
         kept = {path for record in records for path in self._files(record).values()}
-        for folder in (self.folder / "images", self.folder / "labels", self.ledger.folder / "thumbnails"):
+        for folder in (
+            *(self.folder / name for name in ("images", "labels", "ignored")),
+            self.ledger.folder / "thumbnails",
+        ):
             for path in set(folder.glob("*.*")) - kept:
                 path.unlink()
         before = {case.id for case in self.earlier.cases} if self.earlier else set()

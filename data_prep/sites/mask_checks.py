@@ -11,8 +11,11 @@ from data_prep.scan import Scan
 _SIDE = 60  # pixels, to which a structure is brought before its edges are compared
 _MOST_SLICES = 12
 _FITS, _BETTER_BY = 0.25, 0.05
-_GAP = "The mask has empty slices between its first and its last."
-_JUMP = "The mask jumps aside from one slice to the next."
+_GAP = "The mask has empty slices between its first and its last"
+_JUMP = "The mask jumps aside from one slice to the next"
+_ABRUPT = "The mask ends at nearly its full width, as if the rest were not drawn"
+# In 50 experts' prostates, large neighbouring slices overlap by at least 0.85, and an end has at most 0.73 of the most.
+_LARGE, _LEAST_OVERLAP, _LEAST_JUMP_MM, _FULL_WIDTH = 0.4, 0.8, 6, 0.85
 _POOR = (
     "The mask follows the image's edges far less than the site's others do. It may be displaced, or another patient's."
 )
@@ -27,8 +30,17 @@ def check_mask(scan: Scan, region: np.ndarray) -> tuple[float | None, list[str]]
         return edge_fit(slices[..., 1], masks), []
     own, held = edge_fit(slices, masks), np.flatnonzero(masks.any((1, 2)))
     areas, overlaps = np.count_nonzero(masks, (1, 2)), np.count_nonzero(masks[1:] & masks[:-1], (1, 2))
-    doubts = [_GAP] * bool((np.diff(held) > 1).any())
-    doubts += [_JUMP] * bool((overlaps < 0.3 * np.minimum(areas[1:], areas[:-1])).any())
+    between, *pixel = scan.viewed_spacing(scan.plane or "axial")
+    centres = np.array([np.argwhere(mask).mean(0) if area else (0, 0) for mask, area in zip(masks, areas, strict=True)])
+    smaller, moved = np.minimum(areas[1:], areas[:-1]), np.linalg.norm(np.diff(centres, axis=0) * pixel, axis=1)
+    far = (smaller > _LARGE * areas.max()) & (moved > max(_LEAST_JUMP_MM, 1.5 * between))
+    ends = [end for end in held[[0, -1]] if 0 < end < len(masks) - 1 and areas[end] > _FULL_WIDTH * areas.max()]
+    places = {
+        _GAP: np.setdiff1d(np.arange(held[0], held[-1]), held),
+        _JUMP: np.flatnonzero(overlaps < np.where(far, _LEAST_OVERLAP, 0.3) * smaller) + 1,
+        _ABRUPT: np.array(ends if len(held) > 2 else []),
+    }
+    doubts = [f"{doubt}: slice {', '.join(map(str, own[:8] + 1))}." for doubt, own in places.items() if own.size]
     best, how = max((edge_fit(slices, other), how) for how, other in _mistakes_undone(masks))
     return own, doubts + [f"The mask fits its image better {how}."] * (best > max(own + _BETTER_BY, _FITS))
 
@@ -63,14 +75,18 @@ def _gradient(plane: np.ndarray, sigma: float) -> np.ndarray:
 
 
 def site_doubts(checked: Mapping[str, tuple[float | None, list[str]]]) -> dict[str, list[str]]:
-    """By case. Gaps and jumps that half of the masks have belong to the anatomy, as with scattered lesions."""
+    """By case. Gaps, jumps and ends that half of the masks have belong to the anatomy, as with scattered lesions."""
     fits = {case: fit for case, (fit, _) in checked.items() if fit is not None}
-    counts = Counter(doubt for _, doubts in checked.values() for doubt in doubts)
-    usual = {doubt for doubt in (_GAP, _JUMP) if counts[doubt] > max(2, len(fits) / 2)}
+    counts = Counter(_kind(doubt) for _, doubts in checked.values() for doubt in doubts)
+    usual = {doubt for doubt in (_GAP, _JUMP, _ABRUPT) if counts[doubt] > max(2, len(fits) / 2)}
     median = float(np.median(list(fits.values()))) if len(fits) > 2 else 0.0
     spread = 1.48 * float(np.median([abs(fit - median) for fit in fits.values()] or [0]))
     least = min(0.55 * median, median - 3 * spread) if median > _FITS else -1
     return {
-        case: [*(doubt for doubt in doubts if doubt not in usual), *[_POOR] * (fits.get(case, 1) < least)]
+        case: [*(doubt for doubt in doubts if _kind(doubt) not in usual), *[_POOR] * (fits.get(case, 1) < least)]
         for case, (_, doubts) in checked.items()
     }
+
+
+def _kind(doubt: str) -> str:
+    return doubt.partition(":")[0].rstrip(".")

@@ -42,6 +42,10 @@ def _is_role(word: str, role: str) -> bool:
     return bool(re.fullmatch(rf"(?:{_SPLIT})?{role}(?:tr|ts|{_SPLIT})?", plain(word)))
 
 
+def is_mask_word(word: str) -> bool:
+    return _is_role(word, _MASK)
+
+
 def is_part_of_a_site(folder: str) -> bool:
     """True for names such as images, labelsTr, Ground Truth and train, which no hospital has."""
     return _is_role(folder, _MASK) or _is_role(folder, _IMAGE) or bool(re.fullmatch(_SPLIT, plain(folder)))

@@ -3,15 +3,18 @@
 import os
 import re
 from collections import defaultdict
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from data_prep.dicom.files import DicomFile
 from data_prep.dicom.structures import referenced_images
 from data_prep.errors import InputError
+from data_prep.readers.channels import declared_channel
 from data_prep.readers.masks import MaskFile
 from data_prep.readers.sources import Contents, Source, group_studies
 from data_prep.sites import names
+from data_prep.sites.bids import DESCRIPTION, pair_bids
 from data_prep.sites.cases import Case, Listing
 from data_prep.sites.names import Key, Name
 from data_prep.sites.roles import sort_files
@@ -23,16 +26,23 @@ _POLYGONS = re.compile(rb'"(shapes|annotations|segmentation|regions)"\s*:\s*\[')
 def pair(root: Path, contents: Contents, task: Task, channel: int | None) -> Listing:
     listing = Listing()
     slices = [file for file in contents.dicom if not file.is_mask and task.kind == "volume"]
-    images, masks = sort_files(root, contents.files, _dicom_folders(root, slices, task), task, listing)
-    files = _merge_channels(images, {name.key for name in masks.values()}, channel, listing)
+    loose = contents.files
+    for home in sorted(path.parent for path in contents.json if path.name == DESCRIPTION and task.kind == "volume"):
+        own = [path for path in loose if path.is_relative_to(home)]
+        if any(path.relative_to(home).parts[0].startswith("sub-") for path in own):
+            pair_bids(root, home, own, task, listing)
+            loose = [path for path in loose if not path.is_relative_to(home)]
+    images, masks = sort_files(root, loose, _dicom_folders(root, slices, task), task, listing)
+    files = _merge_channels(images, {name.key for name in masks.values()}, channel, task, listing)
     site = _Pairs(root, task, images, files, slices, listing)
     for path, name in masks.items():
         site.attach(path, name)
     claimed = {file for case in site.cases.values() for file in case.image.dicom}
     studies = [_case(root, study) for study in group_studies(file for file in slices if file not in claimed)]
     site.attach_dicom(contents.dicom, studies)
-    listing.cases = sorted([*site.cases.values(), *studies], key=lambda case: case.name)
+    listing.cases = sorted([*listing.cases, *site.cases.values(), *studies], key=lambda case: case.name)
     _drop_other_organs(listing)
+    _mark_monai_labels(listing)
     if task.kind == "picture" and not all(case.masks for case in listing.cases):
         _refuse_polygons(contents.json, listing)
     return listing
@@ -137,6 +147,20 @@ def _drop_other_organs(listing: Listing) -> None:
         listing.warnings.append(f"{dropped[0].path}: {len(dropped)} mask(s) of other structures were passed over.")
 
 
+def _mark_monai_labels(listing: Listing) -> None:
+    """In MONAI Label's store, labels/final is what a person submitted, and labels/original what the model offered."""
+
+    def in_a_store(path: Path) -> bool:
+        return path.parent.with_name("final").is_dir() or path.parents[1].with_name("datastore_v2.json").is_file()
+
+    for case in listing.cases:
+        offered = [
+            mask for mask in case.masks if mask.path.parts[-3:-1] == ("labels", "original") and in_a_store(mask.path)
+        ]
+        submitted = [mask for mask in case.masks if mask not in offered]
+        case.masks = submitted or [replace(mask, origin="predicted") for mask in offered]
+
+
 def _refuse_polygons(files: list[Path], listing: Listing) -> None:
     for path in files:
         with path.open("rb") as stream:
@@ -164,7 +188,7 @@ def _dicom_folders(root: Path, slices: list[DicomFile], task: Task) -> dict[Key,
 
 
 def _merge_channels(
-    images: dict[Key, list[Source]], masks: set[Key], channel: int | None, listing: Listing
+    images: dict[Key, list[Source]], masks: set[Key], channel: int | None, task: Task, listing: Listing
 ) -> list[Source]:
     """File nnU-Net's case_0000, case_0001 under the key `case`. Returns the image files that remain."""
     channels: dict[Key, dict[int, Key]] = defaultdict(dict)
@@ -174,10 +198,9 @@ def _merge_channels(
     nnunet = any(key in masks and key not in images for key in channels)
     for key, members in channels.items() if nnunet else ():
         sources = {number: images.pop(member) for number, member in members.items()}
-        images[key] = (
-            sources[min(sources)] if len(sources) == 1 else sources.get(-1 if channel is None else channel, [])
-        )
+        first = sources[min(sources)][0].path
+        wanted = declared_channel(first, task) if channel is None else channel
+        images[key] = sources[min(sources)] if len(sources) == 1 else sources.get(-1 if wanted is None else wanted, [])
         if not images[key]:
-            first = sources[min(sources)][0].path
             listing.faults.append(f"{first}: is one of {len(sources)} channels. Say which to use with --channel.")
     return [source for sources in images.values() for source in sources if not source.dicom]

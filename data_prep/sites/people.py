@@ -48,7 +48,7 @@ def group_by_folder(listing: Listing, *, told: bool = False) -> None:
     below: dict[str, list[Case]] = defaultdict(list)
     for case in listing.cases:
         parts = [part for part in Path(case.name).parts if not names.is_part_of_a_site(part)]
-        if len(parts) > 1 and not case.group:
+        if len(parts) > 1 and not (case.group or case.folder):
             folders[parts[0]].append(case)
             below[parts[0]].append(Case("/".join(parts[1:]), case.image, case.masks))
     if all(len(own) == 1 for own in folders.values()) or (len(folders) < 3 and not told):

@@ -1,5 +1,6 @@
 """Prepare every site of an archive: check all of it first, then write."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -84,9 +85,8 @@ def prepare(
                     draft.commit(prepared)
                     write_page(draft, prepared, twins)
                     outcome.sites.append(prepared)
-                flagged = [(entry.case.image.path, flag) for entry in draft.entries for flag in entry.record.flags]
                 outcome.faults += draft.faults
-                outcome.warnings += [*draft.warnings, *(f"{path}: {flag.in_full}" for path, flag in sorted(flagged))]
+                outcome.warnings += [*draft.warnings, *_flags_of(draft)]
         finally:
             remove(staging)
     for first, second in twins:
@@ -95,6 +95,15 @@ def prepare(
             f"{second.case.image.path}: is {relation} of {first.case.image.path}; both stay in one split."
         )
     return outcome
+
+
+def _flags_of(draft: Draft) -> list[str]:
+    """Each once. The site's page has it beside every case."""
+    paths: dict[str, list[Path]] = defaultdict(list)
+    for entry in sorted(draft.entries, key=lambda entry: entry.case.image.path):
+        for flag in entry.record.flags:
+            paths[flag.in_full].append(entry.case.image.path)
+    return [f"{own[0]}{f' and {len(own) - 1} more' if own[1:] else ''}: {flag}" for flag, own in paths.items()]
 
 
 def _check_arguments(source: Path, out: Path, private: Path, site: str | None) -> None:

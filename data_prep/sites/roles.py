@@ -91,16 +91,22 @@ def _masks_by_content(images: dict[Path, Name], content: _Content) -> list[Path]
 
 
 def _other_sequences(images: dict[Path, Name], masked: set[Key], task: Task) -> set[Path]:
-    """Files such as 7_adc, in a folder that has one such as 7_t2w."""
+    """Files such as 7_adc, in a folder that has one such as 7_t2w, and adc/7 beside t2/7."""
     if not task.series.weighting:
         return set()
     wanted = {task.series.weighting.lower() + ending for ending in ("", "w")} | {(task.series.plane or "")[:3]}
     wanted.add(task.series.plane or "")
-    said = {path: {match[0] for match in _OTHER_SEQUENCE.finditer(names.words(path.name))} for path in images}
+    said = {path: _sequences_in(path.name) for path in images}
     served = {path.parent for path, words in said.items() if words and words <= wanted}
-    return {
-        path for path in images if path.parent in served and said[path] - wanted and images[path].key[-1:] not in masked
-    }
+    by_name = {path for path in images if path.parent in served and said[path] - wanted}
+    of_folders = {path.parent: _sequences_in(path.parent.name) for path in images}
+    served = {folder.parent for folder, words in of_folders.items() if words and words <= wanted}
+    by_folder = {path for path in images if path.parent.parent in served and of_folders[path.parent] - wanted}
+    return {path for path in by_name if images[path].key[-1:] not in masked} | by_folder
+
+
+def _sequences_in(name: str) -> set[str]:
+    return {match[0] for match in _OTHER_SEQUENCE.finditer(names.words(name))}
 
 
 def _say(listing: Listing, paths: set[Path], what: str) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from torch import nn
 
 from data_prep.errors import InputError, explained
+from data_prep.readers.channels import missed_by_channels
 from data_prep.scan import Scan
 from data_prep.schema import build, convert
 from data_prep.storage import read_json
@@ -114,6 +115,7 @@ class SiteModel(Examiner):
         self.measures.add_interval(findings, self.checks.calibration(self.reference))
         chances = Scan(np.moveaxis(prediction.probabilities, 0, -1), scan.affine) if self.keeps_probabilities else None
         labels = working.restored(prediction.labels)
+        findings.flags += missed_by_channels(original, labels > 0)
         return Result(original, labels, findings, self.task, self.measures, self.card, probabilities=chances)
 
 

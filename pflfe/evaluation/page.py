@@ -90,7 +90,7 @@ def _pictures(model: SavedModel, case: PreparedCase, scores: Mapping[str, Any]) 
     assert labels is not None
     target = min(scores["classes"], key=lambda name: scores["classes"][name]["dice"])
     truth, predicted = (
-        model.task.regions(each)[model.task.label_of(target) - 1] for each in (labels, model.segment(scan))
+        model.task.regions(each)[model.task.label_of(target) - 1] for each in (labels, case.judged(model.segment(scan)))
     )
     views = {f"{target}, where the reference is largest": truth, "where they differ most": truth ^ predicted}
     pictures = {}

@@ -68,7 +68,7 @@ def score_case(segment: Segment, case: PreparedCase, task: Task, tolerance: floa
     """On the classes that it drew."""
     scan, labels = case.read()
     assert labels is not None
-    pairs = zip(task.class_names, task.regions(segment(scan)), task.regions(labels), strict=True)
+    pairs = zip(task.class_names, task.regions(case.judged(segment(scan))), task.regions(labels), strict=True)
     classes = {
         target: _score_region(predicted, truth, scan, tolerance)
         for target, predicted, truth in pairs

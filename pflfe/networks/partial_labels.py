@@ -6,7 +6,7 @@ from torch import Tensor
 from data_prep.task import Task
 from pflfe.networks.layout import over_places
 
-UNKNOWN, RULED_OUT = -1.0, -2.0
+UNKNOWN, RULED_OUT, IGNORED = -1.0, -2.0, -3.0
 _ROUNDING = 0.05  # of a pixel: resizing and augmentation leave soft edges
 _CERTAINLY_NOT = -30.0  # a logit
 
@@ -23,6 +23,11 @@ def with_unknown(regions: Tensor, drawn: Tensor, task: Task) -> Tensor:
     return regions.masked_fill(ruled_out, RULED_OUT).masked_fill(doubt > _ROUNDING, UNKNOWN)
 
 
+def with_ignored(regions: Tensor, as_given: Tensor) -> Tensor:
+    """A voxel that nobody has judged comes through the transforms as a negative label."""
+    return regions.masked_fill(as_given < -_ROUNDING, IGNORED)
+
+
 def where_known(logits: Tensor, regions: Tensor, task: Task) -> tuple[Tensor, Tensor]:
     """For a logit per class: what is unknown becomes a certain and correct 'no'.
 
@@ -30,7 +35,7 @@ def where_known(logits: Tensor, regions: Tensor, task: Task) -> tuple[Tensor, Te
     place that is ruled out counts only while the model marks it, and parts of a whole are scored together against it.
     """
     if regions.shape[1] == 1:
-        return logits, regions
+        return torch.where(regions == IGNORED, _CERTAINLY_NOT, logits), regions.clamp_min(0)
     scores, targets = list(logits.split(1, 1)), list(regions.split(1, 1))
     for whole, name in enumerate(task.class_names):
         if parts := [task.label_of(part) - 1 for part in task.parts_of(name)]:
@@ -40,16 +45,18 @@ def where_known(logits: Tensor, regions: Tensor, task: Task) -> tuple[Tensor, Te
                 scores[part] = torch.where(undrawn, together, scores[part])
                 targets[part] = torch.where(undrawn, targets[whole], targets[part])
     logits, regions = torch.cat(scores, 1), torch.cat(targets, 1)
-    left_out = (regions == UNKNOWN) | ((regions == RULED_OUT) & (logits < 0))
+    left_out = (regions == UNKNOWN) | (regions == IGNORED) | ((regions == RULED_OUT) & (logits < 0))
     return torch.where(left_out, _CERTAINLY_NOT, logits), regions.clamp_min(0)
 
 
 def merged_where_unknown(logits: Tensor, regions: Tensor, task: Task) -> Tensor:
     """For a softmax: an image's undrawn classes count as what lies around them (Shi et al., Med Image Anal 2021)."""
+    ignored = regions[:, :1] == IGNORED
+    logits = torch.cat([logits[:, :1].masked_fill(ignored, 0), logits[:, 1:].masked_fill(ignored, _CERTAINLY_NOT)], 1)
     if regions.shape[1] == 1:
         return logits
     channels = list(logits.split(1, 1))
-    undrawn = over_places((regions < 0).flatten(2).any(2), regions).split(1, 1)
+    undrawn = over_places(((regions < 0) & ~ignored).flatten(2).any(2), regions).split(1, 1)
     for label, target in reversed(list(enumerate(task.classes, 1))):
         outer, own = task.label_of(target.inside) if target.inside else 0, channels[label]
         channels[outer] = torch.where(undrawn[label - 1], torch.logaddexp(channels[outer], own), channels[outer])

@@ -35,6 +35,11 @@ def choose_sites(data_dir: Path, settings: Settings) -> list[PreparedSite]:
         if name not in found:
             raise unknown_name("site", name, found)
     chosen = [site for name, site in found.items() if name in (settings.sites or found)]
+    for site in [site for site in chosen if site.only_tests and not all(each.only_tests for each in chosen)]:
+        print(
+            f"{site.name} has only test cases, and takes no part. Score a model there: pflfe evaluate RUN {site.folder}"
+        )
+        chosen.remove(site)
     for site in chosen:
         site.check_task(settings.task)
     for split in ("training", "test") if find_algorithm(settings.algorithm).needs_masks else ():
@@ -120,7 +125,7 @@ def blank_site(federation: Federation, names: Sequence[str], scratch: Path) -> S
 
 def views_of(segmenter: Segmenter, case: PreparedCase) -> list[Sample]:
     scan, labels = case.read()
-    sample = as_sample(scan, None if labels is None else segmenter.task.regions(labels))
+    sample = as_sample(scan, None if labels is None else case.judged(segmenter.task.regions(labels), -1))
     look = segmenter.closer_look
     closer = [look.cut(sample, square) for square in look.examples(labels > 0)] if look and labels is not None else []
     acquired = {} if scan.affine is None else {"pixel_mm": pixel_mm(scan.affine), "slice_mm": scan.slice_mm}

@@ -41,5 +41,6 @@ def try_case(segmenter: Segmenter, network: nn.Module, case: PreparedCase) -> Tr
     assert truth is not None
     prediction = segmenter.predict(network, (working := coarsened(scan)).scan)
     drawn = [case.drew(name) for name in task.class_names]
-    outlines = np.stack([task.regions(labels)[drawn].any(0) for labels in (working.restored(prediction.labels), truth)])
+    predicted = case.judged(working.restored(prediction.labels))
+    outlines = np.stack([task.regions(labels)[drawn].any(0) for labels in (predicted, truth)])
     return confidence(prediction.probabilities, task.regions(prediction.labels)), dice(*outlines)

@@ -22,8 +22,15 @@ from transforms.samples import Sample
 Views = Callable[[PreparedCase], list[Sample]]
 
 
-def cached(cases: Iterable[list[Sample]], folder: Path, settings: Settings, look: CloserLook | None = None) -> Slices:
-    files = SliceFile(folder / "images", np.float16), SliceFile(folder / "labels", np.uint8)
+def cached(
+    cases: Iterable[list[Sample]],
+    folder: Path,
+    settings: Settings,
+    look: CloserLook | None = None,
+    ignores: bool = False,
+) -> Slices:
+    """With `ignores`, labels may be negative."""
+    files = SliceFile(folder / "images", np.float16), SliceFile(folder / "labels", np.int16 if ignores else np.uint8)
     if look and look.size:
         depth, share = settings.patch_size[0] if settings.patch_size else None, settings.foreground_share
         return Looks(*files, settings.neighbours, look=look, depth=depth, close_share=share).fill(cases)
@@ -45,7 +52,8 @@ def cache_site(
         index = folder.resolve() / hashlib.sha256(listed).hexdigest()[:16] / "index"
         with exclusive(index.parent, wait_seconds=-1):  # another run of a comparison may be filling it
             if not index.is_file():
-                slices = cached(streamed(views, cases, f"Preprocessing {site.name}"), index.parent, settings, look)
+                read = streamed(views, cases, f"Preprocessing {site.name}")
+                slices = cached(read, index.parent, settings, look, any(case.ignored for case in cases))
                 with atomic(index, durable=False) as scratch:
                     scratch.write_bytes(pickle.dumps(slices))
         return pickle.loads(index.read_bytes())

@@ -23,7 +23,7 @@ from pflfe.devices import enough_memory, has_bfloat16
 from pflfe.networks.frozen import frozen_state
 from pflfe.networks.layout import channels_last, laid_out
 from pflfe.networks.outputs import Loss
-from pflfe.networks.partial_labels import with_unknown
+from pflfe.networks.partial_labels import with_ignored, with_unknown
 from pflfe.networks.precision import guard_convolutions
 from pflfe.networks.split import Split, find_split, tensors_of
 from pflfe.site.aggregation import Tensors
@@ -182,10 +182,14 @@ class Site:
         """Never in mixed precision, though an objective calls it: steps would return images of differing types."""
         with self.autocast(wanted=False):
             changed = self.augmentation({key: tensor for key, tensor in batch.items() if key != "drawn"})
+        if "label" in changed:
+            as_given, changed["label"] = changed["label"], changed["label"].clamp_min(0)
         if "drawn" in batch and not batch["drawn"].all():
             crops = len(changed["label"]) // len(batch["drawn"])  # a step may cut several from each image
             drawn = sent(batch["drawn"].repeat_interleave(crops, 0), self.device)
             changed["label"] = with_unknown(changed["label"], drawn, self.settings.task)
+        if "label" in changed:
+            changed["label"] = with_ignored(changed["label"], as_given)
         return {**changed, "image": channels_last(changed["image"])}
 
     def fit(

@@ -72,10 +72,11 @@ class Slices:
                     self.coarsest_pixel_mm = max(self.coarsest_pixel_mm or 0, view["pixel_mm"])
                     self.widest_slice_mm = max(self.widest_slice_mm or 0, view["slice_mm"])
                 if "label" in view:
-                    self.labels.append((without_metadata(view["label"]).clamp(0, 1) * 255).round())
+                    lowest = 0 if self.labels.dtype is np.uint8 else -1
+                    self.labels.append((without_metadata(view["label"]).clamp(lowest, 1) * 255).round())
                     self.scans += [len(drawn) + np.arange(len(context[-1]))] if view is views[0] else []
                     drawn += [view.get("drawn", [True] * len(view["label"]))] * len(context[-1])
-                    occurs.append(without_metadata(view["label"]).flatten(1).any(1).numpy())
+                    occurs.append((without_metadata(view["label"]) > 0).flatten(1).any(1).numpy())
         self.context = np.concatenate(context or [np.empty(0, int)])
         self.drawn, self.occurs = np.array(drawn, bool), np.any(occurs, 0)
         return self

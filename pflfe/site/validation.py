@@ -9,6 +9,7 @@ from pflfe.networks.layout import channels_last, spatial_axes
 from pflfe.networks.outputs import class_logits
 from pflfe.networks.pooling import area_mean
 from pflfe.site.site import Site
+from transforms.batch import drawn_in
 
 _MOST_SLICES = 48
 
@@ -23,6 +24,7 @@ def validation_dice(network: nn.Module, site: Site) -> float:
         batch = site.validation.take(index[start : start + site.settings.batch_size], site.device)
         logits = network(channels_last(batch["image"]))
         predicted = class_logits(logits, site.settings.task) > 0
+        predicted &= batch["label"] > -0.5  # not where it is ignored
         truth, axes = batch["label"] > 0.5, spatial_axes(logits)
         counts.append(torch.stack([2 * (predicted & truth).sum(axes), predicted.sum(axes) + truth.sum(axes)], 1))
     scans = torch.cat(counts).cpu().split([len(scan) for scan in site.validation.scans])
@@ -55,5 +57,5 @@ def separation(site: Site) -> float:
         batch = site.validation.take(part, site.device)
         deepest = site.encoder(channels_last(batch["image"]))[-1]
         features.append(deepest.movedim(1, -1).flatten(0, -2))
-        shares.append(area_mean(batch["label"].amax(1, keepdim=True), deepest.shape[2:]).flatten())
+        shares.append(area_mean(drawn_in(batch), deepest.shape[2:]).flatten())
     return fisher_ratio(torch.cat(features), torch.cat(shares))

@@ -63,7 +63,7 @@ def structure_set(result: Result, origin: Origin) -> Dataset:
             )
         )
         drawn = _item(ReferencedROINumber=label, ROIDisplayColor=list(COLOURS[(label - 1) % len(COLOURS)]))
-        if region.any():
+        if (region := result.scan.on_frames(region)).any():
             drawn.ContourSequence = [
                 _contour(frame, polygon) for k, frame in enumerate(frames) for polygon in keyholed(region[:, :, k])
             ]

@@ -51,7 +51,7 @@ def _frames(result: Result, origin: Origin) -> np.ndarray:
     regions = np.array([region for _, region in result.segments()], np.uint8)
     if result.scan.affine is None:
         return regions.transpose(1, 2, 0)[None]
-    frames = regions.T
+    frames = result.scan.on_frames(regions).T
     if len(origin.images) > 1:
         return frames
     stored = np.zeros((int(origin.images[0].NumberOfFrames), *frames.shape[1:]), np.uint8)
