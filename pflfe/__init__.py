@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from data_prep.errors import InputError
-    from pflfe.api import Model, Segmentation, evaluate, load, train
+    from pflfe.api import Model, Segmentation, evaluate, load, plan, train
 
 __version__ = "0.5.0"
-__all__ = ["InputError", "Model", "Segmentation", "evaluate", "load", "train"]
+__all__ = ["InputError", "Model", "Segmentation", "evaluate", "load", "plan", "train"]
 
 
 def __getattr__(name: str) -> Any:

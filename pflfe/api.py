@@ -16,10 +16,14 @@ from pflfe.clinic.result import Result
 from pflfe.clinic.result_folder import FILES, write_result
 from pflfe.clinic.site_bundle import CONFIG, load_config
 from pflfe.clinic.site_model import open_model
+from pflfe.config.content import OPEN
 from pflfe.config.load import load_files
 from pflfe.evaluation.page import check_output, write_evaluation
 from pflfe.evaluation.saved_model import across_models
 from pflfe.evaluation.tables import COMMON, models_in, print_evaluation
+from pflfe.planning.plan import plan_here, print_plan
+from pflfe.runs.assembly import choose_sites
+from pflfe.runs.checked import check_training
 from pflfe.runs.folder import RunFolder
 from pflfe.runs.resuming import train_in
 
@@ -113,6 +117,17 @@ def train(task: Place, data: Place, run: Place, *, preset: Place | None = None, 
     """
     config = load_files(training_configs(str(task), None if preset is None else str(preset)), keys)
     return train_in(config, Path(data), Path(run))
+
+
+def plan(task: Place, data: Place, *, preset: Place | None = None, **keys: Any) -> dict[str, Any]:
+    """Print what `train` would choose from `data`, and why. Returns those keys."""
+    config = load_files(training_configs(str(task), None if preset is None else str(preset)), keys)
+    sites = choose_sites(Path(data), check_training(config))
+    if not config.content.get(OPEN):
+        print(f"{task} leaves nothing to plan: its config gives every key.")
+        return {}
+    print_plan(chosen := plan_here(config, sites))
+    return chosen.values
 
 
 def evaluate(

@@ -62,7 +62,19 @@ def _base(content: Mapping[str, Any], where: Path) -> Path:
     with about(where):
         if (name := str(content["extends"])) not in known:
             raise unknown_name("config to extend,", name, known)
+    if isinstance(own := content.get("task"), dict) and _is_another_organ(own, known[name]):
+        return known["volume/configs/train.yaml"]
     return known[name]
+
+
+def _is_another_organ(task: dict[str, Any], extended: Path) -> bool:
+    """A recipe for one organ's volumes, with its field, flips and measurements, is wrong for a task without it."""
+    theirs = read_config(extended).get("task", {})
+    names = [
+        {str(each.get("name")).lower() for each in own.get("classes") or () if isinstance(each, dict)}
+        for own in (task, theirs)
+    ]
+    return task.get("kind") == theirs.get("kind") == "volume" and not set.intersection(*names)
 
 
 def read_task(task: str) -> Task:

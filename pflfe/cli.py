@@ -11,14 +11,16 @@ import fire
 
 from pflfe import __version__
 from pflfe.commands.clinic import accesses, account, reviewed, segment, serve
-from pflfe.commands.data import phantoms, prep
+from pflfe.commands.data import new, phantoms, prep
 from pflfe.commands.hospitals import check, federate, join, server, survey
 from pflfe.commands.kits import approve, establish, install, provision, remove, request
-from pflfe.commands.research import adapt, compare, ensemble, evaluate, train
+from pflfe.commands.research import adapt, compare, ensemble, evaluate, plan, train
 from pflfe.exits import short_errors
 
 COMMANDS: list[Callable[..., None]] = [
+    new,
     prep,
+    plan,
     train,
     evaluate,
     adapt,

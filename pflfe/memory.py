@@ -3,10 +3,14 @@
 import ctypes
 import functools
 import mmap
+import os
 import platform
+from contextlib import suppress
+from pathlib import Path
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # of glibc's malloc.h
 _RESERVE = 2**31 - 2**24  # of addresses: only what is used takes memory
+_UNKNOWN_MEMORY = 8 * 10**9
 
 
 @functools.cache
@@ -24,3 +28,11 @@ def keep_memory() -> None:
     if unlimited and (block := libc.malloc(ctypes.c_size_t(_RESERVE))):
         libc.madvise(ctypes.c_void_p(block - block % mmap.PAGESIZE), ctypes.c_size_t(_RESERVE), mmap.MADV_HUGEPAGE)
         libc.free(ctypes.c_void_p(block))
+
+
+def total_memory() -> int:
+    """In bytes. A container's limit counts, where there is one."""
+    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else _UNKNOWN_MEMORY
+    with suppress(OSError, ValueError):
+        total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return total

@@ -1,5 +1,6 @@
 """What a bundle's configs build, and what the Python API and the command line run."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
@@ -10,13 +11,15 @@ from data_prep.schema import at_least
 from pflfe.clinic.batch import segment_all
 from pflfe.clinic.measures import INPUTS
 from pflfe.clinic.site_model import SiteModel
+from pflfe.config.content import OPEN
 from pflfe.evaluation.measures import TOLERANCE
 from pflfe.evaluation.page import check_output, write_evaluation
 from pflfe.evaluation.saved_model import SavedModel
 from pflfe.evaluation.tables import models_in, print_evaluation
+from pflfe.planning.plan import plan_here, plan_text, planned, print_plan
 from pflfe.runs import training
 from pflfe.runs.assembly import choose_sites
-from pflfe.runs.declaration import Federation
+from pflfe.runs.declaration import Federation, build_federation
 from pflfe.runs.folder import RunFolder
 from pflfe.runs.run import Run
 
@@ -34,6 +37,11 @@ class FederatedTraining(Federation):
         """
         data = choose_sites(_given("dataset_dir", self.dataset_dir), self.settings)
         folder = _given("output_dir", self.output_dir)
+        if self.config.content.get(OPEN):
+            print_plan(plan := plan_here(self.config, data))
+            return build_federation(planned(self.config, plan)).run(federated_in, cache)
+        if cache and (text := plan_text(self.config.content)):
+            cache /= hashlib.sha256(text.encode()).hexdigest()[:12]
         run = Run(
             self, data, folder, [site.name for site in data], RunFolder(federated_in or folder).checkpoints, cache
         )

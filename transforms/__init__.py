@@ -17,7 +17,7 @@ from transforms.appearance import (
 from transforms.closer_look import CloserLook
 from transforms.colour import RandomColourJitter, RandomGrey
 from transforms.decoys import RandomBalloon, RandomBladder
-from transforms.grid import CentreCrop, PadToSquare, Resize, ToSlices
+from transforms.grid import CentreCrop, PadToSquare, Resize, SpaceSlices, ToSlices
 from transforms.intensity import DivideShading, Standardise
 from transforms.regions import KeepLargest, Threshold
 from transforms.spatial import RandomAffine, RandomFlip, RandomReflection, RandomTilt
@@ -44,6 +44,7 @@ __all__ = [
     "RandomTilt",
     "RandomTissue",
     "Resize",
+    "SpaceSlices",
     "Standardise",
     "Threshold",
     "ToSlices",

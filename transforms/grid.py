@@ -145,6 +145,33 @@ class Resize(GridTransform):
         return resized(values, [int(length) for length in plan["size"]])
 
 
+class SpaceSlices(GridTransform):
+    """Resample the slices to lie `slice_mm` apart, unless they are within a fifth of that. It follows `ToSlices`."""
+
+    def __init__(self, slice_mm: float, keys: Keys = KEYS) -> None:
+        super().__init__(keys)
+        at_least(0.01, slice_mm=slice_mm)
+        self.slice_mm = slice_mm
+
+    def plan(self, image: MetaTensor) -> Plan:
+        ratio, count = float(np.linalg.norm(image.affine.numpy()[:3, 0])) / self.slice_mm, image.shape[1]
+        return {"before": count, "after": count if 1 / 1.2 <= ratio <= 1.2 else max(round(count * ratio), 1)}
+
+    def forward(self, values: Tensor, plan: Plan) -> tuple[Tensor, np.ndarray]:
+        matrix, scale = np.eye(4), plan["before"] / plan["after"]
+        matrix[0, [0, 3]] = scale, (scale - 1) / 2
+        return _with_slices(values, plan["after"]), matrix
+
+    def backward(self, values: Tensor, plan: Plan) -> Tensor:
+        return _with_slices(values, int(plan["before"]))
+
+
+def _with_slices(values: Tensor, count: int) -> Tensor:
+    if count == values.shape[1]:
+        return values
+    return resized(values.flatten(2), [count, values.shape[2:].numel()]).unflatten(2, values.shape[2:])
+
+
 def spacing_of(image: MetaTensor) -> list[float]:
     """Between rows and columns. Rounded, so that a header in single precision gives the crop of one in double."""
     steps = np.linalg.norm(image.affine.numpy()[:3, :3], axis=0).astype(np.float32).round(4)

@@ -30,7 +30,9 @@ class Postprocessing:
         self.task = task
         self.steps = [step for step in steps_of(declared) if not isinstance(step, _DONE_ELSEWHERE)]
         self.only_ours = all(map(is_ours, self.steps))
-        self.keeps_one_part = any(isinstance(step, _KEEPS_ONE_PART) for step in self.steps)
+        outermost = {task.label_of(each.name) for each in task.classes if not each.inside}
+        keeping = (step for step in self.steps if isinstance(step, _KEEPS_ONE_PART))
+        self.keeps_one_part = any(outermost <= {*(getattr(step, "classes", None) or outermost)} for step in keeping)
 
     def __call__(self, probabilities: np.ndarray, affine: np.ndarray | None, *, background: bool) -> np.ndarray:
         """With `background`, other steps than ours see the channels of a softmax network, as they expect."""

@@ -48,11 +48,15 @@ class Threshold(OnScores):
 
 
 class KeepLargest(OnScores):
-    """Keep each class's largest connected part."""
+    """Keep the largest connected part of each class, or of these `classes`, which count from 1."""
+
+    def __init__(self, keys: Keys = "pred", classes: list[int] | None = None) -> None:
+        super().__init__(keys)
+        self.classes = classes
 
     def kept(self, scores: np.ndarray) -> np.ndarray:
         kept = scores > 0
-        for channel in kept:
+        for channel in (each for label, each in enumerate(kept, 1) if label in (self.classes or [label])):
             for box in ndimage.find_objects(channel.view(np.uint8)):  # most of a scan is empty
                 channel[box] = get_largest_connected_component_mask(channel[box], connectivity=1)
         return kept

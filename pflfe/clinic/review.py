@@ -66,8 +66,8 @@ def reviewed(
             replace(each, value=None) if review.verdict == "rejected" or earlier.get(each.key, 0) is None else each
             for each in findings.measurements
         ]
-    if review.verdict == "accepted" and findings.value("volume_ml") and (interval := earlier.get("volume_interval_ml")):
-        measures.bound(findings, *interval)
+    if review.verdict == "accepted":
+        measures.bound(findings, earlier)
     if review.verdict == "rejected":
         findings.notes = [note for note in findings.notes if note.code != "interval"]
         findings.details.pop("polyps", None)

@@ -131,7 +131,9 @@ def confirmed(
         if closer := closely(part):
             total += closer[0]
             looks += closer[1]
-    probabilities, passed_over = total / looks, np.zeros(chances.shape, bool)
+    probabilities = total / looks
+    parts = ndimage.label(marked := probabilities.max(0) > 0.5)[0]
+    passed_over = marked & ~np.isin(parts, parts[probabilities.max(0) >= look.confirm_at])
     for seed in (dot(chances.shape, point, _AROUND_A_POINT * min(chances.shape)) for point in at):
         own = (closely(seed) or [first])[0]
         for part in _heaviest(own.max(0) > 0.5, seed, 1):  # a person has confirmed it

@@ -1,9 +1,29 @@
 """Making sites."""
 
+import shlex
 from pathlib import Path
 from typing import Literal
 
 from pflfe.commands.values import given, parsed
+
+
+def new(bundle: Path, *, source: Path, classes: str = "", modality: str = "", channels: str = "") -> None:
+    """Write the bundle of a task of your own. Training plans all else from the data.
+
+    Args:
+        bundle: a new folder, which also names the task.
+        source: the archive of scans and masks. A dataset.json in it supplies what it can.
+        classes: their names in the order of the masks' values, such as liver,spleen.
+        modality: of volumes, such as MR or CT, where neither DICOM nor a dataset.json says it.
+        channels: the names of several sequences, such as t2,adc.
+    """
+    from pflfe.new_bundle import write_bundle
+
+    names = [[name for name in text.strip("[]").split(",") if name.strip()] for text in (classes, channels)]
+    task = write_bundle(bundle, source, names[0], modality, names[1])
+    print(f"{bundle / 'configs/train.yaml'}: {task.kind}s of {', '.join(task.class_names)}. Next:")
+    place = shlex.quote(str(bundle if bundle.parent != Path() else f"./{bundle}"))
+    print(f"  pflfe prep {place} {shlex.quote(str(source))} data\n  pflfe train {place} data run --preset cpu")
 
 
 def prep(

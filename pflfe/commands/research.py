@@ -26,6 +26,20 @@ def train(task: str, data: Path, run: Path, *, preset: str = "", **keys: str) ->
     api.train(task, data, run, preset=preset or None, **parsed(keys))
 
 
+def plan(task: str, data: Path, *, preset: str = "", **keys: str) -> None:
+    """Say what training would choose for this data, and why.
+
+    Args:
+        task: the folder of your own bundle.
+        data: the folder that prep wrote.
+        preset: cpu, or a YAML file to lay over train.yaml.
+        keys: any key of the config, which the plan then keeps.
+    """
+    from pflfe import api
+
+    api.plan(task, data, preset=preset or None, **parsed(keys))
+
+
 def evaluate(data: Path, out: Path, *, model: Path, split: Literal["test", "all"] = "test", **keys: str) -> None:
     """Score a saved model on labelled data.
 

@@ -19,7 +19,7 @@ from data_prep.errors import InputError
 from data_prep.storage import make_folder
 from pflfe.comparison.outlines import draw_outlines
 from pflfe.comparison.plan import PlannedRun
-from pflfe.config.content import Config
+from pflfe.config.content import OPEN, Config
 from pflfe.config.keys import JOB, PLACEMENT, keys_with
 from pflfe.config.load import load_files
 from pflfe.console import duration
@@ -47,7 +47,8 @@ class Runner:
 
     def recipe(self, keys: dict[str, Any]) -> Config:
         config = load_files(self.files, self.keys | keys)
-        return as_begun(self.like, config, but=_OF_ONE_RUN) if self.like else config
+        of_its_data = [OPEN, *config.content.get(OPEN, ())]  # each run is planned from its own training patients
+        return as_begun(self.like, config, but=[*_OF_ONE_RUN, *of_its_data]) if self.like else config
 
     def config(self, job: PlannedRun) -> Config:
         if job.adapts and job.after:

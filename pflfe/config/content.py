@@ -17,6 +17,7 @@ from pflfe.config.keys import keys_of
 
 T = TypeVar("T")
 RECORD, PRESET = "run.json", "_preset_"  # the second is the key that names the bundle's preset
+OPEN = "_open_"  # the keys that a plan has yet to choose
 _OUR_PACKAGES = ("pflfe.", "transforms.")
 UNRECORDED = ("initialize", "run", "bundle_root")
 
@@ -39,6 +40,14 @@ class Config:
                 merge_kv(parser, str(key), _as_text(value) if isinstance(value, Path) else copy.deepcopy(value))
             except (KeyError, IndexError, ValueError) as error:
                 raise unknown_name("key", key, _ids(parser.get())) from error
+        if OPEN not in keys:
+            self.close(keys)
+
+    def close(self, keys: Iterable[str]) -> None:
+        """No plan will choose these."""
+        taken = {re.split("::|#", str(key).lstrip("+"))[0] for key in keys}
+        if left := [key for key in self.content.pop(OPEN, ()) if key not in taken]:
+            self.content[OPEN] = left
 
     def written(self, identifier: str) -> Any:
         """What stands at that id, such as checks::min_dice, or None."""
@@ -46,7 +55,7 @@ class Config:
 
     def check(self, known: Iterable[str]) -> None:
         """Refuse a key that nothing reads, and give plain values the types that their readers declare."""
-        allowed = {*known, *UNRECORDED, PRESET, "imports", "finalize"}
+        allowed = {*known, *UNRECORDED, PRESET, OPEN, "imports", "finalize"}
         referenced = set(_references(self.content))
         for key in self.content:
             if key not in allowed and key not in referenced:
@@ -75,7 +84,7 @@ class Config:
             holder, slot = component, argument
             if isinstance(holder[slot], str) and holder[slot].startswith("@") and holder[slot][1:] in self.content:
                 holder, slot = self.content, holder[slot][1:]
-            if _is_plain(holder[slot]):
+            if _is_plain(holder[slot]) and not (holder[slot] is None and "_disabled_" in component):
                 holder[slot] = convert(holder[slot], hints.get(argument, Any), slot)
 
     def section(self, schema: type[T]) -> T:

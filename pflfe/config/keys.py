@@ -27,10 +27,11 @@ class Role(Flag):
     SHAPE = auto()  # a model to start from must have the same
     INPUT = auto()  # decides what the network is given, so the members of an ensemble must have the same
     THIS_RUN = auto()  # not handed on to a hospital that joins later
+    PLANNED = auto()  # chosen from the data, where a bundle leaves it open
 
 
-INFERENCE, PLACEMENT, REMEMBERED, JOB, SHAPE, INPUT, THIS_RUN = Role
-_NO_ROLE, _LOCAL = Role(0), PLACEMENT | THIS_RUN
+INFERENCE, PLACEMENT, REMEMBERED, JOB, SHAPE, INPUT, THIS_RUN, PLANNED = Role
+_NO_ROLE, _LOCAL, _CHOSEN = Role(0), PLACEMENT | THIS_RUN, JOB | PLANNED
 
 
 def key(meaning: str, default: Any = MISSING, role: Role = _NO_ROLE, *, least: float | None = None) -> Any:
@@ -47,11 +48,11 @@ class Settings:
     steps_per_round: int = key("Every site takes the same number of steps", role=JOB, least=1)
     learning_rate: float = key("At the start; `schedule` lowers it", role=JOB, least=0)
     algorithm: str = key("See [Algorithms](algorithms.md), which lists each one's own keys", "pflfe_plus", JOB)
-    batch_size: int = key("Images or patches in a step", 8, JOB, least=1)
+    batch_size: int = key("Images or patches in a step", 8, _CHOSEN, least=1)
     encoder_rate_factor: float = key("On the encoder's learning rate, also in enhancement", 1.0, JOB, least=0)
     site_weights: Literal["images", "equal"] = key("A site's weight in the mean: `images` or `equal`", "images", JOB)
     neighbours: int = key("Slices on either side that a 2D network sees as channels", 0, JOB | SHAPE | INPUT, least=0)
-    patch_size: list[int] | None = key("Slices, rows and columns, for [a 3D network](#3d-networks)", None, JOB)
+    patch_size: list[int] | None = key("Slices, rows and columns, for [a 3D network](#3d-networks)", None, _CHOSEN)
     foreground_share: float = key(
         "Of those patches are centred on a class, or with [two looks](#two-looks) are close ones", 0.67, JOB
     )
@@ -110,13 +111,32 @@ class Sizes:
 
     architecture: str = key("One of [our networks](algorithms.md#networks)", role=JOB | SHAPE)
     encoder: str = key("`plain`, or a pretrained one", role=JOB | SHAPE)
-    widths: list[int] = key("The channels of each level", role=JOB | SHAPE)
-    first_stride: int = key("2 halves the image at once", role=JOB | SHAPE)
+    widths: list[int] = key("The channels of each level", role=_CHOSEN | SHAPE)
+    first_stride: int = key("2 halves the image at once", role=_CHOSEN | SHAPE)
     norm: str = key("`batch`, `instance` or `group`", role=JOB | SHAPE)
-    spatial_dims: int = key("3 for [our 3D networks](#3d-networks)", role=JOB | SHAPE)
-    flat_levels: int = key("For thick slices: so many levels of those work within each slice", role=JOB | SHAPE)
-    image_size: int = key("The side of a preprocessed slice, in pixels", role=JOB)
+    spatial_dims: int = key("3 for [our 3D networks](#3d-networks)", role=_CHOSEN | SHAPE)
+    flat_levels: int = key("For thick slices: so many levels of those work within each slice", role=_CHOSEN | SHAPE)
+    image_size: int = key("The side of a preprocessed slice, in pixels", role=_CHOSEN)
     decay_power: float = key("The learning rate falls as (1 - progress) to this power", role=JOB)
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the components of a task of one's own read. docs/your-own-task.md has their table."""
+
+    step_gigamacs: float = key("The budget: billions of multiplications in a step's forward pass", role=JOB)
+    plane: Literal["axial", "coronal", "sagittal"] = key("Of the slices that the network sees", role=_CHOSEN)
+    field_mm: float = key("The side of a slice, after padding", role=_CHOSEN)
+    slice_mm: float | None = key("The distance to which slices are resampled", role=_CHOSEN)
+    two_looks: bool = key("Find the structure, and then outline it closely", role=_CHOSEN)
+    search_mm: float = key("What the first look takes in at once", role=_CHOSEN)
+    window_hu: list[float] | None = key("CT's window, as `[-100, 200]`", role=_CHOSEN)
+    shading_mm: float | None = key("Shading is divided out over this length", role=_CHOSEN)
+    coil_shading: bool = key("Training shades the images", role=_CHOSEN)
+    flips: Literal["none", "horizontal", "both"] = key("In training", role=_CHOSEN)
+    keep_largest: list[int] = key("The classes, counted from 1, of which one part is kept", role=_CHOSEN | INFERENCE)
+    plausible_ml: list[float] | None = key("The least and the most of each class in turn", role=_CHOSEN | INFERENCE)
+    usual_scans: list[float] | None = key("The least and the most spacing, then extent, of each axis", role=_CHOSEN)
 
 
 @dataclass(frozen=True)
@@ -134,7 +154,7 @@ class Components:
     enhancement_loss: Any = key("Between its online and target projections", role=THIS_RUN)
     aggregator: Any = key("How the server combines the sites' replies", role=THIS_RUN)
     handlers: Any = key("[Are told each round's figures](monai.md#tensorboard-and-mlflow)", role=_LOCAL)
-    mirror: Any = key("Passes that are averaged: `none`, `horizontal` or `both`", role=INFERENCE | JOB)
+    mirror: Any = key("Passes that are averaged: `none`, `horizontal` or `both`", role=INFERENCE | _CHOSEN)
     inferer: Any = key("Runs the network over a scan", role=INFERENCE)
     postprocessing: Any = key("From probabilities on the scan's grid to a mask", role=INFERENCE)
     measurements: Any = key("What a [result](clinic.md) says", role=INFERENCE)
@@ -143,8 +163,8 @@ class Components:
     output_dir: Any = key("The run's folder", role=_LOCAL)
 
 
-KEYS = {each.name: each for kind in (Settings, Sizes, Components) for each in dataclasses.fields(kind)}
-TYPES = get_type_hints(Settings) | get_type_hints(Sizes)
+KEYS = {each.name: each for kind in (Settings, Sizes, Choices, Components) for each in dataclasses.fields(kind)}
+TYPES = get_type_hints(Settings) | get_type_hints(Sizes) | get_type_hints(Choices)
 
 
 def keys_with(role: Role) -> list[str]:
@@ -157,14 +177,14 @@ def keys_of(*schemas: type) -> set[str]:
     return {each.name for schema in schemas for each in dataclasses.fields(schema) if "component" not in each.metadata}
 
 
-def manual_table() -> str:
+def manual_table(schemas: tuple[type, ...] = (Settings, Sizes, Components)) -> str:
     rows = ["| Key | Meaning | Unless the bundle says | May change in a run | A job may set it |", "|---" * 5 + "|"]
-    for name, each in KEYS.items():
+    for each in (each for schema in schemas for each in dataclasses.fields(schema)):
         default = "" if each.default in (MISSING, None) else f"`{json.dumps(each.default)}`".replace('"', "")
         marks = ("Yes" * bool(each.metadata["role"] & role) for role in (INFERENCE | PLACEMENT, JOB))
-        rows.append(f"| `{name}` | {' | '.join([each.metadata['meaning'], default, *marks])} |")
+        rows.append(f"| `{each.name}` | {' | '.join([each.metadata['meaning'], default, *marks])} |")
     return "\n".join(rows)
 
 
 if __name__ == "__main__":
-    print(manual_table())
+    print(manual_table(), manual_table((Choices,)), sep="\n\n")

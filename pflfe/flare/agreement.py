@@ -46,7 +46,7 @@ def checked_keys(keys: object) -> dict[str, Any]:
 def _is_inert(value: object) -> bool:
     """No dot, so that a name cannot point at a module, and none of the signs by which MONAI knows code."""
     if isinstance(value, list):
-        return all(type(item) is int for item in value)
+        return all(type(item) in (int, float) for item in value)
     return value is None or isinstance(value, int | float) or (type(value) is str and bool(re.fullmatch(r"\w+", value)))
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from data_prep.errors import InputError
 from data_prep.schema import at_least
 from data_prep.storage import exclusive, read_json, remove
-from pflfe.config.content import Config
+from pflfe.config.content import OPEN, Config
 from pflfe.console import print_problems, print_table
 from pflfe.evaluation.scoring import print_figures
 from pflfe.flare.agreement import settle_masking
@@ -14,6 +14,8 @@ from pflfe.flare.attempts import Attempts
 from pflfe.flare.kits import Kit
 from pflfe.flare.server_protocol import ABSENT, WITHHELD, JobPlan
 from pflfe.flare.site_protocol import portable
+from pflfe.flare.survey import FINGERPRINTS
+from pflfe.planning.plan import make_plan, planned, print_plan
 from pflfe.runs.checked import check_training
 from pflfe.runs.declaration import build_federation
 from pflfe.runs.folder import RunFolder, RunRecord
@@ -47,6 +49,11 @@ def federate(kit: Kit, config: Config, out: Path, patience: Patience) -> None:
     # A run keeps its sites, whoever has been added or removed since.
     sites = settings.sites or (list(read_json(folder.record)["data"]) if begun else _sites(kit))
     settle_masking(config, len(sites))
+    if config.content.get(OPEN):
+        asking = replace(_plan(sites, out, patience), survey=True, fingerprint_fold=settings.fold)
+        Attempts(kit, replace(asking, fewest=settings.min_sites or len(sites))).see_through(patience.wait_seconds)
+        print_plan(chosen := make_plan(config, list(read_json(out / FINGERPRINTS)["sites"].values())))
+        config = planned(config, chosen)
     federation = build_federation(config)
     federation.settings.check_count(len(sites))
     if settings.start_from:

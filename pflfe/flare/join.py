@@ -12,11 +12,12 @@ from typing import Any
 from data_prep.errors import InputError
 from data_prep.storage import exclusive, read_json, remove
 from pflfe import __version__
-from pflfe.config.content import Config
+from pflfe.config.content import OPEN, Config
 from pflfe.console import print_problems
 from pflfe.flare.kits import Kit
 from pflfe.flare.processes import SITE_VARIABLE, Mailbox, running
 from pflfe.flare.site_protocol import RELEASED, SitePlan, portable
+from pflfe.planning.plan import plan_here, planned
 from pflfe.runs.checked import check_training
 from pflfe.runs.declaration import without_handlers
 from pflfe.runs.folder import RunFolder
@@ -47,6 +48,11 @@ def check(kit: Kit, plan: SitePlan) -> None:
             plan.prepared(),
             Config(plan.config | {"secure_aggregation": False, "min_sites": None}, Path(plan.bundle)),
         )
+        if config.content.get(OPEN):  # the job's plan will rest on all sites' data
+            prepared.check_task(check_training(config).task)
+            config = (
+                planned(config, plan_here(config, [prepared])) if any(case.label for case in prepared.cases) else config
+            )
         with tempfile.TemporaryDirectory() as scratch:
             run = Run(without_handlers(config), [prepared], Path(scratch), [plan.name])
             prepared.check_task(run.settings.task)

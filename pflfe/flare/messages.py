@@ -10,7 +10,7 @@ import torch
 from pflfe.site.aggregation import Tensors
 
 Packed = dict[str, dict[str, Any]]  # each tensor's shape and bytes
-Step = Literal["hello", "survey", "catch up", "stage", "mask", "open", "close", "finish", "end"]
+Step = Literal["hello", "survey", "fingerprint", "catch up", "stage", "mask", "open", "close", "finish", "end"]
 
 
 class Offer(TypedDict):
@@ -32,6 +32,7 @@ class Request(TypedDict, total=False):
     keys: dict[str, Any]
     terms: dict[str, str]
     start: Any
+    fold: int  # fingerprint
     round: int  # catch up
     stage: str  # stage
     offers: list[Offer]  # mask
@@ -49,7 +50,8 @@ class Answer(TypedDict, total=False):
     rounds_held: list[int]  # hello
     undrawn: list[str]
     summary: Any  # survey
-    declined: bool  # survey and mask
+    fingerprint: dict[str, list[float]]  # fingerprint
+    declined: bool  # survey, fingerprint and mask
     seconds: float  # stage and close
     offer: Offer  # a masked stage
     weight: float  # a plain stage

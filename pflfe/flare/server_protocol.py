@@ -47,6 +47,7 @@ class JobPlan:
     late_seconds: float
     finish: bool = True  # the sites score and export
     survey: bool = False  # in place of training
+    fingerprint_fold: int | None = None  # that survey asks for the fingerprints of this fold
 
 
 class ServerProtocol:

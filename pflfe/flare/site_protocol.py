@@ -15,7 +15,7 @@ from data_prep.sites.datalist import PreparedCase, PreparedSite, load_sites
 from data_prep.sites.summary import summarise
 from data_prep.storage import exclusive, make_folder, read_json
 from pflfe.algorithms import Algorithm
-from pflfe.config.content import Config
+from pflfe.config.content import OPEN, Config
 from pflfe.devices import work_on
 from pflfe.federation.rounds import SHOWN, Row, means, work
 from pflfe.flare.agreement import START, agreed_terms, checked_keys, differences
@@ -24,6 +24,7 @@ from pflfe.flare.kits import open_kit
 from pflfe.flare.messages import Answer, BadMessage, Request, number, pack, printable, size, unpack
 from pflfe.flare.secure_sum import SecureSender
 from pflfe.networks.sketch import same_weights, sketch
+from pflfe.planning.plan import site_fingerprint
 from pflfe.runs import site_steps
 from pflfe.runs.checked import check_training
 from pflfe.runs.declaration import without_handlers
@@ -86,7 +87,7 @@ class SiteProtocol:
         if message.get("serial") == self._last[0]:  # sent again after a cut, and must not be done again
             return self._last[1]
         steps = {"hello": self._hello, "survey": self._survey, "catch up": self._catch_up, "stage": self._stage}
-        steps |= {"close": self._close, "finish": self._finish}
+        steps |= {"fingerprint": self._fingerprint, "close": self._close, "finish": self._finish}
         if self._secure:
             steps |= {"mask": self._secure.mask, "open": self._secure.open}
         try:
@@ -129,6 +130,7 @@ class SiteProtocol:
         keys = {key: value for key, value in asked.items() if key not in plan.pinned}
         keys["secure_aggregation"] = asked.get("secure_aggregation")  # to turn it off takes consent, as below
         config = Config(plan.config | keys | {"engine": "nvflare", "overwrite": False}, Path(plan.bundle))
+        config.content.pop(OPEN, None)  # the job brings the plan
         check_training(config)
         if differing := differences(job := agreed_terms(config), message["terms"]):
             raise Refusal(
@@ -170,6 +172,14 @@ class SiteProtocol:
         print(f"The coordinator asks for a summary of the data. {'It is sent' if fewest else 'That is declined'}.")
         task = check_training(Config(self.plan.config, Path(self.plan.bundle))).task
         return {"summary": summarise(self.plan.prepared(), task, fewest)} if fewest else {"declined": True}
+
+    def _fingerprint(self, message: Request) -> Answer:
+        fewest, prepared = self.consent.survey_patients, self.plan.prepared()
+        print(f"The coordinator asks for figures to plan with. {'They are sent' if fewest else 'That is declined'}.")
+        settings = check_training(Config(self.plan.config, Path(self.plan.bundle)))
+        if "fold" not in self.plan.pinned:
+            settings = replace(settings, fold=int(number(message, "fold", 0, prepared.folds - 1)))
+        return {"fingerprint": site_fingerprint(prepared, settings, fewest)} if fewest else {"declined": True}
 
     def _catch_up(self, message: Request) -> Answer:
         done = int(number(message, "round", 1, self.run.settings.rounds))

@@ -4,7 +4,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from data_prep.errors import InputError
-from data_prep.schema import build
+from data_prep.schema import build, convert
+from data_prep.sites.fingerprint import Fingerprint
 from data_prep.sites.summary import BRIGHT, DARK
 from data_prep.storage import write_json, write_text
 from data_prep.templates import template
@@ -12,6 +13,7 @@ from pflfe.flare.exchange import Exchange, Send
 from pflfe.flare.messages import Answer, BadMessage, printable
 from pflfe.flare.server_protocol import JobPlan
 
+FINGERPRINTS = "fingerprints.json"
 _RATIO = 1.5  # of two sites' means, beyond which they disagree
 _INTENSITY_RATIO = 3.0  # scanners differ in this anyway
 
@@ -28,6 +30,11 @@ class Summary:
 
 def conduct_survey(plan: JobPlan, send: Send) -> None:
     exchange = Exchange(send, plan.clients.values(), plan.fewest)
+    if plan.fingerprint_fold is not None:
+        fingerprints = exchange.ask({"step": "fingerprint", "fold": plan.fingerprint_fold}, _checked_fingerprint)
+        exchange.tell({"step": "end"})
+        write_json(Path(plan.out, FINGERPRINTS), {"sites": fingerprints})
+        return
     replies = exchange.ask({"step": "survey"}, _checked)
     exchange.tell({"step": "end"})
     sites = {name: summary for name, summary in replies.items() if summary}
@@ -51,6 +58,18 @@ def _checked(_: str, reply: Answer) -> Summary | None:
     if summary and any(len(each) != 3 for each in summary.ranges.values()):
         raise BadMessage("no usable summary")
     return summary
+
+
+def _checked_fingerprint(_: str, reply: Answer) -> Fingerprint:
+    try:
+        figures = convert(reply.get("fingerprint", {}), dict[str, list[float]], "fingerprint")
+    except InputError:
+        raise BadMessage("no usable fingerprint") from None
+    for name, own in figures.items():
+        reach = 1e12 if name.startswith(("grey", "memory")) else 20  # the others are logarithms or shares
+        if len(own) != 3 or not (1 <= own[0] <= 1e7 and abs(own[1]) <= reach and 0 <= own[2] <= reach):
+            raise BadMessage("no usable fingerprint")
+    return figures
 
 
 def disagreements(sites: dict[str, Summary]) -> list[str]:

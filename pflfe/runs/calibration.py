@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict
+from statistics import fmean
 from typing import Any
 
-import numpy as np
 from torch import nn
 
 from data_prep.progress import progress
@@ -36,11 +36,12 @@ def chosen(cases: Iterable[PreparedCase]) -> list[PreparedCase]:
 
 
 def try_case(segmenter: Segmenter, network: nn.Module, case: PreparedCase) -> Trial:
-    """The outline is that of all classes which the case drew, together."""
+    """The mean Dice of the outermost classes that the case drew, whose volumes get an interval."""
     (scan, truth), task = case.read(), segmenter.task
     assert truth is not None
     prediction = segmenter.predict(network, (working := coarsened(scan)).scan)
-    drawn = [case.drew(name) for name in task.class_names]
-    predicted = case.judged(working.restored(prediction.labels))
-    outlines = np.stack([task.regions(labels)[drawn].any(0) for labels in (predicted, truth)])
-    return confidence(prediction.probabilities, task.regions(prediction.labels)), dice(*outlines)
+    drawn = [target for target in task.classes if case.drew(target.name)]
+    scored = [task.label_of(target.name) - 1 for target in drawn if not (target.inside and case.drew(target.inside))]
+    predicted, expected = task.regions(case.judged(working.restored(prediction.labels))), task.regions(truth)
+    score = fmean(dice(predicted[index], expected[index]) for index in scored)
+    return confidence(prediction.probabilities, task.regions(prediction.labels)), score

@@ -5,9 +5,10 @@ from dataclasses import fields
 from typing import Any
 
 from data_prep.errors import InputError, last_line
+from data_prep.schema import convert
 from pflfe.algorithms import ALGORITHMS, FINE_TUNED, find_algorithm
 from pflfe.config.content import PRESET, UNRECORDED, Config
-from pflfe.config.keys import INFERENCE, KEYS, PLACEMENT, Settings, keys_of, keys_with
+from pflfe.config.keys import INFERENCE, KEYS, PLACEMENT, TYPES, Choices, Settings, keys_of, keys_with
 
 _FINETUNE_EPOCHS = 10
 
@@ -26,6 +27,8 @@ def check_training(config: Config) -> Settings:
     config.check({*known_keys(content), "federation"})
     if str(content.get("algorithm")).endswith(FINE_TUNED):
         content["finetune_epochs"] = content.get("finetune_epochs") or _FINETUNE_EPOCHS
+    for key in keys_of(Choices) & content.keys() & config.given.keys():
+        content[key] = convert(config.get(key), TYPES[key], key)
     settings = config.section(Settings)
     for kind in (*ALGORITHMS.values(), algorithm_of(content)):
         config.section(kind)  # a wrong value is a slip, whichever algorithm reads it

@@ -12,7 +12,7 @@ from pflfe.algorithms import Algorithm, FedAvg, find_algorithm
 from pflfe.clinic.segmenter import Segmenter
 from pflfe.clinic.site_model import clinical_parts
 from pflfe.config.content import Config
-from pflfe.config.keys import FEWEST_IN_A_SUM, Settings, keys_of
+from pflfe.config.keys import FEWEST_IN_A_SUM, Choices, Settings, keys_of
 from pflfe.devices import find_device
 from pflfe.networks.layout import spatial_dims
 from pflfe.runs.checked import check_training, known_keys
@@ -24,7 +24,7 @@ from transforms.steps import refuse_leaving_the_label
 class Federation:
     def __init__(self, *, config: Config, network: nn.Module, **given: Any) -> None:
         """`given` are its components, and any other key. What is not among them is taken from `config`."""
-        known = known_keys(config.content | given) - {"network_def"}
+        known = known_keys(config.content | given) - {"network_def", *keys_of(Choices)}
         for name in given.keys() - known:
             raise unknown_name("argument of 'federation':", name, known)
         keys = {name: config.get(name) for name in config.content if name in known and name not in given} | given

@@ -10,17 +10,18 @@ from typing import Any
 import torch
 from torch import nn
 
-from data_prep.storage import atomic
+from data_prep.storage import atomic, write_text
 from pflfe.algorithms import Algorithm
 from pflfe.catalog import BASE
 from pflfe.clinic.site_bundle import WEIGHTS, config_file, filled
 from pflfe.clinic.trust import checks_that_need_scans, describe_training_data, inner_indices
 from pflfe.config.content import Config
-from pflfe.config.keys import INFERENCE, INPUT, keys_with
+from pflfe.config.keys import INFERENCE, INPUT, Choices, keys_of, keys_with
 from pflfe.config.load import load_files
 from pflfe.config.migrate import TRAINED
 from pflfe.evaluation.seen import SEEN, Seen, digests_of, listed_in, write_lists
 from pflfe.networks.composite import Composite
+from pflfe.planning.plan import FILE, plan_text
 from pflfe.runs.bundle_files import write_bundle
 from pflfe.runs.calibration import calibrate
 from pflfe.runs.checked import recorded_keys
@@ -30,9 +31,11 @@ from pflfe.runs.start import Start
 from pflfe.site.cache import training_cases
 from pflfe.site.site import Site
 
-_REFERENCE_IMAGES, _REFERENCE_PATCHES, _REFERENCE_SCANS = 256, 64, 16
+_REFERENCE_SLICES, _REFERENCE_PICTURES, _REFERENCE_PATCHES, _REFERENCE_SCANS = 256, 96, 64, 16
 # Each id of the inference config that must be as in training, and the federation's argument that it was.
-_OF_THE_MODEL = {"network_def": "network"} | {key: key for key in ("task", *keys_with(INPUT | INFERENCE))}
+_OF_THE_MODEL = {"network_def": "network"} | {
+    key: key for key in ("task", *keys_with(INPUT | INFERENCE)) if key not in keys_of(Choices)
+}
 
 
 def export_bundle(run: Run, site: Site, network: nn.Module, scores: dict[str, Any]) -> None:
@@ -59,6 +62,8 @@ def export_bundle(run: Run, site: Site, network: nn.Module, scores: dict[str, An
             metadata=site_metadata(run.config.root, run.algorithm, site),
             about=f"One site's, trained with {card['algorithm']}; {score}.",
         )
+        if text := plan_text(run.config.content):
+            write_text(scratch / "configs" / FILE, text)
         write_lists(scratch, run.folder.root, run.data[site.name], _learned_from(run, site.name))
 
 
@@ -123,7 +128,8 @@ def _as_trained(config: Config) -> Config:
 
 def _reference(site: Site, network: nn.Module) -> dict[str, Any]:
     everything = map(site.augment, site.batches("reference", labelled=False))
-    count = _REFERENCE_PATCHES if site.settings.patch_size else _REFERENCE_IMAGES
+    count = _REFERENCE_PATCHES if site.settings.patch_size else _REFERENCE_SLICES
+    count = _REFERENCE_PICTURES if site.settings.task.kind == "picture" else count
     batches = (batch["image"] for batch in islice(everything, -(-count // site.settings.batch_size)))
     slices, task = site.training, site.settings.task
     whole = slices.scans[:_REFERENCE_SCANS] if task.kind == "volume" else []

@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from data_prep.errors import InputError
-from data_prep.storage import read_json, remove, write_json
+from data_prep.storage import read_json, remove, write_json, write_text
 from pflfe import __version__
 from pflfe.config.content import PRESET, RECORD
 from pflfe.config.keys import REMEMBERED, keys_with
 from pflfe.config.migrate import migrated_record
 from pflfe.evaluation.seen import LEARNED
+from pflfe.planning.plan import FILE, plan_text
 from pflfe.runs.checked import recorded_keys, training_keys
 
 _REMEDY = "Use another output folder, or pass --overwrite true to discard that run."
@@ -92,6 +93,8 @@ class RunFolder:
         for stale in (self.metrics, self.outlines):
             remove(stale)
         write_json(self.record, content)
+        if text := plan_text(record.config):
+            write_text(self.root / FILE, text)
 
     def _has_progress(self) -> bool:
         return self.metrics.exists() or any(self.checkpoints.glob("*/*.pt"))

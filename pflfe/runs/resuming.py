@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from data_prep.schema import convert
-from pflfe.config.content import PRESET, UNRECORDED, Config
+from pflfe.config.content import OPEN, PRESET, UNRECORDED, Config
 from pflfe.config.keys import PLACEMENT, REMEMBERED, keys_with
 from pflfe.runs.declaration import build_federation
 from pflfe.runs.folder import RunFolder, differing
@@ -25,7 +25,7 @@ def config_for(run: Path, asked: Config) -> Config:
     """Says what the run keeps that `asked` would have set otherwise."""
     config = as_begun(run, asked)
     kept = [key for key in differing(asked.content, config.content) if key in asked.content and key in config.content]
-    if kept := [key for key in kept if key not in ("federation", PRESET, *asked.given)]:
+    if kept := [key for key in kept if key not in ("federation", PRESET, *asked.given, *asked.content.get(OPEN, ()))]:
         whose = f"{run} has begun, and" if RunFolder(run).begun_record() else "The model to start from"
         print(f"{whose} keeps its own {', '.join(kept)}.", flush=True)
     return config
@@ -53,7 +53,9 @@ def _with_its_start(asked: Config) -> Config:
         model.setdefault("patch_size", None)  # today's is that of a close view
     imports = list(dict.fromkeys([*asked.content.get("imports", ()), *model.get("imports", ())]))
     content = asked.content | {key: value for key, value in model.items() if value is not None or key in asked.content}
-    return _with_given(content | ({"imports": imports} if imports else {}), asked)
+    config = _with_given(content | ({"imports": imports} if imports else {}), asked)
+    config.close(model)
+    return config
 
 
 def _with_given(content: dict[str, Any], asked: Config) -> Config:

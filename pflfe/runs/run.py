@@ -13,6 +13,7 @@ from pflfe.evaluation.change import print_change
 from pflfe.evaluation.scoring import print_sites
 from pflfe.federation.checkpoints import Checkpoints
 from pflfe.memory import keep_memory
+from pflfe.planning.plan import outside_the_plan
 from pflfe.runs.assembly import build_recipe, build_sites
 from pflfe.runs.declaration import Federation
 from pflfe.runs.folder import RunFolder, RunRecord
@@ -56,6 +57,8 @@ class Run:
         exported = all((self.folder.sites / name).is_dir() for name in self.data)
         trained = all(self.settings.rounds in self.checkpoints.held(name) for name in self.data)
         if not self.folder.is_finished(record, overwrite=overwrite, exported=exported, can_export=trained):
+            for site in self.data.values() if self.start or self.settings.encoder_weights else ():
+                print_problems("warning", outside_the_plan(self.config, site))
             self.try_one_case()
             self.folder.claim(record, overwrite=overwrite)
 

@@ -54,7 +54,9 @@ class Start:
             if issubclass(kind, Ensemble):
                 return {}
             config.content["network_def"] = network["network"] if issubclass(kind, Composite) else network
-        keys = {"closer_look": None} | config.extract(["imports", "network_def", "inferer", *keys_with(INPUT)])
+        keys = {"closer_look": None} | config.extract(
+            ["imports", "network_def", "inferer", "usual_scans", *keys_with(INPUT)]
+        )
         return {key: value for key, value in keys.items() if key not in ("task", "mirror")}
 
     def lineage(self, site: str | None) -> list[dict[str, Any]]:

@@ -1,5 +1,5 @@
 # The prostate with one 2D look at the middle 160 mm. It is quick enough to compare many methods: docs/comparison.md.
-extends: volume/configs/train.yaml
+extends: base/configs/train.yaml
 run: {_target_: pflfe.bundle.train}
 
 task:
@@ -13,6 +13,29 @@ task:
   series: {modality: MR, plane: axial, weighting: T2}
 
 paste_boxes: true
+rounds: 50
+steps_per_round: 20
+site_weights: equal
+cpu_bfloat16: true
+loss: {_target_: pflfe.networks.DiceCrossEntropy}
+
+architecture: unet
+encoder: plain
+widths: [16, 32, 48, 64, 96, 160]
+first_stride: 2
+norm: batch
+neighbours: 1
+network_def:
+  _target_: pflfe.networks.build_network
+  architecture: "@architecture"
+  encoder: "@encoder"
+  in_channels: $(2 * @neighbours + 1) * len(@task.get("channels") or [1])
+  classes: $len(@task::classes)
+  widths: "@widths"
+  first_stride: "@first_stride"
+  norm: "@norm"
+
+image_size: 384
 preprocessing:
   _target_: monai.transforms.Compose
   transforms:
@@ -34,6 +57,7 @@ augmentation:
     - {_target_: transforms.RandomNoise, std: 0.15, prob: 0.2}
 
 mirror: horizontal
+inferer: {_target_: pflfe.networks.NeighbourInferer, neighbours: "@neighbours", mirror: "@mirror"}
 postprocessing:
   _target_: monai.transforms.Compose
   transforms:

@@ -1,4 +1,4 @@
-# What every task has. A task extends volume/configs/train.yaml or picture/configs/train.yaml, which extend this file.
+# What every task has. A new one extends volume/configs/train.yaml or picture/configs/train.yaml, which add a plan.
 # Every key is explained in docs/training.md.
 dataset_dir: null
 output_dir: null

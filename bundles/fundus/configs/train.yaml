@@ -1,6 +1,6 @@
 # Optic disc and cup in fundus photographs: our recipe at 256 pixels. cpu.yaml and paper.yaml are laid over this file.
 # It restates the ids that it trains with, as MONAI's command can set a part only of those in this file.
-extends: picture/configs/train.yaml
+extends: base/configs/train.yaml
 
 # Read by `pflfe prep` without MONAI, so plain values only.
 task:
@@ -20,6 +20,7 @@ task:
 algorithm: pflfe_plus
 rounds: 150
 steps_per_round: 20
+site_weights: equal
 optimizer: {_target_: pflfe.networks.Muon, _mode_: callable, weight_decay: 0.01, fused: true}
 loss: {_target_: pflfe.networks.DiceCrossEntropy, per_image: true}
 

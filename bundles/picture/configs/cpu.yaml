@@ -1,5 +1,5 @@
-# For a laptop: the same recipe on smaller pictures, with a smaller network.
-image_size: 128
-widths: [16, 32, 48, 64, 96]
-rounds: 160
-steps_per_round: 10
+# For a laptop: the same network, on smaller pictures and for fewer rounds.
+image_size: 224
+rounds: 20
+enhance_steps: 2
+validate_every: 10

@@ -1,6 +1,6 @@
 # Polyps in colonoscopy frames: our recipe at 256 pixels. The presets beside it are laid over this file.
 # It restates the ids that it trains with, as MONAI's command can set a part only of those in this file.
-extends: picture/configs/train.yaml
+extends: base/configs/train.yaml
 
 # Read by `pflfe prep` without MONAI, so plain values only.
 task:

@@ -1,2 +1,2 @@
-# The recipe is 3D as it stands. This takes the place of the base's preset.
+# The recipe is 3D as it stands.
 spatial_dims: 3

@@ -1,6 +1,6 @@
 # The whole prostate on axial T2 MRI: our recipe at 384 pixels. cpu.yaml and paper.yaml are laid over this file.
 # It restates the ids that it trains with, as MONAI's command can set a part only of those in this file.
-extends: volume/configs/train.yaml
+extends: base/configs/train.yaml
 
 # Read by `pflfe prep` without MONAI, so plain values only.
 task:
@@ -17,6 +17,8 @@ task:
 algorithm: pflfe_plus
 rounds: 50
 steps_per_round: 20
+site_weights: equal
+cpu_bfloat16: true
 batch_size: $3 if @spatial_dims == 3 else 8  # a first look and two close ones
 paste_boxes: true  # mixes scans with and without masks
 optimizer: {_target_: pflfe.networks.Muon, _mode_: callable, weight_decay: 0.01, fused: true}

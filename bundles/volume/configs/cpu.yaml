@@ -1,6 +1,5 @@
-# For a laptop: the same recipe on smaller images, with a smaller network.
-image_size: 96
-widths: [16, 32, 48, 64, 96]
-rounds: 80
+# For a laptop: a smaller budget for each step, and fewer of them.
+step_gigamacs: 2.8
+rounds: 32
 steps_per_round: 10
-cpu_bfloat16: false  # a network this small gains little
+cpu_bfloat16: false  # so that every processor computes alike

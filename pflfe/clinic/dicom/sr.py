@@ -59,7 +59,8 @@ def _group(
     items, coded = [], result.measures.coded
     if size is not None:
         # The interval is the whole outline's, which the first segment may be only a part of.
-        whole = (each.interval for each in measured if each.key == "volume_ml" and each.value == size)
+        keys = ("volume_ml", f"{target.name}_volume_ml")
+        whole = (each.interval for each in result.findings.measurements if each.key in keys and each.value == size)
         items.append(
             _item(size, _SHARE if result.scan.affine is None else (_VOLUME, VOLUME_UNIT, _BY_VOXELS), next(whole, None))
         )

@@ -1,7 +1,8 @@
 """The prostate's volume and its zones', with the PSA density."""
 
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import ndimage
@@ -9,7 +10,6 @@ from scipy import ndimage
 from data_prep.errors import InputError
 from data_prep.scan import Scan
 from data_prep.task import Task
-from pflfe.clinic.held_out import HeldOut
 from pflfe.clinic.measures.findings import SPOIL_ANY_OUTLINE, SPOIL_THE_MODELS, Findings, Measurement
 from pflfe.clinic.measures.inputs import Given, Input
 from pflfe.clinic.measures.regions import PRIVATE_SCHEME, VOLUME_UNIT, Coded, Regions, extent, flag_extent, size_of
@@ -23,12 +23,6 @@ _ELLIPSOID = 0.52  # as in PI-RADS v2.1
 _PSA = Input("psa", "PSA", "ng/mL", r"ng\s*/\s*ml|[u\u00b5\u03bc]g\s*/\s*l", example=6.5, most=50_000)
 _VOLUME = Measurement("volume_ml", "Prostate volume", None, "mL", 1, True, interval_key="volume_interval_ml")
 _PSA_DENSITY = Measurement("psa_density", "PSA density", None, "ng/mL per mL", 3, True, False, "psa_density_interval")
-_INTERVAL_NOTE = (
-    "The interval is meant to hold the volume of an expert's outline in 9 of 10 scans{}, "
-    "and leaves out any error of the PSA."
-)
-_BY_OWN_CASES = " like the site's own. It is estimated from {} held-out case(s)"
-_BY_THE_RECIPE = ". It is estimated from this recipe's errors at hospitals that took no part in training"
 _MM, _DENSITY = ("mm", "UCUM", "millimeter"), ("ng/mL/mL", "UCUM", "ng/mL/mL")
 _BY_ELLIPSOID = ("126029", "DCM", "LWH method for volume of ellipsoid")
 
@@ -37,6 +31,7 @@ class Prostate(Regions):
     """Of all classes together, so that a model of the zones still reports the gland."""
 
     title = "Prostate volume"
+    interval_note = Regions.interval_note[:-1] + ", and leaves out any error of the PSA."
     inputs = (_PSA,)
     procedure = ("719178004", "SCT", "Multiparametric MRI of prostate")
     coded: ClassVar[Coded] = {
@@ -92,19 +87,11 @@ class Prostate(Regions):
     def followed(self, task: Task) -> list[Measurement]:
         return [_VOLUME, _PSA_DENSITY]
 
-    def add_interval(self, findings: Findings, held_out: HeldOut | None) -> None:
-        if (volume := findings.value("volume_ml")) and held_out:
-            self.bound(findings, *held_out.volume_interval(volume, findings.details["confidence"]))
-            source = _BY_OWN_CASES.format(held_out.cases) if held_out.cases else _BY_THE_RECIPE
-            findings.note("interval", _INTERVAL_NOTE.format(source))
-        elif volume:
-            cause = "The volume has no interval, as this bundle knows no held-out case with a mask."
-            findings.note("no_interval", cause)
-
-    def bound(self, findings: Findings, least_ml: float, most_ml: float) -> None:
-        psa = findings.value(_PSA.key) or 0
-        intervals = {"volume_ml": (least_ml, most_ml), "psa_density": (psa / most_ml, psa / least_ml)}
-        findings.measurements = [replace(each, interval=intervals.get(each.key)) for each in findings.measurements]
+    def bound(self, findings: Findings, intervals: Mapping[str, Any]) -> None:
+        if findings.value(_VOLUME.key) and (interval := intervals.get(_VOLUME.interval_key)):
+            psa, (least, most) = findings.value(_PSA.key) or 0, interval
+            own = {_VOLUME.key: (least, most), _PSA_DENSITY.key: (psa / most, psa / least)}
+            findings.measurements = [replace(each, interval=own.get(each.key)) for each in findings.measurements]
 
     def _flag_shape(self, findings: Findings, gland: np.ndarray, volume: float) -> None:
         if np.count_nonzero(gland.any(axis=(1, 2))) < extent(gland)[0]:

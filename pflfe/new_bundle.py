@@ -1,0 +1,111 @@
+"""`pflfe new`: the few lines that a task needs, from its classes' names and a look at its archive."""
+
+import re
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from data_prep.dicom.files import open_dataset
+from data_prep.errors import InputError, about
+from data_prep.readers.declared import DATASET, Declaration, read_declaration
+from data_prep.readers.sources import survey
+from data_prep.schema import build
+from data_prep.storage import atomic, write_json, write_text
+from data_prep.task import WEIGHTINGS, TargetClass, Task, plain
+
+_IN_SLICES = ("MR", "CT", "PT")
+_HEADERS_READ = 200
+
+
+def write_bundle(
+    folder: Path, source: Path, classes: list[str], modality: str = "", channels: list[str] | None = None
+) -> Task:
+    if folder.exists() and any(folder.iterdir()):
+        raise InputError(f"{folder}: holds other files. Choose a new folder for the bundle.")
+    kind, of_the_files, declared = _look_at(source)
+    if not (classes or (declared and declared.labels)):
+        raise InputError(
+            f"{source}: has no {DATASET} that names its labels. Give them in order, as --classes liver,spleen."
+        )
+    task: dict[str, Any] = {"name": _name(folder.resolve().name), "kind": kind}
+    task["classes"] = _classes(classes or list(declared.labels if declared else ()), declared)
+    if kind == "volume":
+        named = channels or (declared.channels if declared else [])
+        task |= _sequences(named, {"MRI": "MR", "PET": "PT"}.get(modality.upper(), modality.upper()) or of_the_files)
+    with about(source):
+        checked = build(Task, task, "task")
+    lines = {"extends": f"{kind}/configs/train.yaml", "run": {"_target_": "pflfe.bundle.train"}, "task": task}
+    with atomic(folder) as scratch:
+        text = yaml.safe_dump(lines, sort_keys=False, default_flow_style=None, allow_unicode=True)
+        write_text(
+            scratch / "configs/train.yaml", f"# Training plans all else from the data: see `pflfe plan`.\n{text}"
+        )
+        description = f"Outlines {', '.join(checked.class_names).replace('_', ' ')} in {kind}s."
+        write_json(
+            scratch / "configs/metadata.json",
+            {"name": checked.name, "task": "Segmentation", "description": description},
+        )
+    return checked
+
+
+def _look_at(source: Path) -> tuple[str, str, Declaration | None]:
+    """The kind of its images, the modality that most of its DICOM files name, and what it declares."""
+    volumes, pictures = (survey(source, Task("", kind, [TargetClass("any")])) for kind in ("volume", "picture"))
+    images = [file for file in volumes.dicom if not (file.fault or file.is_mask)]
+    sample = images[:: 1 + len(images) // _HEADERS_READ]
+    modality = next(
+        iter(Counter(str(open_dataset(file.path).get("Modality")) for file in sample).most_common()), ("",)
+    )[0]
+    if not (volumes.files or pictures.files):
+        raise InputError(f"{source}: holds no volume and no picture. Give the folder of the scans and their masks.")
+    found = [own for path in volumes.json if path.name == DATASET and (own := read_declaration(path))]
+    kind = "volume" if volumes.files or modality in _IN_SLICES else "picture"
+    return kind, modality, max(found, key=lambda own: len(own.labels), default=None)
+
+
+def _name(text: str) -> str:
+    """Letters and digits alone: MONAI would take a name that begins with $, @ or % for code."""
+    if not (name := re.sub(r"[\W_]+", "_", text.strip().lower()).strip("_")):
+        raise InputError(f"'{text}' cannot be a name. Use letters and digits.")
+    return name
+
+
+def _classes(names: list[str], declared: Declaration | None) -> list[dict[str, str]]:
+    """A region lies inside the smallest that holds all its values."""
+    labels = {plain(name): set(values) for name, values in (declared.labels if declared else {}).items()}
+    values = {_name(name): labels.get(plain(name), set()) for name in names}
+    if len(values) < len(names):
+        raise InputError(f"Two of the classes {', '.join(names)} have one name. Name each once.")
+    classes = []
+    for name in sorted(
+        values, key=lambda name: sum(bool(values[name]) and values[name] < other for other in values.values())
+    ):
+        own, around = values[name], [other for other in values if values[name] and values[name] < values[other]]
+        if crossed := [
+            other for other, its in values.items() if other != name and its & own and not (its < own or own < its)
+        ]:
+            raise InputError(
+                f"The regions {name} and {crossed[0]} overlap, and neither holds the other. Choose with --classes."
+            )
+        classes.append(
+            {"name": name} | ({"inside": min(around, key=lambda other: len(values[other]))} if around else {})
+        )
+    return classes
+
+
+def _sequences(names: list[str], modality: str) -> dict[str, Any]:
+    def rule(name: str) -> dict[str, str]:
+        weighting = next((key for key, words in WEIGHTINGS.items() if plain(name) in words), None)
+        said = "MR" if weighting else {"ct": "CT", "mr": "MR", "mri": "MR", "pet": "PT"}.get(plain(name), modality)
+        return {key: value for key, value in (("modality", said), ("weighting", weighting)) if value}
+
+    if len(names) < 2:
+        return {"series": own} if (own := rule(next(iter(names), ""))) else {}
+    # A sequence that no rule tells apart is found in a DICOM study by its name in the description.
+    return {
+        "channels": [
+            {"name": _name(name)} | ({"series": own} if (own := rule(name)) != rule("") else {}) for name in names
+        ]
+    }

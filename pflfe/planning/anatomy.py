@@ -1,0 +1,60 @@
+"""What the masks say of the structures: their sides, their parts and their sizes."""
+
+from pflfe.planning.figures import Plan
+
+_ONE_SIDED = {"side": 0.15, "slant": 0.1}  # a mean beyond this, and beyond its deviation, is no chance
+_NEARLY_ALWAYS = 0.95
+_ALIKE_IN_SIZE = 0.8  # the deviation of the logarithm: organs stay under it, and lesions do not
+_PLAUSIBLE, _LEAST_DEVIATION = 4.5, 0.3
+
+
+def one_sided(plan: Plan, axis: int) -> list[str]:
+    """The classes whose mirrored masks would not look like any of their masks."""
+    names = [f"side {axis}", *(f"slant {min(axis, other)}{max(axis, other)}" for other in range(3) if other != axis)]
+    unmeasured = set(plan.task.class_names) - plan.of_classes(names[0]).keys()
+    found = {
+        name
+        for kind in names
+        for name, figure in plan.of_classes(kind).items()
+        if abs(figure.mean) > max(_ONE_SIDED[kind.split()[0]], figure.deviation)
+    }
+    return [name for name in plan.task.class_names if name in found | unmeasured]
+
+
+def choose_flips(plan: Plan, axes: dict[str, int]) -> None:
+    """`axes` are those of the directions in which the images could be mirrored at all."""
+    barred = {direction: one_sided(plan, axis) for direction, axis in axes.items()}
+    safe = [direction for direction, names in barred.items() if not names]
+    said = [
+        f"A {direction} mirror " + (f"could change the label of {', '.join(names)}." if names else "changes no label.")
+        for direction, names in barred.items()
+    ]
+    flips = "both" if len(safe) == 2 else "horizontal" if "horizontal" in safe else "none"
+    flips = plan.choose("flips", flips, " ".join(said) or "Left and right lie across the slices.")
+    plan.choose("mirror", "none" if flips == "none" else "horizontal", "Only what training has seen mirrored.")
+
+
+def organs(plan: Plan) -> list[str]:
+    """The classes that are one piece in nearly every patient, and of much the same size."""
+    sizes = plan.of_classes("size")
+    pieces = plan.of_classes("one piece").items()
+    return [name for name, own in pieces if own.mean >= _NEARLY_ALWAYS and sizes[name].deviation <= _ALIKE_IN_SIZE]
+
+
+def choose_parts(plan: Plan) -> bool:
+    """True if every outermost class is then one piece."""
+    task, whole = plan.task, organs(plan)
+    # Parts of a class may wrap round each other, and what is dropped from one would fall to none.
+    whole = [each.name for each in task.classes if each.name in whole and not each.inside]
+    reason = f"{', '.join(whole)}: one piece in nearly every mask, and of a steady size."
+    labels = [task.label_of(name) for name in whole]
+    kept = plan.choose("keep_largest", labels, reason if whole else "Masks have several parts, or differ much in size.")
+    return all(task.label_of(each.name) in (kept or ()) for each in task.classes if not each.inside)
+
+
+def choose_plausible(plan: Plan) -> None:
+    sizes, bounds = plan.of_classes("size"), []
+    for name in plan.task.class_names:
+        reach = [sizes[name].usual(way * _PLAUSIBLE, _LEAST_DEVIATION) if name in sizes else 0 for way in (-1, 1)]
+        bounds += [float(f"{each:.2g}") for each in reach]
+    plan.choose("plausible_ml", bounds, "The least and most of each class, far beyond the masks' volumes.")

@@ -1,0 +1,54 @@
+"""The sites' fingerprints as one, and the choices that are made from it."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from data_prep.sites.fingerprint import Fingerprint
+from data_prep.task import Task
+
+
+@dataclass(frozen=True)
+class Figure:
+    patients: int
+    mean: float
+    deviation: float
+
+    def usual(self, deviations: float = 0, least_deviation: float = 0) -> float:
+        """Of a logarithm: the value so many deviations above its mean."""
+        return math.exp(self.mean + deviations * max(self.deviation, least_deviation))
+
+
+def pooled(fingerprints: Iterable[Fingerprint]) -> dict[str, Figure]:
+    """The same in any order of the sites."""
+    fingerprints, figures = list(fingerprints), {}
+    for name in {name for each in fingerprints for name in each}:
+        own = [each[name] for each in fingerprints if name in each]
+        count = sum(patients for patients, _, _ in own)
+        mean = math.fsum(patients * middle for patients, middle, _ in own) / count
+        variance = math.fsum(patients * (deviation**2 + (middle - mean) ** 2) for patients, middle, deviation in own)
+        figures[name] = Figure(int(count), mean, math.sqrt(variance / count))
+    return figures
+
+
+@dataclass
+class Plan:
+    """A key that the bundle or the user gave is kept, and later choices build on it."""
+
+    task: Task
+    figures: Mapping[str, Figure]
+    given: Mapping[str, Any]
+    values: dict[str, Any] = field(default_factory=dict)
+    reasons: dict[str, str] = field(default_factory=dict)
+    memory_gb: float = 0  # that a site needs
+
+    def choose(self, key: str, value: Any, reason: str) -> Any:
+        given = key in self.given
+        self.values[key], self.reasons[key] = (self.given[key], "It was given.") if given else (value, reason)
+        return self.values[key]
+
+    def of_classes(self, figure: str, *, outermost: bool = False) -> dict[str, Figure]:
+        """Of those that enough patients have."""
+        names = (each.name for each in self.task.classes if not (outermost and each.inside))
+        return {name: self.figures[f"{figure} of {name}"] for name in names if f"{figure} of {name}" in self.figures}

@@ -1,0 +1,104 @@
+"""Fill a config's open keys from the sites' fingerprints, and say why."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+
+import torch
+import yaml
+
+from data_prep.errors import InputError
+from data_prep.sites.datalist import PreparedSite
+from data_prep.sites.fingerprint import Fingerprint, fingerprint
+from pflfe.config.content import OPEN, Config
+from pflfe.config.keys import PLANNED, Settings, keys_with
+from pflfe.devices import find_device
+from pflfe.memory import total_memory
+from pflfe.planning.figures import Plan, pooled
+from pflfe.planning.pictures import plan_pictures
+from pflfe.planning.volumes import plan_volumes
+
+FEWEST_PATIENTS = 5  # as in a survey
+FILE = "plan.yaml"
+_MEMORY = "memory"
+_WITH_A_PLAN = ("step_gigamacs", "rounds", "steps_per_round", "validate_every", "cpu_bfloat16")  # a preset's
+
+
+def site_fingerprint(site: PreparedSite, settings: Settings, fewest: int = FEWEST_PATIENTS) -> Fingerprint:
+    """With the gigabytes of its device, rounded down to a power of two."""
+    device = find_device(settings.device)
+    memory = torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else total_memory()
+    return fingerprint(site, settings.task, settings.fold, fewest) | {
+        _MEMORY: [1, 2 ** int(math.log2(memory / 1e9)), 0]
+    }
+
+
+def plan_here(config: Config, sites: Sequence[PreparedSite]) -> Plan:
+    """As hospitals would. Only where all sites are too small for that are their few patients measured."""
+    settings = config.section(Settings)
+    fingerprints = [site_fingerprint(site, settings) for site in sites]
+    if not any(name.startswith("size") for each in fingerprints for name in each):
+        fingerprints = [site_fingerprint(site, settings, 1) for site in sites]
+    return make_plan(config, fingerprints)
+
+
+def make_plan(config: Config, fingerprints: Sequence[Fingerprint]) -> Plan:
+    figures = pooled(fingerprints)
+    if not any(name.startswith("size") for name in figures):
+        raise InputError(
+            "No site has sent figures of its masks, so no plan can be made. A site needs as many training patients "
+            f"with masks as its --survey_patients. Lower that, or give the {FILE} of an earlier run as --preset."
+        )
+    given = {
+        key: config.get(key) for key in keys_with(PLANNED) if key in config.content and key not in config.content[OPEN]
+    }
+    plan = Plan(config.section(Settings).task, figures, given)
+    if plan.task.kind == "picture":
+        plan_pictures(plan)
+    else:
+        memory = min(each[_MEMORY][1] for each in fingerprints if _MEMORY in each)
+        plan_volumes(plan, float(config.get("step_gigamacs")), memory)
+    return plan
+
+
+def planned(config: Config, plan: Plan) -> Config:
+    filled = Config(config.content, config.root)
+    filled.override({key: value for key, value in plan.values.items() if key in config.content[OPEN]})
+    filled.content.pop(OPEN, None)
+    filled.given = config.given
+    return filled
+
+
+def print_plan(plan: Plan) -> None:
+    patients = max(figure.patients for name, figure in plan.figures.items() if name != _MEMORY)
+    print(f"The plan, from {patients} training patients. A key that you give takes the place of its choice.")
+    lines = {f"{key}: {json.dumps(value)}".replace('"', ""): plan.reasons[key] for key, value in plan.values.items()}
+    width = min(max(map(len, lines)), 32)
+    for choice, reason in lines.items():
+        print(f"  {choice:{width}}  # {reason}")
+    print(f"A site needs up to {math.ceil(10 * plan.memory_gb) / 10:g} GB of memory.", flush=True)
+
+
+def plan_text(content: Mapping[str, object]) -> str:
+    """A preset that trains as this config does. Empty for a bundle that is not planned."""
+    if "keep_largest" not in content:
+        return ""
+    keys = {key: content[key] for key in (*keys_with(PLANNED), *_WITH_A_PLAN) if key in content}
+    heading = "# What this run was planned with. To train otherwise, edit a copy and give it as --preset.\n"
+    return heading + yaml.safe_dump(keys, sort_keys=False, default_flow_style=None)
+
+
+def outside_the_plan(config: Config, site: PreparedSite) -> list[str]:
+    """Warnings for a hospital that takes over a model's plan."""
+    if not (usual := config.content.get("usual_scans")):
+        return []
+    own, warnings = pooled([site_fingerprint(site, config.section(Settings), 1)]), []
+    names = [(kind, axis) for kind in ("spacing", "extent") for axis in range(3)]
+    for (kind, axis), low, high in zip(names, usual[::2], usual[1::2], strict=True):
+        if (figure := own.get(f"{kind} {axis}")) and not low <= figure.usual() <= high:
+            way = ("from foot to head", "from front to back", "from side to side")[axis]
+            warnings.append(
+                f"{site.name}: its scans' {kind} {way} is {figure.usual():.3g} mm, and the model was planned for "
+                f"{low:g} to {high:g}. It may do poorly here: check its outlines, or train a new one with this site."
+            )
+    return warnings
