@@ -39,6 +39,7 @@ def crowd(bundle: Path, scan: Scan, scratch: Path) -> dict[str, float]:
     receiver.supported_contexts = AllStoragePresentationContexts
     pacs: Any = receiver.start_server(("127.0.0.1", 0), block=False, evt_handlers=[(evt.EVT_C_STORE, keep)])
     words = ["--model", bundle, "--store", scratch / "store", "--port", 0, "--dicom_port", 0, "--quiet_seconds", 1]
+    words += ["--hold_for_review", "false"]
     command = [
         sys.executable,
         "-um",

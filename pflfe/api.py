@@ -58,7 +58,7 @@ class Segmentation:
 
     @property
     def intervals(self) -> dict[str, tuple[float, float] | None]:
-        """Of the prostate's volume and PSA density, by their keys in result.json. None where there is none."""
+        """Of the volumes and the PSA density, by their keys in result.json. None where there is none."""
         return self._result.intervals()
 
     @property

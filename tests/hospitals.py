@@ -19,7 +19,8 @@ MARKER = "Zebulon"
 
 
 class Hospitals:
-    def __init__(self, pflfe, data, folder, sites=SITES):
+    def __init__(self, pflfe, data, folder, sites=SITES, task="prostate"):
+        self.task = task
         self.folder, self.sites, self.port, self.processes = folder, sites, free_port(), {}
         (folder / "federation.yaml").write_text(f"server: localhost\nport: {self.port}\nsites: {sites}\n")
         pflfe("provision", folder / "federation.yaml", folder / "kits")
@@ -48,10 +49,10 @@ class Hospitals:
 
     def join(self, site, *words):
         words = words or ("--secure_aggregation", "false") * (len(self.sites) < 3)
-        self.start(site, "join", self.kits[site], "prostate", self.data[site], self.folder / site, *words)
+        self.start(site, "join", self.kits[site], self.task, self.data[site], self.folder / site, *words)
 
     def federate(self, **keys):
-        self.start("job", "federate", self.kits["server"], "prostate", self.folder / "out", *flags(TINY | keys))
+        self.start("job", "federate", self.kits["server"], self.task, self.folder / "out", *flags(TINY | keys))
 
     def said(self, party):
         return (self.folder / f"{party}.log").read_text()
@@ -94,7 +95,7 @@ class Hospitals:
         words = flags(TINY | {"sites": self.sites, "secure_aggregation": len(self.sites) > 2} | keys)
         with_their_secrets(self.folder, self.folder / "one")
         assert not python(
-            "-m", "pflfe", "train", "prostate", data, self.folder / "one", *words, OMP_NUM_THREADS="1"
+            "-m", "pflfe", "train", self.task, data, self.folder / "one", *words, OMP_NUM_THREADS="1"
         ).returncode
         for site in self.sites:
             assert_same_weights(self.folder / site, self.folder / "one", site)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from data_prep.scan import PLANES
-from pflfe.planning.anatomy import choose_flips, choose_parts, choose_plausible
+from pflfe.planning.anatomy import choose_flips, choose_parts, choose_plausible, one_sided
 from pflfe.planning.figures import Plan
 from pflfe.planning.network import Budget, Network, fitted
 
@@ -37,8 +37,14 @@ def plan_volumes(plan: Plan, gigamacs: float, gigabytes: float) -> None:
     flat = plan.choose("spatial_dims", 2 if flat else 3, through) == 2
     width = float(largest[1:].max())
     share = f"The structures are {width:.0f} mm wide, in a field of {extent[1:].max():.0f} mm"
-    small = single and not flat and width < _SMALL * extent[1:].max()
-    twice = plan.choose("two_looks", bool(small), share + (", and each is one piece." if small else "."))
+    # A close view may not show on which side of the body it lies.
+    sided = len({*one_sided(plan, 2)} & plan.of_classes("size", outermost=True).keys()) > 1
+    small = single and not flat and not sided and width < _SMALL * extent[1:].max()
+    twice = plan.choose(
+        "two_looks",
+        bool(small),
+        share + (", and each is one piece." if small else ", and keep to their sides." if sided else "."),
+    )
     batch = plan.choose("batch_size", 8 if flat else 3 if twice else 2, "Slices." if flat else "Patches.")
 
     scan_gb = (
@@ -51,6 +57,8 @@ def plan_volumes(plan: Plan, gigamacs: float, gigabytes: float) -> None:
         box, coarsest = np.array([_DEPTH * largest[0], _MARGIN * width, _MARGIN * width]), math.inf
     else:
         box = np.full(3, field) if flat else np.minimum(extent * 1.1, np.maximum(_CONTEXT * largest, _LEAST_CONTEXT_MM))
+        if sided and not flat:
+            box[axes.index(2)] = 1.1 * extent[axes.index(2)]
         coarsest = math.inf if flat else max(smallest / _PIXELS_ACROSS, field / _WIDEST_GRID)
     finest = np.maximum(spacing, (0, *[0 if twice else field / _WIDEST_GRID] * 2))
     network = fitted(box, finest, coarsest, budget, flat=flat)

@@ -9,7 +9,7 @@ import torch
 
 from pflfe import InputError, train
 from pflfe.catalog import training_configs
-from pflfe.config.keys import manual_table
+from pflfe.config.keys import Choices, manual_table
 from pflfe.config.load import load_files
 from pflfe.site.site import Site
 from tests.federations import same
@@ -92,6 +92,7 @@ def test_one_line_changes_a_default_and_a_begun_run_keeps_its_own(product, data,
 
 def test_the_manuals_table_is_the_declared_one():
     assert manual_table() in (ROOT / "docs/training.md").read_text()
+    assert manual_table((Choices,)) in (ROOT / "docs/your-own-task.md").read_text()
 
 
 def test_what_was_asked_for_comes_back_from_a_runs_record(pflfe, prepared, tmp_path):

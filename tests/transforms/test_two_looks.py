@@ -4,8 +4,17 @@ import numpy as np
 import pytest
 import torch
 
-from transforms import DivideShading, RandomBalloon, RandomBladder, RandomConvolution, RandomTissue
-from transforms.closer_look import CloserLook, Square
+from tests.support import disc
+from transforms import (
+    CloserLook,
+    DivideShading,
+    RandomBalloon,
+    RandomBladder,
+    RandomConvolution,
+    RandomReflection,
+    RandomTissue,
+)
+from transforms.closer_look import Square
 from transforms.samples import placed
 
 
@@ -81,3 +90,21 @@ def test_a_random_convolution_treats_a_patchs_slices_alike_and_each_patch_differ
     first, second = RandomConvolution(prob=1).set_random_state(0)({"image": image})["image"][:, 0]
     torch.testing.assert_close(first[0], first[2])
     assert not torch.allclose(first, second, atol=1e-3) and float(first.std()) == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_picture_trains_on_a_crop_that_holds_its_lesion_and_one_that_misses(seed):
+    region = disc(8, (120, 160), np.random.default_rng(seed).integers(15, 50, 2))
+    around, beside = CloserLook(2.5, candidates=2).examples(region)
+    values = torch.from_numpy(region)[None, None].float()
+    assert around.view(values, around.side).sum() == region.sum() and not beside.view(values, beside.side).any()
+    assert around.side == beside.side
+
+
+def test_a_reflection_keeps_the_half_without_the_lesion():
+    label = torch.zeros(3, 1, 8, 8)
+    label[..., 1:3, 1:7] = 1
+    image = torch.arange(64.0).view(8, 8).expand(3, 3, 8, 8)
+    changed = RandomReflection(prob=1)({"image": image.clone(), "label": label})
+    assert not changed["label"].any()
+    assert torch.equal(changed["image"], torch.cat([image[..., 4:, :].flip(2), image[..., 4:, :]], 2))

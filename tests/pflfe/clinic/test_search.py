@@ -14,6 +14,7 @@ from data_prep.phantoms import SCANNERS, make_phantom
 from data_prep.scan import Scan
 from data_prep.task import TargetClass, Task
 from pflfe.clinic.held_out import confidence
+from pflfe.clinic.search import confirmed
 from pflfe.clinic.segmenter import Segmenter
 from pflfe.evaluation.metrics import dice
 from tests.support import PROSTATE, TINY, oblique_affine
@@ -128,3 +129,19 @@ def test_its_checks_know_a_usual_scan_from_a_mirrored_one(model):
         model.segment(nib.Nifti1Image(voxels, scan.affine)).flags for voxels in (scan.voxels, scan.voxels[..., ::-1])
     )
     assert not [flag for flag in usual if "unsure" not in flag] and "mirrored head to foot" in " ".join(mirrored)
+
+
+def test_a_pictures_looks_are_averaged_and_only_a_confirmed_or_pointed_part_is_kept():
+    first = np.zeros((1, 40, 40), np.float32)
+    first[0, 2:10, 2:10], first[0, 25:35, 25:35] = 0.9, 0.8
+
+    def closely(part):
+        own = np.zeros((40, 40), np.float32)
+        own[np.s_[2:10, 2:10] if part[5, 5] else np.s_[25:35, 25:35]] = 1
+        return own[None] * (1.0 if part[5, 5] else 0.6), own
+
+    look = CloserLook(candidates=2, confirm_at=0.8)
+    probabilities, passed_over = confirmed(look, first, closely)
+    assert probabilities[0, [5, 30], [5, 30]] == pytest.approx([0.95, 0.7])
+    assert passed_over[0, 25:35, 25:35].all() and passed_over.sum() == 100
+    assert not confirmed(look, first, closely, at=[(30, 30)])[1].any()

@@ -30,7 +30,7 @@ def test_upload_a_folder_scroll_the_report_and_download_the_seg(page, service, s
         page.get_by_role("link", name="Open the report").first.click()
     report = opened.value
     report.wait_for_load_state()
-    expect(report.locator("header")).to_contain_text(MARKUP.replace("^", ", "))
+    expect(report.locator("header")).to_contain_text("<img src / x onerror / alert(1)>, </script><b>")
     assert report.locator("img").count() == 0
     assert [report.inner_text(f".{side}") for side in ("left", "right", "top", "bottom")] == list("RLAP")
     stage, first = report.locator("#stage"), int(report.inner_text("#number"))

@@ -161,8 +161,8 @@ def test_a_disc_and_its_cup_are_traced_in_a_picture(page, site, tmp_path, model)
     assert site.desk.file(job, "result.json").json["vertical_cup_to_disc_ratio"] == 0.5
 
 
-def test_a_click_has_the_model_outline_the_other_of_two_glands(page, site, run, phantoms, tmp_path):
-    site.restart(model := open_model(run / "sites/synthetic-b"))
+def test_a_click_has_the_model_outline_the_other_of_two_glands(page, site, two_sites, phantoms, tmp_path):
+    site.restart(model := open_model(two_sites / "sites/synthetic-b"))
     scan, truth = (
         read_scan(phantoms / "new-scan", model.task),
         nib.load(phantoms / "new-scan-truth.nii.gz").get_fdata() > 0,

@@ -71,7 +71,7 @@ def test_a_study_in_two_parts_and_then_corrected_ends_in_orthanc_with_a_plainly_
     def push(paths):
         stored = [ask("/instances", path.read_bytes()) for path in paths]
         ask("/modalities/pflfe/store", json.dumps([each["ID"] for each in stored]).encode())
-        (job,) = wait_for(lambda: service.jobs(pacs="sent"))
+        (job,) = wait_for(lambda: service.jobs(state="done", pacs="sent"))
         return stored[0]["ParentStudy"], job["scans"][0]["values"]["volume_ml"]
 
     with orthanc(tmp_path / "pacs", pacs_port, service.dicom_port) as ask:
