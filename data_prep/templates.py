@@ -1,11 +1,18 @@
 """Every page is rendered here, so that users' text stays text in all of them."""
 
-from functools import cache
 from importlib.resources import files
 
 import jinja2
 
 
-@cache
+def _source(name: str) -> str:
+    package, _, file = name.partition("/")
+    return files(package).joinpath(file).read_text(encoding="utf-8")
+
+
+_PAGES = jinja2.Environment(loader=jinja2.FunctionLoader(_source), autoescape=True)
+
+
 def template(package: str, name: str) -> jinja2.Template:
-    return jinja2.Template(files(package).joinpath(name).read_text(encoding="utf-8"), autoescape=True)
+    """One page takes parts of another as PACKAGE/NAME."""
+    return _PAGES.get_template(f"{package}/{name}")

@@ -5,14 +5,28 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from data_prep.errors import InputError
-    from pflfe.api import Model, Segmentation, evaluate, load, plan, train
+    from pflfe.api import Model, Segmentation, compare, evaluate, load, plan, publish, score, train
+    from pflfe.preparation import prep
 
 __version__ = "0.5.0"
-__all__ = ["InputError", "Model", "Segmentation", "evaluate", "load", "plan", "train"]
+__all__ = [
+    "InputError",
+    "Model",
+    "Segmentation",
+    "compare",
+    "evaluate",
+    "load",
+    "plan",
+    "prep",
+    "publish",
+    "score",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:
     """MONAI takes seconds to import, which `pflfe --help` and `pflfe prep` must not pay."""
     if name not in __all__:
         raise AttributeError(f"module 'pflfe' has no attribute '{name}'")
-    return getattr(importlib.import_module("data_prep.errors" if name == "InputError" else "pflfe.api"), name)
+    homes = {"InputError": "data_prep.errors", "prep": "pflfe.preparation"}
+    return getattr(importlib.import_module(homes.get(name, "pflfe.api")), name)

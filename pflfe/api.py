@@ -1,6 +1,7 @@
 """The Python API. What a user can mend is raised as `pflfe.InputError`."""
 
 import tempfile
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
@@ -10,13 +11,15 @@ import numpy as np
 from data_prep.errors import InputError
 from data_prep.readers.in_memory import scan_of
 from data_prep.readers.scans import read_scan
+from data_prep.schema import build
 from data_prep.storage import close, make_folder
-from pflfe.catalog import training_configs
+from pflfe.catalog import read_task, training_configs
 from pflfe.clinic.result import Result
 from pflfe.clinic.result_folder import FILES, write_result
 from pflfe.clinic.site_bundle import CONFIG, load_config
 from pflfe.clinic.site_model import open_model
 from pflfe.config.content import OPEN
+from pflfe.config.keys import keys_of
 from pflfe.config.load import load_files
 from pflfe.evaluation.page import check_output, write_evaluation
 from pflfe.evaluation.saved_model import across_models
@@ -106,7 +109,7 @@ class Model:
 
 
 def load(bundle: Place, **keys: Any) -> Model:
-    """Open a site's bundle. `keys` are those of its inference.yaml, such as `device` and `series`."""
+    """Open a site's bundle or a published zip. `keys` are those of its inference.yaml, such as `device`, or `trust`."""
     return Model(bundle, **keys)
 
 
@@ -157,3 +160,42 @@ def evaluate(
         models = dict(zip(models_in(metrics), (each.model for each in evaluators.values()), strict=True))
         write_evaluation(metrics, models, Path(data), Path(out))
     return metrics
+
+
+def compare(
+    task: Place,
+    data: Place,
+    out: Place,
+    *,
+    preset: Place | None = None,
+    others: Sequence[Place] = (),
+    **keys: Any,
+) -> list[dict[str, Any]]:
+    """Train `algorithms` by `architectures` by `seeds` by `folds`, and write the tables and the page into `out`.
+
+    Returns the rows of comparison.csv. The other `keys` are the command's flags, or any of the config's.
+    """
+    from pflfe.comparison import compare as comparison
+
+    asked = {name: keys.pop(name) for name in keys_of(comparison.Request) if name in keys}
+    request = build(comparison.Request, asked | {"others": list(map(str, others))})
+    files = training_configs(str(task), None if preset is None else str(preset))
+    return comparison.compare(files, keys, Path(data), Path(out), request)
+
+
+def score(task: Place, reference: Place, other: Place, out: Place, **options: Any) -> dict[str, Any]:
+    """Score the masks in `other` against those of the same names in `reference`. `options` are the command's flags.
+
+    Returns scores in the shape of a run's metrics.json, which it writes into `out` with the tables and the page.
+    """
+    from pflfe.comparison.others import Scoring, score_folders
+
+    return score_folders(read_task(str(task)), Path(reference), Path(other), Path(out), build(Scoring, options))
+
+
+def publish(model: Place, out: Place, *, licence: Place = "", authors: str = "", trust: bool = False) -> Path:
+    """Write a site's bundle, or a run's common model, as a zip with a model card. `licence` is a name or a file."""
+    from pflfe.comparison.publishing import write_published
+
+    write_published(Path(model), Path(out), str(licence), authors, trust=trust)
+    return Path(out)

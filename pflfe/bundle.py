@@ -72,7 +72,7 @@ def _workflow() -> Any:
     config, parser = _as_asked(), _callers("ConfigParser")[0]
     sys.path.insert(1, str(config.root))  # as MONAI does before `run`, for a bundle's own scripts
     if is_trained(config.content.get("evaluator")):  # inference.json, which only points at inference.yaml
-        return load_config(config.root, config.given).build("evaluator", parser)
+        return load_config(config.root, config.given | {"trust": True}).build("evaluator", parser)
     if "evaluator" in config.content:
         return check_inference(config).build("evaluator", parser)
     if folder := config.get("output_dir", required=False):

@@ -12,9 +12,9 @@ import fire
 from pflfe import __version__
 from pflfe.commands.clinic import accesses, account, reviewed, segment, serve
 from pflfe.commands.data import new, phantoms, prep
-from pflfe.commands.hospitals import check, federate, join, server, survey
+from pflfe.commands.hospitals import check, federate, join, recipe, server, status, survey
 from pflfe.commands.kits import approve, establish, install, provision, remove, request
-from pflfe.commands.research import adapt, compare, ensemble, evaluate, plan, train
+from pflfe.commands.research import adapt, compare, ensemble, evaluate, plan, publish, score, train
 from pflfe.exits import short_errors
 
 COMMANDS: list[Callable[..., None]] = [
@@ -26,6 +26,8 @@ COMMANDS: list[Callable[..., None]] = [
     adapt,
     ensemble,
     compare,
+    score,
+    publish,
     segment,
     serve,
     account,
@@ -38,10 +40,12 @@ COMMANDS: list[Callable[..., None]] = [
     install,
     remove,
     server,
+    recipe,
     check,
     join,
     survey,
     federate,
+    status,
     phantoms,
 ]
 
@@ -56,7 +60,7 @@ def main(argv: list[str] | None = None) -> None:
             words = [word for word in words[:1] if not word.startswith("-")] + ["--", "--help"]
         elif words:
             _check_names(words)
-            words = _joined_lists(words) if words[0] == "compare" else words
+            words = _joined_lists(words) if words[0] in ("compare", "federate") else words
         # Fire runs a command before it has looked at every word, so let it only collect the call.
         calls: list[Callable[[], None]] = []
         parse, fire.parser.DefaultParseValue = fire.parser.DefaultParseValue, str  # a folder named 2024 stays text

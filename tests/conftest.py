@@ -3,11 +3,13 @@ import shutil
 import pytest
 import torch
 from matplotlib.figure import Figure
+from playwright.sync_api import expect, sync_playwright
 
 from data_prep.phantoms import write_phantoms
 from data_prep.sites.prepare import prepare
 from pflfe.cli import main
 from pflfe.federation.checkpoints import Pace
+from tests.programs import program
 from tests.support import BELIEVED, PROSTATE, TINY, eye, flags, save_picture
 
 
@@ -96,3 +98,27 @@ def _no_plots_of_progress():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("pflfe.runs.history.Figure", Undrawn)
         yield
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = program("chromium")
+    with sync_playwright() as playwright:
+        yield (browser := playwright.chromium.launch(executable_path=path))
+        browser.close()
+
+
+@pytest.fixture
+def page(browser):
+    """It notes its `questions`, and answers them as `agreeing` says. An error in a script fails the test."""
+    page, errors = browser.new_context(viewport={"width": 1280, "height": 800}).new_page(), []
+    page.questions, page.agreeing = [], False
+    page.on(
+        "dialog",
+        lambda asked: (page.questions.append(asked.message), asked.accept() if page.agreeing else asked.dismiss()),
+    )
+    page.on("pageerror", lambda error: errors.append(error))
+    expect.set_options(timeout=30_000)
+    yield page
+    page.context.close()
+    assert not errors

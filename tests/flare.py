@@ -16,7 +16,8 @@ from pflfe.flare.exchange import Interrupted
 from pflfe.flare.kits import Parties
 from pflfe.flare.provisioning import provision
 from pflfe.flare.server_protocol import JobPlan, ServerProtocol
-from pflfe.flare.site_protocol import SitePlan, SiteProtocol
+from pflfe.flare.site_plan import SitePlan
+from pflfe.flare.site_protocol import SiteProtocol
 from pflfe.runs.checked import check_training
 from tests.support import TINY
 

@@ -11,9 +11,10 @@ from http.client import HTTPSConnection
 
 import psutil
 
+from pflfe import compare
 from tests.flare import SITES, assert_same_weights, with_their_secrets
 from tests.programs import free_port, wait_for
-from tests.support import TINY, flags, python
+from tests.support import TINY, flags, python, read_table
 
 MARKER = "Zebulon"
 
@@ -99,3 +100,18 @@ class Hospitals:
         ).returncode
         for site in self.sites:
             assert_same_weights(self.folder / site, self.folder / "one", site)
+
+
+def assert_as_compare(folder, data, sites, **keys):
+    """The study in `folder`/out has the figures of `compare`, when that is given the hospitals' secrets."""
+    for run in (folder / "out/runs").iterdir():
+        for site in sites:
+            (own,) = (folder / site).glob(f"*/{run.name}-*/secrets")
+            shutil.copytree(own, folder / "one/runs" / run.name / "secrets", dirs_exist_ok=True)
+    compare("prostate", data, folder / "one", secure_aggregation=True, workers=1, **keys)
+    ours, theirs = (read_table(folder / name / "measures.csv") for name in ("out", "one"))
+    assert ours == theirs and ours[0]["low"]
+    ours, theirs = (
+        [row | {"seconds": 0} for row in read_table(folder / name / "comparison.csv")] for name in ("out", "one")
+    )
+    assert ours == theirs

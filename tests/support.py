@@ -1,5 +1,6 @@
 """Small inputs that many tests build on."""
 
+import csv
 import os
 import subprocess
 import sys
@@ -96,6 +97,10 @@ def assert_same_anatomy(scan, voxels, affine, millimetres=1e-3):
 
 def snapshot(folder):
     return {path.relative_to(folder): path.read_bytes() for path in sorted(folder.rglob("*")) if path.is_file()}
+
+
+def read_table(path):
+    return list(csv.DictReader(path.read_text().splitlines()))
 
 
 def flags(keys):

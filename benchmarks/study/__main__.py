@@ -11,11 +11,13 @@ from benchmarks.common import rewrite_table
 from benchmarks.study.experiments import TABLES, setting_of
 from benchmarks.study.plot import draw
 from benchmarks.study.runner import StudyRunner, write_tuning_data
-from benchmarks.study.scores import commit, stored
+from benchmarks.study.scores import stored
 from benchmarks.study.tables import markdown
 from data_prep.errors import InputError
+from pflfe.comparison.runner import Recipes
 from pflfe.console import print_problems
 from pflfe.exits import short_errors
+from pflfe.provenance import commit
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
 
@@ -44,7 +46,7 @@ def main() -> None:
             for task in {setting_of(job).task for job in chosen if setting_of(job).tuning}:
                 write_tuning_data(Path(options.data, task), options.runs / "tuning-data" / task)
             jobs = list(dict.fromkeys(needed for job in chosen for needed in (job.after, job) if needed))
-            failed = StudyRunner([], {}, Path(options.data), options.runs).run_all(
+            failed = StudyRunner(Recipes([], {}, options.runs), Path(options.data)).run_all(
                 jobs, min(options.workers, len(jobs))
             )
         for name, table in TABLES.items():

@@ -27,9 +27,9 @@ def draw(path: Path) -> None:
         for row in TABLES[table][0]:
             records = list(filter(None, map(stored, row.jobs)))
             if row.method in _METHODS and len(records) == len(row.jobs):
-                (mean, low, high), place = estimate(records), list(_METHODS).index(row.method) + offset
-                axes.plot([low, high], [place, place], f"C{colour}", linewidth=1.2)
-                axes.plot(mean, place, f"C{colour}{marker}", label=label)
+                found, place = estimate(records), list(_METHODS).index(row.method) + offset
+                axes.plot(found.interval or (), [place, place], f"C{colour}", linewidth=1.2)
+                axes.plot(found.mean or 0, place, f"C{colour}{marker}", label=label)
                 label = ""
     axes.set_yticks(range(len(_METHODS)), _METHODS.values())
     axes.set(xlabel="Prostate Dice, the mean of four sites, with its 95% interval", ylim=(len(_METHODS) - 0.5, -0.5))

@@ -4,13 +4,12 @@ import dataclasses
 from pathlib import Path
 
 from benchmarks.study.experiments import FOLDS, setting_of
-from benchmarks.study.scores import store
+from benchmarks.study.scores import Scores, by_patient, store
 from data_prep.sites.datalist import DATALIST, load_site, load_sites
 from data_prep.storage import atomic
 from pflfe.api import evaluate
 from pflfe.comparison.plan import PlannedRun
-from pflfe.comparison.runner import Runner
-from pflfe.evaluation.bootstrap import Scores
+from pflfe.comparison.runner import Recipes, Runner
 
 
 class StudyRunner(Runner):
@@ -19,17 +18,17 @@ class StudyRunner(Runner):
     def run(self, job: PlannedRun) -> float:
         setting = setting_of(job)
         data = (self.runs / "tuning-data" if setting.tuning else self.data) / setting.task
-        dice = Runner(setting.files, setting.keys, data, self.runs).run(job)
+        dice = Runner(Recipes(setting.files, setting.keys, self.runs), data).run(job)
         store(job, self.runs, _of_the_absent(self.runs / job.name, data) if setting.scores_the_absent else None)
         return dice
 
 
 def _of_the_absent(run: Path, data: Path) -> Scores:
-    scores: dict[str, dict[str, list[float]]] = {}
-    for site in (site for site in load_sites(data) if not (run / "sites" / site.name).is_dir()):
-        for case in evaluate(run / "shared", site.folder, split="all")["sites"][site.name]["cases"]:
-            scores.setdefault(site.name, {}).setdefault(case["group"], []).append(case["dice"])
-    return scores
+    absent = (site for site in load_sites(data) if not (run / "sites" / site.name).is_dir())
+    return {
+        site.name: by_patient(evaluate(run / "shared", site.folder, split="all")["sites"][site.name]["cases"])
+        for site in absent
+    }
 
 
 def write_tuning_data(data: Path, out: Path) -> None:

@@ -2,21 +2,24 @@
 
 import hashlib
 import json
-import subprocess
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from benchmarks.study.experiments import setting_of
 from data_prep.storage import FORMAT_VERSION, read_json, write_text
 from pflfe.algorithms import ALGORITHMS, find_algorithm
-from pflfe.comparison.plan import PlannedRun, Row
-from pflfe.comparison.results import collect
+from pflfe.comparison.plan import PlannedRun
+from pflfe.comparison.site_scores import read_run
 from pflfe.config.keys import keys_of
 from pflfe.config.load import load_files
-from pflfe.evaluation.bootstrap import Scores
+from pflfe.evaluation.measures import Case
+from pflfe.provenance import commit
 from pflfe.runs.checked import recorded_keys
 
+Scores = dict[str, dict[str, list[float]]]  # by site and patient, the Dice of each case
 FOLDER = Path(__file__).resolve().parents[1] / "results/scores"
 _NOT_IN_A_SCORE = {"checks", "measurements", "validate_every", *keys_of(*ALGORITHMS.values())}
 
@@ -36,22 +39,26 @@ def recipe_of(job: PlannedRun) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12]
 
 
-def commit() -> str:
-    """Of the code that runs, with -dirty after it if that has changes of its own. Empty outside a checkout."""
-    asked = ["git", "describe", "--always", "--dirty", "--exclude=*"]
-    return subprocess.run(asked, cwd=Path(__file__).parent, capture_output=True, text=True).stdout.strip()
-
-
 def store(job: PlannedRun, runs: Path, scores: Scores | None = None) -> None:
     """`scores` are by default those of its test cases."""
-    result = collect(Row("", "", [job]), runs)
+    sites = read_run(runs / job.name, job.name, job.seed)
     dice = {
         site: {group: [round(value, 4) for value in values] for group, values in groups.items()}
-        for site, groups in (scores or result.scores).items()
+        for site, groups in (scores or {name: by_patient(own.cases) for name, own in sites.items()}).items()
     }
-    cost = {column: round(result.total(column)) for column in ("steps", "seconds", "bytes_sent")}
+    cost = {
+        column: round(fmean(sum(row.get(column, 0) for row in own.history) for own in sites.values()))
+        for column in ("steps", "seconds", "bytes_sent")
+    }
     record = {"format_version": FORMAT_VERSION, "recipe": recipe_of(job), "commit": commit(), **cost, "dice": dice}
     write_text(FOLDER / f"{job.name}.json", json.dumps(record) + "\n")
+
+
+def by_patient(cases: Sequence[Case]) -> dict[str, list[float]]:
+    patients: dict[str, list[float]] = {}
+    for case in sorted(cases, key=lambda case: (case["group"], case["id"])):
+        patients.setdefault(case["group"], []).append(case["dice"])
+    return patients
 
 
 def stored(job: PlannedRun) -> dict[str, Any] | None:

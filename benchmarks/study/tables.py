@@ -5,13 +5,15 @@ from itertools import chain
 from statistics import fmean
 from typing import Any
 
+import numpy as np
+
 from benchmarks.study.experiments import TOO_SMALL
 from benchmarks.study.scores import stored
 from pflfe.comparison.plan import Row
-from pflfe.evaluation.bootstrap import Scores, interval, resampled_acli
-from pflfe.evaluation.metrics import across_sites
+from pflfe.evaluation import intervals
 
 Records = list[dict[str, Any]]
+Scores = dict[str, dict[str, np.ndarray]]  # by site and patient, the Dice of each case for each seed
 
 
 def markdown(rows: Sequence[Row], reference: str) -> str:
@@ -31,12 +33,12 @@ def markdown(rows: Sequence[Row], reference: str) -> str:
         difference = ""
         if method != reference and (common := sorted(folds.keys() & found[reference].keys())):
             own, base = (_counted(chain(*map(side.__getitem__, common))) for side in (folds, found[reference]))
-            bounds = interval(resampled_acli(own) - resampled_acli(base))
-            difference = "{:+.3f} ({:+.3f} to {:+.3f})".format(_acli(own) - _acli(base), *bounds)
+            paired = {site: {key: own[site][key] - base[site][key] for key in own[site]} for site in own}
+            difference = _text(_estimate(paired, "difference"), "+.3f")
         lines.append([
             method,
-            *(f"{_acli({site: scores[site]}):.3f}" for site in sites),
-            "{:.3f} ({:.3f} to {:.3f})".format(*estimate(records)),
+            *(f"{_estimate({site: scores[site]}).mean:.3f}" for site in sites),
+            _text(estimate(records), ".3f"),
             difference,
             str(len(folds)),
             f"{fmean(record['steps'] for record in records):.0f}",
@@ -48,10 +50,19 @@ def markdown(rows: Sequence[Row], reference: str) -> str:
     return table + (f"\n**Not run yet:** {', '.join(missing)}.\n" if missing else "")
 
 
-def estimate(records: Records) -> tuple[float, float, float]:
-    """Dice_ACli, and the ends of its interval."""
-    counted = _counted(records)
-    return _acli(counted), *interval(resampled_acli(counted))
+def estimate(records: Records) -> intervals.Estimate:
+    """Of Dice_ACli."""
+    return _estimate(_counted(records))
+
+
+def _estimate(scores: Scores, scale: intervals.Scale = "share") -> intervals.Estimate:
+    summaries = (intervals.summary_of(each.tolist() for each in groups.values()) for groups in scores.values())
+    return intervals.estimate(summaries, scale)
+
+
+def _text(found: intervals.Estimate, form: str) -> str:
+    bounds = f" ({found.interval[0]:{form}} to {found.interval[1]:{form}})" if found.interval else ""
+    return f"{found.mean:{form}}{bounds}"
 
 
 def _by_fold(row: Row) -> dict[int, Records]:
@@ -63,21 +74,14 @@ def _by_fold(row: Row) -> dict[int, Records]:
 
 
 def _pooled(records: Iterable[dict[str, Any]]) -> Scores:
-    """No patient is tested in two folds, so one who comes twice gets the mean over seeds."""
+    """No patient is tested in two folds, so one who comes twice has two seeds."""
     repeats: dict[str, dict[str, list[list[float]]]] = {}
     for record in records:
         for site, groups in record["dice"].items():
             for group, values in groups.items():
                 repeats.setdefault(site, {}).setdefault(group, []).append(values)
-    return {
-        site: {group: list(map(fmean, zip(*runs, strict=True))) for group, runs in groups.items()}
-        for site, groups in repeats.items()
-    }
+    return {site: {group: np.transpose(runs) for group, runs in groups.items()} for site, groups in repeats.items()}
 
 
 def _counted(records: Iterable[dict[str, Any]]) -> Scores:
     return {site: groups for site, groups in _pooled(records).items() if site not in TOO_SMALL}
-
-
-def _acli(scores: Scores) -> float:
-    return across_sites({site: list(chain(*groups.values())) for site, groups in scores.items()})["dice_acli"]

@@ -30,29 +30,31 @@ def may_hold_a_scan(path: Path, suffixes: tuple[str, ...]) -> bool:
 
 
 @contextmanager
-def unpacked(path: Path) -> Iterator[Path]:
+def unpacked(path: Path, most_bytes: int | None = None) -> Iterator[Path]:
     """Yield a private temporary folder with the zip's files. Errors raised meanwhile name the zip, not the folder."""
     with tempfile.TemporaryDirectory(prefix="pflfe-") as folder:
         with reading(path, "a zip"), zipfile.ZipFile(path) as archive:
-            _unpack(path, archive, Path(folder))
+            _unpack(path, archive, Path(folder), most_bytes or limits.MAX_UNPACKED_BYTES)
         try:
             yield Path(folder)
         except InputError as error:
             raise error.moved(folder, path) from error
 
 
-def _unpack(path: Path, archive: zipfile.ZipFile, folder: Path) -> None:
+def _unpack(path: Path, archive: zipfile.ZipFile, folder: Path, most_bytes: int) -> None:
     members = [member for member in archive.infolist() if not member.filename.endswith(("/", "\\"))]
     limits.check_count(path, len(members))
     # zipfile never yields more than a member's declared size, so the declared sizes can be trusted.
-    if sum(member.file_size for member in members) > limits.MAX_UNPACKED_BYTES:
-        gibibytes = limits.MAX_UNPACKED_BYTES / 1024**3
-        raise InputError(f"{path}: unpacks to more than the limit of {gibibytes:g} GiB. Zip each study on its own.")
+    if sum(member.file_size for member in members) > most_bytes:
+        gibibytes = most_bytes / 1024**3
+        raise InputError(
+            f"{path}: unpacks to more than the limit of {gibibytes:g} GiB. Zip each study or model on its own."
+        )
     if any(member.flag_bits & 1 for member in members):
         raise InputError(f"{path}: is protected by a password. Unpack it and give the folder.")
     names = [PureWindowsPath(member.filename) for member in members]  # understands both kinds of slash
     if any(name.anchor or ".." in name.parts for name in names):
-        raise InputError(f"{path}: holds a path that leads outside the zip. Zip the scan's folder again.")
+        raise InputError(f"{path}: holds a path that leads outside the zip. Zip its folder again.")
     for index, (member, name) in enumerate(zip(members, names, strict=True)):
         target = folder.joinpath(*name.parts)
         if target.exists():

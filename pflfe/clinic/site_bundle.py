@@ -16,6 +16,7 @@ from data_prep.remarks import Remark
 from data_prep.storage import read_json
 from pflfe import __version__
 from pflfe.catalog import BASE
+from pflfe.clinic.strangers import opened, vet, without_trust
 from pflfe.config.content import Config
 from pflfe.config.load import load_files
 from pflfe.config.migrate import is_trained
@@ -76,11 +77,16 @@ def check_inference(config: Config) -> Config:
     return config
 
 
-def load_config(folder: Path, overrides: Mapping[str, Any] | None = None, name: str = "inference.yaml") -> Config:
+def load_config(bundle: Path, overrides: Mapping[str, Any] | None = None, name: str = "inference.yaml") -> Config:
+    """Of a folder or a zip. `trust`, among the `overrides`, lets it name any code."""
+    folder, (keys, trusted) = opened(bundle), without_trust(overrides or {})
     _require_site(folder)
-    own = trained_config(folder) if name == Path(CONFIG).name else load_files([config_file(folder, name)])
-    config = _completed(Config(own.content, folder.resolve()))
-    config.override(overrides or {})
+    trained = trained_config(folder)
+    own = trained if name == Path(CONFIG).name else load_files([config_file(folder, name)])
+    for each in (trained, own):
+        vet(each, folder, bundle, trusted=trusted)
+    config = filled(Config(own.content, folder.resolve()), trained)
+    config.override(keys)
     return check_inference(config)
 
 

@@ -38,7 +38,12 @@ class Examiner:
     def __init__(self, task: Task, measurements: Regions | None, site: str = "", rtstruct: object = False) -> None:
         self.task, self.measures = task, clinical_parts(task, measurements, None)[0]
         self.rtstruct, self.options = convert(rtstruct, bool, "rtstruct"), ReadOptions()
-        self.card = {"site": site, "task": task.name, "weights": NO_WEIGHTS, "pflfe_version": __version__}
+        self.card: dict[str, Any] = {
+            "site": site,
+            "task": task.name,
+            "weights": NO_WEIGHTS,
+            "pflfe_version": __version__,
+        }
 
     def reading(self, choices: Mapping[str, Any]) -> ReadOptions:
         """With another series, acquisition or channel."""

@@ -110,12 +110,12 @@ def checks_that_need_scans(task: Task) -> list[str]:
 
 def _with_references(network: nn.Module, reference: dict[str, Any]) -> Iterator[tuple[nn.Module, dict[str, Any]]]:
     """The network, or each member of an ensemble, with what it knows of its training scans."""
+    for_all = {key: value for key, value in reference.items() if key != "members"}
     if isinstance(network, Ensemble):
-        for_all = {key: value for key, value in reference.items() if key != "members"}
         for member, own in zip(network.members, reference["members"], strict=True):
             yield from _with_references(member, own | for_all)
-    elif "mean" in reference:
-        yield network, reference
+    else:  # a published common model knows those of several sites
+        yield from ((network, own | for_all) for own in reference.get("members", [{}]) if "mean" in own | for_all)
 
 
 def _compared(

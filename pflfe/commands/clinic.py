@@ -15,9 +15,9 @@ def segment(scan: Path, *, model: Path, output_dir: Path, **keys: str) -> None:
 
     Args:
         scan: a file, a DICOM series or study, a zip, or a folder of them.
-        model: the site's bundle, RUN/sites/SITE.
+        model: the site's bundle, RUN/sites/SITE, or a published zip.
         output_dir: gets a folder per scan, with its report, mask and measurements.
-        keys: --psa, --rtstruct, --probabilities, --series, --acquisition, --channel or --device.
+        keys: --psa, --rtstruct, --probabilities, --series, --acquisition, --channel, --device or --trust.
     """
     with _quick_imports():
         from pflfe.clinic.site_bundle import load_config
@@ -31,11 +31,11 @@ def serve(*, model: Path | None = None, task: str | None = None, **keys: str) ->
     """Keep a site's model loaded behind a web page and a DICOM node.
 
     Args:
-        model: the site's bundle, RUN/sites/SITE.
+        model: the site's bundle, RUN/sites/SITE, or a published zip.
         task: in place of a model, to draw the first masks by hand: prostate, polyp, fundus or a bundle's folder.
         keys: --port, --dicom_port, --ae_title, --pacs AE@HOST:PORT, --store, --keep_days, --max_upload_mb,
             --hold_for_review, --organisation, --session_minutes, --quiet_seconds, --retry_seconds, --rtstruct,
-            --device. Beyond this machine also --host, --senders, --token_file, --user_header, and for TLS
+            --device, --trust. Beyond this machine also --host, --senders, --token_file, --user_header, and for TLS
             --certificate, --key and --dicom_ca, or --protected_network where something else encrypts.
     """
     from data_prep.errors import InputError
@@ -44,7 +44,7 @@ def serve(*, model: Path | None = None, task: str | None = None, **keys: str) ->
 
     if bool(model) == bool(task):
         raise InputError("Give --model RUN/sites/SITE or, to draw the first masks without one, --task prostate.")
-    of_the_model: dict[str, str] = {name: keys.pop(name) for name in ("rtstruct", "device") if name in keys}
+    of_the_model: dict[str, str] = {name: keys.pop(name) for name in ("rtstruct", "device", "trust") if name in keys}
     senders = [sender for sender in keys.pop("senders", "").split(",") if sender.strip()]
     settings = build(ServeSettings, {**keys, "senders": senders})
     require_extra("serve", "cheroot", "flask", "pynetdicom", "python_multipart")

@@ -69,36 +69,13 @@ def prep(
         folders: sites or patients: what the folders directly in the source are.
         allow_burned_in: take images whose header says that patient details are burned into the pixels.
     """
-    from data_prep.errors import InputError
-    from data_prep.sites.prepare import prepare
-    from pflfe.catalog import read_task
-    from pflfe.console import print_problems, print_table
+    from pflfe import preparation
 
     choices = given(series=series, acquisition=acquisition, channel=channel, allow_burned_in=allow_burned_in)
     choices |= given(resample_masks=resample_masks, automatic_masks=automatic_masks)
     choices |= parsed(given(labels=labels, structures=structures, drawn=drawn))
-    outcome = prepare(
-        read_task(task),
-        source,
-        out,
-        options=choices,
-        site=site or None,
-        folds=folds,
-        seed=seed,
-        folders=folders,
-        private_dir=private_dir,
-    )
-    print_problems("warning", outcome.warnings)
-    print_problems("fault", outcome.faults)
-    if not outcome.sites:
-        raise InputError("No site could be prepared. Mend the faults above and run the command again.")
-    print_table(outcome.table())
-    if len(outcome.sites[0].classes) > 1:
-        print()
-        print_table(outcome.drawn_table())
-    print(f"\nLook at {Path(out, '<site>', 'report.html')}. Its copy in {outcome.private_dir} leads to the sources.")
-    if outcome.faults and not skip_bad:
-        raise InputError(f"{len(outcome.faults)} fault(s); the good cases were written. Mend them, or pass --skip_bad.")
+    choices |= {"site": site or None, "folds": folds, "seed": seed, "folders": folders, "private_dir": private_dir}
+    preparation.prep(task, source, out, skip_bad=skip_bad, **choices)
 
 
 def phantoms(out: Path) -> None:

@@ -1,10 +1,9 @@
 """Training and comparing on one machine."""
 
-import re
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from pflfe.commands.values import given, parsed
+from pflfe.commands.values import given, listed, names_in, parsed
 
 
 def train(task: str, data: Path, run: Path, *, preset: str = "", **keys: str) -> None:
@@ -48,7 +47,7 @@ def evaluate(data: Path, out: Path, *, model: Path, split: Literal["test", "all"
         out: where metrics.json and report.html go.
         model: a site's bundle, or a run, of which every site's model is scored.
         split: test, or all for every case that has a mask.
-        keys: --fold, --surface_tolerance, --device, or a key of the bundle such as --mirror none.
+        keys: --fold, --surface_tolerance, --device, --trust, or a key of the bundle such as --mirror none.
     """
     from pflfe import api
 
@@ -77,16 +76,17 @@ def adapt(run: Path, data: Path, out: Path, **keys: str) -> None:
     train_in(load_adapt_config(run, parsed(keys)), data, out)
 
 
-def ensemble(out: Path, *bundles: str) -> None:
+def ensemble(out: Path, *bundles: str, trust: bool = False) -> None:
     """Join bundles, such as one site's from several folds, into one that averages their probabilities.
 
     Args:
         out: a new folder for the joined bundle.
         bundles: two or more of one task and preset.
+        trust: they may name code that is neither ours nor MONAI's.
     """
     from pflfe.runs.ensemble import write_ensemble
 
-    write_ensemble(out, list(map(Path, bundles)))
+    write_ensemble(out, list(map(Path, bundles)), trust=trust)
     print(f"{out} is a bundle of {len(bundles)} models. Score it on cases that none of them has learned from.")
 
 
@@ -102,6 +102,7 @@ def compare(
     unseen: str = "",
     reference: str = "",
     workers: str = "",
+    others: str = "",
     preset: str = "",
     **keys: str,
 ) -> None:
@@ -118,17 +119,65 @@ def compare(
         unseen: leave each site out in turn, and adapt to it afterwards.
         reference: the method that differences are taken to, by default pflfe.
         workers: how many runs at a time, by default one per core.
+        others: folders that `pflfe score` wrote, as [a, b]. Each becomes a row.
         preset: cpu, paper, or a YAML file to lay over train.yaml.
         keys: any key of the config, for all runs alike.
     """
-    from data_prep.schema import build
     from pflfe.catalog import training_configs
 
-    files = training_configs(task, preset or None)
+    training_configs(task, preset or None)  # a slip is named before MONAI is imported
 
-    from pflfe.comparison import compare as comparison
+    from pflfe import api
 
-    texts = given(algorithms=algorithms, architectures=architectures, seeds=seeds, folds=folds)
-    lists = {name: re.findall(r"[\w.+-]+", text) for name, text in texts.items()}
-    request = build(comparison.Request, lists | given(unseen=unseen, reference=reference, workers=workers))
-    comparison.compare(files, parsed(keys), data, out, request)
+    asked: dict[str, Any] = listed(algorithms=algorithms, architectures=architectures, seeds=seeds, folds=folds)
+    asked |= given(unseen=unseen, reference=reference, workers=workers, preset=preset)
+    api.compare(task, data, out, others=names_in(others) if others else (), **asked, **parsed(keys))
+
+
+def score(
+    task: str,
+    reference: Path,
+    other: Path,
+    out: Path,
+    *,
+    name: str = "",
+    labels: str = "",
+    other_labels: str = "",
+    resample_masks: bool = False,
+    only_paired: bool = False,
+    surface_tolerance: float = 2,
+) -> None:
+    """Score another tool's masks, or a second reader's, and write the tables and the page of `compare`.
+
+    Args:
+        task: prostate, polyp, fundus, or the folder of your own bundle.
+        reference: a folder of masks, one with a folder for each site, or prepared data.
+        other: masks of the same names, or the results of `pflfe segment`.
+        out: where cases.csv, metrics.json, the tables and the page go.
+        name: of its row, by default that of the folder.
+        labels: the class of each value in the reference masks, as a YAML map.
+        other_labels: the same for the other masks.
+        resample_masks: resample masks that lie on another grid than their reference.
+        only_paired: leave out the references that have no partner.
+        surface_tolerance: of the surface Dice, in mm or pixels.
+    """
+    from pflfe import api
+
+    options = {"resample_masks": resample_masks, "only_paired": only_paired, "surface_tolerance": surface_tolerance}
+    maps = parsed(given(labels=labels, other_labels=other_labels))
+    api.score(task, reference, other, out, name=name, **options, **maps)
+
+
+def publish(model: Path, out: Path, *, licence: str = "", authors: str = "", trust: bool = False) -> None:
+    """Write a model as one zip in the layout of MONAI's model zoo, with a model card and nothing private.
+
+    Args:
+        model: a site's bundle, or a run, of which the common model is taken.
+        out: a new file that ends in .zip.
+        licence: its name, such as CC-BY-4.0, or a file with its text. Without one, all rights are reserved.
+        authors: whom the card names.
+        trust: the bundle may name code that is neither ours nor MONAI's.
+    """
+    from pflfe import api
+
+    api.publish(model, out, licence=licence, authors=authors, trust=trust)

@@ -10,6 +10,11 @@ def given(**options: str) -> dict[str, Any]:
     return {name: text for name, text in options.items() if text}
 
 
+def listed(**options: str) -> dict[str, list[str]]:
+    """Of names or numbers, such as fedavg,pflfe."""
+    return {name: re.findall(r"[\w.+-]+", text) for name, text in given(**options).items()}
+
+
 def parsed(keys: dict[str, str]) -> dict[str, Any]:
     """By each key's type: text stays as it was typed, and the rest is YAML, so that a list or a map can be given."""
     import yaml
@@ -23,7 +28,7 @@ def parsed(keys: dict[str, str]) -> dict[str, Any]:
         kind = None if text in ("null", "~") or text.startswith("$") else TYPES.get(name, _OF_A_SCAN.get(name))
         try:
             values[name] = (
-                text if kind in (str, str | None) else _names(text) if kind == list[str] | None else from_yaml(text)
+                text if kind in (str, str | None) else names_in(text) if kind == list[str] | None else from_yaml(text)
             )
         except yaml.YAMLError as error:
             if not text.startswith("@"):
@@ -34,7 +39,7 @@ def parsed(keys: dict[str, str]) -> dict[str, Any]:
     return values
 
 
-def _names(text: str) -> list[str]:
+def names_in(text: str) -> list[str]:
     """Of one name or a list. YAML would read 010 as 8, and refuse @home."""
     if not (text.startswith("[") and text.endswith("]")):
         return [text]

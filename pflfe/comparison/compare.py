@@ -10,17 +10,18 @@ import torch
 from data_prep.errors import InputError, unknown_name
 from data_prep.schema import at_least
 from data_prep.storage import exclusive, make_folder, remove
-from pflfe.comparison.page import write_page
-from pflfe.comparison.plan import Plan, all_jobs
-from pflfe.comparison.results import collect
-from pflfe.comparison.runner import Runner
-from pflfe.comparison.tables import build_table, write_tables
-from pflfe.console import print_problems, print_table
+from pflfe.comparison.others import other_row
+from pflfe.comparison.page import NAME, RUNS, check_output, write_comparison
+from pflfe.comparison.plan import Plan, PlannedRun, Row, all_jobs
+from pflfe.comparison.results import Comparison, collect, read_row
+from pflfe.comparison.runner import Recipes, Runner
+from pflfe.comparison.wording import facts
+from pflfe.config.keys import Settings
+from pflfe.console import print_problems
 from pflfe.devices import find_device
 from pflfe.runs.assembly import choose_sites
 from pflfe.runs.checked import check_training
 from pflfe.runs.declaration import without_handlers
-from pflfe.runs.folder import RunFolder
 
 
 @dataclass(frozen=True)
@@ -34,32 +35,41 @@ class Request:
     unseen: bool = False
     reference: str | None = None
     workers: int | None = None
+    others: list[str] = field(default_factory=list)  # folders that `pflfe score` wrote
+
+    def plan(self, recipes: Recipes) -> tuple[Plan, Settings]:
+        settings = check_training(base := recipes.recipe({"finetune_epochs": 0}))
+        architectures = [_architecture(recipes, name) for name in self.architectures]
+        return Plan(
+            list(dict.fromkeys(architectures)) or [str(base.content.get("architecture", "own"))],
+            list(dict.fromkeys(self.seeds)) or [settings.seed],
+            list(dict.fromkeys(self.folds)) or [settings.fold],
+        ), settings
+
+    def checked_reference(self, rows: Sequence[Row], recipes: Recipes) -> str:
+        """A slip in it, or in any run's config, stops the command now and not hours later."""
+        if self.reference and self.reference not in (methods := {row.method for row in rows}):
+            raise unknown_name("reference", self.reference, methods)
+        for job in all_jobs(rows):
+            if not job.adapts:
+                without_handlers(recipes.config(job))
+        return self.reference or "pflfe"
 
 
-def compare(files: Sequence[Path], keys: dict[str, Any], data: Path, out: Path, request: Request) -> None:
-    if "algorithm" in keys:
-        raise unknown_name("option", "algorithm", ["algorithms"])
-    # A run that is added takes the recipe of those that have begun, or the table would compare recipes.
-    federations = (run for run in sorted(out.glob("runs/*")) if "adapt" not in run.name)
-    runner = Runner(
-        files, keys, data, out / "runs", next((run for run in federations if RunFolder(run).begun_record()), None)
-    )
-    settings = check_training(base := runner.recipe({"finetune_epochs": 0}))
-    sites = [site.name for site in choose_sites(data, settings)]
-    architectures = [_architecture(runner, name) for name in request.architectures]
-    plan = Plan(
-        list(dict.fromkeys(architectures)) or [str(base.content.get("architecture", "own"))],
-        list(dict.fromkeys(request.seeds)) or [settings.seed],
-        list(dict.fromkeys(request.folds)) or [settings.fold],
-    )
-    algorithms = list(dict.fromkeys(request.algorithms))
-    rows = plan.unseen(algorithms, sites) if request.unseen else plan.federations(algorithms)
-    if request.reference and request.reference not in (methods := {row.method for row in rows}):
-        raise unknown_name("reference", request.reference, methods)
+def compare(
+    files: Sequence[Path], keys: dict[str, Any], data: Path, out: Path, request: Request
+) -> list[dict[str, Any]]:
+    """Returns the rows of comparison.csv."""
+    check_output(out)
+    runner = Runner(Recipes.alike(files, keys, out / RUNS), data)
+    plan, settings = request.plan(runner.recipes)
+    sites, algorithms = choose_sites(data, settings), list(dict.fromkeys(request.algorithms))
+    rows = plan.unseen(algorithms, [site.name for site in sites]) if request.unseen else plan.federations(algorithms)
+    others = [other_row(Path(folder), sites, plan.folds, settings.task) for folder in request.others]
+    if len({row.method for row, _ in others} - {row.method for row in rows}) < len(others):
+        raise InputError("Two rows would have one name. Give each of --others its own with `pflfe score --name`.")
+    reference = request.checked_reference([*rows, *(row for row, _ in others)], runner.recipes)
     jobs = all_jobs(rows)
-    for job in jobs:
-        if not job.adapts:
-            without_handlers(runner.config(job))  # a slip stops it now, and not hours later
     # On GPUs a run spreads its sites over all of them by itself.
     workers = 1 if find_device(settings.device).type != "cpu" else torch.get_num_threads()
     workers = workers if request.workers is None else request.workers
@@ -72,23 +82,25 @@ def compare(files: Sequence[Path], keys: dict[str, Any], data: Path, out: Path, 
         finally:
             remove(runner.cache)
 
-    if results := [collect(row, runner.runs) for row in rows if not failed.keys() & row.jobs]:
-        stem = out / ("unseen" if request.unseen else "comparison")
-        title = "a site that was left out of the federation" if request.unseen else "federated methods compared"
-        table = build_table(results, request.reference or "pflfe")
-        write_tables(table, stem)
-        write_page(
-            stem.with_suffix(".html"), f"{settings.task.name.capitalize()}: {title}", table, results, runner.runs
-        )
-        print_table([table.header, *table.cells])
-        print(f"Look at {stem}.html. The table is beside it as .md, .csv and .tex.")
+    table = []
+    if done := [(row, read_row(row, runner.runs)) for row in rows if not failed.keys() & row.jobs]:
+        what = "a site that was left out of the federation" if request.unseen else "federated methods compared"
+        results = collect([*done, *others], reference, settings.task)
+        run_with = facts(plan, (runner.runs / job.name for row, _ in done for job in row.jobs), keys)
+        comparison = Comparison(f"{settings.task.name.capitalize()}: {what}", settings.task, results, run_with)
+        table = write_comparison(comparison, out, "unseen" if request.unseen else NAME)
+    report_failures(failed)
+    return table
+
+
+def report_failures(failed: dict[PlannedRun, str]) -> None:
     print_problems("error", [f"{job.name}: {reason}" for job, reason in failed.items()])
     if failed:
         raise InputError(f"{len(failed)} run(s) failed, and their rows are left out.")
 
 
-def _architecture(runner: Runner, name: str) -> str:
+def _architecture(recipes: Recipes, name: str) -> str:
     """In the config's own spelling."""
-    config = runner.recipe({"architecture": name, "finetune_epochs": 0})
+    config = recipes.recipe({"architecture": name, "finetune_epochs": 0})
     check_training(config)
     return str(config.content["architecture"])

@@ -1,58 +1,66 @@
-"""One page with the table, the curves and sample outlines. It needs no network."""
+"""A comparison's files: its tables in three forms, its cases, and one page that needs no network."""
 
 import base64
-import io
-from collections.abc import Sequence
-from itertools import accumulate
 from pathlib import Path
+from typing import Any
 
-from matplotlib import colormaps
-from matplotlib.figure import Figure
-
+from data_prep.errors import InputError
 from data_prep.storage import write_text
 from data_prep.templates import template
+from pflfe.comparison import plots
+from pflfe.comparison.markup import latex, markdown
 from pflfe.comparison.outlines import outline_path
-from pflfe.comparison.results import RowScores
-from pflfe.comparison.tables import Table
+from pflfe.comparison.results import Comparison
+from pflfe.comparison.site_scores import case_table
+from pflfe.comparison.tables import build_tables, write_numbers
+from pflfe.comparison.wording import answer, caption
+from pflfe.config.content import RECORD
+from pflfe.console import print_table
+from pflfe.evaluation.case_table import CASES
 
-_PANELS = (
-    ("round", "validation_dice", "Round", "Validation Dice_ACli"),
-    ("megabytes", "validation_dice", "MB sent per site", "Validation Dice_ACli"),
-    ("round", "separation", "Round", "Feature separation (our measure)"),
-)
+NAME, FIGURES, RUNS = "comparison", "measures.csv", "runs"
 
 
-def write_page(path: Path, title: str, table: Table, results: Sequence[RowScores], runs: Path) -> None:
-    several = len({result.row.architecture for result in results}) > 1
-    labels = [result.row.method + (f", {result.row.architecture}" if several else "") for result in results]
+def check_output(out: Path) -> None:
+    """An archive's table of cases has the name of ours."""
+    if (out / RECORD).exists() or ((out / CASES).exists() and not (out / f"{NAME}.csv").exists()):
+        raise InputError(f"{out}: holds a run or a {CASES} of another kind. Choose another folder.")
 
-    def outline(result: RowScores, site: str) -> str:
-        found = next(path for job in result.row.jobs if (path := outline_path(runs / job.name, site)).is_file())
-        return base64.b64encode(found.read_bytes()).decode()
 
-    outlines = {site: [outline(result, site) for result in results] for site in results[0].scores}
-    page = template("pflfe.comparison", "page.html")
-    write_text(
-        path, page.render(title=title, table=table, curves=_curves(results, labels), labels=labels, outlines=outlines)
+def write_comparison(comparison: Comparison, out: Path, name: str = NAME) -> list[dict[str, Any]]:
+    """Returns the rows of its CSV file."""
+    tables, said, explained = build_tables(comparison), answer(comparison), caption(comparison)
+    figures, of_cases = (each if name == NAME else f"{name}-{each}" for each in (FIGURES, CASES))
+    run_with = " ".join(f"{fact}: {value}." for fact, value in comparison.facts.items())
+    rows = write_numbers(comparison, out / f"{name}.csv", out / figures)
+    write_text(out / f"{name}.md", markdown([said, run_with, explained], tables))
+    write_text(out / f"{name}.tex", latex(f"{explained} {run_with}", tables))
+    cases = case_table([(each.row.method, each.row.architecture, each.runs) for each in comparison.results])
+    if cases.rows:
+        cases.write(out / of_cases)
+    page = template("pflfe.comparison", "page.html").render(
+        title=comparison.title,
+        answer=said,
+        facts=comparison.facts,
+        best=comparison.best and comparison.results[1:] and comparison.label(comparison.best.row),
+        tables=tables,
+        caption=explained,
+        files=[*(f"{name}.{suffix}" for suffix in ("csv", "md", "tex")), figures],
+        cases=cases,
+        cases_file=of_cases,
+        boxes=plots.boxes(comparison),
+        curves=plots.curves(comparison),
+        outlines={site: own for site in comparison.sites if (own := _outlines(comparison, out / RUNS, site))},
     )
+    write_text(out / f"{name}.html", page)
+    print_table(tables[0].rows)
+    print(f"{said}\nLook at {out / name}.html. The tables are beside it as .md, .csv and .tex.")
+    return rows
 
 
-def _curves(results: Sequence[RowScores], labels: Sequence[str]) -> str:
-    histories = []
-    for result in results:
-        sent = accumulate(0 if result.pools_images else row["bytes_sent"] / 1e6 for row in result.rounds)
-        histories.append([row | ({"megabytes": mb} if mb else {}) for row, mb in zip(result.rounds, sent, strict=True)])
-    panels = [
-        panel for panel in _PANELS if any(panel[0] in row and panel[1] in row for rows in histories for row in rows)
-    ]
-    figure = Figure(figsize=(13, 5.2), layout="constrained")
-    for axes, (x, y, xlabel, ylabel) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
-        for number, rows in enumerate(histories):
-            shown = [row for row in rows if x in row and y in row]
-            style = {"color": colormaps["tab10"](number % 10), "linestyle": ("-", "--", ":")[number // 10 % 3]}
-            axes.plot([row[x] for row in shown], [row[y] for row in shown], marker=".", linewidth=1.2, **style)
-        axes.set(xlabel=xlabel, ylabel=ylabel, xscale="log" if x == "megabytes" else "linear")
-        axes.grid(alpha=0.3)
-    figure.legend(figure.axes[0].lines, labels, loc="outside lower center", ncols=7, frameon=False)
-    figure.savefig(buffer := io.BytesIO(), format="png", dpi=110)
-    return base64.b64encode(buffer.getvalue()).decode()
+def _outlines(comparison: Comparison, runs: Path, site: str) -> dict[str, str]:
+    pictures = {}
+    for row in (result.row for result in comparison.results):
+        if found := next((path for job in row.jobs if (path := outline_path(runs / job.name, site)).is_file()), None):
+            pictures[comparison.label(row)] = base64.b64encode(found.read_bytes()).decode()
+    return pictures

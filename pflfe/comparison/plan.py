@@ -28,12 +28,20 @@ class PlannedRun:
     after: "PlannedRun | None" = None  # the run that it fine-tunes, or adapts
     adapts: bool = False
 
+    @property
+    def seed(self) -> int:
+        return int(self.after.seed if self.adapts and self.after else self.keys.get("seed", 0))
+
 
 @dataclass(frozen=True)
 class Row:
     method: str
     architecture: str
-    jobs: list[PlannedRun]
+    jobs: list[PlannedRun]  # none for the masks of another tool
+
+    @property
+    def pools_images(self) -> bool:
+        return any(find_algorithm(job.keys["algorithm"]).pools_images for job in self.jobs if not job.adapts)
 
 
 @dataclass(frozen=True)

@@ -1,63 +1,114 @@
-"""What a row's finished runs scored and cost."""
+"""What a comparison's rows scored and cost, from what each site knows of them."""
 
-import csv
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
-from data_prep.storage import read_json
-from pflfe.algorithms import find_algorithm
+from data_prep.task import Task
 from pflfe.comparison.plan import Row
-from pflfe.evaluation.bootstrap import Scores
-from pflfe.evaluation.measures import Measure, measures_for
-from pflfe.evaluation.metrics import across_sites
-from pflfe.runs.folder import RunFolder
+from pflfe.comparison.site_scores import ALL_CLASSES, DIFFERENCE, Scored, SiteScores, read_run, site_scores
+from pflfe.evaluation.intervals import Estimate, beyond_chance, estimate
+from pflfe.evaluation.measures import DICE, MEASURES, TOLERANCE, Measure
+
+Runs = dict[str, list[Scored]]  # by site
 
 
 @dataclass(frozen=True)
 class RowScores:
     row: Row
-    scores: Scores  # each case's Dice is its mean over seeds; folds add cases
-    rounds: list[dict[str, float]]  # the history, as means over sites and runs
-    pools_images: bool
-    classes: dict[str, list[str]] = field(default_factory=dict)  # those that each site drew, and is scored on
-    measures: dict[Measure, dict[str, Any]] = field(default_factory=dict)  # those beside Dice
+    sites: dict[str, SiteScores | None]  # None for one that did not say
+    reference: Row  # of the differences
+    runs: Runs = field(default_factory=dict)  # only where all sites are on this machine
+
+    def estimate(self, measure: Measure | None, target: str = ALL_CLASSES, site: str | None = None) -> Estimate:
+        """Of the difference in Dice, without a measure. A mean over just the sites that told would pass for all."""
+        key, summaries = measure.key if measure else DIFFERENCE, []
+        for own in (own for name, own in self.sites.items() if site in (None, name)):
+            if own and not own.cases.get(target):
+                continue
+            if not own or key not in own.summaries.get(target, ()):
+                return Estimate()
+            summaries.append(own.summaries[target][key])
+        return estimate(summaries, measure.scale if measure else "difference")
+
+    def undefined(self, measure: Measure, target: str = ALL_CLASSES, site: str | None = None) -> int:
+        told = [own for name, own in self.sites.items() if own and site in (None, name)]
+        return sum(
+            own.cases[target] - own.summaries[target][measure.key].cases
+            for own in told
+            if measure.key in own.summaries.get(target, ())
+        )
+
+    def cost(self, column: str) -> float:
+        return fmean([own.costs.get(column, 0) for own in self.sites.values() if own] or [0])
+
+
+@dataclass(frozen=True)
+class Comparison:
+    title: str
+    task: Task
+    results: Sequence[RowScores]
+    facts: dict[str, str]  # such as its seeds, by their names
+    tolerance: float = TOLERANCE
 
     @property
-    def by_site(self) -> dict[str, list[float]]:
-        return {site: [dice for group in groups.values() for dice in group] for site, groups in self.scores.items()}
+    def measures(self) -> Sequence[Measure]:
+        return MEASURES[self.task.kind]
 
     @property
-    def figures(self) -> dict[str, float]:
-        return across_sites(self.by_site)
+    def sites(self) -> list[str]:
+        return list(dict.fromkeys(site for result in self.results for site in result.sites))
 
-    def total(self, column: str) -> float:
-        return sum(row.get(column, 0) for row in self.rounds)
+    @property
+    def classes(self) -> list[str]:
+        """Those with tables of their own."""
+        return self.task.class_names if self.task.classes[1:] else []
+
+    def label(self, row: Row) -> str:
+        several = len({each.row.architecture for each in self.results} - {""}) > 1
+        return ", ".join(filter(None, (row.method, row.architecture * several)))
+
+    @cached_property
+    def verdicts(self) -> list[str]:
+        """For each row: better or worse than its reference beyond chance, or nothing."""
+        compared = {index: each.estimate(None) for index, each in enumerate(self.results) if each.row != each.reference}
+        sure = {index for index, beyond in zip(compared, beyond_chance([*compared.values()]), strict=True) if beyond}
+        return [
+            "" if index not in sure else "better" if (compared[index].mean or 0) > 0 else "worse"
+            for index in range(len(self.results))
+        ]
+
+    @cached_property
+    def best(self) -> RowScores | None:
+        scored = [each for each in self.results if each.estimate(DICE).mean is not None]
+        return max(scored, key=lambda each: each.estimate(DICE).mean or 0, default=None)
 
 
-def collect(row: Row, runs: Path) -> RowScores:
-    repeats = defaultdict(list)
-    cases: dict[str, list[Any]] = defaultdict(list)
-    classes: dict[str, dict[str, float]] = defaultdict(dict)
-    history: dict[int, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+def reference_of(row: Row, rows: Sequence[Row], method: str) -> Row:
+    """That method on the same network, or else that network's first row. Another tool's masks have no network."""
+    peers = [
+        other
+        for other in rows
+        if "" in (row.architecture, other.architecture) or other.architecture == row.architecture
+    ]
+    return next((other for other in peers if other.method == method), peers[0])
+
+
+def read_row(row: Row, folder: Path) -> Runs:
+    runs: Runs = defaultdict(list)
     for job in row.jobs:
-        run = RunFolder(runs / job.name)
-        metrics = read_json(run.metrics)
-        for site, scored in metrics["sites"].items():
-            classes[site] |= scored["classes"]
-            cases[site] += scored["cases"]
-            for case in scored["cases"]:
-                repeats[site, case["group"], case["id"]].append(case["dice"])
-        with run.history.open(newline="", encoding="utf-8") as stream:
-            for line in csv.DictReader(stream):
-                for column in line.keys() - {"site"}:
-                    history[int(line["round"])][column] += [float(line[column])] if line[column] else []
-    scores: dict[str, dict[str, list[float]]] = {}
-    for (site, group, _), values in sorted(repeats.items()):
-        scores.setdefault(site, {}).setdefault(group, []).append(fmean(values))
-    rounds = [{key: fmean(values) for key, values in history[n].items() if values} for n in sorted(history)]
-    drawn = {site: list(own) for site, own in classes.items()}
-    measures = {measure: measure.over(cases) for measure in measures_for(cases)[1:]}
-    return RowScores(row, scores, rounds, find_algorithm(metrics["algorithm"]).pools_images, drawn, measures)
+        for site, scored in read_run(folder / job.name, job.name, job.seed).items():
+            runs[site].append(scored)
+    return dict(sorted(runs.items()))
+
+
+def collect(rows: Sequence[tuple[Row, Runs]], reference: str, task: Task) -> list[RowScores]:
+    results, every = [], [row for row, _ in rows]
+    for row, own in rows:
+        base, theirs = rows[every.index(reference_of(row, every, reference))]
+        sites = {site: site_scores(each, theirs.get(site, []), MEASURES[task.kind]) for site, each in own.items()}
+        results.append(RowScores(row, dict(sites), base, own))
+    return results

@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from data_prep.errors import InputError
+from data_prep.errors import InputError, unknown_name
 from data_prep.storage import make_folder
 from pflfe.comparison.outlines import draw_outlines
 from pflfe.comparison.plan import PlannedRun
@@ -24,6 +24,7 @@ from pflfe.config.keys import JOB, PLACEMENT, keys_with
 from pflfe.config.load import load_files
 from pflfe.console import duration
 from pflfe.runs.declaration import build_federation
+from pflfe.runs.folder import RunFolder
 from pflfe.runs.resuming import as_begun
 from pflfe.runs.shared_bundle import load_adapt_config
 
@@ -33,17 +34,21 @@ _KILLED = "it was killed, perhaps for memory. Run again with fewer --workers, or
 
 
 @dataclass(frozen=True)
-class Runner:
+class Recipes:
+    """The config of each run."""
+
     files: Sequence[Path]
     keys: dict[str, Any]
-    data: Path
     runs: Path
     like: Path | None = None  # a run that has begun
 
-    @property
-    def cache(self) -> Path:
-        """The preprocessed scans, which all runs share."""
-        return self.runs / ".cache"
+    @classmethod
+    def alike(cls, files: Sequence[Path], keys: dict[str, Any], runs: Path) -> "Recipes":
+        """A run that is added takes the recipe of those that have begun, or the table would compare recipes."""
+        if "algorithm" in keys:
+            raise unknown_name("option", "algorithm", ["algorithms"])
+        federations = (run for run in sorted(runs.glob("*/")) if "adapt" not in run.name)
+        return cls(files, keys, runs, next((run for run in federations if RunFolder(run).begun_record()), None))
 
     def recipe(self, keys: dict[str, Any]) -> Config:
         config = load_files(self.files, self.keys | keys)
@@ -56,12 +61,27 @@ class Runner:
             return as_begun(self.runs / job.name, load_adapt_config(self.runs / job.after.name, placement | job.keys))
         return as_begun(self.runs / job.name, self.recipe(job.keys))
 
+
+@dataclass(frozen=True)
+class Runner:
+    recipes: Recipes
+    data: Path
+
+    @property
+    def runs(self) -> Path:
+        return self.recipes.runs
+
+    @property
+    def cache(self) -> Path:
+        """The preprocessed scans, which all runs share."""
+        return self.runs / ".cache"
+
     def run(self, job: PlannedRun) -> float:
         folder = self.runs / job.name
         make_folder(folder)
         federated_in = self.runs / job.after.name if job.after and not job.adapts else None
         with (folder / "log.txt").open("a", encoding="utf-8") as log, redirect_stdout(log), redirect_stderr(log):
-            config = self.config(job)
+            config = self.recipes.config(job)
             config.override({"dataset_dir": self.data, "output_dir": folder})
             metrics = build_federation(config).run(federated_in, self.cache)
             draw_outlines(folder, metrics, self.data)

@@ -1,115 +1,119 @@
-"""The table in the paper's shape, as Markdown, CSV and LaTeX."""
+"""A comparison's tables, as text and as the numbers of its CSV files."""
 
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from statistics import fmean
 
-from data_prep.storage import write_csv, write_text
-from pflfe.comparison.results import RowScores
-from pflfe.evaluation.bootstrap import interval, resampled_acli
-from pflfe.evaluation.measures import TOLERANCE, UNDEFINED
+from data_prep.storage import write_csv
+from pflfe.comparison.results import Comparison, RowScores
+from pflfe.comparison.site_scores import ALL_CLASSES, COSTS
+from pflfe.evaluation.intervals import Estimate
+from pflfe.evaluation.layout import Table
+from pflfe.evaluation.measures import DICE, Measure, figure_of
+from pflfe.evaluation.metrics import across_sites
 
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"} | {sign: f"\\{sign}" for sign in "&%$#_{}"}
-_NUMBERS = ("dice_acli", "dice_aimg", "vdice_acli", "acli_low", "acli_high")
-_NUMBERS_AFTER = ("difference", "difference_low", "difference_high", "bytes_sent", "steps", "seconds")
-
-
-@dataclass(frozen=True)
-class Table:
-    header: list[str]
-    cells: list[list[str]]
-    csv_header: list[str]
-    numbers: list[list[object]]
-    caption: str
+Columns = dict[str, Callable[[RowScores], str]]
 
 
-def build_table(results: Sequence[RowScores], reference: str) -> Table:
-    """Differences are to the `reference` method on the same network, or to that network's first row."""
-    sites = list(results[0].scores)
-    cells: list[list[str]] = []
-    numbers: list[list[object]] = []
-    for result in results:
-        peers = [other for other in results if other.row.architecture == result.row.architecture]
-        base = next((other for other in peers if other.row.method == reference), peers[0])
-        draws, means = resampled_acli(result.scores), [fmean(result.by_site[site]) for site in sites]
-        acli, aimg, variance = result.figures.values()
-        bounds = interval(draws)
-        difference = (acli - base.figures["dice_acli"], *interval(draws - resampled_acli(base.scores)))
-        sent, steps, seconds = map(result.total, ("bytes_sent", "steps", "seconds"))
-        names = [result.row.method, result.row.architecture]
-        numbers.append(
-            [
-                *names,
-                *means,
-                acli,
-                aimg,
-                variance,
-                *bounds,
-                *difference,
-                "" if result.pools_images else sent,
-                steps,
-                seconds,
-                *(
-                    value
-                    for figure in result.measures.values()
-                    for value in (figure["mean"], *(figure["interval"] or ("", "")))
-                ),
-            ]
+def build_tables(comparison: Comparison) -> list[Table]:
+    """The paper's first. Then the other measures, each by class and site, and the costs."""
+
+    def table(title: str, *parts: Columns) -> Table:
+        columns = [column for part in parts for column in part.items()]  # a site may be named as a figure is
+        rows = [[comparison.label(each.row), *(cell(each) for _, cell in columns)] for each in comparison.results]
+        return Table(title, [["Method", *(name for name, _ in columns)], *rows])
+
+    def column(measure: Measure, target: str = ALL_CLASSES, site: str | None = None) -> Callable[[RowScores], str]:
+        return lambda row: measure.text(
+            figure_of(row.estimate(measure, target, site), row.undefined(measure, target, site))
         )
-        cells.append([
-            *names,
-            *(f"{value:.3f}" for value in (*means, acli, aimg)),
-            f"{variance:.4f}",
-            "{:.3f} to {:.3f}".format(*bounds),
-            "reference" if result is base else "{:+.3f} ({:+.3f} to {:+.3f})".format(*difference),
-            *(measure.text(figure) for measure, figure in result.measures.items()),
-            "images" if result.pools_images else f"{sent / 1e6:.1f}",
-            f"{steps:.0f}",
-            f"{seconds:.0f}",
-        ])  # fmt: skip
-    patients = ", ".join(f"{site} {len(results[0].scores[site])}" for site in sites)
-    caption = (
-        "Test Dice on the scans' own grids. Intervals (95%) and paired differences are of Dice_ACli, by a bootstrap "
-        f"over the test patients or sequences of each site ({patients}); they leave out the chance in training itself. "
-        f"The other measures are means of the sites' means too. Surface Dice allows {TOLERANCE:g} mm, or pixels in a "
-        "picture, and errors of size count without their sign. "
-        "MB sent and steps are means per site, and seconds are the training time of one run."
-    )
-    if len(set(map(frozenset, (classes := results[0].classes).values()))) > 1:
-        drawn = "; ".join(f"{site} on {', '.join(classes[site])}" for site in sites)
-        caption += f" Each site is scored on the classes that it drew: {drawn}."
-    if any(figure["undefined_cases"] for result in results for figure in result.measures.values()):
-        caption += f" {UNDEFINED}"
-    measures = results[0].measures
-    figures = ["Dice_ACli", "Dice_AImg", "VDice_ACli", "Interval", "Difference"]
-    figures += [*(measure.title for measure in measures), "MB sent", "Steps", "Seconds"]
-    csv_header = ["method", "network", *sites, *_NUMBERS, *_NUMBERS_AFTER]
-    csv_header += [measure.key + end for measure in measures for end in ("", "_low", "_high")]
-    return Table(["Method", "Network", *sites, *figures], cells, csv_header, numbers, caption)
+
+    def difference(target: str) -> Columns:
+        def cell(row: RowScores) -> str:
+            verdict = "" if target else comparison.verdicts[comparison.results.index(row)]
+            return "reference" if row.row == row.reference else _signed(row.estimate(None, target), verdict)
+
+        return {"Difference": cell} if comparison.results[1:] else {}
+
+    def by_site(measure: Measure, target: str) -> Columns:
+        return {site: column(measure, target, site) for site in comparison.sites}
+
+    others = comparison.measures[1:]
+    tables = [
+        table("Dice", {"Dice_ACli": column(DICE)}, difference(ALL_CLASSES), by_site(DICE, ALL_CLASSES)),
+        table("The other measures", {measure.title: column(measure) for measure in others}),
+    ]
+    for target in comparison.classes or [ALL_CLASSES] * (len(comparison.sites) > 1):
+        for measure in comparison.measures if target else others:
+            title = f"{target.replace('_', ' ').capitalize()}: {measure.title}" if target else measure.title
+            paired = difference(target) if measure is DICE else {}
+            tables.append(table(title, {"Mean": column(measure, target)}, paired, by_site(measure, target)))
+    if any(each.row.jobs for each in comparison.results):
+        costs: Columns = {
+            "Dice_AImg": lambda row: DICE.number(_of_the_paper(row)["dice_aimg"]),
+            "VDice_ACli": lambda row: "-" if (own := _of_the_paper(row)["vdice_acli"]) is None else f"{own:.4f}",
+            "MB sent": lambda row: "images" if row.row.pools_images else _cost(row, "bytes_sent", 1e6, 1),
+            "Steps": lambda row: _cost(row, "steps"),
+            "Seconds": lambda row: _cost(row, "seconds"),
+        }
+        tables.append(table("The mean over all cases, the variance over sites, and a site's cost in one run", costs))
+    return tables
 
 
-def write_tables(table: Table, stem: Path) -> None:
-    write_csv(stem.with_suffix(".csv"), table.csv_header, table.numbers)
-    write_text(stem.with_suffix(".md"), _markdown(table))
-    write_text(stem.with_suffix(".tex"), _latex(table))
+def _cost(result: RowScores, column: str, unit: float = 1, digits: int = 0) -> str:
+    return f"{result.cost(column) / unit:.{digits}f}" if result.row.jobs else "-"
 
 
-def _markdown(table: Table) -> str:
-    def escaped(text: str) -> str:
-        return re.sub(r"[\\`*\[\]<>|&~$]|\b_|_\b", r"\\\g<0>", text)
+def _signed(found: Estimate, verdict: str) -> str:
+    if found.mean is None:
+        return "-"
+    bounds = " ({:+.3f} to {:+.3f})".format(*found.interval) if found.interval else ""
+    return f"{found.mean:+.3f}{bounds}" + f", {verdict}" * bool(verdict)
 
-    header, *rows = ("| " + " | ".join(map(escaped, row)) + " |" for row in (table.header, *table.cells))
-    return "\n".join([header, "|---|---|" + "--:|" * (len(table.header) - 2), *rows, "", escaped(table.caption), ""])
+
+def _of_the_paper(result: RowScores) -> dict[str, float | None]:
+    if result.estimate(DICE).mean is None:
+        return across_sites({})
+    cases = {name: own.cases.get(ALL_CLASSES, 0) for name, own in result.sites.items() if own}
+    return across_sites({name: [result.estimate(DICE, site=name).mean or 0] * n for name, n in cases.items() if n})
 
 
-def _latex(table: Table) -> str:
-    def escaped(text: str) -> str:
-        return text.translate(str.maketrans(_LATEX))
+def write_numbers(comparison: Comparison, rows: Path, measures: Path) -> list[dict[str, object]]:
+    """A line for each row of the first table, and one for each figure of any. Returns the former."""
+    header = ["method", "network", *comparison.sites, "dice_acli", "dice_aimg", "vdice_acli", "acli_low", "acli_high"]
+    header += ["difference", "difference_low", "difference_high", *COSTS]
+    header += [each.key + end for each in comparison.measures[1:] for end in ("", "_low", "_high")]
+    write_csv(rows, header := [*header, "p", "verdict"], numbers := list(_row_numbers(comparison)))
+    columns = ["method", "network", "site", "class", "measure", "mean", "low", "high", "patients", "undefined_cases"]
+    write_csv(measures, columns, _all_numbers(comparison))
+    return [dict(zip(header, row, strict=True)) for row in numbers]
 
-    header, *rows = (" & ".join(map(escaped, row)) + r" \\" for row in (table.header, *table.cells))
-    columns = "ll" + "r" * (len(table.header) - 2)
-    body = [rf"\begin{{tabular}}{{{columns}}}", r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}"]
-    return "\n".join([r"\begin{table}", rf"\caption{{{escaped(table.caption)}}}", *body, r"\end{table}", ""])
+
+def _row_numbers(comparison: Comparison) -> Iterator[list[object]]:
+    for result, verdict in zip(comparison.results, comparison.verdicts, strict=True):
+        row, difference = result.row, result.estimate(None)
+        sent, *others = map(result.cost, COSTS)
+        yield [
+            *(row.method, row.architecture),
+            *(result.estimate(DICE, site=site).mean for site in comparison.sites),
+            *_of_the_paper(result).values(),
+            *_numbers(result.estimate(DICE))[1:],
+            *_numbers(difference),
+            *([None if row.pools_images else sent, *others] if row.jobs else [None] * len(COSTS)),
+            *(number for measure in comparison.measures[1:] for number in _numbers(result.estimate(measure))),
+            *(None if row == result.reference else difference.p, verdict),
+        ]
+
+
+def _all_numbers(comparison: Comparison) -> Iterator[list[object]]:
+    """An empty site or class stands for the mean over them."""
+    for result in comparison.results:
+        for site in (None, *comparison.sites):
+            for target in (ALL_CLASSES, *comparison.classes):
+                for measure in comparison.measures:
+                    names = result.row.method, result.row.architecture, site, target, measure.key
+                    found = result.estimate(measure, target, site)
+                    yield [*names, *_numbers(found), found.patients, result.undefined(measure, target, site)]
+
+
+def _numbers(found: Estimate) -> list[float | None]:
+    return [found.mean, *(found.interval or (None, None))]

@@ -80,6 +80,7 @@ class Settings:
     device: str = key("`cpu`, `cuda` (all GPUs), `cuda:N` or `mps`. `auto` takes a GPU that works", "auto", _LOCAL)
     engine: Literal["local", "nvflare"] = key("`local`, or [`nvflare`](hospitals.md)", "local", _LOCAL)
     side_by_side: bool = key("Several sites at once, where there are cores or GPUs", True, _LOCAL)
+    trust: bool = key("The model to go on from [may name any code](publishing.md#a-strangers-model)", False, _LOCAL)
     overwrite: bool = key("Discard the run that the folder holds", False, _LOCAL)
 
     def __post_init__(self) -> None:

@@ -39,6 +39,13 @@ def with_keys(config: Config, keys: Mapping[str, Any]) -> Config:
     return config
 
 
+def run_around(bundle: Path) -> Path | None:
+    """Of a bundle that is still in RUN/sites, or is RUN/shared."""
+    bundle = bundle.resolve()
+    run = bundle.parent.parent if bundle.parent.name == "sites" else bundle.parent if bundle.name == "shared" else None
+    return run if run and (run / RECORD).is_file() else None
+
+
 def _lay_over(config: Config, keys: Mapping[str, Any], where: Path, *, given: bool) -> None:
     for base in inherited(keys, where):
         config.override(base)

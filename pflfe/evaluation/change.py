@@ -1,29 +1,23 @@
 """A new model beside the one that it started from, on the same test cases."""
 
-from statistics import fmean
 from typing import Any
 
-from scipy.stats import wilcoxon
-
 from pflfe.console import print_table
-from pflfe.evaluation.bootstrap import estimate
+from pflfe.evaluation.intervals import CHANCE, estimate, summary_of
 from pflfe.evaluation.measures import cases_of, measures_for
 
 Scores = dict[str, Any]
 _LEAST_SHOWN = 0.0005  # of Dice, at three decimals
-_CHANCE, _FEWEST = 0.025, 6  # each of five patients scores lower by chance in 1 trial of 32
 
 
-def change(before: Scores, after: Scores) -> Scores:
-    """The paired difference in Dice, of one site's scores. `worse` is beyond chance, by the signed-rank test."""
-    differences: dict[str, list[float]] = {}
+def change(before: Scores, after: Scores, compared: int = 1) -> Scores:
+    """The paired difference in Dice at one site. `worse` is beyond chance, allowing for the `compared` sites."""
+    differences: dict[str, list[list[float]]] = {}
     for old, new in zip(before["cases"], after["cases"], strict=True):
-        differences.setdefault(new["group"], []).append(new["dice"] - old["dice"])
-    difference, by_patient = estimate({"": differences}), list(map(fmean, differences.values()))
-    if len(by_patient) < _FEWEST:
-        return {"difference": difference | {"interval": None}, "worse": False}
-    worse = difference["mean"] <= -_LEAST_SHOWN and wilcoxon(by_patient, alternative="less").pvalue < _CHANCE
-    return {"difference": difference, "worse": bool(worse)}
+        differences.setdefault(new["group"], []).append([new["dice"] - old["dice"]])
+    found = estimate([summary_of(differences.values())], "difference")
+    worse = found.p is not None and found.p < CHANCE / compared and (found.mean or 0) <= -_LEAST_SHOWN
+    return {"difference": {"mean": found.mean, "interval": found.interval and [*found.interval]}, "worse": worse}
 
 
 def print_change(metrics: Scores) -> None:

@@ -14,6 +14,8 @@ from data_prep.storage import read_json, write_json, write_text
 from data_prep.templates import template
 from data_prep.thumbnails import COLOURS, thumbnail
 from pflfe.config.content import RECORD
+from pflfe.evaluation.case_table import CASES, CaseTable
+from pflfe.evaluation.layout import Table
 from pflfe.evaluation.measures import cases_of, measures_for
 from pflfe.evaluation.saved_model import SavedModel
 from pflfe.evaluation.seen import SEEN
@@ -26,7 +28,7 @@ _WORST_CASES, _SIDE, _MOST_IN_LEGEND = 4, 288, 10
 def check_output(folder: Path) -> None:
     """An earlier evaluation may be replaced, and nothing else."""
     evaluated = (folder / _METRICS).exists() and "split" in read_json(folder / _METRICS)
-    if not evaluated and any((folder / name).exists() for name in (RECORD, _METRICS, _PAGE)):
+    if not evaluated and any((folder / name).exists() for name in (RECORD, _METRICS, _PAGE, CASES)):
         raise InputError(f"{folder}: holds a run or other results, which would be replaced. Choose another folder.")
 
 
@@ -42,9 +44,15 @@ def write_evaluation(metrics: Metrics, models: Mapping[str, SavedModel], data: P
                 {**case, "pictures": _pictures(models[name], prepared[case["id"]], case)}
                 for case in sorted(shown[site.name], key=lambda case: case["dice"])[:_WORST_CASES]
             ]
+    cases = CaseTable.of(
+        ({"model": name, "site": site}, scored["cases"])
+        for name, own in scores.items()
+        for site, scored in own["sites"].items()
+    )
     page = template("pflfe.evaluation", "page.html").render(
         metrics=metrics,
-        tables=tables_of(metrics),
+        tables=[Table("", rows) for rows in tables_of(metrics)],
+        cases=cases,
         caption=caption_of(metrics),
         measures=measures_for(cases_of(next(iter(scores.values())))),
         sizes=_sizes(shown),
@@ -52,6 +60,7 @@ def write_evaluation(metrics: Metrics, models: Mapping[str, SavedModel], data: P
         seen=SEEN,
     )
     write_json(folder / _METRICS, metrics)
+    cases.write(folder / CASES)
     write_text(folder / _PAGE, page)
     print(f"Look at {folder / _PAGE}. Scores: {folder / _METRICS}")
 
@@ -71,16 +80,23 @@ def _sizes(sites: Mapping[str, list[dict[str, Any]]]) -> str:
             axes.plot(*([each[f"{side}_{unit}"] for each in drawn] for side in ("true", "predicted")), "o", alpha=0.7)
         span = (0, 1.05 * max(axes.dataLim.x1, axes.dataLim.y1, 1))
         axes.axline((0, 0), slope=1, color="grey", linewidth=0.8)
-        axes.set(title=_plain(target), xlabel=f"Reference {size}", ylabel=f"Predicted {size}", xlim=span, ylim=span)
+        axes.set(title=no_formula(target), xlabel=f"Reference {size}", ylabel=f"Predicted {size}", xlim=span, ylim=span)
         axes.set_aspect("equal")
         axes.grid(alpha=0.3)
     if len(sites) <= _MOST_IN_LEGEND:
-        figure.legend(figure.axes[0].lines[:-1], list(map(_plain, sites)), loc="outside right center", frameon=False)
-    figure.savefig(buffer := io.BytesIO(), format="png", dpi=100)
+        figure.legend(
+            figure.axes[0].lines[:-1], list(map(no_formula, sites)), loc="outside right center", frameon=False
+        )
+    return as_png(figure)
+
+
+def as_png(figure: Figure) -> str:
+    """In base64."""
+    figure.savefig(buffer := io.BytesIO(), format="png", dpi=110)
     return base64.b64encode(buffer.getvalue()).decode()
 
 
-def _plain(text: str) -> str:
+def no_formula(text: str) -> str:
     return text.replace("$", r"\$")  # a dollar sign would start a formula
 
 

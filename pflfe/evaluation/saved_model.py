@@ -11,8 +11,9 @@ from data_prep.sites.datalist import PreparedSite, load_sites
 from data_prep.storage import read_json
 from data_prep.task import Task
 from pflfe.config.content import RECORD
+from pflfe.config.load import run_around
 from pflfe.evaluation.scoring import Segment, score_site, seen_warnings, summarise
-from pflfe.evaluation.seen import run_around, seen_by
+from pflfe.evaluation.seen import seen_by
 
 
 @dataclass(frozen=True)

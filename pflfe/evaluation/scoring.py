@@ -39,15 +39,19 @@ def score_site(
     ]
     if not any(case.get("true_ml") or case.get("true_pixels") for case in scored):
         return {"dice": None, "cases": []}  # a model that outlines nothing would score 1
-    per_class = {target: fmean(own) for target in task.class_names if (own := _dice_of(target, scored))}
-    dice_means = {key: fmean(case[key] for case in scored) for key in scored[0] if key.startswith("dice")}
-    scores = {**dice_means, "classes": per_class, "measures": measured({name: scored}), "cases": scored}
+    scores = site_means(name, scored, task)
     if empty:  # each would score 1 or 0, and the mean would tell how many there are
         outlined = [
             case.id for case in progress(empty, f"Checking {name}", len(empty)) if _outlines(segment, case, task)
         ]
         scores["nothing_to_draw"] = {"cases": len(empty), "outlined": outlined}
     return scores
+
+
+def site_means(name: str, scored: list[dict[str, Any]], task: Task) -> dict[str, Any]:
+    per_class = {target: fmean(own) for target in task.class_names if (own := _dice_of(target, scored))}
+    dice_means = {key: fmean(case[key] for case in scored) for key in scored[0] if key.startswith("dice")}
+    return {**dice_means, "classes": per_class, "measures": measured({name: scored}), "cases": scored}
 
 
 def _outlines(segment: Segment, case: PreparedCase, task: Task) -> bool:
@@ -68,13 +72,19 @@ def score_case(segment: Segment, case: PreparedCase, task: Task, tolerance: floa
     """On the classes that it drew."""
     scan, labels = case.read()
     assert labels is not None
-    pairs = zip(task.class_names, task.regions(case.judged(segment(scan))), task.regions(labels), strict=True)
+    drawn = list(filter(case.drew, task.class_names))
+    scores = score_labels(case.judged(segment(scan)), labels, scan, task, drawn, tolerance)
+    return {"id": case.id, "group": case.group, **scores}
+
+
+def score_labels(
+    predicted: np.ndarray, truth: np.ndarray, grid: Scan, task: Task, drawn: Collection[str], tolerance: float
+) -> dict[str, Any]:
+    pairs = zip(task.class_names, task.regions(predicted), task.regions(truth), strict=True)
     classes = {
-        target: _score_region(predicted, truth, scan, tolerance)
-        for target, predicted, truth in pairs
-        if case.drew(target)
+        target: _score_region(ours, theirs, grid, tolerance) for target, ours, theirs in pairs if target in drawn
     }
-    return {"id": case.id, "group": case.group, **_means(list(classes.values())), "classes": classes}
+    return {**_means(list(classes.values())), "classes": classes}
 
 
 def _score_region(predicted: np.ndarray, truth: np.ndarray, scan: Scan, tolerance: float) -> dict[str, float | None]:

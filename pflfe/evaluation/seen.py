@@ -15,6 +15,7 @@ from pathlib import Path
 from data_prep.sites.datalist import PreparedCase, PreparedSite
 from data_prep.storage import read_json, write_json
 from pflfe.config.content import RECORD
+from pflfe.config.load import run_around
 
 SEEN = "seen_in_training"  # a scored case's key
 _FILE, LEARNED = "models/cases.json", "learned"
@@ -59,13 +60,6 @@ def write_lists(bundle: Path, run: Path, site: PreparedSite, seen: Seen) -> None
 
 def write_keyed(bundle: Path, keyed: Iterable[str]) -> None:
     write_json(bundle / _FILE, {"keyed": sorted(keyed)})
-
-
-def run_around(bundle: Path) -> Path | None:
-    """Of a bundle that is still in RUN/sites, or is RUN/shared."""
-    bundle = bundle.resolve()
-    run = bundle.parent.parent if bundle.parent.name == "sites" else bundle.parent if bundle.name == "shared" else None
-    return run if run and (run / RECORD).is_file() else None
 
 
 def seen_by(bundle: Path) -> Seen:

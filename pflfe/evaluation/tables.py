@@ -3,6 +3,7 @@
 from typing import Any
 
 from pflfe.console import print_problems, print_table
+from pflfe.evaluation.intervals import FEWEST_PATIENTS
 from pflfe.evaluation.measures import UNDEFINED, Measure, cases_of, measures_for
 from pflfe.evaluation.scoring import count_seen, false_outlines, print_figures
 
@@ -19,7 +20,7 @@ def models_in(metrics: Metrics) -> dict[str, Metrics]:
 
 
 def tables_of(metrics: Metrics) -> list[Rows]:
-    """For one model, sites by measures. For a run, models by sites for each measure. Then Dice by class."""
+    """For one model, sites by measures. For a run, models by sites for each measure. Then each by class."""
     models = models_in(metrics)
     first = next(iter(models.values()))
     measures, sites = measures_for(cases_of(first)), first["sites"]
@@ -38,17 +39,12 @@ def tables_of(metrics: Metrics) -> list[Rows]:
         mean = ["mean of the sites", "", *(each.text(metrics["measures"][each.key]) for each in measures)]
         tables = [[["site", "cases", *(each.title for each in measures)], *rows, *[mean] * (len(rows) > 1)]]
     for target in first["classes"] if len(first["classes"]) > 1 else ():
-        rows = [
-            [
-                name,
-                *(
-                    f"{site['classes'][target]:.3f}" if target in site["classes"] else "-"
-                    for site in own["sites"].values()
-                ),
+        for measure in measures:
+            rows = [
+                [name, *(_of_a_class(measure, site, target) for site in own["sites"].values())]
+                for name, own in models.items()
             ]
-            for name, own in models.items()
-        ]
-        tables.append([[f"Dice of {target}: model \\ data", *sites], *rows])
+            tables.append([[f"{measure.title} of {target}: model \\ data", *sites], *rows])
     if any("nothing_to_draw" in site for site in sites.values()):
         rows = [[name, *map(false_outlines, own["sites"].values())] for name, own in models.items()]
         tables.append([["Outlined, with nothing to draw: model \\ data", *sites], *rows])
@@ -59,9 +55,9 @@ def caption_of(metrics: Metrics) -> str:
     scored = [site for own in models_in(metrics).values() for site in own["sites"].values()]
     unit = "mm" if "hd95_mm" in scored[0]["measures"] else "pixels"
     sentences = [
-        "Means, with 95% intervals from a bootstrap over each site's patients or sequences.",
+        f"Means, with 95% intervals over the patients or sequences, where there are {FEWEST_PATIENTS} or more.",
         f"Surface Dice allows {metrics['surface_tolerance']:g} {unit}, and errors of size count without their sign.",
-        UNDEFINED * any(each["undefined_cases"] for site in scored for each in site["measures"].values()),
+        UNDEFINED,
         "* Holds cases of patients used in training." * any(map(count_seen, scored)),
     ]
     return " ".join(filter(None, sentences))
@@ -79,3 +75,10 @@ def print_evaluation(metrics: Metrics) -> None:
 
 def _cell(measure: Measure, site: Metrics) -> str:
     return measure.text(site["measures"][measure.key]) + "*" * bool(count_seen(site))
+
+
+def _of_a_class(measure: Measure, site: Metrics, target: str) -> str:
+    cases = [
+        case | {"classes": {target: case["classes"][target]}} for case in site["cases"] if target in case["classes"]
+    ]
+    return measure.text(measure.over({"": cases}))

@@ -23,15 +23,18 @@ from nvflare.apis.shareable import Shareable
 from nvflare.apis.signal import Signal
 
 from data_prep.errors import InputError
-from data_prep.storage import read_json, write_json
+from data_prep.storage import read_json, write_json, write_text
 from pflfe.console import duration
 from pflfe.flare.client_requests import restrict_client
-from pflfe.flare.exchange import Interrupted
+from pflfe.flare.exchange import Interrupted, Send
 from pflfe.flare.messages import Answer, Request
 from pflfe.flare.processes import ENDING, PLAN, PROGRESS, RETURNED, SITE_VARIABLE
 from pflfe.flare.server_protocol import JobPlan, ServerProtocol
-from pflfe.flare.site_protocol import SitePlan, SiteProtocol
+from pflfe.flare.site_plan import SitePlan
+from pflfe.flare.site_protocol import SiteProtocol
+from pflfe.flare.study_scores import collect_scores
 from pflfe.flare.survey import conduct_survey
+from pflfe.runs.folder import RunFolder
 
 _BEAT, _BODY = "pflfe.beat", "pflfe"
 _BEAT_SECONDS, _SHOW_SECONDS = 2, 20
@@ -52,6 +55,24 @@ def _watch(check: Callable[[], None]) -> None:
         os._exit(1)
 
     threading.Thread(target=repeat, args=(os.getppid(),), daemon=True).start()
+
+
+def conduct(plan: JobPlan, send: Send, returned: Callable[[], str]) -> dict[str, str]:
+    """Returns how the attempt ended."""
+    try:
+        if plan.rows:
+            collect_scores(plan, send)
+        elif plan.survey:
+            conduct_survey(plan, send)
+        else:
+            ServerProtocol(plan, send, returned).conduct()
+    except Interrupted as error:
+        return {"state": "interrupted", "reason": str(error)}
+    except (InputError, OSError) as error:
+        return {"state": "failed", "reason": str(error)}
+    except Exception:
+        return {"state": "failed", "reason": traceback.format_exc()}
+    return {"state": "done"}
 
 
 class ServerAdapter(Controller):
@@ -76,19 +97,7 @@ class ServerAdapter(Controller):
         self.plan = plan = JobPlan(**_open(self.folder))
         self.heard = dict.fromkeys(plan.clients, time.monotonic() + _START_SECONDS) | self.heard
         send, returned = partial(self._send, abort_signal, fl_ctx), self.folder / RETURNED
-        ending: dict[str, str] = {"state": "done"}
-        try:
-            if plan.survey:
-                conduct_survey(plan, send)
-            else:
-                ServerProtocol(plan, send, lambda: returned.read_text() if returned.exists() else "").conduct()
-        except Interrupted as error:
-            ending = {"state": "interrupted", "reason": str(error)}
-        except (InputError, OSError) as error:
-            ending = {"state": "failed", "reason": str(error)}
-        except Exception:
-            ending = {"state": "failed", "reason": traceback.format_exc()}
-        write_json(self.folder / ENDING, ending)
+        write_json(self.folder / ENDING, conduct(plan, send, lambda: returned.read_text() if returned.exists() else ""))
 
     def _send(
         self, abort: Signal, fl_ctx: FLContext, message: Request, names: Sequence[str], enough: int
@@ -117,8 +126,11 @@ class ServerAdapter(Controller):
                 break
             if now - shown > _SHOW_SECONDS:
                 shown, states = now, [self._state(each, each in waiting) for each in sorted(asked)]
-                print(f"{duration(now - started)} into '{message.get('stage', message['step'])}': {', '.join(states)}")
+                line = f"{duration(now - started)} into '{message.get('stage', message['step'])}': {', '.join(states)}"
+                write_text(RunFolder(Path(plan.out)).waiting, line)
+                print(line)
             time.sleep(0.005)
+        RunFolder(Path(plan.out)).waiting.unlink(missing_ok=True)
         return {plan.clients[client]: cast(Answer, replies[client]) for client in asked - waiting}
 
     def _state(self, client: str, waiting: bool) -> str:
@@ -164,5 +176,7 @@ class SiteAdapter(Executor):
         with self._ending:
             site = self.protocol
             site.release()
-            if site.fault or site.finished:
+            if site.plan.stays:  # a job that fails is no reason to refuse the next
+                print(f"{'error: ' * bool(site.fault)}{site.fault}\nWaiting for the next job.".lstrip())
+            elif site.fault or site.finished:
                 write_json(self.folder / ENDING, {"state": "failed" if site.fault else "done", "reason": site.fault})

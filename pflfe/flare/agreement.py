@@ -6,16 +6,20 @@ A config is code, so none travels. A job holds numbers and bare names for a fixe
 import hashlib
 import json
 import re
+from collections.abc import Collection
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from data_prep.errors import InputError
+from data_prep.storage import read_json, write_json
 from pflfe import __version__
 from pflfe.algorithms import ALGORITHMS
-from pflfe.config.content import Config
+from pflfe.config.content import OPEN, Config
 from pflfe.config.keys import JOB, keys_of, keys_with
-from pflfe.flare.messages import BadMessage
-from pflfe.runs.checked import recorded_keys
+from pflfe.flare.consent import Refusal
+from pflfe.flare.messages import BadMessage, printable
+from pflfe.runs.checked import check_training, recorded_keys
 from pflfe.runs.declaration import masking_obstacle, without_handlers
 from pflfe.runs.start import Start
 
@@ -64,5 +68,31 @@ def agreed_terms(config: Config) -> dict[str, str]:
     return {f"the version of {name}": number for name, number in {"pflfe": __version__, **libraries}.items()} | digests
 
 
-def differences(ours: dict[str, str], theirs: dict[str, str]) -> list[str]:
-    return [name for name in ours | theirs if ours.get(name) != theirs.get(name)]
+def agreed_config(
+    own: Config, pinned: Collection[str], keys: object, terms: dict[str, str]
+) -> tuple[Config, dict[str, str]]:
+    """A site's config with a job's `keys` laid over it, and its terms. It must then come to the coordinator's."""
+    asked = checked_keys(keys)
+    taken = {key: value for key, value in asked.items() if key not in pinned}
+    taken["secure_aggregation"] = asked.get("secure_aggregation")  # to turn it off takes the hospital's consent
+    config = Config(own.content | taken | {"engine": "nvflare", "overwrite": False}, own.root)
+    config.content.pop(OPEN, None)  # the job brings the plan
+    check_training(config)
+    ours = agreed_terms(config)
+    if differing := [name for name in ours | terms if ours.get(name) != terms.get(name)]:
+        raise Refusal(
+            f"This site and the coordinator disagree on {printable(', '.join(differing))}. "
+            "Use the same versions, bundle and preset.",
+            failure="disagreement",
+            on=[name for name in differing if name in terms],
+        )
+    return config, ours
+
+
+def write_recipe(path: Path, config: Config) -> None:
+    """What a job of this config would first say to each site, for `pflfe check`."""
+    if path.exists() and "terms" not in read_json(path, "Choose a new file."):
+        raise InputError(f"{path}: is another file. Choose a new one.")
+    config.content.pop(OPEN, None)
+    check_training(config)
+    write_json(path, {"keys": job_keys(config), "terms": agreed_terms(config)})

@@ -28,6 +28,10 @@ _STATUS_SECONDS = 3
 _TIME_TO_CONNECT, _TIME_TO_START = 10, 180
 
 
+class GaveUp(InputError):
+    """Nothing is wrong with the job. A party is missing."""
+
+
 class Attempts:
     def __init__(
         self, kit: Kit, plan: JobPlan, handlers: Handlers | None = None, check: Callable[[], None] = lambda: None
@@ -60,14 +64,17 @@ class Attempts:
                 len(self.plan.clients) if patient and progress == self._furthest else self.plan.fewest
             )
             self._look()
+            waiting = RunFolder(Path(self.plan.out)).waiting
+            waiting.unlink(missing_ok=True)
             if ending["state"] == "done" or self._finished_earlier():
                 return
             if ending["state"] == "failed":
                 raise InputError(ending["reason"])
+            write_text(waiting, ending["reason"])
             if progress < (progress := self._furthest):
                 started, deadline, said = 0, time.monotonic() + wait_seconds, ""
             if time.monotonic() > deadline:
-                raise InputError(
+                raise GaveUp(
                     f"{ending['reason']} Gave up after {wait_seconds:g} s; the same command goes on from here."
                 )
             if time.monotonic() - started > _TIME_TO_CONNECT and said != (said := ending["reason"]):
@@ -89,6 +96,7 @@ class Attempts:
                 mailbox = Mailbox(self.kit.mailbox / str(time.time_ns()), plan)
                 identifier = session.submit_job(str(write_job(mailbox.folder / "job", plan, mailbox.folder)))
                 self._submitted = True
+                RunFolder(Path(plan.out)).waiting.unlink(missing_ok=True)
                 try:
                     return self._watch(session, identifier, mailbox)
                 except KeyboardInterrupt:

@@ -5,6 +5,7 @@ from typing import Unpack
 
 from data_prep.errors import InputError
 from pflfe.algorithms import Local
+from pflfe.config.keys import Settings
 from pflfe.flare.messages import Answer
 from pflfe.runs.declaration import Federation, masking_obstacle
 
@@ -23,6 +24,23 @@ class Consent:
     personal_weights: bool = False
     survey_patients: int | None = 5  # the fewest behind a figure of a survey; None declines one
     score_patients: int = 3  # the fewest behind a loss or a Dice
+    algorithms: list[str] | None = None
+    max_steps: int | None = None  # of one run: its rounds times the steps of each
+    max_jobs: int | None = None  # the runs of a hospital that stays
+
+    def check_limits(self, settings: Settings, other_jobs: int) -> None:
+        steps = settings.rounds * settings.steps_per_round
+        for past, cause, flag in (
+            (
+                self.algorithms and settings.algorithm not in self.algorithms,
+                f"is of {settings.algorithm}",
+                "allow_algorithms",
+            ),
+            (steps > (self.max_steps or steps), f"takes {steps} steps", "max_steps"),
+            (self.max_jobs and other_jobs >= self.max_jobs, f"would be run number {other_jobs + 1}", "max_jobs"),
+        ):
+            if past:
+                raise Refusal(f"The job {cause}, and was declined. To allow it, change --{flag}.", failure="limit")
 
     def allows_plain(self, federation: Federation) -> bool:
         """To show personal weights to the other sites is to send them in plain."""

@@ -14,6 +14,8 @@ Send = Callable[[Request, Sequence[str], int], dict[str, Answer]]
 _FAILURES = {
     "forbidden": "forbids algorithms that reveal personal weights",
     "plain": "has not agreed to send its updates in plain, as it can with `pflfe join --secure_aggregation false`",
+    "one job": "serves a single job. For a study it needs `pflfe join --stay true`",
+    "limit": "has set a limit on its jobs, which this one is past",
     "full disk": "has a full disk",
     "bad message": "refused a message",
     "error": "stopped with an error, whose cause is shown there",

@@ -1,11 +1,14 @@
 """The coordinator's two jobs: a survey of the sites' data, and training."""
 
+import re
+import secrets
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from data_prep.errors import InputError
 from data_prep.schema import at_least
-from data_prep.storage import exclusive, read_json, remove
+from data_prep.storage import exclusive, read_json, remove, write_json
 from pflfe.config.content import OPEN, Config
 from pflfe.console import print_problems, print_table
 from pflfe.evaluation.scoring import print_figures
@@ -13,7 +16,8 @@ from pflfe.flare.agreement import settle_masking
 from pflfe.flare.attempts import Attempts
 from pflfe.flare.kits import Kit
 from pflfe.flare.server_protocol import ABSENT, WITHHELD, JobPlan
-from pflfe.flare.site_protocol import portable
+from pflfe.flare.site_plan import portable
+from pflfe.flare.status import GLANCE_SECONDS
 from pflfe.flare.survey import FINGERPRINTS
 from pflfe.planning.plan import make_plan, planned, print_plan
 from pflfe.runs.checked import check_training
@@ -21,6 +25,8 @@ from pflfe.runs.declaration import build_federation
 from pflfe.runs.folder import RunFolder, RunRecord
 from pflfe.runs.resuming import config_for
 from pflfe.runs.start import Start
+
+_NAME = "name.json"
 
 
 @dataclass(frozen=True)
@@ -36,21 +42,29 @@ class Patience:
 
 def survey(kit: Kit, out: Path, patience: Patience) -> None:
     """Of the sites that answer."""
-    Attempts(kit, replace(_plan(_sites(kit), out, patience), fewest=1, survey=True)).see_through(patience.wait_seconds)
+    plan = replace(job_plan(sites_of(kit), out, patience), fewest=1, survey=True)
+    Attempts(kit, plan).see_through(patience.wait_seconds)
 
 
 def federate(kit: Kit, config: Config, out: Path, patience: Patience) -> None:
-    config = config_for(out, config)
+    train_across(kit, config_for(out, config), out, patience)
+    _print_scores(RunFolder(out))
+
+
+def train_across(
+    kit: Kit, config: Config, out: Path, patience: Patience, study: str = "", its_sites: Sequence[str] = ()
+) -> None:
+    """One run, alone or of a `study`."""
     config.content["engine"] = "nvflare"
     settings, folder = check_training(config), RunFolder(out)
     if unknown := set(settings.sites or ()) - {*kit.federation.sites, *kit.removed}:
         raise InputError(f"{kit.folder}: has no site {min(unknown)}. Its sites: {', '.join(kit.federation.sites)}.")
     begun = not settings.overwrite and folder.record.is_file() and folder.rounds.is_file()
     # A run keeps its sites, whoever has been added or removed since.
-    sites = settings.sites or (list(read_json(folder.record)["data"]) if begun else _sites(kit))
+    sites = settings.sites or (list(read_json(folder.record)["data"]) if begun else [*its_sites] or sites_of(kit))
     settle_masking(config, len(sites))
     if config.content.get(OPEN):
-        asking = replace(_plan(sites, out, patience), survey=True, fingerprint_fold=settings.fold)
+        asking = replace(job_plan(sites, out, patience), survey=True, fingerprint_fold=settings.fold)
         Attempts(kit, replace(asking, fewest=settings.min_sites or len(sites))).see_through(patience.wait_seconds)
         print_plan(chosen := make_plan(config, list(read_json(out / FINGERPRINTS)["sites"].values())))
         config = planned(config, chosen)
@@ -58,9 +72,10 @@ def federate(kit: Kit, config: Config, out: Path, patience: Patience) -> None:
     federation.settings.check_count(len(sites))
     if settings.start_from:
         Start(Path(settings.start_from)).check([], config, settings.task, out)
-    plan = replace(_plan(sites, out, patience), config=portable(config), bundle=str(config.root))
+    plan = replace(job_plan(sites, out, patience), config=portable(config), bundle=str(config.root))
     plan = replace(plan, fewest=settings.min_sites or plan.fewest)
-    with exclusive(out):
+    with exclusive(out, GLANCE_SECONDS):
+        plan = replace(plan, folder=[*filter(None, [study]), name_of(out, anew=settings.overwrite)])
         record = RunRecord(config.content, dict.fromkeys(sites, "elsewhere"))
         if begun and not folder.is_finished(record, overwrite=False):
             Attempts(kit, plan).stop_earlier()
@@ -78,16 +93,23 @@ def federate(kit: Kit, config: Config, out: Path, patience: Patience) -> None:
         if absent := read_json(folder.metrics).get(ABSENT):
             ending = Attempts(kit, replace(plan, clients={site: site for site in absent}, fewest=1)).attempt(1)
             print_problems("warning", [ending["reason"]] if ending["state"] == "failed" else [])
-    _print_scores(folder)
 
 
-def _sites(kit: Kit) -> list[str]:
+def name_of(out: Path, *, anew: bool = False) -> str:
+    """Under which a hospital that stays keeps this job or study. No other has it."""
+    if anew or not (out / _NAME).is_file():
+        words = "-".join(re.findall(r"[A-Za-z0-9][A-Za-z0-9_.+]*", out.resolve().name))[:100] or "job"
+        write_json(out / _NAME, {"name": f"{words}-{secrets.token_hex(4)}"})
+    return str(read_json(out / _NAME)["name"])
+
+
+def sites_of(kit: Kit) -> list[str]:
     if not kit.federation.sites:
         raise InputError(f"{kit.folder}: has no site yet. Add some with `pflfe approve`.")
     return kit.federation.sites
 
 
-def _plan(sites: list[str], out: Path, patience: Patience) -> JobPlan:
+def job_plan(sites: list[str], out: Path, patience: Patience) -> JobPlan:
     folders = str(out.resolve()), str(RunFolder(out.resolve()).checkpoints)
     clients = {site: site for site in sites}
     return JobPlan({}, "", sites, clients, len(sites), *folders, patience.silence_seconds, patience.late_seconds)

@@ -10,7 +10,10 @@ import torch
 from pflfe.site.aggregation import Tensors
 
 Packed = dict[str, dict[str, Any]]  # each tensor's shape and bytes
-Step = Literal["hello", "survey", "fingerprint", "catch up", "stage", "mask", "open", "close", "finish", "end"]
+FOLDER_NAME = r"[A-Za-z0-9][A-Za-z0-9_.+-]{0,110}-[0-9a-f]{8}"
+Step = Literal[
+    "hello", "survey", "fingerprint", "catch up", "stage", "mask", "open", "close", "finish", "scores", "end"
+]
 
 
 class Offer(TypedDict):
@@ -32,6 +35,8 @@ class Request(TypedDict, total=False):
     keys: dict[str, Any]
     terms: dict[str, str]
     start: Any
+    folder: list[str]  # the job's name, after its study's. With `scores`, the study's alone
+    rows: list[dict[str, Any]]  # scores: each one's runs with their seeds, and the number of its reference
     fold: int  # fingerprint
     round: int  # catch up
     stage: str  # stage
@@ -63,9 +68,11 @@ class Answer(TypedDict, total=False):
     saving_seconds: float
     dice: float  # finish
     test_cases: int
+    training_patients: int
     withheld: bool
     saw_test_cases: bool
     missed: list[int]
+    scores: list[dict[str, Any] | None]  # scores: a SiteScores for each row of which the site has all runs
     failure: str  # any step
     on: list[str]
 
@@ -112,6 +119,13 @@ def content(message: Mapping[str, object], key: str, length: int | None = None) 
     if not isinstance(value, bytes | bytearray | memoryview) or length not in (None, len(value)):
         raise BadMessage(f"no usable '{key}'")
     return bytes(value)
+
+
+def folder_names(names: object) -> list[str]:
+    """They become folders at the hospital, so they can lead nowhere else."""
+    if not isinstance(names, list) or not all(type(name) is str and re.fullmatch(FOLDER_NAME, name) for name in names):
+        raise BadMessage("no usable name")
+    return names
 
 
 def size(value: object) -> int:

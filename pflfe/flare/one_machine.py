@@ -13,7 +13,7 @@ from pflfe.flare.kits import Parties, open_kit
 from pflfe.flare.processes import SITE_VARIABLE, Mailbox, free_port, running
 from pflfe.flare.provisioning import provision
 from pflfe.flare.server_protocol import JobPlan
-from pflfe.flare.site_protocol import SitePlan, portable
+from pflfe.flare.site_plan import SitePlan, portable
 from pflfe.runs.folder import RunFolder
 from pflfe.runs.run import Run
 from pflfe.site.site import Site

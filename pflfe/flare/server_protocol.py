@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +48,8 @@ class JobPlan:
     finish: bool = True  # the sites score and export
     survey: bool = False  # in place of training
     fingerprint_fold: int | None = None  # that survey asks for the fingerprints of this fold
+    folder: list[str] = field(default_factory=list)  # its name at a hospital that stays, after its study's
+    rows: list[dict[str, Any]] = field(default_factory=list)  # that survey asks for a study's scores
 
 
 class ServerProtocol:
@@ -97,6 +99,7 @@ class ServerProtocol:
 
         hello: Request = {"step": "hello", "sites": sorted(self.plan.sites), "keys": job_keys(self.config)}
         hello |= {"start": sketch(self.blank.recipe.network), "terms": agreed_terms(self.config)}
+        hello["folder"] = self.plan.folder
         held = self.exchange.ask(hello, rounds_held)
         self._delivered = delivered = self.checkpoints.go_on_from(held, self.settings)
         done, count = delivered.round, len(self.plan.sites)
@@ -187,7 +190,10 @@ class ServerProtocol:
         earlier = read_json(self.folder.metrics) if self.folder.metrics.is_file() else {}
         warnings, withheld = earlier.get("warnings", []), earlier.get(WITHHELD, [])
 
+        patients = earlier.get("training_patients", {})
+
         def summary(name: str, reply: Answer) -> dict[str, Any]:
+            patients[name] = int(number(reply, "training_patients", 0, 1e7))
             if reply.get("saw_test_cases"):
                 warnings.append(f"{name}: the model to start from may have learned from its test cases. Ask that site.")
             warnings.extend(missed_rounds(name, self._rounds_in(reply.get("missed", [])), self.settings))
@@ -207,6 +213,7 @@ class ServerProtocol:
         by_case = {} if withheld else {name: [site["dice"]] * site["test_cases"] for name, site in sites.items()}
         unscored = [name for name in unscored if name not in withheld]
         metrics = {**heading(self.settings), **across_sites(by_case), "sites": sites, "unscored_sites": unscored}
+        metrics["training_patients"] = patients
         notes = {"warnings": warnings, WITHHELD: withheld, ABSENT: [name for name in self.absent if name not in scores]}
         write_json(self.folder.metrics, metrics | {key: listed for key, listed in notes.items() if listed})
 

@@ -5,29 +5,34 @@ import time
 import traceback
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 from data_prep.errors import NO_ROOM, InputError
-from data_prep.sites.datalist import PreparedCase, PreparedSite, load_sites
+from data_prep.sites.datalist import PreparedCase
 from data_prep.sites.summary import summarise
-from data_prep.storage import exclusive, make_folder, read_json
+from data_prep.storage import exclusive, make_folder, read_json, remove
 from pflfe.algorithms import Algorithm
-from pflfe.config.content import OPEN, Config
+from pflfe.config.content import Config
 from pflfe.devices import work_on
+from pflfe.evaluation.measures import DICE
 from pflfe.federation.rounds import SHOWN, Row, means, work
-from pflfe.flare.agreement import START, agreed_terms, checked_keys, differences
+from pflfe.flare.agreement import START, agreed_config
 from pflfe.flare.consent import Consent, Refusal
+from pflfe.flare.disclosures import Disclosures
 from pflfe.flare.kits import open_kit
-from pflfe.flare.messages import Answer, BadMessage, Request, number, pack, printable, size, unpack
+from pflfe.flare.messages import Answer, BadMessage, Request, folder_names, number, pack, printable, size, unpack
 from pflfe.flare.secure_sum import SecureSender
+from pflfe.flare.site_plan import SitePlan, job_records
+from pflfe.flare.study_scores import sum_up
 from pflfe.networks.sketch import same_weights, sketch
 from pflfe.planning.plan import site_fingerprint
 from pflfe.runs import site_steps
 from pflfe.runs.checked import check_training
 from pflfe.runs.declaration import without_handlers
+from pflfe.runs.folder import RunFolder
+from pflfe.runs.resuming import as_begun
 from pflfe.runs.run import Run, print_scores
 from pflfe.runs.secret import SiteSecret
 from pflfe.runs.shared_bundle import export_shared
@@ -38,46 +43,11 @@ AUDIT, RELEASED = "audit.jsonl", ".released"
 _LOCK_SECONDS = 60  # the process of an interrupted attempt may still be ending
 
 
-@dataclass(frozen=True)
-class SitePlan:
-    """What the hospital itself decided. No job can change it."""
-
-    name: str
-    kit: str
-    config: dict[str, Any]
-    bundle: str
-    pinned: list[str]  # keys that a job cannot change
-    data: str
-    run: str
-    checkpoints: str
-    cache: str
-    consent: dict[str, Any]  # the fields of a Consent
-    draws_secret: bool = True  # not where all sites are on one machine, and have one owner
-    certified: list[str] | None = None  # the names in the sites' certificates, where they are not the sites' own
-
-    def prepared(self) -> PreparedSite:
-        sites = load_sites(Path(self.data))
-        own = sites if len(sites) == 1 else [site for site in sites if site.name == self.name]
-        if not own:
-            raise InputError(f"{self.data}: holds several sites and none named {self.name}. Give this site's folder.")
-        return replace(own[0], alias=self.name)
-
-
-def portable(config: Config) -> dict[str, Any]:
-    """The config's content, for a process that works from another folder."""
-    pretrained = Path(str(config.content.get("pretrained")))
-    paths = {
-        "pretrained": pretrained if pretrained.exists() else None,
-        "start_from": config.get("start_from", required=False),
-    }
-    return config.content | {key: str(Path(path).resolve()) for key, path in paths.items() if path}
-
-
 class SiteProtocol:
     def __init__(self, plan: SitePlan) -> None:
         self.plan, self.consent = plan, Consent(**plan.consent)
         self.fault = ""  # in full, for the hospital's eyes only
-        self.finished = False
+        self.finished = self._in_a_study = False
         self._held = ExitStack()
         self._secure: SecureSender | None = None
         self._delivered: Tensors = {}
@@ -88,6 +58,7 @@ class SiteProtocol:
             return self._last[1]
         steps = {"hello": self._hello, "survey": self._survey, "catch up": self._catch_up, "stage": self._stage}
         steps |= {"fingerprint": self._fingerprint, "close": self._close, "finish": self._finish}
+        steps |= {"scores": self._scores} if self.plan.stays else {}
         if self._secure:
             steps |= {"mask": self._secure.mask, "open": self._secure.open}
         try:
@@ -126,26 +97,21 @@ class SiteProtocol:
         plan, names = self.plan, message["sites"]
         if plan.name not in names or len(set(names)) < len(names) or not all(type(name) is str for name in names):
             raise BadMessage("a list of sites that does not fit")
-        asked = checked_keys(message["keys"])
-        keys = {key: value for key, value in asked.items() if key not in plan.pinned}
-        keys["secure_aggregation"] = asked.get("secure_aggregation")  # to turn it off takes consent, as below
-        config = Config(plan.config | keys | {"engine": "nvflare", "overwrite": False}, Path(plan.bundle))
-        config.content.pop(OPEN, None)  # the job brings the plan
-        check_training(config)
-        if differing := differences(job := agreed_terms(config), message["terms"]):
-            raise Refusal(
-                f"This site and the coordinator disagree on {printable(', '.join(differing))}. "
-                "Use the same versions, bundle and preset.",
-                failure="disagreement",
-                on=[name for name in differing if name in message["terms"]],
-            )
+        folders = self._folders(folder_names(message.get("folder", [])))
+        own = Config(plan.config, Path(plan.bundle))
+        if plan.stays and RunFolder(folders[0]).begun_record():
+            own.given = {key: plan.config[key] for key in plan.pinned if key in plan.config}
+            own = as_begun(folders[0], own)
+        config, job = agreed_config(own, plan.pinned, message["keys"], message["terms"])
         federation = without_handlers(config)
         settings = federation.settings
+        others = {path.parent for path in job_records(Path(plan.run))} - {folders[0]}
+        self.consent.check_limits(settings, len(others))
         self.consent.check(federation, len(names))
         self._plain_allowed = self.consent.allows_plain(federation)
         prepared = plan.prepared()
         prepared.check_task(settings.task)
-        self.run = Run(federation, [prepared], Path(plan.run), names, Path(plan.checkpoints), Path(plan.cache))
+        self.run = Run(federation, [prepared], folders[0], names, *folders[1:])
         if not same_weights(sketch(self.run.recipe.network), message["start"]):
             raise Refusal(
                 f"This site and the coordinator differ in {START}. Give 'pretrained' the same file as they do.",
@@ -166,6 +132,20 @@ class SiteProtocol:
         print(f"Joined {settings.algorithm}: {len(names)} sites, {settings.rounds} rounds, {how} secure aggregation.")
         undrawn = [name for name in settings.task.class_names if name not in self.site.drawn]
         return {"rounds_held": sorted(self.run.checkpoints.held(plan.name)), "undrawn": undrawn}
+
+    def _folders(self, names: list[str]) -> list[Path]:
+        """Of the run, its checkpoints and its cache."""
+        plan, self._in_a_study = self.plan, len(names) > 1
+        if not plan.stays:
+            if self._in_a_study:
+                remedy = "To take part, run this command again with --stay true."
+                raise Refusal(f"The coordinator runs a study of several jobs. {remedy}", failure="one job")
+            return [Path(plan.run), Path(plan.checkpoints), Path(plan.cache)]
+        if len(names) not in (1, 2):
+            raise BadMessage("no usable name")
+        own = RunFolder(Path(plan.run, *names))
+        print(f"A job, in {own.root}.", flush=True)
+        return [own.root, own.checkpoints, own.cache]
 
     def _survey(self, _: Request) -> Answer:
         fewest = self.consent.survey_patients
@@ -265,17 +245,29 @@ class SiteProtocol:
         metrics = read_json(run.folder.metrics)
         print_scores(metrics, run.folder)
         self.finished = True
+        if self.plan.stays:
+            remove(run.cache)
         cases = [case for own in metrics["sites"].values() for case in own["cases"]]
         score: Answer = {"dice": metrics["dice_acli"], "test_cases": len(cases)}
-        if 0 < len({case["group"] for case in cases}) < self.consent.score_patients:
+        told = Disclosures(Path(self.plan.run), self.consent.score_patients)
+        summed = {(run.folder.root.name, name, case["group"]) for case in cases for name in case["classes"]}
+        if cases and self._in_a_study:  # it asks once, for all folds together
+            score = {"withheld": True}
+        elif not told.may_tell(DICE.key, [summed]):
             print(f"The score stays here, as it rests on fewer than {self.consent.score_patients} patients.")
             score = {"withheld": True}
+        told.save()
+        score["training_patients"] = run.patients(site.name)
         return score | {"saw_test_cases": bool(site_steps.seen_test_warnings(run, site.name)), "missed": site.missed}
+
+    def _scores(self, message: Request) -> Answer:
+        home, task = Path(self.plan.run), check_training(Config(self.plan.config, Path(self.plan.bundle))).task
+        return sum_up(message, home, self.plan.name, task.kind, Disclosures(home, self.consent.score_patients))
 
     def _end(self, message: Request) -> Answer:
         if message.get("reason"):
             print(f"The coordinator stopped the job: {printable(message['reason'])}", flush=True)
-        elif self.finished:
+        elif self.finished and not self.plan.stays:
             Path(self.plan.run, RELEASED).touch()
         return {}
 

@@ -18,7 +18,7 @@ from pflfe.config.migrate import TRAINED
 from pflfe.federation.checkpoints import save_weights
 
 # MONAI Label and monai.bundle.load read only JSON. This one points at inference.yaml, and repeats nothing of it.
-_FOR_OTHER_TOOLS = {
+FOR_OTHER_TOOLS = {
     **dict.fromkeys(("bundle_root", "input", "output_dir")),
     "dataset_dir": "@input",
     "device": "auto",
@@ -56,7 +56,7 @@ def write_bundle(
     write_json(folder / REFERENCE, reference)
     write_text(folder / CONFIG, yaml.safe_dump(inference.content, sort_keys=False))
     write_json(folder / "configs/metadata.json", metadata)
-    write_text(folder / "configs/inference.json", json.dumps(_FOR_OTHER_TOOLS, indent=1) + "\n")
+    write_text(folder / "configs/inference.json", json.dumps(FOR_OTHER_TOOLS, indent=1) + "\n")
     evaluation = read_config(config_file(inference.root, "evaluate.yaml"))
     write_text(folder / "configs/evaluate.yaml", yaml.safe_dump(evaluation, sort_keys=False))
     about = " ".join([about, *model_notes(card)])

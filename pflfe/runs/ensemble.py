@@ -10,6 +10,7 @@ from data_prep.errors import InputError, explained
 from data_prep.storage import atomic, read_json
 from pflfe.clinic.site_bundle import COPY_AGAIN, REFERENCE, lineage, load_config
 from pflfe.clinic.site_model import SiteModel, open_model
+from pflfe.clinic.strangers import opened
 from pflfe.config.content import Config
 from pflfe.config.keys import INFERENCE, INPUT, keys_with
 from pflfe.console import print_problems
@@ -18,15 +19,17 @@ from pflfe.networks import Ensemble
 from pflfe.runs.bundle_files import write_bundle
 
 
-def write_ensemble(out: Path, bundles: Sequence[Path]) -> None:
+def write_ensemble(out: Path, bundles: Sequence[Path], *, trust: bool = False) -> None:
     if len(bundles) < 2:
         raise InputError("An ensemble needs at least two bundles. Give the output folder first, and then the bundles.")
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out}: is not empty. Give a new folder first, and then the bundles.")
-    configs, models = (
-        [load_config(bundle) for bundle in bundles],
-        [open_model(each, {"device": "cpu"}) for each in bundles],
-    )
+    configs = [load_config(bundle, {"trust": trust}) for bundle in bundles]
+    for bundle, config in zip(bundles, configs, strict=True):
+        if config.written("network_def::_target_") == "pflfe.networks.Ensemble":
+            raise InputError(f"{bundle}: is an ensemble already. Give its members in its place.")
+    bundles, on_the_cpu = list(map(opened, bundles)), {"device": "cpu", "trust": True}  # as they have just passed
+    models = [open_model(each, on_the_cpu) for each in bundles]
     metadata = [read_json(bundle / "configs/metadata.json", COPY_AGAIN) for bundle in bundles]
     _check_members(bundles, configs, models, metadata)
     classes = len(models[0].task.classes)
@@ -43,7 +46,7 @@ def write_ensemble(out: Path, bundles: Sequence[Path]) -> None:
         )
         write_keyed(scratch, {each for bundle in bundles for each in listed_in(bundle).keyed})
         with explained(f"{out}: the joined config cannot be built", "Check the bundles' 'network_def'."):
-            open_model(scratch, {"device": "cpu"})
+            open_model(scratch, on_the_cpu)
 
 
 def _check_members(

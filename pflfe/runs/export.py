@@ -45,6 +45,8 @@ def export_bundle(run: Run, site: Site, network: nn.Module, scores: dict[str, An
         **_card(site, site.name),
         "test_dice": fmean(tested) if tested else None,
         "test_cases": len(tested),
+        "test_patients": len({case["group"] for case in scores["cases"] if SEEN not in case}),
+        "training_patients": run.patients(site.name),
     }
     names = [name for name in site.settings.task.class_names if name not in site.unlearned]
     if tested and (unchecked := [name for name in names if name not in scores["classes"]]):

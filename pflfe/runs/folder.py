@@ -12,6 +12,7 @@ from pflfe.config.keys import REMEMBERED, keys_with
 from pflfe.config.migrate import migrated_record
 from pflfe.evaluation.seen import LEARNED
 from pflfe.planning.plan import FILE, plan_text
+from pflfe.provenance import commit
 from pflfe.runs.checked import recorded_keys, training_keys
 
 _REMEDY = "Use another output folder, or pass --overwrite true to discard that run."
@@ -37,6 +38,7 @@ class RunFolder:
         self.checkpoints = root / "checkpoints"
         self.cache = root / "cache"
         self.secrets = root / "secrets"
+        self.waiting = root / "waiting.txt"  # of a coordinator: for whom, at this moment
         self._products = (
             self.checkpoints,
             self.metrics,
@@ -92,7 +94,8 @@ class RunFolder:
             self.discard(secrets=not resumed)
         for stale in (self.metrics, self.outlines):
             remove(stale)
-        write_json(self.record, content)
+        begun_with = self._stored().get("commit", "") if self._has_progress() else commit()
+        write_json(self.record, content | {"commit": begun_with})
         if text := plan_text(record.config):
             write_text(self.root / FILE, text)
 

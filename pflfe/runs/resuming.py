@@ -47,7 +47,8 @@ def as_begun(run: Path, asked: Config, but: Collection[str] = ()) -> Config:
 
 def _with_its_start(asked: Config) -> Config:
     start = asked.get("start_from", required=False)
-    if not (start and (model := Start(Path(str(start))).model_keys())):
+    trusted = convert(asked.content.get("trust", False), bool, "trust")
+    if not (start and (model := Start(Path(str(start))).vetted(trusted=trusted).model_keys())):
         return asked
     if asked.content.get("closer_look") and not model["closer_look"]:
         model.setdefault("patch_size", None)  # today's is that of a close view

@@ -20,6 +20,7 @@ from pflfe.runs.folder import RunFolder, RunRecord
 from pflfe.runs.secret import SiteSecret
 from pflfe.runs.start import Start
 from pflfe.runs.trial import try_one_case
+from pflfe.site.cache import training_cases
 from pflfe.site.site import Site
 
 
@@ -67,6 +68,10 @@ class Run:
         site = max(self.data.values(), key=lambda site: bool(site.section("training", self.settings.fold)))
         with tempfile.TemporaryDirectory(prefix=".trial-", dir=self.folder.root) as scratch:
             try_one_case(self.recipe, self.algorithm, self.segmenter, site, Path(scratch))
+
+    def patients(self, site: str) -> int:
+        """That it trains on."""
+        return len({case.group for case in training_cases(self.data[site], self.settings)})
 
     def build_sites(self) -> list[Site]:
         keep_memory()

@@ -10,6 +10,7 @@ from data_prep.errors import InputError
 from data_prep.storage import atomic, write_text
 from pflfe.algorithms import Algorithm
 from pflfe.clinic.site_bundle import ENCODER
+from pflfe.clinic.strangers import opened, vet, without_trust
 from pflfe.config.content import Config
 from pflfe.config.keys import KEYS, THIS_RUN, keys_of, keys_with
 from pflfe.config.load import load_files
@@ -19,7 +20,7 @@ from pflfe.runs.checked import recorded_keys
 from pflfe.runs.export import write_common_model
 from pflfe.site.site import Site
 
-_FROZEN_ENCODER, _WHOLE_MODEL = "configs/adapt.yaml", "configs/fine_tune.yaml"
+_FROZEN_ENCODER, WHOLE_MODEL = "configs/adapt.yaml", "configs/fine_tune.yaml"
 FROM_THE_WHOLE_MODEL = ("fine_tune", "unadapted")
 
 
@@ -38,7 +39,7 @@ def export_shared(folder: Path, config: Config, algorithm: Algorithm, site: Site
             write_common_model(scratch, config, algorithm, site)
             budget = {"rounds": -(-settings.rounds // 4), "learning_rate": settings.fine_tuning_rate}
             _write_config(
-                scratch / _WHOLE_MODEL, config, algorithm, algorithm="fine_tune", start_from="@bundle_root", **budget
+                scratch / WHOLE_MODEL, config, algorithm, algorithm="fine_tune", start_from="@bundle_root", **budget
             )
 
 
@@ -57,13 +58,14 @@ def _write_config(path: Path, config: Config, trained_by: Algorithm, **own: Any)
 
 
 def has_whole_model(folder: Path) -> bool:
-    return _find(folder, _WHOLE_MODEL) is not None
+    return _find(folder, WHOLE_MODEL) is not None
 
 
 def load_adapt_config(folder: Path, overrides: Mapping[str, Any]) -> Config:
     """`folder` is a run, or its `shared` folder alone. The `algorithm` among `overrides` chooses the config."""
     whole = overrides.get("algorithm") in FROM_THE_WHOLE_MODEL
-    if path := _find(folder, _WHOLE_MODEL if whole else _FROZEN_ENCODER):
+    if path := _find(folder, WHOLE_MODEL if whole else _FROZEN_ENCODER):
+        vet(load_files([path]), path.parents[1], folder, trusted=without_trust(overrides)[1])
         return load_files([path], overrides)
     if has_whole_model(folder):
         raise InputError(f"{folder}: its network has no known encoder. Pass --algorithm fine_tune.")
@@ -78,4 +80,5 @@ def load_adapt_config(folder: Path, overrides: Mapping[str, Any]) -> Config:
 
 
 def _find(folder: Path, name: str) -> Path | None:
+    folder = opened(folder)
     return next((path for path in (folder / "shared" / name, folder / name) if path.is_file()), None)

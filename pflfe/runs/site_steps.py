@@ -21,6 +21,7 @@ from pflfe.networks import SegmentationNetwork
 from pflfe.runs.export import export_bundle
 from pflfe.runs.history import write_history
 from pflfe.runs.run import Run, heading
+from pflfe.runs.start import TRUSTED
 from pflfe.site.aggregation import Tensors
 from pflfe.site.site import Site
 from pflfe.site.validation import separation, validation_dice
@@ -82,10 +83,10 @@ def finish(run: Run, site: Site) -> dict[str, Any]:
     segmenter = run.segmenter.without(site.unlearned)
     score = partial(score_site, cases=cases, task=run.settings.task, name=site.name, seen=_seen_before(run, site.name))
     scores = score(partial(segmenter.segment, network))
-    if cases and run.start and (bundle := run.start.bundle(site.name)):
-        old = open_model(bundle, {"device": str(site.device)})
+    if scores["cases"] and run.start and (bundle := run.start.bundle(site.name)):
+        old = open_model(bundle, {"device": str(site.device), **TRUSTED})
         before = score(old.segment)
-        scores["before"] = {"model": old.card, **change(before, scores), **before}
+        scores["before"] = {"model": old.card, **change(before, scores, len(run.recipe.sites)), **before}
     export_bundle(run, site, network, scores)
     own.prune(site, keep=1)
     return scores
@@ -97,9 +98,8 @@ def conclude(run: Run, sites: Sequence[Site], scores: Sequence[dict[str, Any]]) 
     by_name = {site.name: own for site, own in zip(sites, scores, strict=True)}
     warnings = [warning for site in sites for warning in seen_test_warnings(run, site.name)]
     warnings += [warning for site in sites for warning in missed_rounds(site.name, site.missed, run.settings)]
-    write_json(
-        run.folder.metrics, heading(run.settings) | summarise(by_name) | ({"warnings": warnings} if warnings else {})
-    )
+    metrics = heading(run.settings) | summarise(by_name) | ({"warnings": warnings} if warnings else {})
+    write_json(run.folder.metrics, metrics | {"training_patients": {name: run.patients(name) for name in by_name}})
 
 
 def missed_rounds(site: str, missed: Collection[int], settings: Settings) -> list[str]:

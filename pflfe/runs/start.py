@@ -10,10 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from data_prep.errors import InputError, reading
-from data_prep.schema import build
+from data_prep.schema import build, convert
 from data_prep.task import Task
 from pflfe.algorithms import Algorithm
 from pflfe.clinic.site_bundle import ENCODER, WEIGHTS, lineage, load_config, read_card, read_weights
+from pflfe.clinic.strangers import opened, vet
 from pflfe.config.content import Config
 from pflfe.config.keys import INPUT, SHAPE, keys_with
 from pflfe.config.load import load_files
@@ -25,6 +26,7 @@ from pflfe.runs.folder import RunFolder
 from pflfe.site.site import Site
 
 State = Mapping[str, Tensor]
+TRUSTED = {"trust": True}
 _REMEDY = "Leave out the keys of the network, which it brings along."
 
 
@@ -32,12 +34,20 @@ class Start:
     """A site begins with its own earlier model, or else with the common one, or else with the shared encoder."""
 
     def __init__(self, root: Path) -> None:
-        self.root, self._run = root, RunFolder(root)
+        """Its methods take its configs as trusted. So `check` has them `vetted`, as must any reader before that."""
+        self.root, self._run = (root := opened(root)), RunFolder(root)
         if not (root / "models").is_dir() and not self._run.metrics.is_file():
             raise InputError(f"{root}: is no finished run and no bundle. Give one of those as 'start_from'.")
         self._shared = shared = root if (root / "models").is_dir() else self._run.shared
         self.common = shared if (shared / WEIGHTS).is_file() else None
         self.encoder = shared / ENCODER if (shared / ENCODER).is_file() else None
+
+    def vetted(self, *, trusted: bool) -> "Start":
+        for folder in (self._shared, *self._run.sites.glob("*/")):
+            for path in (folder / f"configs/{name}.yaml" for name in ("inference", "adapt", "fine_tune")):
+                if path.is_file():
+                    vet(load_files([path]), folder, self.root, trusted=trusted)
+        return self
 
     def bundle(self, site: str) -> Path | None:
         """The model that this site had."""
@@ -48,7 +58,7 @@ class Start:
         files = [path for name in ("fine_tune", "adapt") if (path := self._shared / f"configs/{name}.yaml").is_file()]
         if not (files or (bundle := self.common or min(self._run.sites.glob("*/"), default=None))):
             return {}
-        config = load_files(files[:1]) if files else load_config(Path(str(bundle)))
+        config = load_files(files[:1]) if files else load_config(Path(str(bundle)), TRUSTED)
         network = config.content["network_def"]
         if isinstance(kind := pydoc.locate(str(config.written("network_def::_target_"))), type):
             if issubclass(kind, Ensemble):
@@ -80,7 +90,7 @@ class Start:
         """Those that this model outlines."""
         if not bundle:
             return []
-        names = build(Task, load_config(bundle).content["task"], "task").class_names
+        names = build(Task, load_config(bundle, TRUSTED).content["task"], "task").class_names
         missing = read_card(bundle).get("missing_classes", ())
         return [name for name in names if name not in missing]
 
@@ -90,6 +100,7 @@ class Start:
     def check(self, sites: Iterable[str], config: Config, task: Task, out: Path) -> None:
         if self.root.resolve().is_relative_to(out.resolve()):
             raise InputError(f"{out}: holds the model to start from, which must stay. Choose another output folder.")
+        self.vetted(trusted=convert(config.content.get("trust", False), bool, "trust"))
         bundles = {site: self.bundle(site) for site in sites}
         for site, bundle in bundles.items():
             if not (bundle or self.encoder):
@@ -98,7 +109,7 @@ class Start:
                     "Start from one site's bundle, or leave out that site."
                 )
         for number, bundle in enumerate(dict.fromkeys(filter(None, [*bundles.values(), self.common]))):
-            _check_fit(bundle, before := load_config(bundle), config, task)
+            _check_fit(bundle, before := load_config(bundle, TRUSTED), config, task)
             if not number and (size := before.content.get("image_size")) != (now := config.content.get("image_size")):
                 print_problems(
                     "warning", [f"{self.root}: was trained at an 'image_size' of {size}, and now it is {now}."]

@@ -37,8 +37,8 @@ def test_a_table_compares_on_common_folds_and_ignores_scores_of_another_recipe(t
     record("local", 0, [0.7])
     record("fedper", 0, [0.9], recipe="another")
     table = markdown(*TABLES["polyp"])
-    assert "| local | 0.700 | 0.000 | 0.700 (0.700 to 0.700) | -0.100 (-0.100 to -0.100) | 1 | 5 |" in table
-    assert "| pflfe_plus | 0.600 | 0.000 | 0.600 (0.500 to 0.800) |  | 2 | 5 |" in table
+    assert "| local | 0.700 | 0.000 | 0.700 | -0.100 | 1 | 5 |" in table
+    assert "| pflfe_plus | 0.600 | 0.000 | 0.600 |  | 2 | 5 |" in table
     assert "**Not run yet:** centralized, fedavg_ft, fedper, pflfe, fedavg." in table
 
 
@@ -49,7 +49,7 @@ def test_two_seeds_count_as_their_mean_and_not_as_more_patients(tmp_path, monkey
         dice = {"A": {"p": values[:1], "q": values[1:]}}
         content = {"format_version": 1, "recipe": scores.recipe_of(job), "steps": 5, "dice": dice}
         (tmp_path / f"{job.name}.json").write_text(json.dumps(content))
-    assert "| both | 0.700 | 0.700 (0.700 to 0.700) |  | 1 | 5 |" in markdown(*TABLES["projector"])
+    assert "| both | 0.700 | 0.700 |  | 1 | 5 |" in markdown(*TABLES["projector"])
 
 
 @pytest.mark.parametrize("name", TABLES)

@@ -9,7 +9,7 @@ import pytest
 from data_prep.sites.datalist import load_site
 from pflfe import evaluate, load
 from pflfe.evaluation.metrics import dice
-from tests.support import ROOT, TINY
+from tests.support import ROOT, TINY, read_table
 
 SITE = "sites/synthetic-b"
 
@@ -21,6 +21,11 @@ def seen(scores, site):
 def test_a_run_is_scored_with_every_model_on_every_site(pflfe, run, data, tmp_path, capsys):
     pflfe("evaluate", data, tmp_path, model=run)
     scores, trained = (json.loads((folder / "metrics.json").read_text()) for folder in (tmp_path, run))
+    assert trained.pop("training_patients") == dict.fromkeys(trained["sites"], 3)
+    rows = [row for row in read_table(tmp_path / "cases.csv") if row["model"] == row["site"]]
+    assert {row["site"]: float(row["dice"]) for row in rows} == {
+        name: own["dice"] for name, own in trained["sites"].items()
+    }
     assert trained.items() <= scores.items() and not scores["warnings"]
     (case,) = load_site(data / "synthetic-a").section("test")
     crossed = dice(load(run / SITE).segment(case.image).labels > 0, case.read()[1] > 0)

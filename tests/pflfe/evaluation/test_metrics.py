@@ -44,7 +44,7 @@ def test_errors_of_size_do_not_cancel_and_an_undefined_distance_is_counted():
         }
 
     figures = measured({"a": [case("x", 2, 10, -30), case("y", None, -40)], "b": [case("z", 6, 2)]})
-    assert figures["absolute_volume_error_percent"] == {"mean": 16, "interval": [11, 21], "undefined_cases": 0}
+    assert figures["absolute_volume_error_percent"] == {"mean": 16, "interval": None, "undefined_cases": 0}
     assert figures["hd95_mm"] == {"mean": 4, "interval": None, "undefined_cases": 1}
 
 

@@ -8,11 +8,12 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from data_prep.errors import InputError
+from pflfe.flare.site_plan import portable
 from pflfe.networks import build_network
 from pflfe.networks.encoders import PRETRAINED
 from pflfe.networks.pretrained import read_pretrained
 from pflfe.networks.sketch import same_weights, sketch
-from tests.flare import SITES, Wired
+from tests.flare import SITES, Wired, config_of
 from tests.hub import downloaded
 
 pytestmark = pytest.mark.usefixtures("one_thread")
@@ -69,3 +70,13 @@ def test_the_hub_is_asked_for_one_commit(kind, monkeypatch):
     with pytest.raises(InputError, match="could not be downloaded"):
         read_pretrained(kind.published)
     assert len(asked) == 2 and all(re.fullmatch("[0-9a-f]{40}", revision) for revision in asked)
+
+
+def test_a_folder_of_weights_is_found_from_another_working_folder(tmp_path, monkeypatch):
+    """NVFlare's processes work in one of their own."""
+    (tmp_path / "weights/mine").mkdir(parents=True)
+    save_file({"a": torch.ones(2)}, tmp_path / "weights/mine/model.safetensors")
+    monkeypatch.chdir(tmp_path)
+    content = portable(config_of(pretrained="weights/mine"))
+    monkeypatch.chdir("weights")
+    assert read_pretrained(content["pretrained"])["a"].tolist() == [1, 1]

@@ -112,6 +112,7 @@ def test_what_cannot_be_joined_is_named_and_nothing_is_written(pflfe, members, j
         ((tmp_path / "out", members[0], members[0]), "the same weights"),
         ((tmp_path / "out", members[0]), "at least two"),
         ((*members, joined), "is not empty"),
+        ((tmp_path / "out", joined, members[0]), "an ensemble already"),
     ):
         with pytest.raises(SystemExit, match=message):
             pflfe("ensemble", *words)

@@ -57,7 +57,12 @@ def test_a_lower_score_on_one_patient_is_said_without_advice(pflfe, two_sites, d
 
 @pytest.mark.parametrize(
     ("differences", "worse"),
-    [([-0.001, -0.0011], False), ([-0.2] * 5, False), ([-0.2] * 6, True), ([-0.3, -0.2, -0.1, 0.11, 0.05, 0], False)],
+    [
+        ([-0.001, -0.0011], False),
+        ([-0.2] * 4, False),
+        ([-0.2, -0.1] * 3, True),
+        ([-0.3, -0.2, -0.1, 0.11, 0.05, 0], False),
+    ],
 )
 def test_a_model_is_called_worse_only_beyond_chance(differences, worse):
     def scored(changes):
@@ -67,14 +72,14 @@ def test_a_model_is_called_worse_only_beyond_chance(differences, worse):
     assert change(scored([0] * len(differences)), scored(differences))["worse"] is worse
 
 
-def test_on_noise_that_advice_is_given_in_about_one_trial_of_forty(monkeypatch):
-    monkeypatch.setattr("pflfe.evaluation.bootstrap._DRAWS", 10)
+def test_on_noise_that_advice_is_given_in_about_one_trial_of_forty():
     rng = np.random.default_rng(0)
 
     def scored():
         return {"cases": [{"group": str(index), "dice": rng.beta(8, 2)} for index in range(8)]}
 
     assert 2 <= sum(change(scored(), scored())["worse"] for _ in range(400)) <= 16
+    assert sum(change(scored(), scored(), 10)["worse"] for _ in range(400)) <= 4  # at one of ten sites
 
 
 def test_test_cases_that_the_old_model_learned_from_are_said_and_remembered(two_sites, data, tmp_path, capsys):

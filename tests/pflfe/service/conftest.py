@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
 from werkzeug.datastructures import FileStorage, MultiDict
 from werkzeug.test import encode_multipart
 
@@ -17,7 +16,7 @@ from data_prep.readers.scans import read_scan
 from tests.browser import Site
 from tests.desk import Desk, series
 from tests.pacs import pacs
-from tests.programs import program, wait_for
+from tests.programs import wait_for
 from tests.support import PROSTATE, flags
 
 
@@ -108,30 +107,6 @@ def desk(archive, tmp_path):
 @pytest.fixture
 def paths(tmp_path):
     return series(tmp_path / "a")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = program("chromium")
-    with sync_playwright() as playwright:
-        yield (browser := playwright.chromium.launch(executable_path=path))
-        browser.close()
-
-
-@pytest.fixture
-def page(browser):
-    """It notes its `questions`, and answers them as `agreeing` says. An error in a script fails the test."""
-    page, errors = browser.new_context(viewport={"width": 1280, "height": 800}).new_page(), []
-    page.questions, page.agreeing = [], False
-    page.on(
-        "dialog",
-        lambda asked: (page.questions.append(asked.message), asked.accept() if page.agreeing else asked.dismiss()),
-    )
-    page.on("pageerror", lambda error: errors.append(error))
-    expect.set_options(timeout=30_000)
-    yield page
-    page.context.close()
-    assert not errors
 
 
 @pytest.fixture

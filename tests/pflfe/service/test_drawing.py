@@ -162,7 +162,9 @@ def test_a_disc_and_its_cup_are_traced_in_a_picture(page, site, tmp_path, model)
 
 
 def test_a_click_has_the_model_outline_the_other_of_two_glands(page, site, two_sites, phantoms, tmp_path):
-    site.restart(model := open_model(two_sites / "sites/synthetic-b"))
+    site.restart(
+        model := open_model(two_sites / "sites/synthetic-b", {"image_size": 64})
+    )  # as the scan is twice as wide
     scan, truth = (
         read_scan(phantoms / "new-scan", model.task),
         nib.load(phantoms / "new-scan-truth.nii.gz").get_fdata() > 0,

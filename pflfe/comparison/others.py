@@ -1,0 +1,94 @@
+"""Masks that another tool or reader made: `pflfe score`, and their row in a comparison."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from data_prep.errors import InputError
+from data_prep.progress import in_parallel
+from data_prep.schema import at_least
+from data_prep.sites.datalist import PreparedSite
+from data_prep.sites.mask_pairs import Pair, pair_masks
+from data_prep.storage import read_json, write_json
+from data_prep.task import ReadOptions, Task
+from pflfe import __version__
+from pflfe.comparison.page import RUNS, check_output, write_comparison
+from pflfe.comparison.plan import Row
+from pflfe.comparison.results import Comparison, Runs, collect
+from pflfe.comparison.site_scores import Scored
+from pflfe.console import print_problems
+from pflfe.evaluation.measures import TOLERANCE
+from pflfe.evaluation.scoring import score_labels, site_means, summarise
+from pflfe.provenance import commit
+
+_METRICS = "metrics.json"
+
+
+@dataclass(frozen=True)
+class Scoring:
+    name: str = ""
+    labels: dict[int, str] | None = None
+    other_labels: dict[int, str] | None = None
+    resample_masks: bool = False
+    only_paired: bool = False
+    surface_tolerance: float = TOLERANCE
+
+
+def score_folders(task: Task, reference: Path, other: Path, out: Path, asked: Scoring) -> dict[str, Any]:
+    """Returns the content of metrics.json."""
+    at_least(0, surface_tolerance=(tolerance := asked.surface_tolerance))
+    check_output(out)
+    if (out / RUNS).exists() or ((out / _METRICS).exists() and "masks_of" not in read_json(out / _METRICS)):
+        raise InputError(f"{out}: holds other results, which would be replaced. Choose another folder.")
+    pairs, warnings = pair_masks(reference, other, task, only_paired=asked.only_paired)
+    options = [
+        ReadOptions(labels=own, resample_masks=asked.resample_masks, automatic_masks=True)
+        for own in (asked.labels, asked.other_labels)
+    ]
+
+    def scored(pair: Pair) -> dict[str, Any]:
+        grid, truth, predicted, drawn = pair.read(task, *options)
+        if doubt := next((flag for flag in grid.flags if flag.code == "no_spacing"), None):
+            raise InputError(f"{pair.reference}: {doubt}")
+        scores = score_labels(predicted, truth, grid, task, drawn, tolerance)
+        return {"id": pair.name, "group": pair.group, **scores}
+
+    sites: dict[str, list[dict[str, Any]]] = {}
+    for pair, case in zip(pairs, in_parallel(scored, pairs, "Scoring"), strict=True):
+        sites.setdefault(pair.site, []).append(case)
+    for site, cases in sites.items():
+        if not any(case.get("true_ml") or case.get("true_pixels") for case in cases):
+            raise InputError(f"{reference}: all masks of {site} are empty, so empty ones would score 1. Check them.")
+    name = asked.name or other.resolve().name
+    metrics = {"task": task.name, "masks_of": name, "surface_tolerance": tolerance, "warnings": warnings}
+    metrics |= summarise({site: site_means(site, cases, task) for site, cases in sites.items()})
+    runs = {site: [Scored(name, 0, None, cases)] for site, cases in sites.items()}
+    facts = {"Cases": str(len(pairs)), "pflfe": __version__, "Commit": commit() or "not recorded"}
+    title = f"{task.name.capitalize()}: {name} against {reference.resolve().name}"
+    results = collect([(Row(name, "", []), runs)], name, task)
+    facts |= {"Note": " ".join(warnings).rstrip(".")} if warnings else {}
+    write_comparison(Comparison(title, task, results, facts, tolerance), out)
+    write_json(out / _METRICS, metrics)
+    print_problems("warning", warnings)
+    return metrics
+
+
+def other_row(folder: Path, sites: Sequence[PreparedSite], folds: Sequence[int], task: Task) -> tuple[Row, Runs]:
+    """On just the cases that the comparison's own runs test."""
+    metrics = read_json(folder / _METRICS, "Give a folder that `pflfe score` wrote.")
+    if (metrics.get("task"), metrics.get("surface_tolerance")) != (task.name, TOLERANCE) or "masks_of" not in metrics:
+        raise InputError(f"{folder}: is not from `pflfe score {task.name}`, with its usual tolerance. Score again.")
+    name, runs = metrics["masks_of"], dict[str, list[Scored]]()
+    for site in sites:
+        scored = {case["id"]: case for case in metrics["sites"].get(site.name, {}).get("cases", ())}
+        for fold in folds:
+            tested = [case.id for case in site.outlined("test", fold)]
+            if lacking := set(tested) - scored.keys():
+                raise InputError(
+                    f"{folder}: has no score for {min(lacking)}, a test case of {site.name} in fold {fold}. "
+                    "Score a mask for every test case, with the prepared data as the reference."
+                )
+            if tested:
+                runs.setdefault(site.name, []).append(Scored(name, 0, fold, [scored[each] for each in tested]))
+    return Row(name, "", []), runs

@@ -1,0 +1,48 @@
+"""Every scored case, with a row for each of its classes: cases.csv, and the pages' sortable table."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from data_prep.storage import write_csv
+from pflfe.evaluation.measures import MEASURES, Case
+from pflfe.evaluation.seen import SEEN
+
+CASES = "cases.csv"
+_MOST_SHOWN = 2000
+_SIZES = ("true_ml", "predicted_ml", "true_pixels", "predicted_pixels")
+_TITLES = {each.signed or each.key: (each.title, each.digits) for own in MEASURES.values() for each in own}
+
+
+@dataclass(frozen=True)
+class CaseTable:
+    rows: list[dict[str, Any]]
+
+    @classmethod
+    def of(cls, scored: Iterable[tuple[Mapping[str, object], Sequence[Case]]]) -> "CaseTable":
+        """Each list of cases comes with the columns that say whose they are, such as the site."""
+        return cls([
+            {**whose, "case": case["id"], "group": case["group"], "class": target}
+            | {key: scores[key] for key in (*_TITLES, *_SIZES) if key in scores}
+            | {SEEN: SEEN in case}
+            for whose, cases in scored
+            for case in cases
+            for target, scores in case["classes"].items()
+        ])  # fmt: skip
+
+    def write(self, path: Path) -> None:
+        columns = list(dict.fromkeys(key for row in self.rows for key in row))
+        write_csv(path, columns, ([row.get(key) for key in columns] for row in self.rows))
+
+    def shown(self) -> list[list[str]]:
+        """A header, and the cases with the lowest Dice first. What is the same in all of them is left out."""
+        varied = [key for key in self.rows[0] if len({row.get(key) for row in self.rows}) > 1]
+        names = [key for key in self.rows[0] if key == "case" or key in set(varied) - {*_TITLES, *_SIZES, "group"}]
+        numbers = [key for key in _TITLES if key in self.rows[0]]
+        rows = [
+            [str(row[key]) for key in names]
+            + ["-" if row.get(key) is None else f"{row[key]:.{_TITLES[key][1]}f}" for key in numbers]
+            for row in sorted(self.rows, key=lambda row: row["dice"])[:_MOST_SHOWN]
+        ]
+        return [[*(key.replace("_", " ").capitalize() for key in names), *(_TITLES[key][0] for key in numbers)], *rows]

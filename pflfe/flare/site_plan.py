@@ -1,0 +1,55 @@
+"""What a hospital itself decided, as `pflfe join` hands it to the process of each job."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from data_prep.errors import InputError
+from data_prep.sites.datalist import PreparedSite, load_sites
+from pflfe.config.content import RECORD, Config
+
+
+@dataclass(frozen=True)
+class SitePlan:
+    """No job can change it."""
+
+    name: str
+    kit: str
+    config: dict[str, Any]
+    bundle: str
+    pinned: list[str]  # keys that a job cannot change
+    data: str
+    run: str
+    checkpoints: str
+    cache: str
+    consent: dict[str, Any]  # the fields of a Consent
+    draws_secret: bool = True  # not where all sites are on one machine, and have one owner
+    certified: list[str] | None = None  # the names in the sites' certificates, where they are not the sites' own
+    stays: bool = False  # for job after job, each in a folder of its own under `run`
+
+    def prepared(self) -> PreparedSite:
+        return own_site(Path(self.data), self.name)
+
+
+def own_site(data: Path, name: str | None) -> PreparedSite:
+    sites = load_sites(data)
+    if not (own := sites if len(sites) == 1 else [site for site in sites if site.name == name]):
+        raise InputError(
+            f"{data}: holds several sites{f' and none named {name}' if name else ''}. Give this site's folder."
+        )
+    return replace(own[0], alias=name or "")
+
+
+def portable(config: Config) -> dict[str, Any]:
+    """The config's content, for a process that works from another folder."""
+    pretrained = Path(str(config.content.get("pretrained")))
+    paths = {
+        "pretrained": pretrained if pretrained.exists() else None,
+        "start_from": config.get("start_from", required=False),
+    }
+    return config.content | {key: str(Path(path).resolve()) for key, path in paths.items() if path}
+
+
+def job_records(home: Path) -> list[Path]:
+    """Of a hospital that stays."""
+    return [*home.glob(f"*/{RECORD}"), *home.glob(f"*/*/{RECORD}")]

@@ -1,0 +1,75 @@
+"""A study's last step: each hospital sums up its own cases for the tables. Both halves are here."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from data_prep.errors import InputError
+from data_prep.schema import build
+from data_prep.storage import read_json, write_json
+from pflfe.comparison.site_scores import Scored, SiteScores, case_table, read_run, site_scores
+from pflfe.evaluation.case_table import CASES
+from pflfe.evaluation.measures import MEASURES
+from pflfe.flare.disclosures import Disclosures
+from pflfe.flare.exchange import Exchange, Send
+from pflfe.flare.messages import Answer, BadMessage, Request, folder_names, number
+from pflfe.flare.server_protocol import JobPlan
+from pflfe.runs.folder import RunFolder
+
+SCORES = "site-scores.json"
+_MOST_ROWS = 200
+
+
+def collect_scores(plan: JobPlan, send: Send) -> None:
+    """The server's half."""
+    exchange = Exchange(send, plan.clients.values(), plan.fewest)
+
+    def checked(_: str, reply: Answer) -> list[dict[str, Any] | None]:
+        try:
+            rows = [build(SiteScores, own) if own else None for own in reply["scores"]]
+            for asked, own in zip(plan.rows, rows, strict=True):
+                _check(own, len(set(asked["runs"].values())))
+        except (InputError, KeyError, TypeError, ValueError):
+            raise BadMessage("no usable scores") from None
+        return [asdict(own) if own else None for own in rows]
+
+    scores = exchange.ask({"step": "scores", "folder": plan.folder, "rows": plan.rows}, checked)
+    exchange.tell({"step": "end"})
+    write_json(Path(plan.out, SCORES), {"rows": plan.rows, "sites": scores})
+
+
+def _check(scores: SiteScores | None, seeds: int) -> None:
+    for target, summaries in scores.summaries.items() if scores else ():
+        for own in summaries.values():
+            if not (scores and own.cases <= scores.cases[target] <= 1e7 and len(own.means) == seeds * bool(own.cases)):
+                raise ValueError
+
+
+def sum_up(message: Request, home: Path, site: str, kind: str, told: Disclosures) -> Answer:
+    """A hospital's half. It also writes the study's table of cases, which stays there."""
+    folder, rows = home.joinpath(*folder_names(message.get("folder"))), message["rows"]
+    if folder.parent != home or len(rows) > _MOST_ROWS:
+        raise BadMessage("no usable study")
+    runs = [_finished(folder, site, row["runs"]) for row in rows]
+    scores: list[dict[str, Any] | None] = []
+    for row, own in zip(rows, runs, strict=True):
+        reference = runs[int(number(row, "reference", 0, len(rows) - 1))] or []
+        scores.append(None if own is None else asdict(site_scores(own, reference, MEASURES[kind], told.may_tell)))
+    told.save()
+    named = [(*_method(folder / own[0].run), {site: own}) for own in runs if own]
+    if named:
+        case_table(named).write(folder / CASES)
+        print(f"The study's means were sent. Its cases are in {folder / CASES}, which stays here.", flush=True)
+    return {"scores": scores}
+
+
+def _finished(folder: Path, site: str, seeds: dict[str, int]) -> list[Scored] | None:
+    """None unless all of them are."""
+    if not all(RunFolder(folder / name).metrics.is_file() for name in folder_names(list(seeds))):
+        return None
+    return [own for name in seeds if (own := read_run(folder / name, name, int(number(seeds, name))).get(site))]
+
+
+def _method(run: Path) -> tuple[str, str]:
+    config = read_json(RunFolder(run).record)["config"]
+    return config["algorithm"], config.get("architecture", "own")
