@@ -7,7 +7,7 @@ from pflfe.evaluation.layout import Table
 
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "[": "{[}", "*": "{*}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"} | {sign: f"\\{sign}" for sign in "&%$#_{}"}
-_DIGITS_ACROSS, _LINES_DOWN = 84, 42  # of \scriptsize, in 345 by 598 points and under a caption
+_DIGITS_ACROSS, _LINES_DOWN = 89, 36  # of \scriptsize, in 345 by 598 points and under a caption
 
 
 def markdown(paragraphs: Sequence[str], tables: Sequence[Table]) -> str:
@@ -29,7 +29,11 @@ def escaped_markdown(text: str) -> str:
 
 def latex(caption: str, tables: Sequence[Table]) -> str:
     """The first table bears the caption."""
-    parts = [part for table in tables for part in table.parts(_DIGITS_ACROSS, _LINES_DOWN)]
+    narrow = (
+        Table(table.title, [[re.sub(r"(\([\d.]+) to ", "\\1\u2013", cell) for cell in row] for row in table.rows])
+        for table in tables
+    )
+    parts = [part for table in narrow for part in table.parts(_DIGITS_ACROSS, _LINES_DOWN)]
     return "\n".join(_float(part, "" if number else caption) for number, part in enumerate(parts))
 
 
@@ -44,7 +48,7 @@ def _float(table: Table, caption: str) -> str:
     return "\n".join([
         r"\begin{table}[htbp]\sloppy",
         rf"\caption{{{_escaped(f'{table.title}. {caption}'.strip())}}}",
-        r"\smallskip\centering\scriptsize\setlength{\tabcolsep}{4pt}",
+        r"\smallskip\centering\scriptsize\setlength{\tabcolsep}{3pt}\renewcommand{\arraystretch}{1.15}",
         rf"\begin{{tabular}}{{l{'r' * (count - 1)}}}",
         *(r"\hline", header, r"\hline", *rows, r"\hline"),
         "\\end{tabular}\n\\end{table}\n",

@@ -91,8 +91,10 @@ class Readiness:
         with tempfile.TemporaryDirectory() as scratch:
             run = Run(without_handlers(config), [prepared], Path(scratch), [prepared.name])
             run.try_one_case()
-            (site,) = run.build_sites()
-        return f"{len(prepared.cases)} cases, {site.training.count()} training images; a step of training has run"
+            run.build_sites()
+        return (
+            f"{len(prepared.cases)} cases, {run.patients(prepared.name)} training patients; a step of training has run"
+        )
 
     def certificate(self) -> str:
         days = self._enrolled().days_left()

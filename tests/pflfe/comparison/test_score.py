@@ -45,7 +45,10 @@ def by_itk(first, second):
     for image in images:
         image.SetSpacing(SPACING)
     (overlap := SimpleITK.LabelOverlapMeasuresImageFilter()).Execute(*images)
-    rims = [image - SimpleITK.BinaryErode(image, [1] * 3, SimpleITK.sitkCross, boundaryToForeground=False) for image in images]
+    rims = [
+        image - SimpleITK.BinaryErode(image, [1] * 3, SimpleITK.sitkCross, boundaryToForeground=False)
+        for image in images
+    ]
     maps = [SimpleITK.SignedMaurerDistanceMap(rim, squaredDistance=False, useImageSpacing=True) for rim in rims]
     distances = [
         SimpleITK.GetArrayFromImage(far).clip(0)[SimpleITK.GetArrayFromImage(rim) > 0]
