@@ -8,7 +8,7 @@ from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
-from data_prep.schema import at_least, fraction
+from data_prep.schema import at_least
 from transforms.grid import Window, margins_of, resized
 from transforms.samples import Sample
 
@@ -56,7 +56,6 @@ class CloserLook(Window):
         enlarge: In training, structures seem up to so many times as large along each axis, such as 1.5.
         candidates: So many of the places that the first look marks get a close one: with a `size`, by default 3.
             A picture otherwise gets one crop around all of them. With candidates it also trains on crops that miss.
-        confirm_at: The probability, such as 0.9, that a picture's candidate must reach to be outlined.
 
     `field_mm` and `enlarge` need a `size`.
     """
@@ -68,13 +67,11 @@ class CloserLook(Window):
         field_mm: float = 160.0,
         enlarge: float = 1.0,
         candidates: int | None = None,
-        confirm_at: float = 0.5,
     ) -> None:
         super().__init__()
         at_least(1, size=size or 1, field_mm=field_mm, candidates=candidates or 1, enlarge=enlarge)
-        fraction(confirm_at=confirm_at)
         self.margin, self.size, self.field_mm, self.enlarge = margin, size or 0, field_mm, enlarge
-        self.candidates, self.confirm_at = candidates or (3 if size else 0), confirm_at
+        self.candidates = candidates or (3 if size else 0)
 
     def around(self, box: Sequence[slice], pixel_mm: float) -> Square:
         """`box` ends with rows and columns."""

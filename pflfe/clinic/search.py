@@ -19,6 +19,7 @@ from transforms.samples import without_metadata
 _CANDIDATE = 0.3  # a low bar, as the close look decides
 _FEWEST_LOOKS, _MOST_LOOKS, _SETTLED = 2, 4, 1.15  # the last is a ratio of two windows' sides
 _WORTH_A_LOOK = 0.25  # of the size of the part beside it
+_WORTH_A_FLAG = 0.002  # of a picture
 _AS_SURE = 0.05  # of confidence
 _AROUND_A_POINT = 1 / 16  # of the first look's field
 Points = Sequence[Sequence[float] | np.ndarray]
@@ -121,8 +122,8 @@ def confirmed(
     first: np.ndarray,
     closely: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray] | None],
     at: Points = (),
-) -> tuple[np.ndarray, np.ndarray]:
-    """A picture's probabilities over all looks, and the parts that none confirmed.
+) -> tuple[np.ndarray, bool]:
+    """A picture's mean probabilities over all looks, and whether a region that the first marked is gone from them.
 
     `closely` gives the probabilities in a crop around a part, and where that crop lies.
     """
@@ -132,13 +133,12 @@ def confirmed(
             total += closer[0]
             looks += closer[1]
     probabilities = total / looks
-    parts = ndimage.label(marked := probabilities.max(0) > 0.5)[0]
-    passed_over = marked & ~np.isin(parts, parts[probabilities.max(0) >= look.confirm_at])
     for seed in (dot(chances.shape, point, _AROUND_A_POINT * min(chances.shape)) for point in at):
         own = (closely(seed) or [first])[0]
         for part in _heaviest(own.max(0) > 0.5, seed, 1):  # a person has confirmed it
-            probabilities, passed_over = np.maximum(probabilities, own * part), passed_over & ~part
-    return probabilities, passed_over[None]
+            probabilities = np.maximum(probabilities, own * part)
+    marked = (part for part in _heaviest(chances > 0.5, chances, look.candidates) if part.mean() > _WORTH_A_FLAG)
+    return probabilities, any(probabilities[:, part].max() <= 0.5 for part in marked)
 
 
 def dot(shape: Sequence[int], centre: Sequence[float] | np.ndarray, radius: float) -> np.ndarray:

@@ -33,12 +33,15 @@ class Prediction:
     image: MetaTensor  # the view that the checks see
     field_of_view: Callable[[], np.ndarray]  # true where it looked
     missing: Collection[str] = ()  # the classes that the model lacks
+    unconfirmed: bool = False  # a closer look took a marked region away
     by_a_person: bool = False
 
     @classmethod
     def drawn(cls, labels: np.ndarray, task: Task, missing: Collection[str]) -> "Prediction":
         """By a person, who saw the whole scan."""
-        return cls(labels, task.regions(labels), MetaTensor([]), lambda: np.ones(labels.shape, bool), missing, True)
+        return cls(
+            labels, task.regions(labels), MetaTensor([]), lambda: np.ones(labels.shape, bool), missing, by_a_person=True
+        )
 
 
 @dataclass
@@ -49,6 +52,7 @@ class _Seen:
     image: MetaTensor
     where: Callable[[], np.ndarray]
     passed_over: np.ndarray | None = None  # marked, and not to be outlined
+    unconfirmed: bool = False
 
 
 class Segmenter:
@@ -100,7 +104,9 @@ class Segmenter:
             self._checked = True
         if look and not look.size and scan.affine is None:
             seen = self._look_again(logits, scan, whole, look, seen, at)
-        return Prediction(self._labels(logits, scan, seen), seen.probabilities, seen.image, seen.where, self.missing)
+        return Prediction(
+            self._labels(logits, scan, seen), seen.probabilities, seen.image, seen.where, self.missing, seen.unconfirmed
+        )
 
     def _one_pass(self, network: ClassLogits, scan: Scan, sample: Sample, crop: CloserLook | None = None) -> _Seen:
         image = self.preprocessing(sample)["image"]
@@ -136,8 +142,8 @@ class Segmenter:
         def with_its_place(part: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
             return (seen.probabilities, seen.where()) if (seen := closely(part)) else None
 
-        probabilities, passed_over = confirmed(look, first.probabilities, with_its_place, at)
-        return _Seen(probabilities, first.image, first.where, passed_over)
+        probabilities, unconfirmed = confirmed(look, first.probabilities, with_its_place, at)
+        return _Seen(probabilities, first.image, first.where, unconfirmed=unconfirmed)
 
     def _seen(
         self, scan: Scan, image: MetaTensor, on_grid: Tensor, looked: Tensor, crop: CloserLook | None = None

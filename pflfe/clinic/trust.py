@@ -66,6 +66,9 @@ class Checks:
             if distance > self.max_distance:
                 figures = f"distance {distance:.2f}, limit {self.max_distance:g}"
                 flags.append(Remark("unlike_training", f"The scan does not resemble the training data ({figures})."))
+        if prediction.unconfirmed:
+            cause = "The model marked a region that its closer look did not confirm. That is not outlined."
+            flags.append(Remark("unconfirmed", cause, "Look at the whole picture."))
         if sure is not None and sure < self.withhold_under:
             cause = f"The model found no outline that it believes (confidence {sure:.2f})."
             flags.append(Remark("not_believed", cause, "Check the series, and correct the outline."))

@@ -131,17 +131,17 @@ def test_its_checks_know_a_usual_scan_from_a_mirrored_one(model):
     assert not [flag for flag in usual if "unsure" not in flag] and "mirrored head to foot" in " ".join(mirrored)
 
 
-def test_a_pictures_looks_are_averaged_and_only_a_confirmed_or_pointed_part_is_kept():
+def test_a_pictures_looks_are_averaged_and_a_part_that_is_lost_is_flagged_unless_it_is_pointed_to():
     first = np.zeros((1, 40, 40), np.float32)
     first[0, 2:10, 2:10], first[0, 25:35, 25:35] = 0.9, 0.8
 
     def closely(part):
         own = np.zeros((40, 40), np.float32)
         own[np.s_[2:10, 2:10] if part[5, 5] else np.s_[25:35, 25:35]] = 1
-        return own[None] * (1.0 if part[5, 5] else 0.6), own
+        return own[None] * (1.0 if part[5, 5] else 0.1 if part.sum() == 100 else 0.7), own
 
-    look = CloserLook(candidates=2, confirm_at=0.8)
-    probabilities, passed_over = confirmed(look, first, closely)
-    assert probabilities[0, [5, 30], [5, 30]] == pytest.approx([0.95, 0.7])
-    assert passed_over[0, 25:35, 25:35].all() and passed_over.sum() == 100
-    assert not confirmed(look, first, closely, at=[(30, 30)])[1].any()
+    look = CloserLook(candidates=2)
+    probabilities, unconfirmed = confirmed(look, first, closely)
+    assert probabilities[0, [5, 30], [5, 30]] == pytest.approx([0.95, 0.45]) and unconfirmed
+    probabilities, unconfirmed = confirmed(look, first, closely, at=[(30, 30)])
+    assert probabilities[0, 30, 30] == pytest.approx(0.7) and not unconfirmed
