@@ -1,6 +1,5 @@
 """What a data set says of its own files: the dataset.json of nnU-Net and the Decathlon, and the dseg.tsv of BIDS."""
 
-import csv
 import json
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from data_prep.errors import InputError, reading
+from data_prep.readers.tables import read_table
 from data_prep.remarks import Remark
 from data_prep.storage import read_text
 from data_prep.task import BACKGROUND, WEIGHTINGS, Task, plain
@@ -90,9 +90,10 @@ def read_declaration(path: Path) -> Declaration | None:
 @lru_cache(64)
 def _read(path: Path, _: int) -> Declaration | None:
     with reading(path, "a description of a data set", "Mend it."):
-        if path.suffix == ".tsv":
-            rows = csv.DictReader(read_text(path).splitlines(), delimiter="\t")
-            content: Any = {"labels": {row["index"]: row["name"] for row in rows}}
+        if path.suffix.lower() == ".tsv":
+            if (rows := read_table(path, "index", "name")) is None:
+                raise InputError(f"{path}: needs a header line with the columns 'index' and 'name'. Add one.")
+            content: Any = {"labels": {row["index"]: row["name"] for _, row in rows}}
         else:
             content = json.loads(read_text(path))
         if not isinstance(content, dict) or not isinstance(given := content.get("labels"), dict):
@@ -105,4 +106,5 @@ def _read(path: Path, _: int) -> Declaration | None:
         ignore = next((labels.pop(name)[0] for name in list(labels) if plain(name) == "ignore"), None)
         channels = content.get("channel_names") or content.get("modality") or {}
         names = [str(channels[key]) for key in sorted(channels, key=int)] if isinstance(channels, dict) else []
-        return Declaration(path, {name: own for name, own in labels.items() if own != [0]}, ignore, names)
+        in_order = sorted(labels.items(), key=lambda label: sorted(label[1]))  # whatever the file's own is
+        return Declaration(path, {name: own for name, own in in_order if own != [0]}, ignore, names)

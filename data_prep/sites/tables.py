@@ -1,13 +1,10 @@
 """The two tables that a site may bring: of its cases, and of their groups."""
 
-import csv
 import difflib
-import io
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from itertools import zip_longest
 from pathlib import Path
 
 from data_prep.errors import InputError, about, unknown_name
@@ -15,68 +12,16 @@ from data_prep.readers.masks import MaskFile
 from data_prep.readers.scans import only_source
 from data_prep.readers.sources import stem
 from data_prep.readers.structure import Origin
+from data_prep.readers.tables import SYNONYMS, Row, read_table
 from data_prep.schema import convert
 from data_prep.sites.cases import Case, Listing
 from data_prep.sites.names import folded
-from data_prep.storage import as_written, read_json, read_text
+from data_prep.storage import read_json
 from data_prep.task import BACKGROUND, Task, plain
 
 REVIEWED = "reviewed.json"  # marks an archive that `pflfe reviewed` wrote, and names its classes
-Row = tuple[int, dict[str, str]]  # line number, cells by column
-
-_SYNONYMS = {
-    "image": ("images", "imagepath", "imagefile"),
-    "mask": ("masks", "maskpath", "maskfile", "label", "segmentation"),
-    "group": ("patient", "patientid", "sequence", "video"),
-    "split": (),
-    "drawn": (),
-    "labelorigin": (),
-}
-_COLUMNS = {other: name for name, others in _SYNONYMS.items() for other in others}
-_LOOSER = dict.fromkeys(("subject", "subjectid", "groupid"), "group") | dict.fromkeys(("set", "subset"), "split")
 _SPLITS = {"train": "training", "val": "validation", "valid": "validation", "testing": "test"}
 _SPLITS |= {name: name for name in ("training", "validation", "test")}
-_HEADER_WITHIN = 21
-
-
-def read_table(path: Path, *required: str) -> list[Row] | None:
-    """None where no line near the top names the required columns."""
-    lines = io.StringIO(read_text(path, "In your spreadsheet, save it as CSV UTF-8.")).readlines()
-    for delimiter in ",;\t|":
-        for number, line in enumerate(lines[:_HEADER_WITHIN], 1):
-            header = _header(_cells(line, delimiter) or [])
-            if set(required) <= set(header):
-                if twice := [name for name in (*_SYNONYMS, "case") if header.count(name) > 1]:
-                    raise InputError(f"{path}: has two columns for '{twice[0]}'. Remove or rename one.")
-                return list(_rows(path, header, enumerate(lines[number:], number + 1), delimiter))
-    return None
-
-
-def _header(cells: list[str]) -> list[str]:
-    """A looser name counts only where no other column claims its place."""
-    header = [_COLUMNS.get(plain(cell), plain(cell)) for cell in cells]
-    return [_LOOSER[name] if name in _LOOSER and _LOOSER[name] not in header else name for name in header]
-
-
-def _cells(line: str, delimiter: str) -> list[str] | None:
-    """A line at a time, so that a stray quote cannot swallow the rows after it. None where a quote stays open."""
-    cells = next(csv.reader([line.rstrip("\n") + "\n"], delimiter=delimiter, skipinitialspace=True), [])
-    return None if cells and cells[-1].endswith("\n") else [as_written(cell.strip()) for cell in cells]
-
-
-def _rows(path: Path, header: list[str], lines: Iterator[tuple[int, str]], delimiter: str) -> Iterator[Row]:
-    for number, line in lines:
-        cells = _cells(line, delimiter)
-        # A remark in the last column may run over several lines.
-        while cells is None and header[-1] not in (*_SYNONYMS, "case") and (more := next(lines, None)):
-            if more[1].count(delimiter) >= len(header) - 1:
-                break
-            cells = _cells(line := line + more[1], delimiter)
-        if cells is None or any(cells[len(header) :]):
-            cause = "a quote is not closed" if cells is None else "there are more cells than columns"
-            raise InputError(f"{path}, line {number}: {cause}. Mend that line.")
-        if any(cells):
-            yield number, dict(zip_longest(header, cells[: len(header)], fillvalue=""))
 
 
 def _check_columns(path: Path, rows: list[Row], used: Collection[str], listing: Listing) -> None:
@@ -98,7 +43,7 @@ def cases_from_table(path: Path, task: Task) -> Listing | None:
     if rows is None:
         return None
     listing = Listing()
-    _check_columns(path, rows, [*_SYNONYMS, *(() if rows and "mask" in rows[0][1] else columns)], listing)
+    _check_columns(path, rows, [*SYNONYMS, *(() if rows and "mask" in rows[0][1] else columns)], listing)
     lines: dict[str, int] = {}
     for line, row in rows:
         try:

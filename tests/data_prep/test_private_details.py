@@ -7,8 +7,8 @@ import pytest
 import SimpleITK as sitk
 
 from data_prep.phantoms import write_dicom_series
+from data_prep.readers.tables import read_table
 from data_prep.sites.prepare import prepare
-from data_prep.sites.tables import read_table
 from data_prep.storage import write_csv
 from tests.support import PROSTATE, lopsided, snapshot, volume, write_site
 

@@ -1,7 +1,7 @@
 import pytest
 
+from data_prep.readers.tables import read_table
 from data_prep.sites.layout import find_sites
-from data_prep.sites.tables import read_table
 from tests.support import PROSTATE, write_site
 
 CLEAN = "image,mask,group,split\nä/1.nii.gz,b/x1.nii.gz,Ann,test\nä/2.nii.gz,b/x2.nii.gz,Bo,\nä/3.nii.gz,,Bo,\n"

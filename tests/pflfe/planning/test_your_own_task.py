@@ -65,3 +65,10 @@ def test_a_data_set_gives_its_regions_and_channels_and_no_name_becomes_code(pflf
     assert [each.series.weighting for each in task.channels] == ["T2", "ADC"]
     with pytest.raises(SystemExit, match="holds other files"):
         pflfe("new", tmp_path / "task", source=source)
+
+
+def test_classes_keep_the_data_sets_values_whatever_order_it_lists_them_in(pflfe, tmp_path):
+    write_lesions(tmp_path)
+    write_text(tmp_path / "lesions/dataset.json", json.dumps({"labels": {"apex": 2, "background": 0, "base": 1}}))
+    pflfe("new", tmp_path / "task", source=tmp_path / "lesions")
+    assert read_task(str(tmp_path / "task")).class_names == ["base", "apex"]
