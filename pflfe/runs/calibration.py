@@ -1,32 +1,55 @@
 """Try a site's model on the cases that it never learned from, for its bundle's confidence limit and intervals."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 from torch import nn
 
 from data_prep.progress import progress
+from data_prep.scan import Scan
 from data_prep.sites.datalist import PreparedCase
+from data_prep.task import Task
 from pflfe.clinic.held_out import KEY, HeldOut, Trial, confidence
 from pflfe.clinic.large_volumes import coarsened
 from pflfe.clinic.segmenter import Segmenter
-from pflfe.evaluation.metrics import dice
+from pflfe.evaluation.measures import Case
+from pflfe.evaluation.scoring import score_case
+from pflfe.evaluation.seen import SEEN
 from pflfe.runs.run import Run
 from pflfe.site.site import Site
 
 _MOST_CASES = 64
 
 
-def calibrate(run: Run, site: Site, network: nn.Module) -> dict[str, Any]:
-    """What is added to the bundle's reference.json."""
+class Trials:
+    """Segments, and notes each outline's confidence, so that no test case is predicted a second time."""
+
+    def __init__(self, segmenter: Segmenter, network: nn.Module) -> None:
+        self._segmenter, self._network = segmenter, network
+        self._confidences: list[float | None] = []
+
+    def segment(self, scan: Scan) -> np.ndarray:
+        prediction = self._segmenter.predict(self._network, (working := coarsened(scan)).scan)
+        self._confidences.append(confidence(prediction.probabilities, self._segmenter.task.regions(prediction.labels)))
+        return working.restored(prediction.labels)
+
+    def of(self, scored: Sequence[Case]) -> list[Trial]:
+        """Of the cases that it segmented first, but for any that the model has learned from."""
+        pairs = zip(self._confidences, scored, strict=False)
+        return [(sure, _whole_dice(case, self._segmenter.task)) for sure, case in pairs if SEEN not in case]
+
+
+def calibrate(run: Run, site: Site, network: nn.Module, tested: Sequence[Trial]) -> dict[str, Any]:
+    """What is added to the bundle's reference.json. Validation cases make up for few test cases."""
     data, segmenter = run.data[site.name], run.segmenter.without(site.unlearned)
     seen = run.start.seen(site.name).among(data) if run.start else set()
-    cases = [case for split in ("validation", "test") for case in data.outlined(split, run.settings.fold)]
-    cases = chosen(case for case in cases if case.id not in seen)
+    cases = chosen(case for case in data.outlined("validation", run.settings.fold) if case.id not in seen)
+    cases = cases[: max(_MOST_CASES - len(tested), 0)]
     steps = progress(cases, f"Calibrating {site.name}", len(cases))
-    fitted = HeldOut.fitted(try_case(segmenter, network, case) for case in steps)
+    fitted = HeldOut.fitted([*tested, *(try_case(segmenter, network, case) for case in steps)])
     return {KEY: asdict(fitted)} if fitted else {}
 
 
@@ -36,12 +59,11 @@ def chosen(cases: Iterable[PreparedCase]) -> list[PreparedCase]:
 
 
 def try_case(segmenter: Segmenter, network: nn.Module, case: PreparedCase) -> Trial:
-    """The mean Dice of the outermost classes that the case drew, whose volumes get an interval."""
-    (scan, truth), task = case.read(), segmenter.task
-    assert truth is not None
-    prediction = segmenter.predict(network, (working := coarsened(scan)).scan)
-    drawn = [target for target in task.classes if case.drew(target.name)]
-    scored = [task.label_of(target.name) - 1 for target in drawn if not (target.inside and case.drew(target.inside))]
-    predicted, expected = task.regions(case.judged(working.restored(prediction.labels))), task.regions(truth)
-    score = fmean(dice(predicted[index], expected[index]) for index in scored)
-    return confidence(prediction.probabilities, task.regions(prediction.labels)), score
+    trials = Trials(segmenter, network)
+    return trials.of([score_case(trials.segment, case, segmenter.task)])[0]
+
+
+def _whole_dice(case: Case, task: Task) -> float:
+    """The mean of the outermost classes that the case drew, whose volumes get an interval."""
+    drawn = case["classes"]
+    return fmean(drawn[each.name]["dice"] for each in task.classes if each.name in drawn and each.inside not in drawn)
