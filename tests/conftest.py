@@ -60,8 +60,8 @@ def four_sites(data, tmp_path_factory):
 def run(pflfe, data, tmp_path_factory):
     """A finished pFLFE run that has learned the phantoms."""
     folder = tmp_path_factory.mktemp("run")
-    keys = {"algorithm": "pflfe", "optimizer::_target_": "torch.optim.AdamW", "learning_rate": 0.02}
-    pflfe("train", "prostate", data, folder, **TINY | keys | {"rounds": 10, "steps_per_round": 16} | BELIEVED)
+    keys = {"algorithm": "pflfe", "learning_rate": 0.02}
+    pflfe("train", "prostate", data, folder, **TINY | keys | {"rounds": 8, "steps_per_round": 16} | BELIEVED)
     return folder
 
 

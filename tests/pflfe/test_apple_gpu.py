@@ -82,7 +82,7 @@ def lacking(has_kernel, monkeypatch):
     monkeypatch.setattr(LocalEngine, "each", lambda self, task: each(self, watched(task)))
     monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", lambda *_, **__: None)
     monkeypatch.setattr(torch, "Generator", lambda _=None, kind=torch.Generator: kind())
-    for many in ("_REFERENCE_IMAGES", "_REFERENCE_PATCHES"):
+    for many in ("_REFERENCE_SLICES", "_REFERENCE_PICTURES", "_REFERENCE_PATCHES"):
         monkeypatch.setattr(export, many, 4)
 
     def search(task):

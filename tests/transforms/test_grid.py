@@ -53,7 +53,7 @@ def test_standardising_removes_the_scanners_units():
 
 def test_a_closer_look_holds_the_region_and_goes_back_in_place():
     region = disc(5, centre=(6, 48))
-    sample = (look := CloserLook(2))(as_sample(Scan(photograph()), region[None]), torch.from_numpy(region))
+    sample = (look := CloserLook(2)).cut(as_sample(Scan(photograph()), region[None]), look.crop(region))
     assert sample["image"].shape == (3, 18, 18)
     assert np.array_equal(look.inverse(sample)["label"][0], region)
 

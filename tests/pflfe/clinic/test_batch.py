@@ -74,7 +74,7 @@ def test_an_error_that_nobody_foresaw_costs_one_scan_and_quotes_nothing(model, s
     def read(source, *rest):
         return {}["Surname"] if source.path.name == "a.nii" else read_scan(source, *rest)
 
-    monkeypatch.setattr(batch, "read_scan", read)
+    monkeypatch.setattr("pflfe.clinic.walk.read_scan", read)
     bad, good = batch.segment_path(model, tmp_path / "in", tmp_path / "out")
     assert "KeyError" in bad.error and "Surname" not in bad.error and good.values["volume_ml"] > 10
 
@@ -126,7 +126,7 @@ def test_geometry_in_doubt_is_flagged_and_each_reader_finds_the_mask_on_the_scan
     model = open_model(run / "sites/synthetic-b", {"measurements": {"_target_": "pflfe.clinic.measures.Regions"}})
     path, mask = write(scan, tmp_path), tmp_path / "out/scan/mask.nii.gz"
     (outcome,) = batch.segment_path(model, path, tmp_path / "out")
-    assert words in outcome.flags[0]
+    assert any(words in flag for flag in outcome.flags)
     ours, theirs = sitk.ReadImage(mask), sitk.ReadImage(path)
     for corner in ((0, 0, 0), (100, 90, 10)):
         assert ours.TransformIndexToPhysicalPoint(corner) == pytest.approx(

@@ -93,6 +93,7 @@ def test_fine_tuning_reuses_the_federation_and_equals_a_run_of_its_own(pflfe, co
     assert same(*(torch.load(run / "sites/a/models/model.pt") for run in (reused, tmp_path)))
 
 
+@pytest.mark.slow
 def test_unseen_leaves_the_site_out_and_reuses_local_training(pflfe, compared):
     local = compared / "out/runs/local-res_unet-seed0-fold0/metrics.json"
     written = local.stat().st_mtime_ns

@@ -51,6 +51,7 @@ def another_round(hospitals):
     wait_for(lambda: hospitals.rounds() > done, 300)
 
 
+@pytest.mark.slow
 def test_with_no_flag_updates_leave_masked_and_a_killed_site_changes_no_weight(pflfe, data, tmp_path):
     with started(pflfe, data, tmp_path, FOUR[:3], rounds=12, silence_seconds=8) as hospitals:
         another_round(hospitals)

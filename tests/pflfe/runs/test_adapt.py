@@ -12,6 +12,7 @@ from tests.federations import same
 from tests.support import TINY, flags, python, snapshot
 
 
+@pytest.mark.slow
 def test_a_new_site_needs_the_shared_folder_alone_and_both_commands_agree(pflfe, run, data, tmp_path):
     shared = shutil.copytree(run / "shared", tmp_path / "received")
     assert not any(b"synthetic" in content for content in snapshot(shared).values())

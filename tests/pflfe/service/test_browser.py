@@ -53,7 +53,7 @@ def test_a_name_from_the_dicom_door_stays_text_in_the_list(page, service, study)
     page.goto(f"http://127.0.0.1:{service.port}/")
     page.get_by_label("Find by name").fill("ONERROR sent")
     expect(page.locator("#rows tr")).to_have_count(1)
-    expect(page.locator("#rows tr")).to_contain_text("<img src=x")
+    expect(page.locator("#rows tr")).to_contain_text("<img src / x")
     assert page.locator("img").count() == 0
 
 

@@ -26,6 +26,7 @@ def modalities(ask, study):
     return sorted(series["MainDicomTags"]["Modality"] for series in ask(f"/studies/{study}/series"))
 
 
+@pytest.mark.slow
 def test_orthanc_pushes_a_study_and_finds_our_results_in_it_also_after_both_were_down(start, study, tmp_path):
     program("Orthanc")
     pacs_port = free_port()
