@@ -56,10 +56,10 @@ SETTINGS = {
     "cpu": Setting("prostate"),
     "left-out": Setting("prostate", scores_the_absent=True),
     "one-look": _one_look({}),
-    "polyp-two-looks": Setting("polyp"),
-    "cpu-polyp": Setting("polyp", preset="cpu_one_look"),
+    "cpu-polyp": Setting("polyp"),
+    "polyp-two-looks": Setting("polyp", preset="cpu_two_looks"),
     "full": Setting("prostate", preset="train"),
-    "full-polyp": Setting("polyp", preset="one_look"),
+    "full-polyp": Setting("polyp", preset="train"),
     "one-mask": Setting("prostate", _ONE_MASK),
     "one-look-one-mask": _one_look(_ONE_MASK),
     "dinov2-tuning": _one_look(read_yaml(Path(__file__).with_name("dinov2.yaml")), tuning=True),
@@ -214,11 +214,11 @@ def _dinov2_on_the_prostate() -> list[Row]:
 
 def _encoders() -> list[Row]:
     return [
-        _named("two looks", "polyp-two-looks"),
-        _named("two looks, fedavg", "polyp-two-looks", "fedavg"),
-        _named("one look", "cpu-polyp"),
-        _named("one look, ResNet-18", "polyp"),
-        _named("one look, ResNet-18, fedavg", "polyp", "fedavg"),
+        _named("DINOv2-small", "cpu-polyp"),
+        _named("DINOv2-small, fedavg", "cpu-polyp", "fedavg"),
+        _named("DINOv2-small, two looks", "polyp-two-looks"),
+        _named("ResNet-18", "polyp"),
+        _named("ResNet-18, fedavg", "polyp", "fedavg"),
     ]
 
 
@@ -246,7 +246,7 @@ TABLES: dict[str, tuple[list[Row], str]] = {
     "default": (_at_the_full_budget(), OURS),
     "projector": (_projector(), "both"),
     "projector-one-mask": (_projector("-one-mask"), "both"),
-    "cpu-polyp": (_encoders(), "one look"),
+    "cpu-polyp": (_encoders(), "DINOv2-small"),
     "dinov2-prostate": (_dinov2_on_the_prostate(), "plain encoder"),
     "full-polyp": (_polyps_at_full_size(), "cpu preset"),
     "left-out": (_left_out(), "left out"),

@@ -1,5 +1,4 @@
 # A ResNet-18 encoder that trains whole. It is quicker on a new frame, and sends far more.
-extends: polyp/configs/one_look.yaml
 encoder: resnet18
 pretrained: timm/resnet18.a1_in1k
 first_stride: 1

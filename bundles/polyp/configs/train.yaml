@@ -16,7 +16,7 @@ task:
 algorithm: pflfe_plus
 rounds: 50
 steps_per_round: 10
-batch_size: 6
+batch_size: 4
 learning_rate: 0.005
 encoder_rate_factor: 0.3  # the encoder is pretrained, and the decoder has everything to learn
 site_weights: images
@@ -24,7 +24,7 @@ validate_every: 25
 enhance_learning_rate: 0.00003
 cpu_bfloat16: true
 optimizer: {_target_: pflfe.networks.Muon, _mode_: callable, weight_decay: 0.01, fused: true}
-loss: {_target_: pflfe.networks.DiceCrossEntropy, per_image: true, empty_weight: 0.3}
+loss: {_target_: pflfe.networks.DiceCrossEntropy, per_image: true}
 
 # The network. `pretrained` is a name on the Hugging Face hub, or a local file.
 architecture: unet
@@ -50,13 +50,10 @@ preprocessing:
   transforms:
     - {_target_: transforms.ToSlices}
     - {_target_: transforms.Resize, size: "@image_size"}
-# The two likeliest regions get a second look. Crops that miss the polyp, and reflections, are healthy examples.
-closer_look: {_target_: transforms.CloserLook, margin: 2.5, candidates: 2}
 
 augmentation:
   _target_: monai.transforms.Compose
   transforms:
-    - {_target_: transforms.RandomReflection, prob: 0.15}
     - {_target_: transforms.RandomColourJitter, brightness: 0.3, contrast: 0.3, saturation: 0.2, hue: 0.03, prob: 0.8}
     - {_target_: transforms.RandomGrey, prob: 0.05}
     - {_target_: transforms.RandomFlip, direction: horizontal}
@@ -85,7 +82,6 @@ federation:
   _target_: pflfe.workflow.FederatedTraining
   network: "@network_def"
   preprocessing: "@preprocessing"
-  closer_look: "@closer_look"
   augmentation: "@augmentation"
   loss: "@loss"
   optimizer: "@optimizer"
