@@ -16,6 +16,11 @@ MAX_FILES = 500_000
 MAX_UNPACKED_BYTES = 8 * 1024**3
 
 
+def scans_at_once(voxels: float) -> int:
+    """Each is held many times over while it is preprocessed, so large ones go one by one, however many cores wait."""
+    return int(min(max(2**25 // voxels, 1), 8))
+
+
 def check_size(path: Path, shape: Sequence[int], *, picture: bool = False, most: int | None = None) -> None:
     limit, unit = (MAX_PIXELS, "pixels") if picture else (most or MAX_VOXELS, "voxels")
     if math.prod(int(length) for length in shape) > limit:

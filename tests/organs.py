@@ -24,7 +24,9 @@ def write_archive(folder, shape, spacing, balls, *, ct=False, sites=("north",), 
         for label, grey, centre, radii in balls:
             region = ball(shape, spacing, centre + rng.uniform(-2, 2, 3), np.multiply(radii, rng.uniform(0.9, 1.1)))
             image[region], labels[region] = grey, label
-        image += rng.integers(-15, 16, shape, np.int16) * (image > -3024)
+        blocks = np.ix_(*(np.arange(count) * 24 // count for count in shape))  # or large scans would pass for copies
+        texture = rng.integers(-12, 13, (24,) * 3, np.int16)[blocks] + rng.integers(-5, 6, shape, np.int16)
+        image += texture * (image > -3024)
         save_volume(image, folder / f"{sites[seed // patients]}/case{seed}.nii.gz", affine)
         save_volume(labels, folder / f"{sites[seed // patients]}/case{seed}_mask.nii.gz", affine)
     return folder

@@ -37,6 +37,13 @@ def read_channels(path: Path, most_voxels: int | None = None) -> Scan:
         return (_read_nifti if nifti else _read_with_itk)(path, most_voxels)
 
 
+def voxels_in(path: Path) -> int:
+    """Of a NIfTI, from its header."""
+    with reading(path, "NIfTI"):
+        image: Any = nib.load(path)
+        return math.prod(image.shape)
+
+
 def one_channel(path: Path, scan: Scan, channel: int | None) -> Scan:
     every = _channels(path, scan)
     if (count := len(every)) > 1 and (channel is None or channel >= count):

@@ -1,20 +1,24 @@
 """A prepared site: datalist.json in the Decathlon form, and the files that it names."""
 
 import hashlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from data_prep.errors import InputError, reading
+from data_prep.limits import scans_at_once
+from data_prep.progress import streamed
 from data_prep.readers.pictures import read_drawing, read_picture
-from data_prep.readers.volumes import read_channels, read_volume, split_channels
+from data_prep.readers.volumes import read_channels, read_volume, split_channels, voxels_in
 from data_prep.scan import Scan
 from data_prep.sites.splits import SPLITS, Place, split_of
 from data_prep.storage import read_json, write_json, write_text
 from data_prep.task import BACKGROUND, Task
 
+R = TypeVar("R")
 DATALIST, _KEY = "datalist.json", "key.txt"
 SECTIONS = (*SPLITS, "unlabelled")
 
@@ -72,6 +76,11 @@ class PreparedSite:
     def only_tests(self) -> bool:
         """An external test site, which never trains."""
         return any(case.label for case in self.cases) and all(case.place == "test" for case in self.cases if case.label)
+
+    def stream(self, work: Callable[[PreparedCase], R], cases: Sequence[PreparedCase], label: str) -> Iterator[R]:
+        """Side by side, as far as the largest scan allows."""
+        sizes = [voxels_in(case.image) for case in cases if self.kind == "volume"]
+        return streamed(work, cases, f"{label} {self.name}", scans_at_once(max(sizes)) if sizes else 0)
 
     def section(self, name: str, fold: int = 0) -> list[PreparedCase]:
         """`unlabelled` leaves out the scans of patients that this fold keeps for validation or test."""

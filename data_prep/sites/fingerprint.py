@@ -12,7 +12,6 @@ from statistics import fmean, pstdev
 import numpy as np
 from scipy import ndimage
 
-from data_prep.progress import in_parallel
 from data_prep.sites.datalist import PreparedCase, PreparedSite
 from data_prep.task import Task
 
@@ -26,7 +25,7 @@ def fingerprint(site: PreparedSite, task: Task, fold: int, fewest: int) -> Finge
     """A figure that fewer than `fewest` patients stand behind is left out."""
     cases = [*site.outlined("training", fold), *site.section("unlabelled", fold)]
     values: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    measured = in_parallel(lambda case: dict(_figures(case, task)), cases, f"Measuring {site.name}")
+    measured = site.stream(lambda case: dict(_figures(case, task)), cases, "Measuring")
     for case, figures in zip(cases, measured, strict=True):
         for name, value in figures.items():
             values[name][case.group].append(value)

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from data_prep.limits import scans_at_once
 from data_prep.scan import PLANES
 from pflfe.planning.anatomy import choose_flips, choose_parts, choose_plausible, one_sided
 from pflfe.planning.figures import Plan
@@ -18,7 +19,7 @@ _MARGIN, _DEPTH = 1.6, 1.2  # of a close view, over the structure's width and le
 _CONTEXT, _LEAST_CONTEXT_MM = 2.5, 96
 _PIXELS_ACROSS = 12  # the smallest structure
 _WIDEST_GRID, _NARROWEST_WINDOW_HU = 512, 100
-_LIBRARIES_GB, _COPIES_OF_A_SCAN = 1.0, 8
+_LIBRARIES_GB, _BYTES_PER_VOXEL = 1.0, 36  # of each channel and class, while a scan is preprocessed
 
 
 def plan_volumes(plan: Plan, gigamacs: float, gigabytes: float) -> None:
@@ -47,10 +48,8 @@ def plan_volumes(plan: Plan, gigamacs: float, gigabytes: float) -> None:
     )
     batch = plan.choose("batch_size", 8 if flat else 3 if twice else 2, "Slices." if flat else "Patches.")
 
-    scan_gb = (
-        _COPIES_OF_A_SCAN * 4 * (len(plan.task.classes) + len(plan.task.spellings())) * (widest / spacing).prod() / 2e9
-    )
-    channels = len(plan.task.classes) + len(plan.task.spellings())
+    channels, voxels = len(plan.task.classes) + len(plan.task.spellings()), float((widest / spacing).prod())
+    scan_gb = _BYTES_PER_VOXEL * channels * voxels * scans_at_once(voxels) / 1e9
     budget = Budget(gigamacs, max(gigabytes - _LIBRARIES_GB, 0.5) / 2, batch, channels)
     field = math.ceil(widest[1:].max())
     if twice:

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 
 from data_prep.errors import InputError
-from data_prep.progress import streamed
 from data_prep.sites.datalist import PreparedCase, PreparedSite
 from data_prep.storage import atomic, exclusive
 from pflfe.config.keys import Settings
@@ -52,7 +51,7 @@ def cache_site(
         index = folder.resolve() / hashlib.sha256(listed).hexdigest()[:16] / "index"
         with exclusive(index.parent, wait_seconds=-1):  # another run of a comparison may be filling it
             if not index.is_file():
-                read = streamed(views, cases, f"Preprocessing {site.name}")
+                read = site.stream(views, cases, "Preprocessing")
                 slices = cached(read, index.parent, settings, look, any(case.ignored for case in cases))
                 with atomic(index, durable=False) as scratch:
                     scratch.write_bytes(pickle.dumps(slices))

@@ -106,7 +106,7 @@ def test_a_later_hospital_takes_the_plan_and_is_told_what_lies_outside_it(pflfe,
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("phantoms", [CT, THICK, LARGE | {"patients": 3}], ids=["ct", "thick", "large"])
+@pytest.mark.parametrize("phantoms", [CT, THICK, LARGE | {"patients": 5}], ids=["ct", "thick", "large"])
 def test_training_stays_within_the_memory_that_the_plan_states(pflfe, tmp_path, phantoms):
     done = python("-c", PEAK, *task_of(pflfe, tmp_path, **phantoms), tmp_path / "run", OMP_NUM_THREADS="1")
     assert done.returncode == 0, done.stderr
@@ -122,4 +122,5 @@ def test_three_real_sites_train_with_the_plan_of_one_process(pflfe, pair, tmp_pa
             hospitals.join(site)
         hospitals.federate()
         hospitals.assert_as_in_one_process(pair[1])
-    assert len({(tmp_path / party / "plan.yaml").read_text() for party in ("one", "out", *SITES)}) == 1
+    one, *others = (yaml.safe_load((tmp_path / party / "plan.yaml").read_text()) for party in ("one", "out", *SITES))
+    assert others == [one] * 4
