@@ -36,7 +36,7 @@ def test_a_run_learns_and_leaves_history_and_scores(run):
     assert metrics["dice_acli"] > 0.7 and metrics["format_version"] == 2
     assert {"dice", "hd95_mm", "volume_error_ml"} <= set(metrics["sites"]["synthetic-b"]["cases"][0])
     rows = list(csv.DictReader((run / "history.csv").read_text().splitlines()))
-    assert len(rows) == 3 * 10 and all(float(row["spread"]) > 0 for row in rows)
+    assert len(rows) == 3 * 8 and all(float(row["spread"]) > 0 for row in rows)
     assert not (run / "cache").exists()
 
 
