@@ -47,6 +47,7 @@ def caption(comparison: Comparison) -> str:
     patients = ", ".join(f"{name} {own.patients}" for name, own in scored.items() if own)
     seeds = {job.seed for result in rows for job in result.row.jobs}
     drawn = {name: tuple(filter(None, own.summaries)) for name, own in told.items()}
+    each_drew = "; ".join(f"{name} on {', '.join(own)}" for name, own in drawn.items())
     keys = [each.key for each in comparison.measures]
     kept = any(
         not own or any({*keys} - {*each} for each in own.summaries.values())
@@ -65,7 +66,7 @@ def caption(comparison: Comparison) -> str:
         f"Surface Dice allows {comparison.tolerance:g} {'mm' if comparison.task.kind == 'volume' else 'pixels'}, "
         "and errors of size count without their sign.",
         UNDEFINED,
-        "Each site is scored on the classes that it drew." * (len(set(drawn.values())) > 1),
+        f"Each site is scored on the classes that it drew: {each_drew}." * (len(set(drawn.values())) > 1),
         "A site has withheld figures that rest on too few patients, or has not run all, and those have no mean." * kept,
     ]
     return " ".join(filter(None, sentences))

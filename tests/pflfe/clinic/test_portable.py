@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -5,7 +7,6 @@ import torch
 from monai.bundle import ckpt_export, onnx_export, verify_net_in_out
 
 from pflfe.clinic.site_model import open_model
-from pflfe.networks.layout import spatial_dims
 from tests.support import TINY
 
 OTHERS = [
@@ -33,7 +34,8 @@ def files(bundle):
 def test_monai_verifies_it_and_both_exports_give_the_same_logits(bundle, tmp_path):
     verify_net_in_out("network_def", **files(bundle), device="cpu")
     network = open_model(bundle, {"device": "cpu"}).network
-    shape = (1, 1, 8, 24, 24) if spatial_dims(network) == 3 else (1, 3, 32, 32)
+    stated = json.loads((bundle / "configs/metadata.json").read_text())["network_data_format"]["inputs"]["image"]
+    shape = (1, stated["num_channels"], *stated["spatial_shape"])
     image = torch.randn(shape, generator=torch.Generator().manual_seed(0))
     weights = {"ckpt_file": str(bundle / "models/model.pt"), **files(bundle)}
     ckpt_export("network_def", str(tmp_path / "model.ts"), **weights)
