@@ -107,7 +107,7 @@ def test_a_config_of_monais_parts_learns_and_gives_its_scores_again(data, tmp_pa
         "inferer": {"_target_": "SlidingWindowInferer", "roi_size": [32, 32]},
         "postprocessing": compose({"_target_": "AsDiscreted", "keys": "pred", "argmax": True}),
     }
-    scores = pflfe.train("prostate", data, tmp_path / "run", **KEYS | stock | {"rounds": 5, "steps_per_round": 30})
+    scores = pflfe.train("prostate", data, tmp_path / "run", **KEYS | stock | {"rounds": 8, "steps_per_round": 30})
     assert scores["dice_acli"] > 0.65
     assert pflfe.evaluate(tmp_path / "run", data)["sites"] == scores["sites"]
     pflfe.train("prostate", data, tmp_path / "lc_fed", **KEYS | stock | {"algorithm": "lc_fed"})
