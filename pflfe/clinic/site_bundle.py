@@ -81,10 +81,10 @@ def load_config(bundle: Path, overrides: Mapping[str, Any] | None = None, name: 
     """Of a folder or a zip. `trust`, among the `overrides`, lets it name any code."""
     folder, (keys, trusted) = opened(bundle), without_trust(overrides or {})
     _require_site(folder)
-    trained = trained_config(folder)
-    own = trained if name == Path(CONFIG).name else load_files([config_file(folder, name)])
-    for each in (trained, own):
-        vet(each, folder, bundle, trusted=trusted)
+    own = trained = trained_config(folder)
+    vet(trained, folder, bundle, trusted=trusted)
+    if name != Path(CONFIG).name:
+        vet(own := load_files([config_file(folder, name)]), folder, bundle, trusted=trusted)
     config = filled(Config(own.content, folder.resolve()), trained)
     config.override(keys)
     return check_inference(config)

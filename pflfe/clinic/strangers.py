@@ -37,7 +37,11 @@ def _unpacked(path: Path, _: int) -> Path:
 
 def without_trust(keys: Mapping[str, Any]) -> tuple[dict[str, Any], bool]:
     """The keys of the config, and whether the user trusts the bundle."""
-    return {key: value for key, value in keys.items() if key != TRUST}, convert(keys.get(TRUST, False), bool, TRUST)
+    return {key: value for key, value in keys.items() if key != TRUST}, trusts(keys)
+
+
+def trusts(keys: Mapping[str, Any]) -> bool:
+    return bool(convert(keys.get(TRUST, False), bool, TRUST))
 
 
 def vet(config: Config, folder: Path, named: Path, *, trusted: bool) -> None:

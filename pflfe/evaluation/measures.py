@@ -30,12 +30,12 @@ class Measure:
         values = [scores.get(self.signed or self.key) for scores in scored]
         return None if None in values else fmean(map(abs, values))
 
-    def over(self, sites: Mapping[str, Sequence[Case]]) -> dict[str, Any]:
+    def over(self, sites: Mapping[str, Sequence[Case]], target: str = "") -> dict[str, Any]:
         summaries = []
         for cases in sites.values():
             patients: dict[str, list[list[float]]] = {}
             for case in cases:
-                if (value := self.of(case)) is not None:
+                if (value := self.of(case, target)) is not None:
                     patients.setdefault(case["group"], []).append([value])
             summaries.append(summary_of(patients.values()))
         undefined = sum(map(len, sites.values())) - sum(each.cases for each in summaries)

@@ -78,7 +78,4 @@ def _cell(measure: Measure, site: Metrics) -> str:
 
 
 def _of_a_class(measure: Measure, site: Metrics, target: str) -> str:
-    cases = [
-        case | {"classes": {target: case["classes"][target]}} for case in site["cases"] if target in case["classes"]
-    ]
-    return measure.text(measure.over({"": cases}))
+    return measure.text(measure.over({"": [case for case in site["cases"] if target in case["classes"]]}, target))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from data_prep.schema import convert
+from pflfe.clinic.strangers import trusts
 from pflfe.config.content import OPEN, PRESET, UNRECORDED, Config
 from pflfe.config.keys import PLACEMENT, REMEMBERED, keys_with
 from pflfe.runs.declaration import build_federation
@@ -47,7 +48,7 @@ def as_begun(run: Path, asked: Config, but: Collection[str] = ()) -> Config:
 
 def _with_its_start(asked: Config) -> Config:
     start = asked.get("start_from", required=False)
-    trusted = convert(asked.content.get("trust", False), bool, "trust")
+    trusted = trusts(asked.content)
     if not (start and (model := Start(Path(str(start))).vetted(trusted=trusted).model_keys())):
         return asked
     if asked.content.get("closer_look") and not model["closer_look"]:

@@ -10,7 +10,7 @@ from data_prep.errors import InputError
 from data_prep.storage import atomic, write_text
 from pflfe.algorithms import Algorithm
 from pflfe.clinic.site_bundle import ENCODER
-from pflfe.clinic.strangers import opened, vet, without_trust
+from pflfe.clinic.strangers import opened, trusts, vet
 from pflfe.config.content import Config
 from pflfe.config.keys import KEYS, THIS_RUN, keys_of, keys_with
 from pflfe.config.load import load_files
@@ -65,7 +65,7 @@ def load_adapt_config(folder: Path, overrides: Mapping[str, Any]) -> Config:
     """`folder` is a run, or its `shared` folder alone. The `algorithm` among `overrides` chooses the config."""
     whole = overrides.get("algorithm") in FROM_THE_WHOLE_MODEL
     if path := _find(folder, WHOLE_MODEL if whole else _FROZEN_ENCODER):
-        vet(load_files([path]), path.parents[1], folder, trusted=without_trust(overrides)[1])
+        vet(load_files([path]), path.parents[1], folder, trusted=trusts(overrides))
         return load_files([path], overrides)
     if has_whole_model(folder):
         raise InputError(f"{folder}: its network has no known encoder. Pass --algorithm fine_tune.")

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from data_prep.errors import InputError, reading
-from data_prep.schema import build, convert
+from data_prep.schema import build
 from data_prep.task import Task
 from pflfe.algorithms import Algorithm
 from pflfe.clinic.site_bundle import ENCODER, WEIGHTS, lineage, load_config, read_card, read_weights
-from pflfe.clinic.strangers import opened, vet
+from pflfe.clinic.strangers import opened, trusts, vet
 from pflfe.config.content import Config
 from pflfe.config.keys import INPUT, SHAPE, keys_with
 from pflfe.config.load import load_files
@@ -100,7 +100,7 @@ class Start:
     def check(self, sites: Iterable[str], config: Config, task: Task, out: Path) -> None:
         if self.root.resolve().is_relative_to(out.resolve()):
             raise InputError(f"{out}: holds the model to start from, which must stay. Choose another output folder.")
-        self.vetted(trusted=convert(config.content.get("trust", False), bool, "trust"))
+        self.vetted(trusted=trusts(config.content))
         bundles = {site: self.bundle(site) for site in sites}
         for site, bundle in bundles.items():
             if not (bundle or self.encoder):
