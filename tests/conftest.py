@@ -3,7 +3,6 @@ import shutil
 import pytest
 import torch
 from matplotlib.figure import Figure
-from playwright.sync_api import expect, sync_playwright
 
 from data_prep.phantoms import write_phantoms
 from data_prep.sites.prepare import prepare
@@ -102,6 +101,8 @@ def _no_plots_of_progress():
 
 @pytest.fixture(scope="module")
 def browser():
+    from playwright.sync_api import sync_playwright  # the tests of a GPU machine need no browser
+
     path = program("chromium")
     with sync_playwright() as playwright:
         yield (browser := playwright.chromium.launch(executable_path=path))
@@ -111,6 +112,8 @@ def browser():
 @pytest.fixture
 def page(browser):
     """It notes its `questions`, and answers them as `agreeing` says. An error in a script fails the test."""
+    from playwright.sync_api import expect
+
     page, errors = browser.new_context(viewport={"width": 1280, "height": 800}).new_page(), []
     page.questions, page.agreeing = [], False
     page.on(
