@@ -13,11 +13,9 @@ from pflfe.clinic.measures import INPUTS
 from pflfe.clinic.site_model import SiteModel
 from pflfe.config.content import OPEN
 from pflfe.evaluation.measures import TOLERANCE
-from pflfe.evaluation.page import check_output, write_evaluation
 from pflfe.evaluation.saved_model import SavedModel
 from pflfe.evaluation.tables import models_in, print_evaluation
 from pflfe.planning.plan import plan_here, plan_text, planned, print_plan
-from pflfe.runs import training
 from pflfe.runs.assembly import choose_sites
 from pflfe.runs.declaration import Federation, build_federation
 from pflfe.runs.folder import RunFolder
@@ -35,6 +33,8 @@ class FederatedTraining(Federation):
         `federated_in` is a finished run that differs in fine-tuning alone. `cache` is a folder for preprocessed scans,
         shared among runs that preprocess alike.
         """
+        from pflfe.runs import training  # with matplotlib, for which a new scan need not wait
+
         data = choose_sites(_given("dataset_dir", self.dataset_dir), self.settings)
         folder = _given("output_dir", self.output_dir)
         if self.config.content.get(OPEN):
@@ -92,6 +92,8 @@ class Evaluation:
 
     def run(self) -> dict[str, Any]:
         """Returns the content of metrics.json."""
+        from pflfe.evaluation.page import check_output, write_evaluation  # as above
+
         check_output(folder := _given("output_dir", self.output_dir))
         print_evaluation(metrics := self.score())
         write_evaluation(metrics, dict.fromkeys(models_in(metrics), self.model), Path(str(self.dataset_dir)), folder)

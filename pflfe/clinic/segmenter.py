@@ -15,6 +15,7 @@ from data_prep.errors import InputError, explained
 from data_prep.scan import Scan
 from data_prep.schema import convert
 from data_prep.task import Task
+from pflfe.clinic.features import Noted
 from pflfe.clinic.large_volumes import coarsened
 from pflfe.clinic.search import Points, Search, confirmed, covered, dot
 from pflfe.networks.inferer import Mirror, NeighbourInferer, ViewInferer, VolumeInferer
@@ -35,6 +36,7 @@ class Prediction:
     missing: Collection[str] = ()  # the classes that the model lacks
     unconfirmed: bool = False  # a closer look took a marked region away
     by_a_person: bool = False
+    noted: Noted | None = None
 
     @classmethod
     def drawn(cls, labels: np.ndarray, task: Task, missing: Collection[str]) -> "Prediction":

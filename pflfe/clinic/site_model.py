@@ -1,6 +1,7 @@
 """A site's bundle, loaded once and applied to scans."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from data_prep.storage import read_json
 from data_prep.task import ReadOptions, Task
 from pflfe import __version__
 from pflfe.catalog import read_task, training_configs
+from pflfe.clinic.features import noting
 from pflfe.clinic.large_volumes import coarsened
 from pflfe.clinic.measures import INPUTS, Regions
 from pflfe.clinic.measures.findings import SPOIL_ANY_OUTLINE, SPOIL_THE_MODELS, Findings
@@ -100,9 +102,9 @@ class SiteModel(Examiner):
     def examine(self, scan: Scan, given: Given | None = None, at: Points = ()) -> Result:
         """It also looks closely `at` these voxels, which a person has pointed to."""
         original, scan = scan, (working := coarsened(scan)).scan
-        prediction = self.segmenter.predict(
-            self.network, scan, [np.divide(each, working.factors).tolist() for each in at]
-        )
+        points = [np.divide(each, working.factors).tolist() for each in at]
+        with noting(self.network) as noted:
+            prediction = replace(self.segmenter.predict(self.network, scan, points), noted=noted)
         measured = self.measures(scan, prediction, self.task, given or {})
         # Half a gland does not change from slice to slice as a whole one does.
         reference = self.reference | ({"trend": None} if measured.cut_off else {})

@@ -11,16 +11,15 @@ from data_prep.remarks import Remark
 from data_prep.scan import Scan, pixel_mm
 from data_prep.schema import at_least, fraction
 from data_prep.task import Task
+from pflfe.clinic.features import describe
 from pflfe.clinic.held_out import HeldOut, confidence
 from pflfe.clinic.measures.findings import Findings
 from pflfe.clinic.mirroring import describe_orientation, mirror_flags
 from pflfe.clinic.segmenter import Prediction
-from pflfe.networks import Ensemble, SegmentationNetwork
+from pflfe.networks import Ensemble
 from pflfe.networks.inferer import neighbourhoods
-from pflfe.networks.layout import channels_last, spatial_axes
 from pflfe.networks.outputs import ClassLogits
 from pflfe.networks.patches import cut_patch, tiles
-from pflfe.networks.pooling import area_mean
 from transforms.samples import without_metadata
 
 __all__ = ["Checks"]
@@ -58,7 +57,7 @@ class Checks:
     ) -> Findings:
         sure, distance = confidence(prediction.probabilities, task.regions(prediction.labels)), None
         flags, image = _wrong_kind(scan, task), prediction.image
-        if compared := [_compared(image, *pair) for pair in _with_references(network, reference)]:
+        if compared := [_compared(prediction, *pair) for pair in _with_references(network, reference)]:
             distance, nearest, known, slices, features = min(compared, key=lambda each: each[0])
             if scan.affine is not None:
                 flags += _too_coarse(scan, known, self.fine_pixel_mm)
@@ -94,11 +93,11 @@ def describe_training_data(
     network: nn.Module, task: Task, batches: Iterable[Tensor], scans: Iterable[Tensor]
 ) -> dict[str, Any]:
     """Means and spreads over many augmented images, and over the inner slices of whole `scans`. Nothing of any one."""
-    rows = torch.cat([_describe(network, images) for images in batches])
+    rows = torch.cat([describe(network, images) for images in batches])
     mean, spread = rows.mean(0), rows.std(0)
     spread = spread + 0.01 * spread.mean() + 1e-9  # a channel that never fired must not decide alone
     reference = {"mean": mean.tolist(), "spread": spread.tolist()}
-    described = ((items, _standardised(_describe(network, items), reference)) for items in scans)
+    described = ((items, _standardised(describe(network, items), reference)) for items in scans)
     usual = max(_distance(_standardised(rows, reference)), 1e-9)
     return {**reference, "usual_distance": usual, **describe_orientation(ClassLogits(network, task), described)}
 
@@ -122,10 +121,10 @@ def _with_references(network: nn.Module, reference: dict[str, Any]) -> Iterator[
 
 
 def _compared(
-    image: Tensor, network: nn.Module, reference: dict[str, Any]
+    prediction: Prediction, network: nn.Module, reference: dict[str, Any]
 ) -> tuple[float, nn.Module, dict[str, Any], Tensor, Tensor]:
-    slices = _inner_items(without_metadata(image).float(), reference).to(next(network.parameters()).device)
-    features = _standardised(_describe(network, slices), reference)
+    slices = _inner_items(without_metadata(prediction.image).float(), reference).to(next(network.parameters()).device)
+    features = _standardised(describe(network, slices, prediction.noted), reference)
     return _distance(features) / reference["usual_distance"], network, reference, slices, features
 
 
@@ -149,16 +148,6 @@ def _standardised(rows: Tensor, reference: dict[str, Any]) -> Tensor:
 
 def _distance(standardised: Tensor) -> float:
     return float(standardised.square().mean(1).sqrt().median())
-
-
-@torch.no_grad()
-def _describe(network: nn.Module, images: Tensor) -> Tensor:
-    """The mean of each channel of the encoder's features; for a network without an encoder, a thumbnail."""
-    images = channels_last(images.to(next(network.parameters()).device))
-    for part in network.eval().modules():
-        if isinstance(part, SegmentationNetwork):
-            return torch.cat([feature.mean(spatial_axes(images)) for feature in part.encoder(images)], 1).cpu()
-    return area_mean(images, [8] * (images.ndim - 2)).flatten(1).cpu()
 
 
 def _wrong_kind(scan: Scan, task: Task) -> list[Remark]:

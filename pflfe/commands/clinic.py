@@ -9,6 +9,8 @@ from pathlib import Path
 from pflfe.commands.values import parsed
 from pflfe.exits import require_extra
 
+_NOT_FOR_AN_OUTLINE = ("clearml", "ignite", "matplotlib", "mlflow", "pandas", "tensorboard", "tensorboardX")
+
 
 def segment(scan: Path, *, model: Path, output_dir: Path, **keys: str) -> None:
     """Outline new scans with a site's bundle.
@@ -107,13 +109,20 @@ def reviewed(store: Path, out: Path) -> None:
 
 @contextmanager
 def _quick_imports() -> Iterator[None]:
-    """The garbage collector would search all that PyTorch and MONAI define, many times over and again at the exit."""
+    """MONAI imports every optional package that is installed, and an outline needs none of those that log or plot.
+
+    The garbage collector would search all that PyTorch and MONAI define, many times over and again at the exit.
+    """
     if "monai" in sys.modules:
         yield
         return
+    hidden = [name for name in _NOT_FOR_AN_OUTLINE if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     gc.disable()
     try:
         yield
     finally:
+        for name in hidden:
+            del sys.modules[name]
         gc.freeze()
         gc.enable()

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from data_prep.errors import InputError
 from pflfe.networks.frozen import Frozen
+from pflfe.networks.products import QuickLinear, attention
 
 BLOCKS, WIDTH = 12, 384
 _HEADS, _PATCH, _GRID, _ADAPTER_WIDTH = 6, 14, 37, 64
@@ -47,14 +48,14 @@ class _Block(Frozen):
         super().__init__()
         self.heads, self.head_width = _HEADS, WIDTH // _HEADS
         self.norm1, self.norm2 = (nn.LayerNorm(WIDTH, eps=1e-6) for _ in range(2))
-        self.query, self.key, self.value, self.dense = (nn.Linear(WIDTH, WIDTH) for _ in range(4))
-        self.fc1, self.fc2 = nn.Linear(WIDTH, 4 * WIDTH), nn.Linear(4 * WIDTH, WIDTH)
+        self.query, self.key, self.value, self.dense = (QuickLinear(WIDTH, WIDTH) for _ in range(4))
+        self.fc1, self.fc2 = QuickLinear(WIDTH, 4 * WIDTH), QuickLinear(4 * WIDTH, WIDTH)
         self.layer_scale1, self.layer_scale2 = (nn.Parameter(torch.ones(WIDTH)) for _ in range(2))
         self.freeze()
 
     def forward(self, tokens: Tensor) -> Tensor:
         normal = self.norm1(tokens)
-        attended = functional.scaled_dot_product_attention(
+        attended = attention(
             self._by_head(self.query(normal)), self._by_head(self.key(normal)), self._by_head(self.value(normal))
         )
         tokens = tokens + self.layer_scale1 * self.dense(attended.transpose(1, 2).flatten(2))

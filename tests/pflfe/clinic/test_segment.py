@@ -110,3 +110,10 @@ def test_an_empty_mask_is_a_result(pflfe, phantoms, model, tmp_path):
     )
     assert reported["flag_codes"] == [each["code"] for each in reported["remarks"]["flags"]] == ["empty", "no_gland"]
     assert (tmp_path / "new-scan/seg.dcm").is_file()
+
+
+def test_a_new_scan_waits_for_no_package_that_logs_or_plots(run, phantoms, tmp_path):
+    words = ["segment", str(phantoms / "new-scan"), "--model", str(run / "sites/synthetic-b"), "--output_dir", "out"]
+    done = python("-c", f"import sys, pflfe.cli; pflfe.cli.main({words}); print(*sys.modules)", cwd=tmp_path)
+    assert (tmp_path / "out/new-scan/report.html").is_file(), done.stderr
+    assert {"monai", "ignite", "matplotlib", "mlflow", "tensorboard"}.intersection(done.stdout.split()) == {"monai"}

@@ -1,0 +1,24 @@
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+
+from pflfe.networks.products import QuickLinear, attention
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_the_quick_linear_layer_and_its_gradients_are_the_matrix_products(frozen):
+    torch.manual_seed(0)
+    layer, tokens = QuickLinear(24, 40).requires_grad_(not frozen), torch.randn(2, 24, 7).mT.requires_grad_()
+    (output := layer(tokens)).backward(slope := torch.randn(2, 7, 40))
+    weight, bias, given = (each.detach().double().numpy() for each in (layer.weight, layer.bias, tokens))
+    assert np.allclose(output.detach(), given @ weight.T + bias, atol=1e-5)
+    assert np.allclose(tokens.grad, slope.numpy() @ weight, atol=1e-5)
+    assert frozen or np.allclose(layer.weight.grad, np.einsum("bto,bti->oi", slope, given), atol=1e-5)
+
+
+def test_attention_in_bfloat16_is_pytorchs_to_its_rounding():
+    torch.manual_seed(0)
+    parts = torch.randn(3, 2, 6, 17, 64).bfloat16()
+    exact = functional.scaled_dot_product_attention(*parts.double())
+    assert (attention(*parts) - exact).norm() < 0.01 * exact.norm()
