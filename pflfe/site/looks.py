@@ -73,7 +73,8 @@ class Looks(Slices):
         side *= _ZOOM ** rng.uniform(-1, 1)
         centre = own.centre + rng.uniform(-1, 1, 2) * side * _OFF_CENTRE["close" if close else "first"]
         span = scale * (depth := self.depth or _SLAB)
-        middle = rng.uniform(box[0].start - span / 8, box[0].stop + span / 8)
+        # A window runs through every slice, so it must also know the patches that hold little but a neighbour.
+        middle = rng.uniform(box[0].start - span / 2, box[0].stop + span / 2)
         if not close and rng.random() < _ANYWHERE:
             centre, middle = rng.uniform(0, shape), rng.uniform(0, count)
         slack = count - span
