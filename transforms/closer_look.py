@@ -8,13 +8,12 @@ from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
-from data_prep.schema import at_least
+from data_prep.schema import at_least, fraction
 from transforms.grid import Window, margins_of, resized
 from transforms.samples import Sample
 
 _NARROWEST = 1 / 3  # of the first look's field
 _NARROWEST_CROP = 0.4  # of a picture's shorter side
-_TIGHTEST_MARGIN = 1.25
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,8 @@ class CloserLook(Window):
         field_mm: What a view of the first look spans, such as 160. A wider scan is searched at the same scale.
         enlarge: In training, structures seem up to so many times as large along each axis, such as 1.5.
         candidates: So many of the places that the first look marks get a close one: with a `size`, by default 3.
-            A picture otherwise gets one crop around all of them. With candidates it also trains on crops that miss.
+            A picture otherwise gets one crop around all of them.
+        peak: A picture's candidate is outlined only if the looks' mean passes this somewhere in it, such as 0.75.
 
     `field_mm` and `enlarge` need a `size`.
     """
@@ -67,11 +67,13 @@ class CloserLook(Window):
         field_mm: float = 160.0,
         enlarge: float = 1.0,
         candidates: int | None = None,
+        peak: float = 0.0,
     ) -> None:
         super().__init__()
+        fraction(peak=peak)
         at_least(1, size=size or 1, field_mm=field_mm, candidates=candidates or 1, enlarge=enlarge)
         self.margin, self.size, self.field_mm, self.enlarge = margin, size or 0, field_mm, enlarge
-        self.candidates = candidates or (3 if size else 0)
+        self.candidates, self.peak = candidates or (3 if size else 0), peak
 
     def around(self, box: Sequence[slice], pixel_mm: float) -> Square:
         """`box` ends with rows and columns."""
@@ -83,24 +85,15 @@ class CloserLook(Window):
         """Of a picture's own pixels. None where there is no region, or the picture is already this close."""
         if self.size or region.ndim != 2 or not region.any():
             return None
-        low, high = _corners(region)
+        low, high = np.array([(side.start, side.stop) for side in ndimage.find_objects(region.astype(np.uint8))[0]]).T
         narrowest = _NARROWEST_CROP * min(region.shape) if self.candidates else 0
         side = round(max(self.margin * (high - low).max(), narrowest))
         top, left = ((low + high) // 2 - side // 2).tolist()
         return Square(top, left, side) if side < max(region.shape) else None
 
     def examples(self, region: np.ndarray) -> list[Square]:
-        """The crops to train on. The one that misses is as tight as the other, or the zoom would tell them apart."""
-        if not self.candidates or self.size or region.ndim != 2 or not region.any():
-            return [own] if (own := self.crop(region)) else []
-        rng = np.random.default_rng(np.count_nonzero(region))
-        numbered = ndimage.label(region)[0]
-        part = numbered == numbered[region][rng.integers(np.count_nonzero(region))]
-        own, (low, high) = self.crop(part), _corners(part)
-        miss = _missing(region, min(own.side if own else max(region.shape), *region.shape), rng)
-        if own and miss:
-            own = Square.centred(own.centre, max(miss.side, _TIGHTEST_MARGIN * (high - low).max()))
-        return [square for square in (own, miss) if square]
+        """The crops to train on. Candidates need none: the zoom of the augmentation serves them better."""
+        return [own] if not self.candidates and (own := self.crop(region)) else []
 
     def cut(self, sample: Sample, square: Square) -> Sample:
         """Moved, and where need be narrowed, to lie within the picture."""
@@ -108,18 +101,3 @@ class CloserLook(Window):
         window = np.minimum(square.side, shape)
         corner = np.clip([square.top, square.left], 0, shape - window)
         return self.apply(sample, {"corner": corner.tolist(), "window": window.tolist()})
-
-
-def _corners(region: np.ndarray) -> np.ndarray:
-    return np.array([(side.start, side.stop) for side in ndimage.find_objects(region.astype(np.uint8))[0]]).T
-
-
-def _missing(region: np.ndarray, widest: int, rng: np.random.Generator) -> Square | None:
-    """A square with nothing of the region, as wide as there is room for."""
-    # How far each pixel lies from the region and from the picture's edge.
-    room = ndimage.distance_transform_cdt(np.pad(~region, 1), "chessboard")[1:-1, 1:-1]
-    side = min(widest, 2 * int(room.max()) - 1)
-    if side < round(_NARROWEST_CROP * min(region.shape)):
-        return None
-    top, left = (rng.choice(np.argwhere(room > side // 2)) - side // 2).tolist()
-    return Square(top, left, side)

@@ -57,7 +57,6 @@ SETTINGS = {
     "left-out": Setting("prostate", scores_the_absent=True),
     "one-look": _one_look({}),
     "cpu-polyp": Setting("polyp"),
-    "polyp-two-looks": Setting("polyp", preset="cpu_two_looks"),
     "full": Setting("prostate", preset="train"),
     "full-polyp": Setting("polyp", preset="train"),
     "one-mask": Setting("prostate", _ONE_MASK),
@@ -216,7 +215,6 @@ def _encoders() -> list[Row]:
     return [
         _named("DINOv2-small", "cpu-polyp"),
         _named("DINOv2-small, fedavg", "cpu-polyp", "fedavg"),
-        _named("DINOv2-small, two looks", "polyp-two-looks"),
         _named("ResNet-18", "polyp"),
         _named("ResNet-18, fedavg", "polyp", "fedavg"),
     ]

@@ -20,6 +20,7 @@ _CANDIDATE = 0.3  # a low bar, as the close look decides
 _FEWEST_LOOKS, _MOST_LOOKS, _SETTLED = 2, 4, 1.15  # the last is a ratio of two windows' sides
 _WORTH_A_LOOK = 0.25  # of the size of the part beside it
 _WORTH_A_FLAG = 0.002  # of a picture
+_FAINT = 0.01  # a probability that is worth a flag where nothing is outlined
 _AS_SURE = 0.05  # of confidence
 _AROUND_A_POINT = 1 / 16  # of the first look's field
 Points = Sequence[Sequence[float] | np.ndarray]
@@ -122,8 +123,8 @@ def confirmed(
     first: np.ndarray,
     closely: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray] | None],
     at: Points = (),
-) -> tuple[np.ndarray, bool]:
-    """A picture's mean probabilities over all looks, and whether a region that the first marked is gone from them.
+) -> tuple[np.ndarray, np.ndarray, bool]:
+    """A picture's mean probabilities over all looks, the parts that miss the `peak`, and whether one may be missed.
 
     `closely` gives the probabilities in a crop around a part, and where that crop lies.
     """
@@ -133,12 +134,17 @@ def confirmed(
             total += closer[0]
             looks += closer[1]
     probabilities = total / looks
+    sure = probabilities.max(0) > look.peak
     for seed in (dot(chances.shape, point, _AROUND_A_POINT * min(chances.shape)) for point in at):
         own = (closely(seed) or [first])[0]
         for part in _heaviest(own.max(0) > 0.5, seed, 1):  # a person has confirmed it
-            probabilities = np.maximum(probabilities, own * part)
+            probabilities, sure = np.maximum(probabilities, own * part), sure | part
+    numbered = ndimage.label(probabilities.max(0) > _CANDIDATE)[0]
+    passed_over = (numbered > 0) & ~np.isin(numbered, np.unique(numbered[sure]))
+    kept = (probabilities.max(0) > 0.5) & ~passed_over
     marked = (part for part in _heaviest(chances > 0.5, chances, look.candidates) if part.mean() > _WORTH_A_FLAG)
-    return probabilities, any(probabilities[:, part].max() <= 0.5 for part in marked)
+    doubtful = any(not kept[part].any() for part in marked) if kept.any() else bool(chances.max() > _FAINT)
+    return probabilities, passed_over, doubtful
 
 
 def dot(shape: Sequence[int], centre: Sequence[float] | np.ndarray, radius: float) -> np.ndarray:

@@ -34,7 +34,7 @@ class Prediction:
     image: MetaTensor  # the view that the checks see
     field_of_view: Callable[[], np.ndarray]  # true where it looked
     missing: Collection[str] = ()  # the classes that the model lacks
-    unconfirmed: bool = False  # a closer look took a marked region away
+    unconfirmed: bool = False  # it noticed a region, and did not outline it
     by_a_person: bool = False
     noted: Noted | None = None
 
@@ -144,8 +144,8 @@ class Segmenter:
         def with_its_place(part: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
             return (seen.probabilities, seen.where()) if (seen := closely(part)) else None
 
-        probabilities, unconfirmed = confirmed(look, first.probabilities, with_its_place, at)
-        return _Seen(probabilities, first.image, first.where, unconfirmed=unconfirmed)
+        probabilities, passed_over, unconfirmed = confirmed(look, first.probabilities, with_its_place, at)
+        return _Seen(probabilities, first.image, first.where, passed_over, unconfirmed)
 
     def _seen(
         self, scan: Scan, image: MetaTensor, on_grid: Tensor, looked: Tensor, crop: CloserLook | None = None

@@ -66,7 +66,7 @@ class Checks:
                 figures = f"distance {distance:.2f}, limit {self.max_distance:g}"
                 flags.append(Remark("unlike_training", f"The scan does not resemble the training data ({figures})."))
         if prediction.unconfirmed:
-            cause = "The model marked a region that its closer look did not confirm. That is not outlined."
+            cause = "The model noticed a region that it is not sure enough of to outline."
             flags.append(Remark("unconfirmed", cause, "Look at the whole picture."))
         if sure is not None and sure < self.withhold_under:
             cause = f"The model found no outline that it believes (confidence {sure:.2f})."

@@ -7,7 +7,6 @@ import pytest
 from PIL import Image
 
 from pflfe.catalog import training_configs
-from pflfe.clinic.site_model import open_model
 from pflfe.config.load import load_files
 from tests.support import TINY, eye, save_picture, slow_but
 
@@ -22,12 +21,6 @@ def test_every_preset_trains_and_exports(pflfe, prepared, tmp_path, task, preset
     (bundle,) = (tmp_path / "sites").iterdir()
     files = ("LICENSE", "docs/README.md", "configs/metadata.json", "configs/inference.yaml", "models/model.pt")
     assert all((bundle / name).is_file() for name in files)
-
-
-def test_polyps_can_take_two_looks(pflfe, prepared, tmp_path):
-    keys = TINY | {"encoder": "plain", "pretrained": "null"}
-    pflfe("train", "polyp", prepared["polyp"], tmp_path, preset="cpu_two_looks", **keys)
-    assert open_model(tmp_path / "sites/polyp").segmenter.closer_look.candidates == 2
 
 
 @pytest.mark.parametrize(

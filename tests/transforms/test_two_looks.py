@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 
-from tests.support import disc
 from transforms import (
     CloserLook,
     DivideShading,
@@ -90,15 +89,6 @@ def test_a_random_convolution_treats_a_patchs_slices_alike_and_each_patch_differ
     first, second = RandomConvolution(prob=1).set_random_state(0)({"image": image})["image"][:, 0]
     torch.testing.assert_close(first[0], first[2])
     assert not torch.allclose(first, second, atol=1e-3) and float(first.std()) == pytest.approx(1, abs=0.01)
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_a_picture_trains_on_a_crop_that_holds_its_lesion_and_one_that_misses(seed):
-    region = disc(8, (120, 160), np.random.default_rng(seed).integers(15, 50, 2))
-    around, beside = CloserLook(2.5, candidates=2).examples(region)
-    values = torch.from_numpy(region)[None, None].float()
-    assert around.view(values, around.side).sum() == region.sum() and not beside.view(values, beside.side).any()
-    assert around.side == beside.side
 
 
 def test_a_reflection_keeps_the_half_without_the_lesion():

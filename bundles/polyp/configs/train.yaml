@@ -16,7 +16,7 @@ task:
 algorithm: pflfe_plus
 rounds: 50
 steps_per_round: 10
-batch_size: 4
+batch_size: 6
 learning_rate: 0.005
 encoder_rate_factor: 0.3  # the encoder is pretrained, and the decoder has everything to learn
 site_weights: images
@@ -24,7 +24,7 @@ validate_every: 25
 enhance_learning_rate: 0.00003
 cpu_bfloat16: true
 optimizer: {_target_: pflfe.networks.Muon, _mode_: callable, weight_decay: 0.01, fused: true}
-loss: {_target_: pflfe.networks.DiceCrossEntropy, per_image: true}
+loss: {_target_: pflfe.networks.DiceCrossEntropy, per_image: true, empty_weight: 0.1}
 
 # The network. `pretrained` is a name on the Hugging Face hub, or a local file.
 architecture: unet
@@ -50,10 +50,14 @@ preprocessing:
   transforms:
     - {_target_: transforms.ToSlices}
     - {_target_: transforms.Resize, size: "@image_size"}
+# The two likeliest regions get a second look, at the picture's own pixels.
+closer_look: {_target_: transforms.CloserLook, margin: 2.5, candidates: 2, peak: 0.75}
 
 augmentation:
   _target_: monai.transforms.Compose
   transforms:
+    # Every training frame may show a polyp. Its other half, reflected, teaches that there can be none.
+    - {_target_: transforms.RandomReflection, prob: 0.3}
     - {_target_: transforms.RandomColourJitter, brightness: 0.3, contrast: 0.3, saturation: 0.2, hue: 0.03, prob: 0.8}
     - {_target_: transforms.RandomGrey, prob: 0.05}
     - {_target_: transforms.RandomFlip, direction: horizontal}
@@ -68,7 +72,7 @@ postprocessing: {_target_: transforms.Threshold, level: 0.5}
 
 # What a result says, and when it is flagged
 measurements: {_target_: pflfe.clinic.measures.Polyps}
-checks: {_target_: pflfe.clinic.trust.Checks, min_confidence: 0.88, max_distance: 2.5}
+checks: {_target_: pflfe.clinic.trust.Checks, min_confidence: 0.87, max_distance: 2.5}
 
 # Each round, every site works through the algorithm's stages. After each, the server combines what they share.
 decay_power: 0.9
@@ -82,6 +86,7 @@ federation:
   _target_: pflfe.workflow.FederatedTraining
   network: "@network_def"
   preprocessing: "@preprocessing"
+  closer_look: "@closer_look"
   augmentation: "@augmentation"
   loss: "@loss"
   optimizer: "@optimizer"

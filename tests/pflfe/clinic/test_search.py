@@ -141,7 +141,18 @@ def test_a_pictures_looks_are_averaged_and_a_part_that_is_lost_is_flagged_unless
         return own[None] * (1.0 if part[5, 5] else 0.1 if part.sum() == 100 else 0.7), own
 
     look = CloserLook(candidates=2)
-    probabilities, unconfirmed = confirmed(look, first, closely)
+    probabilities, _, unconfirmed = confirmed(look, first, closely)
     assert probabilities[0, [5, 30], [5, 30]] == pytest.approx([0.95, 0.45]) and unconfirmed
-    probabilities, unconfirmed = confirmed(look, first, closely, at=[(30, 30)])
+    probabilities, _, unconfirmed = confirmed(look, first, closely, at=[(30, 30)])
     assert probabilities[0, 30, 30] == pytest.approx(0.7) and not unconfirmed
+
+
+@pytest.mark.parametrize(
+    ("chance", "at", "passed_over", "flagged"),
+    [(0.8, [], 0, False), (0.7, [], 64, True), (0.7, [(5, 5)], 0, False), (0.1, [], 0, True), (0.005, [], 0, False)],
+)
+def test_a_region_under_the_peak_is_flagged_and_not_outlined_unless_it_is_pointed_to(chance, at, passed_over, flagged):
+    first = np.zeros((1, 40, 40), np.float32)
+    first[0, 2:10, 2:10] = chance
+    _, passed, unconfirmed = confirmed(CloserLook(candidates=2, peak=0.75), first, lambda part: None, at)
+    assert (passed.sum(), unconfirmed) == (passed_over, flagged)
