@@ -9,7 +9,7 @@ override OUT := $(value OUT)
 override DATA := $(value DATA)
 export SOURCE OUT DATA
 
-.PHONY: install demo test test-slow test-orthanc test-gpu test-federation test-monai-label lint benchmark results $(PREPARE)
+.PHONY: install demo test test-slow test-orthanc test-gpu test-federation test-monai-label lint benchmark nnunet results $(PREPARE)
 
 install: $(INSTALLED)
 
@@ -61,6 +61,16 @@ lint: install
 
 benchmark: install
 	$(BIN)/python -m benchmarks --data="$$DATA"
+
+# Apart and without its requirements, which would replace PyTorch.
+.venv/nnunet: | install
+	$(BIN)/python -m pip install --disable-pip-version-check --quiet --no-deps --target $@ \
+		nnunetv2==2.5.1 dynamic-network-architectures==0.3.1 batchgenerators batchgeneratorsv2==0.2.1 acvl-utils==0.2 \
+		connected-components-3d einops fft-conv-pytorch future imagecodecs joblib narwhals pandas scikit-learn seaborn \
+		threadpoolctl unittest2 yacs
+
+nnunet: .venv/nnunet
+	$(BIN)/python -m benchmarks.peer --data="$$DATA"
 
 results: install
 	$(BIN)/python -m benchmarks.study --data="$$DATA"

@@ -3,6 +3,7 @@
 import copy
 import logging
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,6 @@ import torch
 from monai import transforms
 from monai.data import CacheDataset, DataLoader
 from monai.engines import SupervisedTrainer
-from monai.networks.nets import UNet
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import LambdaLR
 from torch.utils.data import RandomSampler
@@ -18,36 +18,46 @@ from torch.utils.data import RandomSampler
 import transforms as ours
 from benchmarks.common import Federation
 from pflfe.networks.layout import channels_last, laid_out
+from transforms.batch import ONE_IMAGE
 
 BOTH = ("image", "label")
 
 
-def monai_unet(channels: int) -> nn.Module:
-    return UNet(2, channels, 1, [16, 32, 64, 128, 256], [2, 2, 2, 2], num_res_units=2, norm="batch")
-
-
-def in_monai(step: Any, size: int) -> list[Any]:
-    """MONAI's form of a step of a bundle's augmentation. It has none for colours, so those stay ours."""
+def in_monai(step: Any, shape: Sequence[int]) -> list[Any]:
+    """MONAI's form of a step of a bundle's augmentation. It has none for colours and decoys, so those stay ours."""
+    across = [0] * (len(shape) - 2)  # nothing moves or blurs across slices
     match step:
         case ours.RandomFlip():
-            return [transforms.RandFlipd(BOTH, step.prob, spatial_axis=2 + step.axis)]
+            return [transforms.RandFlipd(BOTH, step.prob, spatial_axis=len(shape) + step.axis)]
         case ours.RandomAffine():
             reach: dict[str, Any] = {"rotate_range": math.radians(step.degrees), "padding_mode": "zeros"}
-            reach |= {"scale_range": (math.log(step.zoom),) * 2, "translate_range": (step.shift * size,) * 2}
-            return [transforms.RandAffined(BOTH, (size, size), step.prob, cache_grid=True, **reach)]
+            reach |= {
+                "scale_range": across + [math.log(step.zoom)] * 2,
+                "translate_range": across + [step.shift * shape[-1]] * 2,
+            }
+            return [transforms.RandAffined(BOTH, shape, step.prob, cache_grid=True, **reach)]
         case ours.RandomIntensity():
             scale = transforms.RandScaleIntensityd("image", step.scale, step.prob)
             return [scale, transforms.RandShiftIntensityd("image", step.shift, prob=step.prob)]
         case ours.RandomBlur():
-            sigma = (step.min_sigma, step.max_sigma)
-            return [transforms.RandGaussianSmoothd("image", sigma, sigma, prob=step.prob)]
+            sigmas = [(0, 0)] * len(across) + [(step.min_sigma, step.max_sigma)] * 2
+            return [transforms.RandGaussianSmoothd("image", *sigmas, prob=step.prob)]  # type: ignore[misc, arg-type]
         case ours.RandomBiasField():
             return [transforms.RandBiasFieldd("image", coeff_range=(-0.1, 0.1), prob=step.prob)]
         case ours.RandomGamma():
             return [transforms.RandAdjustContrastd("image", step.prob, (1 / step.gamma, step.gamma))]
         case ours.RandomNoise():
             return [transforms.RandGaussianNoised("image", step.prob, std=step.std)]
-    return [copy.deepcopy(step)]
+    return [_OnOneImage(step)]
+
+
+class _OnOneImage(transforms.Randomizable):
+    def __init__(self, step: Any) -> None:
+        self.step = copy.deepcopy(step)
+
+    def __call__(self, sample: dict[str, Any]) -> dict[str, Any]:
+        self.step.R = self.R
+        return {key: each for key, each in self.step(sample | {ONE_IMAGE: True}).items() if key in BOTH}
 
 
 class Baseline:
@@ -67,7 +77,7 @@ class Baseline:
             # CacheDataset deep-copies each item that it hands out, and a view would bring all the site's slices along.
             items = [{key: batch[key][index].clone() for key in BOTH} for index in range(len(batch["image"]))]
             augmentation = [
-                each for step in site.augmentation.steps for each in in_monai(step, batch["image"].shape[-1])
+                each for step in site.augmentation.steps for each in in_monai(step, batch["image"].shape[2:])
             ]
             ending = [transforms.EnsureTyped(BOTH, track_meta=False)] * tuned
             steps = transforms.Compose([transforms.EnsureTyped(BOTH), *augmentation, *ending])

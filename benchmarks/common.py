@@ -1,11 +1,13 @@
 """Our own training path, opened up so that a round can be timed, and small helpers."""
 
 import multiprocessing
+import platform
+import re
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import median
@@ -14,13 +16,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarks import ONE_LOOK
 from data_prep.sites.datalist import load_site
 from data_prep.sites.prepare import prepare
 from data_prep.storage import write_text
 from data_prep.writers import write_image
 from pflfe.catalog import read_task, training_configs
 from pflfe.config.load import load_files
+from pflfe.devices import has_bfloat16
 from pflfe.federation.checkpoints import Checkpoints, Pace
 from pflfe.federation.engine import LocalEngine
 from pflfe.federation.rounds import play_round
@@ -28,6 +30,7 @@ from pflfe.memory import keep_memory
 from pflfe.runs.assembly import build_recipe, build_sites, choose_sites
 from pflfe.runs.declaration import build_federation
 
+ROOT = Path(__file__).resolve().parents[1]
 _SITES = ["synthetic-a", "synthetic-b"]
 
 
@@ -35,10 +38,8 @@ class Federation:
     """What `pflfe train` builds from the same config."""
 
     def __init__(self, task: str, preset: str | None, data: Path, scratch: Path, **keys: Any) -> None:
-        config = load_files(
-            training_configs(ONE_LOOK if task == "prostate" else task, preset), {"device": "cpu", **keys}
-        )
-        declared = build_federation(config)
+        config = load_files(training_configs(task, preset), {"device": "cpu", **keys})
+        self.config, declared = config, build_federation(config)
         self.settings, self.algorithm, self.segmenter = declared.settings, declared.algorithm, declared.segmenter
         self.data = choose_sites(data, self.settings)
         recipe = build_recipe(declared, [site.name for site in self.data])
@@ -50,8 +51,7 @@ class Federation:
     @classmethod
     def on_phantoms(cls, task: str, preset: str | None, data: Path, scratch: Path, **keys: Any) -> "Federation":
         """Two sites. Speed does not depend on what the images show, or on pretrained weights."""
-        data = data if task == "prostate" else _as_pictures(data, scratch / "pictures")
-        preset = preset or ("resnet18" if task == "polyp" else None)
+        data = data if task == "prostate" else as_pictures(data, scratch / "pictures")
         return cls(task, preset, data, scratch, sites=_SITES, pretrained=None, **keys)
 
     def round(self) -> None:
@@ -61,7 +61,7 @@ class Federation:
                 self.pace.saved(sum(engine.each(self.checkpoints.save)) / engine.workers)
 
 
-def _as_pictures(data: Path, folder: Path) -> Path:
+def as_pictures(data: Path, folder: Path) -> Path:
     """The phantoms' slices through the gland, as frames for the polyp bundle."""
     for name in () if folder.exists() else _SITES:
         for case in load_site(data / name).cases:
@@ -107,6 +107,18 @@ def python(*words: object) -> tuple[float, float]:
         raise RuntimeError(done.stderr)
     elapsed, peak = map(float, done.stdout.split())
     return elapsed, peak / (1e6 if sys.platform == "darwin" else 1e3)
+
+
+def hardware(cores: int = 0) -> str:
+    info = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    able = torch.backends.cpu.get_cpu_capability() + " and bfloat16" * has_bfloat16(torch.device("cpu"))
+    count = "one core" if (cores := cores or torch.get_num_threads()) == 1 else f"{cores} cores"
+    return f"{count} of {model[1] if model else platform.processor()} ({able}), PyTorch {torch.__version__}"
+
+
+def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *rows))
 
 
 def rewrite_table(page: Path, marker: str, table: str) -> None:

@@ -1,99 +1,122 @@
-"""One 384 x 384 x 20 DICOM series to all its written results."""
+"""How long a new scan waits, beside release 0.4.1. Each trains its own model, and runs as its users run it."""
 
 import dataclasses
-import importlib.util
-import tempfile
-from collections.abc import Callable
+import json
+import re
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from torch import nn
+from PIL import Image
 
-from benchmarks import ONE_LOOK
-from benchmarks.common import python, seconds, spread
+from benchmarks.common import ROOT, as_pictures, python, seconds, spread
 from benchmarks.service import crowd
 from data_prep.phantoms import SCANNERS, make_phantom, write_dicom_series
-from data_prep.readers.scans import read_scan
-from data_prep.writers import write_image
-from pflfe.api import train
-from pflfe.catalog import training_configs
-from pflfe.clinic.batch import segment_path
-from pflfe.clinic.site_model import SiteModel, open_model
-from pflfe.config.load import load_files
+
+_RELEASE = "d7b6af604acf4c85ec4b0740965a58079aa5d020"
+_FRAMES, _FRAME_SIZE = 12, (622, 530)  # as in Kvasir-SEG
+# Brief, as only the time counts, but long enough that there is something to outline.
+_BRIEFLY = {"prostate": ["--steps_per_round", 120], "polyp": ["--steps_per_round", 40, "--preset", "cpu"]}
 
 
 def measure(data: Path, scratch: Path, repeats: int) -> dict[str, Any]:
+    subprocess.run(["git", "archive", "-o", scratch / "release.tar", _RELEASE], cwd=ROOT, check=True)
+    shutil.unpack_archive(scratch / "release.tar", scratch / "release", filter="data")
+    trees, pictures = {"release": scratch / "release", "ours": ROOT}, as_pictures(data, scratch / "pictures")
+    sources = {"prostate": scratch / "phantoms/sites/synthetic-b", "polyp": pictures.with_name("sites") / "synthetic-b"}
+    models = {
+        (who, task): _trained(tree, task, source, scratch / f"{who}-{task}")
+        for who, tree in trees.items()
+        for task, source in sources.items()
+    }
     scanner = dataclasses.replace(SCANNERS["synthetic-b"], size=(384, 384, 20), spacing=(0.5, 0.5, 3.6))
-    series = scratch / "series"
-    scan, _ = make_phantom(scanner, np.random.default_rng(0))
-    write_dicom_series(scan, series, "synthetic")
-    results: dict[str, Any] = {"help": spread([python("-m", "pflfe", "--help")[0] for _ in range(repeats)])}
-    for preset in ("cpu", "train"):
-        size = load_files(training_configs(ONE_LOOK, preset)).content["image_size"]
-        # Trained small and briefly, so that there is a gland to outline; then run at the preset's own size.
-        keys: dict[str, Any] = {
-            "sites": ["synthetic-b"],
-            "algorithm": "local",
-            "rounds": 1,
-            "steps_per_round": 60,
-            "image_size": 64,
-        }
-        run = scratch / f"model-{preset}"
-        train(ONE_LOOK, data, run, preset=preset, learning_rate=0.01, **keys)
-        bundle = run / "sites/synthetic-b"
-        model = open_model(bundle, {"image_size": size, "device": "cpu"})
-        everything = partial(segment_path, model, series, scratch / f"results-{preset}")
-        everything()
-        cold = (
-            "-m",
-            "pflfe",
-            "segment",
-            series,
-            "--model",
-            bundle,
-            "--output_dir",
-            scratch / "cold",
-            "--image_size",
-            size,
-        )
-        results[preset] = {
-            "mask": spread([seconds(partial(_mask_only, model, series)) for _ in range(repeats)]),
-            "all_results": spread([seconds(everything) for _ in range(repeats)]),
-            "cold": spread([python(*cold)[0] for _ in range(repeats)]),
-        }
-    results["forward_20_slices_384"] = _back_ends(model.network, scratch, repeats)
-    results["crowd"] = crowd(scratch / "model-cpu/sites/synthetic-b", scan, scratch)
-    return results
+    scan, numbers = make_phantom(scanner, np.random.default_rng(0))[0], count()
 
+    def series() -> Path:
+        """Another patient's each time, so that no earlier result answers for it."""
+        write_dicom_series(scan, folder := scratch / f"series-{next(numbers)}", folder.name)
+        return folder
 
-def _mask_only(model: SiteModel, series: Path) -> None:
-    scan = read_scan(series, model.task)
-    with tempfile.TemporaryDirectory() as folder:
-        write_image(model.segment(scan), scan.affine, Path(folder), "mask")
-
-
-@torch.no_grad()
-def _back_ends(network: nn.Module, scratch: Path, repeats: int) -> dict[str, Any]:
-    """OpenVINO is measured where it is installed."""
-    import onnxruntime
-
-    batch, path = torch.randn(4, 3, 384, 384), scratch / "model.onnx"
-    torch.onnx.export(network, (batch,), path, input_names=["image"], verbose=False)
-    session = onnxruntime.InferenceSession(path)
-    runs: dict[str, Callable[[], object]] = {
-        "pytorch": partial(network, batch.contiguous(memory_format=torch.channels_last)),
-        "onnxruntime": partial(session.run, None, {"image": batch.numpy()}),
+    (frames := scratch / "frames").mkdir()
+    for path in sorted((sources["polyp"] / "images").iterdir())[:_FRAMES]:
+        Image.open(path).resize(_FRAME_SIZE).save(frames / f"{path.stem}.jpg")
+    cold = partial(
+        python, "-m", "pflfe", "segment", "--model", models["ours", "prostate"], "--output_dir", scratch / "cold"
+    )
+    results = {
+        "cold": _side_by_side(repeats, theirs=lambda: python("-c", "import monai")[0], ours=lambda: cold(series())[0]),
+        "frames": _side_by_side(
+            repeats, *(partial(_seconds_a_frame, tree, models[who, "polyp"], frames) for who, tree in trees.items())
+        ),
     }
-    if importlib.util.find_spec("openvino"):
-        import openvino
+    with ExitStack() as services:
+        pages = [services.enter_context(_serving(tree, models[who, "prostate"])) for who, tree in trees.items()]
+        for page in pages:
+            _seconds_in_the_service(page, series)
+        results["service"] = _side_by_side(repeats, *(partial(_seconds_in_the_service, page, series) for page in pages))
+    return results | {"crowd": crowd(models["ours", "prostate"], scan, scratch)}
 
-        runs["openvino"] = partial(
-            openvino.compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"}), batch.numpy()
-        )
-    return {
-        name: spread([sum(seconds(run) for _ in range(5)) for _ in range(repeats + 1)][1:])
-        for name, run in runs.items()
-    }
+
+def _side_by_side(repeats: int, theirs: Callable[[], float], ours: Callable[[], float]) -> dict[str, Any]:
+    other, own = np.transpose([(theirs(), ours()) for _ in range(repeats)])
+    return {"theirs": spread(other.tolist()), "ours": spread(own.tolist()), "ratio": spread((own / other).tolist())}
+
+
+def _command(*words: object) -> list[str]:
+    """Its working directory says whose code runs."""
+    return [sys.executable, "-um", "pflfe", *map(str, words)]
+
+
+def _trained(tree: Path, task: str, source: Path, out: Path) -> Path:
+    run = partial(subprocess.run, cwd=tree, check=True, stdout=subprocess.DEVNULL)
+    run(_command("prep", task, source, out / "data"))
+    run(_command("train", task, out / "data", out / "run", "--algorithm", "local", "--rounds", 1, *_BRIEFLY[task]))
+    return out / "run/sites" / source.name
+
+
+def _seconds_a_frame(tree: Path, model: Path, frames: Path) -> float:
+    """From the first frame's line to the last one's."""
+    shutil.rmtree(out := frames.with_name("outlined"), ignore_errors=True)
+    command = _command("segment", frames, "--model", model, "--output_dir", out, "--device", "cpu")
+    with subprocess.Popen(command, cwd=tree, stdout=subprocess.PIPE, text=True) as running:
+        times = [time.perf_counter() for line in running.stdout or () if line.startswith("[")]
+    return (times[_FRAMES - 1] - times[0]) / (_FRAMES - 1)
+
+
+@contextmanager
+def _serving(tree: Path, model: Path) -> Iterator[str]:
+    words = ["--store", model.parents[2] / "store", "--port", 0, "--dicom_port", 0, "--device", "cpu"]
+    with subprocess.Popen(
+        _command("serve", "--model", model, *words), cwd=tree, stdout=subprocess.PIPE, text=True
+    ) as service:
+        try:
+            yield next(found[0] for line in service.stdout or () if (found := re.search(r"http://[\d.]+:\d+", line)))
+        finally:
+            service.terminate()
+
+
+def _seconds_in_the_service(page: str, series: Callable[[], Path]) -> float:
+    """From the upload of a zip until all results are written."""
+    folder = series()
+    archive = shutil.make_archive(str(folder), "zip", folder)
+
+    def ask(*words: str) -> dict[str, Any]:
+        return json.loads(subprocess.run(["curl", "-sf", *words], capture_output=True, check=True).stdout)
+
+    def work() -> None:
+        job = ask("-F", f"file=@{archive}", f"{page}/api/jobs")
+        while job["state"] != "done":
+            assert job["state"] != "failed", job["error"]
+            time.sleep(0.05)
+            job = ask(f"{page}/api/jobs/{job['id']}")
+        assert "seg.dcm" in job["scans"][0]["files"], "The model outlined nothing, so there was less to write."
+
+    return seconds(work)

@@ -1,37 +1,37 @@
-"""Time and peak memory of whole runs with ten times the sites, and with ten times the slices."""
+"""Time and peak memory of whole runs with ten times the sites, the patients, and each scan's voxels."""
 
-import csv
 import dataclasses
 from pathlib import Path
-from statistics import median
 from typing import Any
 
-from benchmarks import ONE_LOOK
+import numpy as np
+
 from benchmarks.common import python
-from data_prep.sites.datalist import load_site
+from data_prep.phantoms import SCANNERS, make_phantom
+from data_prep.sites.datalist import PreparedCase, PreparedSite
+from data_prep.writers import write_image
+
+_FINER = 10**0.5  # along rows and columns
 
 
 def measure(data: Path, scratch: Path, repeats: int) -> dict[str, Any]:
     return {
-        "4_sites": _run(data, scratch, sites=4, copies=1, size=128),
-        "40_sites": _run(data, scratch, sites=40, copies=1, size=128),
-        "slices_1x": _run(data, scratch, sites=1, copies=3, size=384),
-        "slices_10x": _run(data, scratch, sites=1, copies=30, size=384),
+        "base": _run(scratch / "scaling"),
+        "sites": _run(scratch / "scaling-sites", sites=20),
+        "patients": _run(scratch / "scaling-patients", patients=50),
+        "voxels": _run(scratch / "scaling-voxels", finer=_FINER),
     }
 
 
-def _run(data: Path, scratch: Path, sites: int, copies: int, size: int) -> dict[str, float]:
-    folder = scratch / f"scaling-{sites}-{copies}"
-    for number in range(sites):
-        home = folder / "data" / f"site{number:02d}"
-        home.mkdir(parents=True)
-        for name in ("images", "labels", "datalist.json"):
-            (home / name).symlink_to((data / "synthetic-a" / name).resolve())
-        site = load_site(home)
-        cases = [*site.section("training") * copies, site.section("validation")[0], site.section("test")[0]]
-        dataclasses.replace(site, cases=cases).save()
-    keys = ("--preset", "cpu", "--rounds", 3, "--steps_per_round", 1, "--image_size", size, "--algorithm", "fedper")
-    _, megabytes = python("-m", "pflfe", "train", ONE_LOOK, folder / "data", folder / "run", *keys)
-    rows = csv.DictReader((folder / "run/history.csv").read_text().splitlines())
-    per_site = median(float(row["seconds"]) for row in rows) / sites
-    return {"round_seconds_per_site": round(per_site, 3), "peak_megabytes": round(megabytes)}
+def _run(folder: Path, sites: int = 2, patients: int = 5, finer: float = 1) -> dict[str, float]:
+    """One phantom stands for every patient. A fifth of them are tested, and a fifth validate."""
+    side, pixel = round(256 * finer), 0.75 / finer
+    scanner = dataclasses.replace(SCANNERS["synthetic-a"], size=(side, side, 20), spacing=(pixel, pixel, 3.6))
+    scan, labels = make_phantom(scanner, np.random.default_rng(0))
+    for home in (folder / "data" / f"site{number}" for number in range(sites)):
+        files = write_image(scan.voxels, scan.affine, home, "image"), write_image(labels > 0, scan.affine, home, "mask")
+        cases = [PreparedCase(f"{home.name}-{n}", f"{home.name}-{n}", n, *files) for n in range(patients)]
+        PreparedSite(home, "volume", ["prostate"], 5, cases).save()
+    keys = ("--preset", "cpu", "--rounds", 2, "--device", "cpu")
+    elapsed, megabytes = python("-m", "pflfe", "train", "prostate", folder / "data", folder / "run", *keys)
+    return {"seconds": round(elapsed), "peak_megabytes": round(megabytes)}

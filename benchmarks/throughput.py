@@ -31,7 +31,7 @@ def _compare(repeats: int, *case: Any) -> dict[str, Any]:
         ]
     rates = {name: spread([trial[name] for trial in trials]) for name in trials[0]}
     ratios = {f"over_{name}": spread([trial["ours"] / trial[name] for trial in trials]) for name in baselines}
-    return {"image_size": same.sites[0].example().shape[-1], **rates, **ratios, "workers": workers}
+    return {"image_size": same.config.content["image_size"], **rates, **ratios, "workers": workers}
 
 
 def _with_the_best_workers(same: Federation, *, tuned: bool) -> tuple[int, Baseline]:

@@ -25,6 +25,13 @@ _ONE_MASK = {"labelled_patients": 1}
 _PLAIN = {"projector_weight": 0, "correction_memory": 0, "paste_boxes": False}
 _STRONGER = read_yaml(Path(__file__).with_name("stronger.yaml"))
 _LONG_AND_SMALL = {"image_size": 64, "widths": [16, 32, 64, 128], "rounds": 100, "steps_per_round": 10}
+_WITHOUT: dict[str, dict[str, Any]] = {
+    "the whole recipe": {},
+    "shading left in": {"preprocessing::transforms::1": {"_target_": "transforms.Standardise", "percentile": 99}},
+    "no decoys": {f"augmentation::transforms::{place}::prob": 0 for place in (2, 3)},
+    "no change of tissue or texture": {f"augmentation::transforms::{place}::prob": 0 for place in (4, 7)},
+    "no larger glands": {"closer_look::enlarge": 1},
+}
 
 
 @dataclass(frozen=True)
@@ -36,7 +43,8 @@ class Setting:
     tuning: bool = False
     preset: str = "cpu"
     bundle: str | None = None  # by default the task's own
-    scores_the_absent: bool = False  # the common model, on every patient of the sites that took no part
+    of_the_common_model: bool = False  # on all patients of the absent sites, or with `tuning` on every site's
+    classes: tuple[str, ...] = ()  # these stand in place of the sites
 
     @property
     def files(self) -> list[Path]:
@@ -54,7 +62,12 @@ def _plain(keys: dict[str, Any], *, tuning: bool = False) -> Setting:
 
 SETTINGS = {
     "cpu": Setting("prostate"),
-    "left-out": Setting("prostate", scores_the_absent=True),
+    "left-out": Setting("prostate", of_the_common_model=True),
+    "zones": Setting("prostate_zones", classes=("peripheral_zone", "transition_zone")),
+    **{
+        f"parts-{number}": Setting("prostate", keys, tuning=True, of_the_common_model=True)
+        for number, keys in enumerate(_WITHOUT.values())
+    },
     "one-look": _one_look({}),
     "cpu-polyp": Setting("polyp"),
     "full": Setting("prostate", preset="train"),
@@ -166,6 +179,15 @@ def _main() -> list[Row]:
     ]
 
 
+def _parts() -> list[Row]:
+    """The two sites without an endorectal coil train, with two seeds."""
+    keys = {"algorithm": OURS, "fold": 0, "sites": ["RUNMC", "UCL"]}
+    return [
+        Row(label, "unet", [PlannedRun(f"parts-{number}/seed{seed}", keys | {"seed": seed}) for seed in (0, 1)])
+        for number, label in enumerate(_WITHOUT)
+    ]
+
+
 def _with_one_look() -> list[Row]:
     return [
         *_methods("prostate", [*_BASELINES, "fedavg"]),
@@ -248,6 +270,8 @@ TABLES: dict[str, tuple[list[Row], str]] = {
     "dinov2-prostate": (_dinov2_on_the_prostate(), "plain encoder"),
     "full-polyp": (_polyps_at_full_size(), "cpu preset"),
     "left-out": (_left_out(), "left out"),
+    "zones": (_methods("zones", [OURS]), OURS),
+    "parts": (_parts(), "the whole recipe"),
     "left-out-one-look": (_left_out_with_one_look(), "taking part"),
     "prostate": (_main(), OURS),
     "one-look": (_with_one_look(), OURS),

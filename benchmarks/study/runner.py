@@ -1,12 +1,13 @@
 """Carry out the runs, each on its own task and patients."""
 
 import dataclasses
+from functools import partial
 from pathlib import Path
 
-from benchmarks.study.experiments import FOLDS, setting_of
+from benchmarks.study.experiments import FOLDS, Setting, setting_of
 from benchmarks.study.scores import Scores, by_patient, store
 from data_prep.sites.datalist import DATALIST, load_site, load_sites
-from data_prep.storage import atomic
+from data_prep.storage import atomic, read_json
 from pflfe.api import evaluate
 from pflfe.comparison.plan import PlannedRun
 from pflfe.comparison.runner import Recipes, Runner
@@ -18,17 +19,34 @@ class StudyRunner(Runner):
     def run(self, job: PlannedRun) -> float:
         setting = setting_of(job)
         data = (self.runs / "tuning-data" if setting.tuning else self.data) / setting.task
-        dice = Runner(Recipes(setting.files, setting.keys, self.runs), data).run(job)
-        store(job, self.runs, _of_the_absent(self.runs / job.name, data) if setting.scores_the_absent else None)
+        dice = _OfOneSetting(Recipes(setting.files, setting.keys, self.runs), data, job).run(job)
+        store(job, self.runs, _scores(self.runs / job.name, data, setting))
         return dice
 
 
-def _of_the_absent(run: Path, data: Path) -> Scores:
-    absent = (site for site in load_sites(data) if not (run / "sites" / site.name).is_dir())
-    return {
-        site.name: by_patient(evaluate(run / "shared", site.folder, split="all")["sites"][site.name]["cases"])
-        for site in absent
-    }
+@dataclasses.dataclass(frozen=True)
+class _OfOneSetting(Runner):
+    job: PlannedRun
+
+    @property
+    def cache(self) -> Path:
+        """Settings preprocess the same scans differently."""
+        return super().cache / self.job.name.partition("/")[0]
+
+
+def _scores(run: Path, data: Path, setting: Setting) -> Scores | None:
+    """Where they are not simply the test cases' Dice."""
+    if setting.classes:
+        cases = [case for site in read_json(run / "metrics.json")["sites"].values() for case in site["cases"]]
+        return {
+            name: by_patient([case | case["classes"][name] for case in cases if name in case["classes"]])
+            for name in setting.classes
+        }
+    if not setting.of_the_common_model:
+        return None
+    sites = [site for site in load_sites(data) if setting.tuning or not (run / "sites" / site.name).is_dir()]
+    scored = partial(evaluate, run / "shared", split="test" if setting.tuning else "all")
+    return {site.name: by_patient(scored(site.folder)["sites"][site.name]["cases"]) for site in sites}
 
 
 def write_tuning_data(data: Path, out: Path) -> None:

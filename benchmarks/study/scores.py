@@ -8,6 +8,9 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import torch
+
+from benchmarks.common import hardware
 from benchmarks.study.experiments import setting_of
 from data_prep.storage import FORMAT_VERSION, read_json, write_text
 from pflfe.algorithms import ALGORITHMS, find_algorithm
@@ -50,8 +53,12 @@ def store(job: PlannedRun, runs: Path, scores: Scores | None = None) -> None:
         column: round(fmean(sum(row.get(column, 0) for row in own.history) for own in sites.values()))
         for column in ("steps", "seconds", "bytes_sent")
     }
-    record = {"format_version": FORMAT_VERSION, "recipe": recipe_of(job), "commit": commit(), **cost, "dice": dice}
-    write_text(FOLDER / f"{job.name}.json", json.dumps(record) + "\n")
+    record = {"format_version": FORMAT_VERSION, "recipe": recipe_of(job), "commit": commit(), "hardware": _hardware()}
+    write_text(FOLDER / f"{job.name}.json", json.dumps(record | cost | {"dice": dice}) + "\n")
+
+
+def _hardware() -> str:
+    return torch.cuda.get_device_name() if torch.cuda.is_initialized() else hardware()
 
 
 def by_patient(cases: Sequence[Case]) -> dict[str, list[float]]:
