@@ -1,11 +1,12 @@
 """How well flags and intervals tell the true Dice and volume of runs' cases, and which other scans are flagged.
 
-python -m benchmarks.trust RUN ... DATA [--split validation] [--others SCAN ...] [--absent]
+python -m benchmarks.trust RUN ... DATA [--split validation] [--others SCAN ...] [--healthy FRAME ...] [--absent]
 
 A bundle was calibrated on the cases that are scored here, so each is judged by a calibration without its patient.
 """
 
 import argparse
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import cache, partial
@@ -20,12 +21,14 @@ from data_prep.readers.scans import read_scan
 from data_prep.sites.datalist import PreparedCase, PreparedSite, load_sites
 from data_prep.storage import read_json
 from pflfe.clinic.held_out import KEY, HeldOut
+from pflfe.clinic.result import EMPTY, Result
 from pflfe.clinic.site_model import SiteModel, open_model
 from pflfe.evaluation.metrics import dice
 from pflfe.exits import short_errors
 from pflfe.runs.calibration import chosen, try_case
 
 _GOOD_DICE = 0.75
+_SILENT = "only called empty"
 _SHOWN = (0, 5, 10, 50, 95, 100)
 
 
@@ -36,8 +39,14 @@ class Judged:
     distance: float
     doubted: bool
     flagged: bool
+    silent: bool  # no outline, and no flag but that it is empty
     inside: bool | None  # the true volume, in the interval if there is one
     half_width: float | None  # over the volume
+
+
+def _outcome(result: Result) -> str:
+    flagged = any(flag != EMPTY for flag in result.findings.flags)
+    return "outlined" if result.labels.any() else "flagged without an outline" if flagged else _SILENT
 
 
 def judge(model: SiteModel, case: PreparedCase) -> Judged:
@@ -52,6 +61,7 @@ def judge(model: SiteModel, case: PreparedCase) -> Judged:
         findings.details["distance_to_training"] or np.nan,  # a common model has none
         findings.details["doubted"],
         bool(findings.flags),
+        _outcome(result) == _SILENT,
         interval and interval[0] <= scan.size_of(truth) <= interval[1],
         interval and (interval[1] - interval[0]) / 2 / scan.size_of(result.labels),
     )
@@ -62,9 +72,12 @@ def judge_own(model: SiteModel, site: PreparedSite, split: str, fold: int) -> It
     splits = ("validation", "test") if split == "test" else ("validation",)
     held_out = [case for name in splits for case in site.outlined(name, fold)]
     tried = cache(partial(try_case, model.segmenter, model.network))
+    calibrated = model.checks.min_confidence is None or site.kind == "volume"  # or nothing reads the calibration
     for case in progress(cases := site.outlined(split, fold), site.name, len(cases)):
         model.reference.pop(KEY, None)
-        if fitted := HeldOut.fitted(map(tried, chosen(each for each in held_out if each.group != case.group))):
+        if calibrated and (
+            fitted := HeldOut.fitted(map(tried, chosen(each for each in held_out if each.group != case.group)))
+        ):
             model.reference[KEY] = asdict(fitted)
         yield judge(model, case)
 
@@ -84,6 +97,8 @@ def report(rows: list[Judged], split: str) -> None:
         for label in ("confidence", "distance") if among else ():
             values = [getattr(row, label) for row in among]
             print(f"  {label} at percentiles {_SHOWN}: {np.percentile(values, _SHOWN).round(2)}")
+    empty, silent = sum(not row.confidence for row in rows), sum(row.silent for row in rows)
+    print(f"{empty} have no outline, and {silent} of those are {_SILENT}.")
     print(f"The lowest Dice without a flag: {min((row.dice for row in rows if not row.flagged), default=1):.3f}")
     if widths := [row.half_width for row in rows if row.half_width is not None]:
         inside = sum(bool(row.inside) for row in rows)
@@ -96,6 +111,9 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--split", default="test", choices=["training", "validation", "test"])
     parser.add_argument("--others", nargs="*", type=Path, default=[], help="scans that every model should flag")
+    parser.add_argument(
+        "--healthy", nargs="*", type=Path, default=[], help="for each run's last site, with no structure"
+    )
     parser.add_argument("--model", help="use this site's bundle, as it is, on the other sites' cases")
     parser.add_argument("--absent", action="store_true", help="the common model, on all patients of the other sites")
     options = parser.parse_args()
@@ -115,6 +133,10 @@ def main() -> None:
                 rows += judge_own(model, site, options.split, fold)
             elif site.name != options.model:
                 rows += (judge(model, case) for case in site.outlined(options.split, fold))
+        if options.healthy:
+            paths = progress(options.healthy, "Healthy", len(options.healthy))
+            outcomes = Counter(_outcome(model.examine(read_scan(path, model.task))) for path in paths)
+            print(f"{run.name}, {len(options.healthy)} healthy: {dict(outcomes)}")
     report(rows, "absent" if options.absent else options.split)
 
 
