@@ -21,6 +21,7 @@ _BASELINES = ("local", "centralized", "fedavg_ft", "fedper", "pflfe")
 _WITH_FEW_MASKS = ("local", "fedavg", "fedavg_ft", "pflfe", OURS)
 _UNSEEN = ("fedavg", "scaffold", "fedprox", "fedrep", "pflfe", OURS)  # Ditto's common encoder is FedAvg's
 _SHORT = {"image_size": 64, "rounds": 30}
+_QUICKER = {"cpu_bfloat16": True}
 _ONE_MASK = {"labelled_patients": 1}
 _PLAIN = {"projector_weight": 0, "correction_memory": 0, "paste_boxes": False}
 _STRONGER = read_yaml(Path(__file__).with_name("stronger.yaml"))
@@ -61,18 +62,18 @@ def _plain(keys: dict[str, Any], *, tuning: bool = False) -> Setting:
 
 
 SETTINGS = {
-    "cpu": Setting("prostate"),
-    "left-out": Setting("prostate", of_the_common_model=True),
-    "zones": Setting("prostate_zones", classes=("peripheral_zone", "transition_zone")),
+    "cpu": Setting("prostate", _QUICKER),
+    "left-out": Setting("prostate", _QUICKER, of_the_common_model=True),
+    "zones": Setting("prostate_zones", _QUICKER, classes=("peripheral_zone", "transition_zone")),
     **{
-        f"parts-{number}": Setting("prostate", keys, tuning=True, of_the_common_model=True)
+        f"parts-{number}": Setting("prostate", _QUICKER | keys, tuning=True, of_the_common_model=True)
         for number, keys in enumerate(_WITHOUT.values())
     },
     "one-look": _one_look({}),
     "cpu-polyp": Setting("polyp"),
     "full": Setting("prostate", preset="train"),
     "full-polyp": Setting("polyp", preset="train"),
-    "one-mask": Setting("prostate", _ONE_MASK),
+    "one-mask": Setting("prostate", _QUICKER | _ONE_MASK),
     "one-look-one-mask": _one_look(_ONE_MASK),
     "dinov2-tuning": _one_look(read_yaml(Path(__file__).with_name("dinov2.yaml")), tuning=True),
     "stronger": _one_look(_STRONGER),

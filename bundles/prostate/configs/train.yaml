@@ -98,7 +98,7 @@ measurements: {_target_: pflfe.clinic.measures.Prostate, plausible_ml: [10, 350]
 checks:
   _target_: pflfe.clinic.trust.Checks
   min_confidence: null
-  overconfidence: 1.7
+  overconfidence: 2.0
   withhold_under: 0.7
   max_distance: 1.6
   fine_pixel_mm: 1.6

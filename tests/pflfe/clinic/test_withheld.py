@@ -33,7 +33,7 @@ def sizes_in(reported):
     return {*own.values(), *(each["volume_ml"] for each in reported["classes"].values())}
 
 
-@pytest.mark.parametrize(("kept", "cause"), [(np.s_[::2], "Some may be missing"), (np.s_[:7], "ends inside the gland")])
+@pytest.mark.parametrize(("kept", "cause"), [(np.s_[::2], "Some may be missing"), (np.s_[7:], "ends inside the gland")])
 def test_a_series_with_slices_missing(pflfe, run, phantoms, tmp_path, kept, cause):
     (tmp_path / "scan").mkdir()
     for path in sorted((phantoms / "new-scan").iterdir())[kept]:

@@ -66,7 +66,7 @@ def test_a_site_that_drew_the_gland_gets_zones_and_is_told_that_they_are_uncheck
 def test_an_algorithm_that_shares_too_little_says_so_first_and_reports_no_zones(zoned, phantoms, tmp_path):
     config = ROOT / "bundles/prostate_zones/configs/train.yaml"
     keys = TINY | {"config_file": config, "dataset_dir": zoned, "output_dir": tmp_path, "algorithm": "pflfe"}
-    done = python("-m", "monai.bundle", "run", *flags(keys | {"steps_per_round": 20}))
+    done = python("-m", "monai.bundle", "run", *flags(keys | {"steps_per_round": 60}))
     assert done.returncode == 0, done.stderr
     assert "Site gland: it did not draw peripheral_zone or transition_zone, and will get no model" in done.stderr
     result = api.load(tmp_path / "sites/gland").segment(phantoms / "new-scan", psa=6)
