@@ -56,4 +56,6 @@ def test_two_seeds_count_as_their_mean_and_not_as_more_patients(tmp_path, monkey
 def test_the_page_shows_the_committed_scores_of_todays_recipes(name):
     table = markdown(*TABLES[name])
     assert f"<!-- make results: {name} -->\n{table}<!--" in page_of(name).read_text()
-    assert len({line.count("|") for line in table.splitlines() if line.startswith("|")}) == 1
+    assert len({line.count("|") for line in table.splitlines() if line.startswith("|")}) == (
+        table != "**Not run yet.**\n"
+    )
