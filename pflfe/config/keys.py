@@ -44,35 +44,38 @@ class Settings:
     """The plain values that the federation reads."""
 
     task: Task = key("The classes, and how data spells them: see [Your own task](your-own-task.md)")
-    rounds: int = key("The length of training", role=JOB, least=1)
-    steps_per_round: int = key("Every site takes the same number of steps", role=JOB, least=1)
-    learning_rate: float = key("At the start; `schedule` lowers it", role=JOB, least=0)
+    rounds: int = key("The number of federated rounds", role=JOB, least=1)
+    steps_per_round: int = key("Optimiser steps in a round, the same at every site", role=JOB, least=1)
+    learning_rate: float = key("The initial learning rate, which `schedule` lowers", role=JOB, least=0)
     algorithm: str = key("See [Algorithms](algorithms.md), which lists each one's own keys", "pflfe_plus", JOB)
     batch_size: int = key("Images or patches in a step", 8, _CHOSEN, least=1)
-    encoder_rate_factor: float = key("On the encoder's learning rate, also in enhancement", 1.0, JOB, least=0)
+    encoder_rate_factor: float = key("A factor on the encoder's learning rate, in all stages", 1.0, JOB, least=0)
     site_weights: Literal["images", "equal"] = key("A site's weight in the mean: `images` or `equal`", "images", JOB)
     neighbours: int = key("Slices on either side that a 2D network sees as channels", 0, JOB | SHAPE | INPUT, least=0)
     patch_size: list[int] | None = key("Slices, rows and columns, for [a 3D network](#3d-networks)", None, _CHOSEN)
     foreground_share: float = key(
-        "Of those patches are centred on a class, or with [two looks](#two-looks) are close ones", 0.67, JOB
+        "The share of patches that are centred on a class, or with [two looks](#two-looks) are close views", 0.67, JOB
     )
     pretrained: str | None = key("The encoder's weights: a name on the Hugging Face hub, or a file", None, THIS_RUN)
     encoder_weights: str | None = key("A federation's shared encoder, as `adapt` sets it", None, THIS_RUN)
-    start_from: str | None = key("A run or bundle to [go on from](#going-on-from-a-trained-model)", None, THIS_RUN)
+    start_from: str | None = key("A run or bundle to [continue from](#continuing-from-a-trained-model)", None, THIS_RUN)
     personal_layers: list[str] | None = key("The decoder of [a network in one piece](monai.md#networks)", None, JOB)
-    finetune_epochs: int = key("At each site, after the last round", 0, JOB | THIS_RUN, least=0)
+    finetune_epochs: int = key("Epochs of fine-tuning at each site, after the last round", 0, JOB | THIS_RUN, least=0)
     finetune_learning_rate: float | None = key("By default a quarter of `learning_rate`", None, JOB, least=0)
     sites: list[str] | None = key("Train on only these, as `[a, b]`", None, THIS_RUN)
-    labelled_patients: int | None = key("Hide the masks of all but so many at each site", None, JOB | THIS_RUN, least=0)
-    fold: int = key("The fold that is the test set", 0, JOB | THIS_RUN, least=0)
-    seed: int = key("Of the first weights, the batches and `labelled_patients`", 0, JOB, least=0)
-    validate_every: int = key("The rounds between validations", 10, JOB, least=1)
-    mixed_precision: bool = key("bfloat16 on recent GPUs", True, JOB)
-    cpu_bfloat16: bool = key(
-        "The same on processors with AVX-512 BF16, where large networks gain", False, PLACEMENT | JOB
+    labelled_patients: int | None = key(
+        "Use the masks of only this many patients at each site", None, JOB | THIS_RUN, least=0
     )
+    fold: int = key("The fold that is the test set", 0, JOB | THIS_RUN, least=0)
+    seed: int = key("The random seed of the initial weights, the batches and `labelled_patients`", 0, JOB, least=0)
+    validate_every: int = key("The rounds between validations", 10, JOB, least=1)
+    mixed_precision: bool = key("Train in bfloat16 on GPUs that have it", True, JOB)
+    cpu_bfloat16: bool = key("Train in bfloat16 on processors with AVX-512 BF16", False, PLACEMENT | JOB | REMEMBERED)
     min_sites: int | None = key(
-        "[Go on](hospitals.md#going-on-without-a-site) with so many", None, _LOCAL | JOB, least=1
+        "The fewest sites with which [a round continues](hospitals.md#continuing-without-a-site)",
+        None,
+        _LOCAL | JOB,
+        least=1,
     )
     secure_aggregation: bool | None = key(
         "[Mask updates](hospitals.md#secure-aggregation)", None, _LOCAL | JOB | REMEMBERED
@@ -80,7 +83,9 @@ class Settings:
     device: str = key("`cpu`, `cuda` (all GPUs), `cuda:N` or `mps`. `auto` takes a GPU that works", "auto", _LOCAL)
     engine: Literal["local", "nvflare"] = key("`local`, or [`nvflare`](hospitals.md)", "local", _LOCAL)
     side_by_side: bool = key("Several sites at once, where there are cores or GPUs", True, _LOCAL)
-    trust: bool = key("The model to go on from [may name any code](publishing.md#a-strangers-model)", False, _LOCAL)
+    trust: bool = key(
+        "Let the model of `start_from` [name any code](publishing.md#a-model-from-elsewhere)", False, _LOCAL
+    )
     overwrite: bool = key("Discard the run that the folder holds", False, _LOCAL)
 
     def __post_init__(self) -> None:
@@ -116,7 +121,9 @@ class Sizes:
     first_stride: int = key("2 halves the image at once", role=_CHOSEN | SHAPE)
     norm: str = key("`batch`, `instance` or `group`", role=JOB | SHAPE)
     spatial_dims: int = key("3 for [our 3D networks](#3d-networks)", role=_CHOSEN | SHAPE)
-    flat_levels: int = key("For thick slices: so many levels of those work within each slice", role=_CHOSEN | SHAPE)
+    flat_levels: int = key(
+        "For thick slices: the number of levels that convolve only within a slice", role=_CHOSEN | SHAPE
+    )
     image_size: int = key("The side of a preprocessed slice, in pixels", role=_CHOSEN)
     decay_power: float = key("The learning rate falls as (1 - progress) to this power", role=JOB)
 
@@ -125,19 +132,25 @@ class Sizes:
 class Choices:
     """What the components of a task of one's own read. docs/your-own-task.md has their table."""
 
-    step_gigamacs: float = key("The budget: billions of multiplications in a step's forward pass", role=JOB)
-    plane: Literal["axial", "coronal", "sagittal"] = key("Of the slices that the network sees", role=_CHOSEN)
+    step_gigamacs: float = key("The compute budget: billions of multiplications in a step's forward pass", role=JOB)
+    plane: Literal["axial", "coronal", "sagittal"] = key("The plane of the slices that the network sees", role=_CHOSEN)
     field_mm: float = key("The side of a slice, after padding", role=_CHOSEN)
     slice_mm: float | None = key("The distance to which slices are resampled", role=_CHOSEN)
     two_looks: bool = key("Find the structure, and then outline it closely", role=_CHOSEN)
-    search_mm: float = key("What the first look takes in at once", role=_CHOSEN)
+    search_mm: float = key("The width of a view of the first look", role=_CHOSEN)
     window_hu: list[float] | None = key("CT's window, as `[-100, 200]`", role=_CHOSEN)
-    shading_mm: float | None = key("Shading is divided out over this length", role=_CHOSEN)
-    coil_shading: bool = key("Training shades the images", role=_CHOSEN)
-    flips: Literal["none", "horizontal", "both"] = key("In training", role=_CHOSEN)
-    keep_largest: list[int] = key("The classes, counted from 1, of which one part is kept", role=_CHOSEN | INFERENCE)
-    plausible_ml: list[float] | None = key("The least and the most of each class in turn", role=_CHOSEN | INFERENCE)
-    usual_scans: list[float] | None = key("The least and the most spacing, then extent, of each axis", role=_CHOSEN)
+    shading_mm: float | None = key("The scale of the bias-field correction", role=_CHOSEN)
+    coil_shading: bool = key("Augment with a random bias field", role=_CHOSEN)
+    flips: Literal["none", "horizontal", "both"] = key("Random flips in training", role=_CHOSEN)
+    keep_largest: list[int] = key(
+        "The classes, counted from 1, of which only the largest component is kept", role=_CHOSEN | INFERENCE
+    )
+    plausible_ml: list[float] | None = key(
+        "The lowest and highest plausible volume of each class in turn", role=_CHOSEN | INFERENCE
+    )
+    usual_scans: list[float] | None = key(
+        "The usual range of each axis's spacing, and then of its extent", role=_CHOSEN
+    )
 
 
 @dataclass(frozen=True)
@@ -147,19 +160,19 @@ class Components:
     network_def: Any = key("Any [network](monai.md#networks)")
     preprocessing: Any = key("From the scan to the network, in training and inference alike", role=INPUT)
     closer_look: Any = key("[A second look](#two-looks), at a window around what the first found", role=INPUT)
-    augmentation: Any = key("Ours works on whole batches, on the device")
-    loss: Any = key("[From logits and labels](monai.md#replacing-an-id)")
+    augmentation: Any = key("Random transforms in training; ours work on whole batches, on the device")
+    loss: Any = key("[The loss, from logits and labels](monai.md#replacing-an-id)")
     optimizer: Any = key("`pflfe.networks.Muon` takes AdamW's arguments, and makes the steps of kernels orthogonal")
     schedule: Any = key("From the share of the run that is done to a factor on the learning rate")
-    projector: Any = key("Of pFLFE's feature enhancement", role=THIS_RUN)
-    enhancement_loss: Any = key("Between its online and target projections", role=THIS_RUN)
+    projector: Any = key("The projector of pFLFE's feature enhancement", role=THIS_RUN)
+    enhancement_loss: Any = key("The loss between its online and target projections", role=THIS_RUN)
     aggregator: Any = key("How the server combines the sites' replies", role=THIS_RUN)
-    handlers: Any = key("[Are told each round's figures](monai.md#tensorboard-and-mlflow)", role=_LOCAL)
-    mirror: Any = key("Passes that are averaged: `none`, `horizontal` or `both`", role=INFERENCE | _CHOSEN)
+    handlers: Any = key("[Log each round's metrics](monai.md#tensorboard-and-mlflow)", role=_LOCAL)
+    mirror: Any = key("Test-time flips that are averaged: `none`, `horizontal` or `both`", role=INFERENCE | _CHOSEN)
     inferer: Any = key("Runs the network over a scan", role=INFERENCE)
     postprocessing: Any = key("From probabilities on the scan's grid to a mask", role=INFERENCE)
-    measurements: Any = key("What a [result](clinic.md) says", role=INFERENCE)
-    checks: Any = key("When it is flagged", role=INFERENCE)
+    measurements: Any = key("The measurements in a [result](clinic.md)", role=INFERENCE)
+    checks: Any = key("When a result is flagged", role=INFERENCE)
     dataset_dir: Any = key("The prepared sites", role=_LOCAL)
     output_dir: Any = key("The run's folder", role=_LOCAL)
 
@@ -179,7 +192,10 @@ def keys_of(*schemas: type) -> set[str]:
 
 
 def manual_table(schemas: tuple[type, ...] = (Settings, Sizes, Components)) -> str:
-    rows = ["| Key | Meaning | Unless the bundle says | May change in a run | A job may set it |", "|---" * 5 + "|"]
+    rows = [
+        "| Key | Meaning | Default, unless the bundle sets it | May change in a run | A job may set it |",
+        "|---" * 5 + "|",
+    ]
     for each in (each for schema in schemas for each in dataclasses.fields(schema)):
         default = "" if each.default in (MISSING, None) else f"`{json.dumps(each.default)}`".replace('"', "")
         marks = ("Yes" * bool(each.metadata["role"] & role) for role in (INFERENCE | PLACEMENT, JOB))

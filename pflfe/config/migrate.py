@@ -36,7 +36,9 @@ _WITHOUT_A_WORKFLOW: dict[str, Any] = {
 
 def migrated_record(record: dict[str, Any]) -> dict[str, Any]:
     """A run.json."""
-    return record | {"config": _training(record["config"])} if record.get("format_version") == 1 else record
+    if record.get("format_version") != 1:
+        return record
+    return record | {"config": _precision(record["config"]) | _training(record["config"])}
 
 
 def migrated_config(content: dict[str, Any]) -> dict[str, Any]:
@@ -58,3 +60,10 @@ def _training(content: dict[str, Any]) -> dict[str, Any]:
     algorithm = str(content.get("algorithm", "pflfe")).removesuffix("_ft")
     unstated = _UNSTATED | _UNSTATED_BY_ALGORITHM.get(algorithm, {})
     return unstated | ({} if "federation" in content else _WITHOUT_A_WORKFLOW) | content
+
+
+def _precision(content: dict[str, Any]) -> dict[str, Any]:
+    """A run of format 1 did not record it. The prostate's presets for a laptop had it off, and today's have it on."""
+    task = content.get("task")
+    prostate = isinstance(task, dict) and task.get("name") in ("prostate", "prostate_zones")
+    return {"cpu_bfloat16": False} if prostate and content.get("image_size") != 384 else {}

@@ -83,7 +83,9 @@ class RunFolder:
 
     def claim(self, record: RunRecord, *, overwrite: bool) -> None:
         """For a run that `is_finished` has let pass, and that has work left."""
-        remembered = {key: value for key in (*keys_with(REMEMBERED), PRESET) if (value := record.config.get(key))}
+        remembered = {key: record.config[key] for key in (*keys_with(REMEMBERED), PRESET) if key in record.config}
+        if not remembered.get("secure_aggregation"):  # plain updates must be asked for each time
+            remembered.pop("secure_aggregation", None)
         content = {
             "pflfe_version": __version__,
             "config": recorded_keys(record.config) | remembered,

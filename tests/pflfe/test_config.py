@@ -11,6 +11,7 @@ from pflfe import InputError, train
 from pflfe.catalog import training_configs
 from pflfe.config.keys import Choices, manual_table
 from pflfe.config.load import load_files
+from pflfe.runs.resuming import as_begun
 from pflfe.site.site import Site
 from tests.federations import same
 from tests.support import ROOT, TINY, flags, python
@@ -88,6 +89,16 @@ def test_one_line_changes_a_default_and_a_begun_run_keeps_its_own(product, data,
     assert done.returncode == 0 and "keeps its own learning_rate" in done.stdout, done.stderr
     assert "after round 1" in done.stdout and same(weights(begun), weights(tmp_path / "unbroken"))
     assert {"seed": 5, "learning_rate": 0.03}.items() <= recorded(tmp_path / "new").items()
+
+
+@pytest.mark.parametrize("begun_with", [False, True])
+def test_a_begun_run_keeps_its_precision_until_it_is_given_another(data, tmp_path, begun_with):
+    train("prostate", data, tmp_path, **KEYS | {"rounds": 1, "cpu_bfloat16": begun_with})
+    asked = load_files(training_configs("prostate", None))
+    asked.content["cpu_bfloat16"] = not begun_with  # as an edit of the bundle
+    assert as_begun(tmp_path, asked).get("cpu_bfloat16") is begun_with
+    asked.give({"cpu_bfloat16": not begun_with})
+    assert as_begun(tmp_path, asked).get("cpu_bfloat16") is not begun_with
 
 
 def test_the_manuals_table_is_the_declared_one():

@@ -2,4 +2,3 @@
 image_size: 256
 rounds: 60
 steps_per_round: 10
-cpu_bfloat16: false  # so that every processor computes alike
