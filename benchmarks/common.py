@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import median
@@ -115,10 +115,6 @@ def hardware(cores: int = 0) -> str:
     able = torch.backends.cpu.get_cpu_capability() + " and bfloat16" * has_bfloat16(torch.device("cpu"))
     count = "one core" if (cores := cores or torch.get_num_threads()) == 1 else f"{cores} cores"
     return f"{count} of {model[1] if model else platform.processor()} ({able}), PyTorch {torch.__version__}"
-
-
-def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *rows))
 
 
 def rewrite_table(page: Path, marker: str, table: str) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from benchmarks.common import markdown_table
+from pflfe.comparison.markup import markdown_table
 
 Rows = Iterator[tuple[str, str]]
 
@@ -62,4 +62,4 @@ def markdown(results: dict[str, Any]) -> str:
     for part in (_whole_run, _throughput, _inference, _secure_aggregation, _scaling, _preparation):
         if (name := part.__name__[1:]) in results:
             rows.setdefault(results["hardware"][name], []).extend(part(results[name]))
-    return "\n".join(markdown_table([f"On {hardware}", ""], own) for hardware, own in rows.items())
+    return "\n".join(markdown_table([[f"On {hardware}", ""], *own]) + "\n" for hardware, own in rows.items())

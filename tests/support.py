@@ -21,7 +21,7 @@ REAL = ROOT.parent / "shared" / "data"
 needs_real_data = pytest.mark.skipif(not REAL.is_dir(), reason="the real scans are not here")
 
 PROSTATE, ZONES, POLYP, FUNDUS = map(read_task, ("prostate", "prostate_zones", "polyp", "fundus"))
-ONE_LOOK = ROOT / "benchmarks/one_look"  # a 2D prostate bundle, which learns in a third of the time
+ONE_LOOK = ROOT / "tests/one_look"  # a 2D prostate bundle, which learns in a third of the time
 TINY = {"image_size": 32, "widths": [4, 8, 16], "rounds": 2, "steps_per_round": 2, "batch_size": 4}
 TINY["cpu_bfloat16"] = False  # so that every processor computes alike
 BELIEVED = {"checks::withhold_under": 0}  # a tiny model is unsure of all its outlines

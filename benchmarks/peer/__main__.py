@@ -11,12 +11,13 @@ from typing import Any
 from matplotlib.figure import Figure
 
 import pflfe
-from benchmarks.common import ROOT, hardware, markdown_table, rewrite_table
+from benchmarks.common import ROOT, hardware, rewrite_table
 from benchmarks.whole_run import timed
 from data_prep.sites.datalist import load_sites
 from data_prep.storage import read_json, write_json
 from data_prep.writers import write_image
 from pflfe.clinic.site_model import open_model
+from pflfe.comparison.markup import markdown_table
 from pflfe.exits import short_errors
 
 RESULTS, PAGE = ROOT / "benchmarks/results/nnunet.json", ROOT / "docs/speed.md"
@@ -73,7 +74,7 @@ def markdown(results: dict[str, Any]) -> str:
         for who, name in _NAMES.items()
         for point in results.get(task, {}).get(who, ())
     ]
-    return markdown_table(["", "", "Core-minutes", "Steps", "Dice_ACli"], rows) + f"\nOn {results['hardware']}.\n"
+    return markdown_table([["", "", "Core-minutes", "Steps", "Dice_ACli"], *rows]) + f"\n\nOn {results['hardware']}.\n"
 
 
 def draw(results: dict[str, Any], path: Path) -> None:

@@ -30,7 +30,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default="", help="holds a prepared folder per task; without it nothing trains")
     parser.add_argument("--runs", type=Path, default=Path("runs/results"), help="where the runs go, and resume")
-    parser.add_argument("--only", nargs="+", default=["*"], help="patterns of runs, such as 'short/*-fold0'")
+    parser.add_argument("--only", nargs="+", default=["*"], help="patterns of runs, such as 'cpu/*-fold0'")
     parser.add_argument("--workers", type=int, default=torch.get_num_threads())
     options = parser.parse_args()
     rows = [row for table, _ in TABLES.values() for row in table]

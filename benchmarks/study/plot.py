@@ -1,4 +1,4 @@
-"""The one plot of docs/comparison.md: the main methods on the prostate with one look, with all masks and with one."""
+"""The plot of docs/comparison.md: each method on the prostate, with its sites."""
 
 from pathlib import Path
 
@@ -6,13 +6,11 @@ from matplotlib.figure import Figure
 
 from benchmarks.study.experiments import TABLES
 from benchmarks.study.scores import stored
-from benchmarks.study.tables import estimate
+from benchmarks.study.tables import by_site, estimate
 
-_SERIES = {"one-look": ("All masks", "o", -0.13), "one-mask-in-full": ("One mask a site", "s", 0.13)}
 _METHODS = {
     "centralized": "All images pooled",
     "pflfe_plus": "pflfe_plus (the default)",
-    "fedavg_ft": "FedAvg, fine-tuned",
     "fedavg": "FedAvg",
     "pflfe": "pFLFE (the paper's)",
     "fedper": "FedPer",
@@ -21,18 +19,17 @@ _METHODS = {
 
 
 def draw(path: Path) -> None:
-    figure = Figure(figsize=(7.5, 3.6), layout="constrained")
-    axes = figure.subplots()
-    for colour, (table, (label, marker, offset)) in enumerate(_SERIES.items()):
-        for row in TABLES[table][0]:
-            records = list(filter(None, map(stored, row.jobs)))
-            if row.method in _METHODS and len(records) == len(row.jobs):
-                found, place = estimate(records), list(_METHODS).index(row.method) + offset
-                axes.plot(found.interval or (), [place, place], f"C{colour}", linewidth=1.2)
-                axes.plot(found.mean or 0, place, f"C{colour}{marker}", label=label)
-                label = ""
+    figure = Figure(figsize=(7.5, 3.2), layout="constrained")
+    axes, shown = figure.subplots(), {}
+    for row in TABLES["prostate"][0]:
+        if row.method in _METHODS and (records := list(filter(None, map(stored, row.jobs)))):
+            found, place = estimate(records), list(_METHODS).index(row.method)
+            axes.plot(found.interval or (), [place, place], "k", linewidth=1.2)
+            shown["Mean, with its 95% interval"] = axes.plot(found.mean or 0, place, "ko")[0]
+            for number, (site, dice) in enumerate(by_site(records).items()):
+                shown[site] = axes.plot(dice, place + 0.25, f"C{number}{'sv^D'[number]}", markersize=4)[0]
     axes.set_yticks(range(len(_METHODS)), _METHODS.values())
-    axes.set(xlabel="Prostate Dice, the mean of four sites, with its 95% interval", ylim=(len(_METHODS) - 0.5, -0.5))
+    axes.set(xlabel="Test Dice of the prostate", ylim=(len(_METHODS) - 0.4, -0.5))
     axes.grid(axis="x", alpha=0.3)
-    axes.legend(loc="upper left")
+    figure.legend(shown.values(), shown, loc="outside upper center", ncols=len(shown), frameon=False, fontsize="small")
     figure.savefig(path, dpi=110)

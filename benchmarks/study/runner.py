@@ -20,7 +20,7 @@ class StudyRunner(Runner):
         setting = setting_of(job)
         data = (self.runs / "tuning-data" if setting.tuning else self.data) / setting.task
         dice = _OfOneSetting(Recipes(setting.files, setting.keys, self.runs), data, job).run(job)
-        store(job, self.runs, _scores(self.runs / job.name, data, setting))
+        store(job, self.runs, None if job.adapts else _scores(self.runs / job.name, data, setting))
         return dice
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from benchmarks.study.experiments import TOO_SMALL
 from benchmarks.study.scores import stored
+from pflfe.comparison.markup import markdown_table
 from pflfe.comparison.plan import Row
 from pflfe.evaluation import intervals
 
@@ -23,13 +24,10 @@ def markdown(rows: Sequence[Row], reference: str) -> str:
         if not folds:
             continue
         records = list(chain(*folds.values()))
-        scores = _pooled(records)
+        scores = by_site(records)
         if not lines:
             sites = list(scores)  # of the first row: a later one may have scored more
-            lines += [
-                ["", *sites, "Dice_ACli", f"Minus {reference}", "Folds", "Steps"],
-                ["---"] + ["--:"] * (len(sites) + 4),
-            ]
+            lines.append(["", *sites, "Mean", f"Minus {reference}", "Folds", "Steps"])
         difference = ""
         if method != reference and (common := sorted(folds.keys() & found[reference].keys())):
             own, base = (_counted(chain(*map(side.__getitem__, common))) for side in (folds, found[reference]))
@@ -37,22 +35,27 @@ def markdown(rows: Sequence[Row], reference: str) -> str:
             difference = _text(_estimate(paired, "difference"), "+.3f")
         lines.append([
             method,
-            *(f"{_estimate({site: scores[site]}).mean:.3f}" for site in sites),
+            *(f"{scores[site]:.3f}" for site in sites),
             _text(estimate(records), ".3f"),
             difference,
             str(len(folds)),
             f"{fmean(record['steps'] for record in records):.0f}",
         ])  # fmt: skip
-    table = "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
-    missing = [method for method, folds in found.items() if not folds]
-    if not table:
+    if not lines:
         return "**Not run yet.**\n"
-    return table + (f"\n**Not run yet:** {', '.join(missing)}.\n" if missing else "")
+    missing = [method for method, folds in found.items() if not folds]
+    filled = [column for column in zip(*lines, strict=True) if any(column[1:])]
+    table = markdown_table(list(zip(*filled, strict=True)))
+    return f"{table}\n" + (f"\n**Not run yet:** {', '.join(missing)}.\n" if missing else "")
 
 
 def estimate(records: Records) -> intervals.Estimate:
     """Of Dice_ACli."""
     return _estimate(_counted(records))
+
+
+def by_site(records: Records) -> dict[str, float]:
+    return {site: _estimate({site: groups}).mean or 0 for site, groups in _pooled(records).items()}
 
 
 def _estimate(scores: Scores, scale: intervals.Scale = "share") -> intervals.Estimate:

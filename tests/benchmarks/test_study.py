@@ -23,8 +23,8 @@ def test_tuning_scores_no_patient_that_a_table_tests(data, tmp_path):
 
 def test_a_table_compares_on_common_folds_and_ignores_scores_of_another_recipe(tmp_path, monkeypatch):
     monkeypatch.setattr(scores, "FOLDER", tmp_path)
-    (tmp_path / "polyp").mkdir()
-    rows = {row.method: row for row in TABLES["polyp"][0]}
+    (tmp_path / "cpu").mkdir()
+    rows = {row.method: row for row in TABLES["prostate"][0]}
 
     def record(method, fold, values, recipe=None):
         job = rows[method].jobs[fold]
@@ -36,20 +36,20 @@ def test_a_table_compares_on_common_folds_and_ignores_scores_of_another_recipe(t
     record("pflfe_plus", 1, [0.5, 0.5])
     record("local", 0, [0.7])
     record("fedper", 0, [0.9], recipe="another")
-    table = markdown(*TABLES["polyp"])
+    table = markdown(*TABLES["prostate"])
     assert "| local | 0.700 | 0.000 | 0.700 | -0.100 | 1 | 5 |" in table
     assert "| pflfe_plus | 0.600 | 0.000 | 0.600 |  | 2 | 5 |" in table
-    assert "**Not run yet:** centralized, fedavg_ft, fedper, pflfe, fedavg." in table
+    assert "**Not run yet:** centralized, fedavg, pflfe, fedper, pflfe_plus at" in table
 
 
 def test_two_seeds_count_as_their_mean_and_not_as_more_patients(tmp_path, monkeypatch):
     monkeypatch.setattr(scores, "FOLDER", tmp_path)
-    (tmp_path / "stronger-tuning").mkdir()
-    for job, values in zip(TABLES["projector"][0][0].jobs, ([0.9, 0.7], [0.5, 0.7]), strict=True):
+    (tmp_path / "parts-0").mkdir()
+    for job, values in zip(TABLES["parts"][0][0].jobs, ([0.9, 0.7], [0.5, 0.7]), strict=True):
         dice = {"A": {"p": values[:1], "q": values[1:]}}
         content = {"format_version": 1, "recipe": scores.recipe_of(job), "steps": 5, "dice": dice}
         (tmp_path / f"{job.name}.json").write_text(json.dumps(content))
-    assert "| both | 0.700 | 0.700 |  | 1 | 5 |" in markdown(*TABLES["projector"])
+    assert "| the whole recipe | 0.700 | 0.700 | 1 | 5 |" in markdown(*TABLES["parts"])
 
 
 @pytest.mark.parametrize("name", TABLES)
