@@ -45,6 +45,7 @@ class Origin:
         scan = result.scan
         files = {frame.path: frame.dataset for frame in scan.frames}
         self.images = [_header(dataset) for dataset in files.values()]
+        _tidy(self.images[0])  # the others give only UIDs and geometry
         if missing := [keyword for keyword in _UIDS if not all(image.get(keyword) for image in self.images)]:
             raise InputError(f"the images have no {missing[0]} to refer to. Export the original series.")
         if len({image.SOPInstanceUID for image in self.images}) < len(self.images):
@@ -120,12 +121,15 @@ def code_of(target: TargetClass, label: int) -> Code:
 
 
 def _header(dataset: Dataset) -> Dataset:
-    """A copy without pixels or private tags, whose text is decoded, so that it can be written as UTF-8."""
-    header = Dataset()
+    """A copy without pixels or private tags. Values are parsed when they are used, as most never are."""
+    kept = (tag for tag in dataset.keys() if not tag.is_private and tag.group < 0x6000)  # noqa: SIM118 or pixels load
+    header = Dataset({tag: copy.copy(dataset.get_item(tag)) for tag in kept})
     header.file_meta = dataset.file_meta
-    for tag in dataset.keys():  # noqa: SIM118 iterating would load the pixels
-        if not tag.is_private and tag.group < 0x6000:
-            header[tag] = copy.copy(dataset[tag])
+    return header
+
+
+def _tidy(header: Dataset) -> None:
+    """What the results copy of the patient and the study must be valid, and decoded, to be written as UTF-8."""
     header.decode()  # inside sequences too
     for keyword in _OFTEN_SPOILED:
         form = dictionary_VR(keyword)
@@ -135,7 +139,6 @@ def _header(dataset: Dataset) -> Dataset:
         setattr(header, keyword, str(header.get(keyword) or ""))
     if header.PatientSex not in ("M", "F", "O"):
         header.PatientSex = ""
-    return header
 
 
 def _as_single_frame(header: Dataset, frame: Frame) -> None:
