@@ -5,7 +5,7 @@ import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from typing import TypeVar
 
@@ -14,6 +14,7 @@ from tqdm import tqdm
 T = TypeVar("T")
 R = TypeVar("R")
 _LOG_EVERY_SECONDS = 10
+_VOXELS_AT_ONCE = 2**27  # a few GB while they are read, however many cores wait
 
 
 def progress(items: Iterable[T], label: str, total: int) -> Iterable[T]:
@@ -32,21 +33,34 @@ def _logged(items: Iterable[T], label: str, total: int) -> Iterator[T]:
             shown = now
 
 
-def in_parallel(work: Callable[[T], R], items: Sequence[T], label: str) -> list[R]:
-    """Threads are enough: decoding, compression and hashing release the interpreter's lock."""
-    return list(streamed(work, items, label, ahead=len(items)))
+def in_parallel(work: Callable[[T], R], items: Sequence[T], label: str, voxels: Callable[[R], int]) -> list[R]:
+    """For scans whose size shows only in the result: one at first, and then as many as the largest so far allows."""
+    results: list[R] = []
+    largest = 0
+
+    def at_once() -> int:
+        return max(_VOXELS_AT_ONCE // largest, 1) if largest else 1
+
+    for result in streamed(work, items, label, at_once):
+        results.append(result)
+        largest = max(largest, voxels(result))
+    return results
 
 
-def streamed(work: Callable[[T], R], items: Sequence[T], label: str, ahead: int = 0) -> Iterator[R]:
-    """For results too large to hold all at once: only `ahead` of them wait for the reader, by default one a core."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    pool = ThreadPoolExecutor(cores)
+def streamed(work: Callable[[T], R], items: Sequence[T], label: str, ahead: Callable[[], int]) -> Iterator[R]:
+    """At most `ahead` items are under way or wait for the reader.
+
+    Threads are enough: decoding, compression and hashing release the interpreter's lock.
+    """
+    pool = ThreadPoolExecutor(cores())
     try:
-        submitted = (pool.submit(work, item) for item in items)
-        futures = deque(islice(submitted, ahead or cores))
+        submitted, futures = (pool.submit(work, item) for item in items), deque[Future[R]]()
         for _ in progress(items, label, len(items)):
-            result = futures.popleft().result()
-            futures.extend(islice(submitted, 1))
-            yield result
+            futures.extend(islice(submitted, max(ahead() - len(futures), 0)))
+            yield futures.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

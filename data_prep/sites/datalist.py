@@ -10,7 +10,7 @@ import numpy as np
 
 from data_prep.errors import InputError, reading
 from data_prep.limits import scans_at_once
-from data_prep.progress import streamed
+from data_prep.progress import cores, streamed
 from data_prep.readers.pictures import read_drawing, read_picture
 from data_prep.readers.volumes import read_channels, read_volume, split_channels, voxels_in
 from data_prep.scan import Scan
@@ -80,7 +80,8 @@ class PreparedSite:
     def stream(self, work: Callable[[PreparedCase], R], cases: Sequence[PreparedCase], label: str) -> Iterator[R]:
         """Side by side, as far as the largest scan allows."""
         sizes = [voxels_in(case.image) for case in cases if self.kind == "volume"]
-        return streamed(work, cases, f"{label} {self.name}", scans_at_once(max(sizes)) if sizes else 0)
+        at_once = scans_at_once(max(sizes)) if sizes else cores()
+        return streamed(work, cases, f"{label} {self.name}", lambda: at_once)
 
     def section(self, name: str, fold: int = 0) -> list[PreparedCase]:
         """`unlabelled` leaves out the scans of patients that this fold keeps for validation or test."""

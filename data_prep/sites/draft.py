@@ -2,6 +2,7 @@
 
 import filecmp
 import itertools
+import math
 import secrets
 import shutil
 from collections import Counter
@@ -47,7 +48,7 @@ class Draft:
 
     def read(self) -> None:
         cases = self.source.listing.cases
-        results = in_parallel(self._read_case, cases, f"Reading {self.name}")
+        results = in_parallel(self._read_case, cases, f"Reading {self.name}", _voxels)
         self.faults += [result for result in results if isinstance(result, str)]
         good = [(case, result) for case, result in zip(cases, results, strict=True) if isinstance(result, CaseRecord)]
         taken, for_everyone = {record.id for _, record in good}, _ids_of_everyone(good)
@@ -227,3 +228,7 @@ def _ids_of_everyone(cases: list[tuple[Case, CaseRecord]]) -> set[str]:
 
 def _some(names: list[str]) -> str:
     return ", ".join(sorted(names)[:10]) + (", ..." if len(names) > 10 else "")
+
+
+def _voxels(result: CaseRecord | str) -> int:
+    return math.prod(result.shape) if isinstance(result, CaseRecord) else 0

@@ -89,12 +89,21 @@ def prepare(
                 outcome.warnings += [*draft.warnings, *_flags_of(draft)]
         finally:
             remove(staging)
+    outcome.warnings += _duplicates(twins)
+    return outcome
+
+
+def _duplicates(twins: list[tuple[Entry, Entry]]) -> list[str]:
+    """Once for a pair of sites. Their pages list them all."""
+    pairs: dict[tuple[str, str, str], list[tuple[Path, Path]]] = defaultdict(list)
     for first, second in twins:
         relation = "a duplicate" if first.record.digest == second.record.digest else "a near duplicate"
-        outcome.warnings.append(
-            f"{second.case.image.path}: is {relation} of {first.case.image.path}; both stay in one split."
-        )
-    return outcome
+        pairs[relation, first.member.site, second.member.site].append((second.case.image.path, first.case.image.path))
+    return [
+        f"{copy}: is {relation} of {original}; both stay in one split."
+        + (f" So do {len(others)} more such pair(s), which the site's report.html lists." if others else "")
+        for (relation, _, _), ((copy, original), *others) in pairs.items()
+    ]
 
 
 def _flags_of(draft: Draft) -> list[str]:

@@ -1,12 +1,12 @@
 """Figures on a prepared site that may leave it: counts and rounded ranges, each over enough patients."""
 
 from collections import defaultdict
+from functools import partial
 from statistics import fmean, stdev
 from typing import Any
 
 import numpy as np
 
-from data_prep.progress import in_parallel
 from data_prep.scan import pixel_mm
 from data_prep.sites.datalist import PreparedCase, PreparedSite
 from data_prep.task import Task
@@ -23,9 +23,7 @@ def summarise(site: PreparedSite, task: Task, fewest: int) -> dict[str, Any]:
         return len(cases) if not cases or len({case.group for case in cases}) >= fewest else None
 
     values: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for case, figures in zip(
-        site.cases, in_parallel(lambda case: _figures(task, case), site.cases, "Survey"), strict=True
-    ):
+    for case, figures in zip(site.cases, site.stream(partial(_figures, task), site.cases, "Surveying"), strict=True):
         for name, value in figures.items():
             values[name][case.group].append(value)
     patients = len({case.group for case in site.cases})

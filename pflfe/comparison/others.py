@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -47,15 +48,15 @@ def score_folders(task: Task, reference: Path, other: Path, out: Path, asked: Sc
         for own in (asked.labels, asked.other_labels)
     ]
 
-    def scored(pair: Pair) -> dict[str, Any]:
+    def scored(pair: Pair) -> tuple[dict[str, Any], int]:
         grid, truth, predicted, drawn = pair.read(task, *options)
         if doubt := next((flag for flag in grid.flags if flag.code == "no_spacing"), None):
             raise InputError(f"{pair.reference}: {doubt}")
         scores = score_labels(predicted, truth, grid, task, drawn, tolerance)
-        return {"id": pair.name, "group": pair.group, **scores}
+        return {"id": pair.name, "group": pair.group, **scores}, truth.size
 
     sites: dict[str, list[dict[str, Any]]] = {}
-    for pair, case in zip(pairs, in_parallel(scored, pairs, "Scoring"), strict=True):
+    for pair, (case, _) in zip(pairs, in_parallel(scored, pairs, "Scoring", itemgetter(1)), strict=True):
         sites.setdefault(pair.site, []).append(case)
     for site, cases in sites.items():
         if not any(case.get("true_ml") or case.get("true_pixels") for case in cases):

@@ -107,7 +107,8 @@ def test_the_same_scan_in_two_sites_is_reported_and_lies_in_one_split(tmp_path):
     outcome = prepare(PROSTATE, tmp_path / "source", tmp_path / "out")
     first, second = map(places, outcome.sites)
     assert [first[twin] == second[twin] for twin in first.keys() & second.keys()] == [True] * 4
-    assert sum("is a duplicate of" in warning for warning in outcome.warnings) == 4
+    assert ["3 more such" in warning for warning in outcome.warnings if "is a duplicate of" in warning] == [True]
+    assert "4 pair(s)" in (tmp_path / "out/b/report.html").read_text()
 
 
 def test_a_resized_and_recompressed_copy_is_a_near_duplicate(tmp_path):
