@@ -195,8 +195,9 @@ $("form").onsubmit = (event) => { event.preventDefault(); attempt(sign); };
 $("correction").onchange = () => attempt(showUpload);
 $("again").onclick = () => attempt(segmentAgain);
 $("inputs").oninput = $("rejection").ontoggle = $("elsewhere").ontoggle = () => row && show();
-$("reviewer").value = sessionStorage.reviewer ?? "";
-$("onward").checked = localStorage.onward === "true";
+// What the reader entered before this script arrived stays.
+$("reviewer").value ||= sessionStorage.reviewer ?? "";
+localStorage.onward = $("onward").checked ||= localStorage.onward === "true";
 $("onward").onchange = () => { localStorage.onward = $("onward").checked; $("onward").blur(); };
 addEventListener("keydown", (event) => {
   if (event.target.closest("dialog")) return;

@@ -178,7 +178,8 @@ function showNewest() {
 for (const id of ["search", "flagged", "unreviewed"]) $(id).oninput = () => turnTo(1);
 $("newer").onclick = () => turnTo(page - 1);
 $("older").onclick = () => turnTo(page + 1);
-[$("search").value, $("flagged").checked, $("unreviewed").checked] = [left.q ?? "", left.flagged, left.unreviewed];
+$("search").value ||= left.q ?? "";
+for (const filter of ["flagged", "unreviewed"]) $(filter).checked ||= left[filter];
 addEventListener("signedin", describeModel);
 (async function poll() {
   await refresh("POLL");

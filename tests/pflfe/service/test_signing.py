@@ -186,6 +186,18 @@ def test_a_reader_signs_in_sees_the_earlier_study_and_goes_on_to_it_also_when_th
     assert [(each.verdict, each.checked) for each in decisions] == [("corrected", True), ("accepted", True)]
 
 
+def test_what_a_reader_enters_before_the_script_has_come_stays(page, site, job):
+    held = []
+    page.route("**/review.js", lambda route: held.append(route))
+    page.goto(f"{site.address}review?job={job}&scan={site.desk.store.find(job).scans[0].name}", wait_until="commit")
+    page.get_by_label("Your name").fill("Reader B")
+    page.get_by_label("Then open the next").check()
+    held[0].continue_()
+    sign(page)
+    expect(page.locator("#problem")).to_contain_text("No other scan")
+    assert site.desk.job(job)["reviews"][0]["reviewer"] == "Reader B"
+
+
 def test_orthanc_gets_nothing_until_a_study_is_signed_and_then_a_valid_seg_and_report(page, start, study, tmp_path):
     set_account(store := tmp_path / "store", "Reader A", PASSWORD)
     pacs_port = free_port()
