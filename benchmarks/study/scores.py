@@ -49,12 +49,9 @@ def store(job: PlannedRun, runs: Path, scores: Scores | None = None) -> None:
         site: {group: [round(value, 4) for value in values] for group, values in groups.items()}
         for site, groups in (scores or {name: by_patient(own.cases) for name, own in sites.items()}).items()
     }
-    cost = {
-        column: round(fmean(sum(row.get(column, 0) for row in own.history) for own in sites.values()))
-        for column in ("steps", "seconds", "bytes_sent")
-    }
+    steps = round(fmean(sum(row.get("steps", 0) for row in own.history) for own in sites.values()))
     record = {"format_version": FORMAT_VERSION, "recipe": recipe_of(job), "commit": commit(), "hardware": _hardware()}
-    write_text(FOLDER / f"{job.name}.json", json.dumps(record | cost | {"dice": dice}) + "\n")
+    write_text(FOLDER / f"{job.name}.json", json.dumps(record | {"steps": steps, "dice": dice}) + "\n")
 
 
 def _hardware() -> str:
