@@ -56,6 +56,7 @@ class CloserLook(Window):
         candidates: So many of the places that the first look marks get a close one: with a `size`, by default 3.
             A picture otherwise gets one crop around all of them.
         peak: A picture's candidate is outlined only if the looks' mean passes this somewhere in it, such as 0.75.
+        mirrored: A picture's second look is at its mirror image, so that two passes give what `mirror` takes four for.
 
     `field_mm` and `enlarge` need a `size`.
     """
@@ -68,12 +69,14 @@ class CloserLook(Window):
         enlarge: float = 1.0,
         candidates: int | None = None,
         peak: float = 0.0,
+        *,
+        mirrored: bool = False,
     ) -> None:
         super().__init__()
         fraction(peak=peak)
         at_least(1, size=size or 1, field_mm=field_mm, candidates=candidates or 1, enlarge=enlarge)
         self.margin, self.size, self.field_mm, self.enlarge = margin, size or 0, field_mm, enlarge
-        self.candidates, self.peak = candidates or (3 if size else 0), peak
+        self.candidates, self.peak, self.mirrored = candidates or (3 if size else 0), peak, mirrored
 
     def around(self, box: Sequence[slice], pixel_mm: float) -> Square:
         """`box` ends with rows and columns."""

@@ -44,4 +44,4 @@ def _encoders(network: nn.Module) -> Iterator[nn.Module]:
 
 
 def _means(features: list[Tensor]) -> Tensor:
-    return torch.cat([feature.mean(spatial_axes(feature)) for feature in features], 1).cpu()
+    return torch.cat([feature.float().mean(spatial_axes(feature)) for feature in features], 1).cpu()

@@ -1,7 +1,7 @@
 """From a scan to labels on its own grid. Test scores and clinical results both come this way."""
 
 import copy
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -110,9 +110,11 @@ class Segmenter:
             self._labels(logits, scan, seen), seen.probabilities, seen.image, seen.where, self.missing, seen.unconfirmed
         )
 
-    def _one_pass(self, network: ClassLogits, scan: Scan, sample: Sample, crop: CloserLook | None = None) -> _Seen:
+    def _one_pass(
+        self, network: ClassLogits, scan: Scan, sample: Sample, crop: CloserLook | None = None, flip: Sequence[int] = ()
+    ) -> _Seen:
         image = self.preprocessing(sample)["image"]
-        on_grid = self._infer(network, without_metadata(image))
+        on_grid = self._infer(network, without_metadata(image).flip(flip)).flip(flip)
         return self._seen(scan, image, on_grid, torch.ones(()).expand(1, *image.shape[1:]), crop)
 
     def _search(self, network: ClassLogits, scan: Scan, sample: Sample, look: CloserLook, at: Points) -> _Seen:
@@ -134,8 +136,10 @@ class Segmenter:
         """At a picture's own pixels."""
 
         def closely(region: np.ndarray) -> _Seen | None:
-            square = look.crop(region)
-            return self._one_pass(network, scan, look.cut(whole, square), look) if square else None
+            flip = [-1] if look.mirrored else []
+            if square := look.crop(region):
+                return self._one_pass(network, scan, look.cut(whole, square), look, flip)
+            return self._one_pass(network, scan, whole, flip=flip) if flip and region.any() else None
 
         if not look.candidates:
             first = (closely(dot(scan.shape, at[-1], min(scan.shape) / 8)) if at else None) or first

@@ -1,6 +1,7 @@
 """Run a network over a scan: a 2D one slice by slice."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, Literal
 
 import numpy as np
@@ -9,6 +10,7 @@ from monai.inferers import Inferer, sliding_window_inference
 from torch import Tensor
 
 from data_prep.schema import at_least
+from pflfe.devices import has_bfloat16
 from pflfe.networks.layout import channels_last
 
 Mirror = Literal["none", "horizontal", "both"]
@@ -21,19 +23,27 @@ def neighbourhoods(count: int, neighbours: int) -> np.ndarray:
 
 
 class NeighbourInferer(Inferer):
-    """Probabilities for (channels, slices, rows, columns): each slice with its neighbours, over mirrored passes."""
+    """Probabilities for (channels, slices, rows, columns): each slice with its neighbours, over mirrored passes.
 
-    def __init__(self, neighbours: int = 0, mirror: Mirror = "none", batch_size: int = 2) -> None:
+    With `bfloat16`, a device that has it computes in it. That is quicker, and moves a few pixels at an outline's edge.
+    """
+
+    def __init__(
+        self, neighbours: int = 0, mirror: Mirror = "none", batch_size: int = 2, *, bfloat16: bool = False
+    ) -> None:
         at_least(0, neighbours=neighbours)
         at_least(1, batch_size=batch_size)
         self.neighbours, self.mirrors, self.batch_size = neighbours, _MIRRORS[mirror], batch_size
+        self.bfloat16 = bfloat16
 
     @torch.no_grad()
     def __call__(self, inputs: Tensor, network: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Tensor:
         slices = inputs.transpose(0, 1)
         results = []
-        for index in torch.from_numpy(neighbourhoods(len(slices), self.neighbours)).split(self.batch_size):
-            results.append(_over_mirrors(network, slices[index].flatten(1, 2), self.mirrors))
+        quick = self.bfloat16 and has_bfloat16(inputs.device)
+        with torch.autocast(inputs.device.type, torch.bfloat16) if quick else nullcontext():
+            for index in torch.from_numpy(neighbourhoods(len(slices), self.neighbours)).split(self.batch_size):
+                results.append(_over_mirrors(network, slices[index].flatten(1, 2), self.mirrors))
         return torch.cat(results).transpose(0, 1).contiguous()
 
 
@@ -74,5 +84,6 @@ class ViewInferer(Inferer):
 
 def _over_mirrors(network: Callable[[Tensor], Tensor], batch: Tensor, mirrors: list[list[int]]) -> Tensor:
     """In one call: a lone picture would spend most of its time fetching weights."""
-    passes = network(channels_last(torch.cat([batch.flip(axes) for axes in mirrors]))).sigmoid().split(len(batch))
+    logits = network(channels_last(torch.cat([batch.flip(axes) for axes in mirrors])))
+    passes = logits.float().sigmoid().split(len(batch))
     return torch.stack([one.flip(axes) for one, axes in zip(passes, mirrors, strict=True)]).mean(0)

@@ -16,6 +16,7 @@ encoder_rate_factor: 1
 enhance_learning_rate: 0.0001
 site_weights: images
 mirror: none
+inferer: {_target_: pflfe.networks.NeighbourInferer, mirror: "@mirror"}
 closer_look: null
 loss: {_target_: pflfe.networks.DiceCrossEntropy, per_image: true}
 augmentation:

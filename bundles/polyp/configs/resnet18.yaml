@@ -10,6 +10,8 @@ batch_size: 8
 validate_every: 10
 checks: {_target_: pflfe.clinic.trust.Checks, min_confidence: 0.8, max_distance: 2.5}
 closer_look: null
+mirror: both
+inferer: {_target_: pflfe.networks.NeighbourInferer, mirror: "@mirror"}
 loss: {_target_: pflfe.networks.DiceCrossEntropy, per_image: true}
 augmentation:
   _target_: monai.transforms.Compose

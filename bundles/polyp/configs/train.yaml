@@ -50,8 +50,8 @@ preprocessing:
   transforms:
     - {_target_: transforms.ToSlices}
     - {_target_: transforms.Resize, size: "@image_size"}
-# The two likeliest regions get a second look, at the picture's own pixels.
-closer_look: {_target_: transforms.CloserLook, margin: 2.5, candidates: 2, peak: 0.75}
+# The two likeliest regions get a second look, at the picture's own pixels and in the mirror.
+closer_look: {_target_: transforms.CloserLook, margin: 2.5, candidates: 2, peak: 0.75, mirrored: true}
 
 augmentation:
   _target_: monai.transforms.Compose
@@ -66,8 +66,8 @@ augmentation:
     - {_target_: transforms.RandomAffine, degrees: 90, zoom: 1.4, shift: 0.1, prob: 0.8}
 
 # From the network back to the picture. A frame may show several polyps, so every part is kept.
-mirror: both
-inferer: {_target_: pflfe.networks.NeighbourInferer, mirror: "@mirror"}
+mirror: none
+inferer: {_target_: pflfe.networks.NeighbourInferer, mirror: "@mirror", bfloat16: true}
 postprocessing: {_target_: transforms.Threshold, level: 0.5}
 
 # What a result says, and when it is flagged

@@ -17,7 +17,8 @@ from pflfe.clinic.held_out import confidence
 from pflfe.clinic.search import confirmed
 from pflfe.clinic.segmenter import Segmenter
 from pflfe.evaluation.metrics import dice
-from tests.support import PROSTATE, TINY, oblique_affine
+from pflfe.networks import NeighbourInferer
+from tests.support import POLYP, PROSTATE, TINY, oblique_affine
 from transforms import CloserLook, KeepLargest, Resize, Threshold, ToSlices
 
 SHAPE = (150, 150, 24)
@@ -156,3 +157,34 @@ def test_a_region_under_the_peak_is_flagged_and_not_outlined_unless_it_is_pointe
     first[0, 2:10, 2:10] = chance
     _, passed, unconfirmed = confirmed(CloserLook(candidates=2, peak=0.75), first, lambda part: None, at)
     assert (passed.sum(), unconfirmed) == (passed_over, flagged)
+
+
+class Lopsided(torch.nn.Conv2d):
+    """Sees the red channel, at half its value in the right half of its view."""
+
+    def __init__(self):
+        super().__init__(3, 1, 1)
+
+    def forward(self, image):
+        return (image[:, :1] * torch.where(torch.arange(image.shape[-1]) < image.shape[-1] / 2, 1, 0.5)).logit(1e-6)
+
+
+@pytest.mark.parametrize("half_width", [6, 24], ids=["in a crop", "too large for one"])
+@pytest.mark.parametrize(("mirrored", "left_and_right"), [(False, [1, 0.5]), (True, [0.75, 0.75])])
+def test_a_second_look_in_the_mirror_evens_out_a_networks_leaning(half_width, mirrored, left_and_right):
+    pixels = np.zeros((3, 64, 64), np.uint8)
+    pixels[:, 26:38, 32 - half_width : 32 + half_width] = 255
+    look = CloserLook(2.5, candidates=2, mirrored=mirrored)
+    segmenter = Segmenter(POLYP, [ToSlices(), Resize(64)], NeighbourInferer(), [Threshold()], look)
+    chances = segmenter.predict(Lopsided(), Scan(np.moveaxis(pixels, 0, -1), None)).probabilities[0]
+    assert chances[32, [29, 35]] == pytest.approx(left_and_right, abs=0.01)
+
+
+@pytest.mark.parametrize(("asked", "able"), [(True, True), (True, False), (False, True)])
+def test_bfloat16_is_used_where_asked_and_able_and_changes_only_the_rounding(monkeypatch, asked, able):
+    monkeypatch.setattr("pflfe.networks.inferer.has_bfloat16", lambda _: able)
+    torch.manual_seed(0)
+    network, image = torch.nn.Conv2d(3, 1, 3, padding=1), torch.rand(3, 1, 16, 16)
+    chances = NeighbourInferer(bfloat16=asked)(image, network)
+    error = (chances - network(image[:, 0]).sigmoid()).abs().max()
+    assert chances.dtype == torch.float32 and (1e-5 < error < 1e-2 if asked and able else error < 1e-6)
