@@ -22,6 +22,7 @@ _WORTH_A_LOOK = 0.25  # of the size of the part beside it
 _WORTH_A_FLAG = 0.002  # of a picture
 _FAINT = 0.01  # a probability that is worth a flag where nothing is outlined
 _AS_SURE = 0.05  # of confidence
+_FIRST_LOOKS_SAY = 0.2  # the most that it adds to a candidate's confidence
 _AROUND_A_POINT = 1 / 16  # of the first look's field
 Points = Sequence[Sequence[float] | np.ndarray]
 
@@ -97,7 +98,12 @@ class Search:
             closely = own.probabilities[channel]
             others = _heaviest((closely > 0.5) & ~own.part, closely, 1)
             waiting += [other for other in others if other.sum() > _WORTH_A_LOOK * own.part.sum()]
-        return sorted(outlines, key=lambda each: -each.confidence)
+
+        def belief(outline: _Outline) -> float:
+            """Seen closely, a rectal balloon can look as sure as the gland. The first look sees what lies around it."""
+            return outline.confidence + _FIRST_LOOKS_SAY * chances[outline.part].sum() / max(outline.part.sum(), 1)
+
+        return sorted(outlines, key=belief, reverse=True)
 
     def _outline(self, part: np.ndarray, channel: int) -> _Outline:
         """Each look centres and sizes the next."""

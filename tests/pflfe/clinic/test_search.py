@@ -6,6 +6,7 @@ import nibabel as nib
 import numpy as np
 import pytest
 import torch
+from monai.data import MetaTensor
 from monai.inferers import SimpleInferer
 from scipy import ndimage
 
@@ -14,7 +15,7 @@ from data_prep.phantoms import SCANNERS, make_phantom
 from data_prep.scan import Scan
 from data_prep.task import TargetClass, Task
 from pflfe.clinic.held_out import confidence
-from pflfe.clinic.search import confirmed
+from pflfe.clinic.search import Search, confirmed
 from pflfe.clinic.segmenter import Segmenter
 from pflfe.evaluation.metrics import dice
 from pflfe.networks import NeighbourInferer
@@ -60,6 +61,20 @@ def test_the_surest_candidate_wins_and_not_the_largest():
     assert fits(prediction.labels, SMALL) and confidence(prediction.probabilities, prediction.labels[None] > 0) > 0.9
     assert prediction.field_of_view()[SMALL].all() and not prediction.field_of_view()[LARGE].any()
     assert fits(predicted(scan, candidates=1).labels, LARGE)
+
+
+def test_of_two_places_that_look_alike_closely_the_first_look_chooses():
+    grid = MetaTensor(torch.zeros(1, 8, 200, 200))
+    gland, balloon = np.s_[0, 2:6, 20:50, 20:50], np.s_[0, 2:6, 130:170, 130:170]
+    grid[gland], grid[balloon] = 0.9, 0.94
+
+    def infer(view):
+        """Only the first look, whose view is wider, doubts the balloon."""
+        return view if view.shape[-1] == 80 else torch.where(view > 0.92, 0.35, view)
+
+    found = Search(CloserLook(1.6, size=80), grid, infer)(PROSTATE, single=True)
+    assert found.squares[0].centre == pytest.approx([35, 35], abs=1)
+    assert found.passed_over[balloon].mean() > 0.9  # and so the result is flagged
 
 
 def test_something_larger_in_other_slices_of_the_window_is_passed_over():
