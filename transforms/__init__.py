@@ -5,15 +5,7 @@ Augmentation works on a whole batch of plain tensors, (batch, channels, [slices,
 Postprocessing works on `pred`.
 """
 
-from transforms.appearance import (
-    RandomBiasField,
-    RandomBlur,
-    RandomConvolution,
-    RandomGamma,
-    RandomIntensity,
-    RandomNoise,
-    RandomTissue,
-)
+from transforms.appearance import RandomBiasField, RandomBlur, RandomGamma, RandomIntensity, RandomNoise
 from transforms.closer_look import CloserLook
 from transforms.colour import RandomColourJitter, RandomGrey
 from transforms.decoys import RandomBalloon, RandomBladder
@@ -34,7 +26,6 @@ __all__ = [
     "RandomBladder",
     "RandomBlur",
     "RandomColourJitter",
-    "RandomConvolution",
     "RandomFlip",
     "RandomGamma",
     "RandomGrey",
@@ -42,7 +33,6 @@ __all__ = [
     "RandomNoise",
     "RandomReflection",
     "RandomTilt",
-    "RandomTissue",
     "Resize",
     "SpaceSlices",
     "Standardise",

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from data_prep.schema import at_least
-from transforms.batch import Batch, BatchAugmentation, drawn_in, on_device
+from transforms.batch import Batch, BatchAugmentation, on_device
 
 
 class RandomBlur(BatchAugmentation):
@@ -85,43 +85,6 @@ class RandomNoise(BatchAugmentation):
     def change(self, batch: Batch) -> Batch:
         image = batch["image"]
         return {"image": torch.addcmul(image, self.noise(image), self.uniform(0, self.std, image))}
-
-
-class RandomTissue(BatchAugmentation):
-    """Brighten or darken what the labels cover, by a smooth field of up to +- `shift`."""
-
-    in_3d = True
-
-    def __init__(self, shift: float = 0.8, prob: float = 0.25) -> None:
-        super().__init__(prob)
-        self.shift = shift
-
-    def change(self, batch: Batch) -> Batch:
-        if "label" not in batch:
-            return {}
-        image = batch["image"]
-        field = smooth_field(self.R, self.shift, 6, image)
-        inside = drawn_in(batch)
-        return {"image": torch.addcmul(image, field[:, :, None] if image.ndim == 5 else field, inside)}
-
-
-class RandomConvolution(BatchAugmentation):
-    """Blend each image with a shallow random network of it, and standardise it (Ouyang et al., IEEE TMI 2022)."""
-
-    def __init__(self, prob: float = 0.15) -> None:
-        super().__init__(prob)
-
-    def change(self, batch: Batch) -> Batch:
-        image = batch["image"]
-        count, changed = len(image), image.transpose(0, 1)
-        for inputs, outputs in ((1, 2), (2, 2), (2, 1)):
-            side = 3 if self.R.random_sample() < 0.3 else 1
-            kernels = on_device(self.R.normal(0, 1 / side, (count * outputs, inputs, side, side)), image)
-            biases = on_device(self.R.normal(0, 0.5, count * outputs), image)
-            changed = functional.conv2d(changed, kernels, biases, padding=side // 2, groups=count)
-            changed = functional.leaky_relu(changed, 0.1) if outputs > 1 else changed
-        own, other = (functional.layer_norm(each, image.shape[1:]) for each in (image, changed.transpose(0, 1)))
-        return {"image": functional.layer_norm(own.lerp(other, self.uniform(0, 1, image)), image.shape[1:])}
 
 
 def smooth_field(random: np.random.RandomState, reach: float, knots: int, image: Tensor) -> Tensor:

@@ -17,7 +17,6 @@ _WITHOUT: dict[str, dict[str, Any]] = {
     "the whole recipe": {},
     "shading left in": {"preprocessing::transforms::1": {"_target_": "transforms.Standardise", "percentile": 99}},
     "no decoys": {f"augmentation::transforms::{place}::prob": 0 for place in (2, 3)},
-    "no change of tissue or texture": {f"augmentation::transforms::{place}::prob": 0 for place in (4, 7)},
     "no larger glands": {"closer_look::enlarge": 1},
 }
 

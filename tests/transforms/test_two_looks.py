@@ -9,9 +9,7 @@ from transforms import (
     DivideShading,
     RandomBalloon,
     RandomBladder,
-    RandomConvolution,
     RandomReflection,
-    RandomTissue,
 )
 from transforms.closer_look import Square
 from transforms.samples import placed
@@ -78,17 +76,6 @@ def test_a_balloon_runs_through_all_slices_and_spares_the_label():
 def test_a_bladder_rests_on_the_label_and_spares_it():
     changed, label = changed_by(RandomBladder(prob=1))
     assert changed[:, 9, 14, 16].all() and not changed[label].any() and not changed[:, :2].any()
-
-
-def test_tissue_changes_inside_the_labels_alone():
-    assert torch.equal(*changed_by(RandomTissue(prob=1)))
-
-
-def test_a_random_convolution_treats_a_patchs_slices_alike_and_each_patch_differently():
-    image = torch.rand(1, 1, 1, 12, 12, generator=torch.Generator().manual_seed(0)).expand(2, 1, 3, 12, 12)
-    first, second = RandomConvolution(prob=1).set_random_state(0)({"image": image})["image"][:, 0]
-    torch.testing.assert_close(first[0], first[2])
-    assert not torch.allclose(first, second, atol=1e-3) and float(first.std()) == pytest.approx(1, abs=0.01)
 
 
 def test_a_reflection_keeps_the_half_without_the_lesion():

@@ -75,10 +75,8 @@ augmentation:
     - {_target_: transforms.RandomFlip, _disabled_: $@flips != "both", direction: vertical}
     # Two looks move and zoom their own views.
     - {_target_: transforms.RandomAffine, degrees: 15, zoom: $1 if @two_looks else 1.15, shift: $0 if @two_looks else 0.05, prob: 0.6}
-    - {_target_: transforms.RandomTissue, _disabled_: $not @shading_mm, shift: 0.8, prob: 0.25}
     - {_target_: transforms.RandomBiasField, _disabled_: $not @coil_shading, strength: $1 if @shading_mm else 0.3, prob: 0.4}
     - {_target_: transforms.RandomGamma, _disabled_: $bool(@window_hu), gamma: 1.5, prob: 0.3}
-    - {_target_: transforms.RandomConvolution, _disabled_: $not @shading_mm, prob: 0.15}
     - {_target_: transforms.RandomIntensity, scale: $0.05 if @window_hu else 0.25, shift: $0.1 if @window_hu else 0.25}
     - {_target_: transforms.RandomBlur, max_sigma: 1, prob: 0.15}
     - {_target_: transforms.RandomNoise, std: $0.1 if @window_hu else 0.15, prob: 0.15}
