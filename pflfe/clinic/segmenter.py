@@ -1,7 +1,7 @@
 """From a scan to labels on its own grid. Test scores and clinical results both come this way."""
 
 import copy
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -111,7 +111,12 @@ class Segmenter:
         )
 
     def _one_pass(
-        self, network: ClassLogits, scan: Scan, sample: Sample, crop: CloserLook | None = None, flip: Sequence[int] = ()
+        self,
+        network: ClassLogits,
+        scan: Scan,
+        sample: Sample,
+        crop: CloserLook | None = None,
+        flip: tuple[int, ...] = (),
     ) -> _Seen:
         image = self.preprocessing(sample)["image"]
         on_grid = self._infer(network, without_metadata(image).flip(flip)).flip(flip)
@@ -136,7 +141,7 @@ class Segmenter:
         """At a picture's own pixels."""
 
         def closely(region: np.ndarray) -> _Seen | None:
-            flip = [-1] if look.mirrored else []
+            flip = (-1,) if look.mirrored else ()
             if square := look.crop(region):
                 return self._one_pass(network, scan, look.cut(whole, square), look, flip)
             return self._one_pass(network, scan, whole, flip=flip) if flip and region.any() else None
