@@ -18,7 +18,7 @@ Scores = dict[str, dict[str, np.ndarray]]  # by site and patient, the Dice of ea
 
 
 def markdown(rows: Sequence[Row], reference: str) -> str:
-    found = {row.method: _by_fold(row) for row in rows}
+    found = {row.method: by_fold(row) for row in rows}
     lines: list[list[str]] = []
     for method, folds in found.items():
         if not folds:
@@ -68,7 +68,7 @@ def _text(found: intervals.Estimate, form: str) -> str:
     return f"{found.mean:{form}}{bounds}"
 
 
-def _by_fold(row: Row) -> dict[int, Records]:
+def by_fold(row: Row) -> dict[int, Records]:
     """The folds of which every run is there."""
     folds: dict[int, list[Any]] = {}
     for job in row.jobs:
