@@ -73,3 +73,9 @@ def has_bfloat16(device: torch.device) -> bool:
         return torch.cuda.get_device_capability(device)[0] >= 8
     probe = getattr(torch.cpu, "_is_avx512_bf16_supported", None)  # private, so not in every release
     return device.type == "cpu" and probe is not None and probe()
+
+
+def in_bfloat16(device: torch.device, wanted: bool) -> torch.autocast:
+    """Mixed precision, where it is wanted and the device has it."""
+    able = wanted and has_bfloat16(device)
+    return torch.autocast(device.type if able else "cpu", torch.bfloat16, able)

@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 import torch
 from torch import Tensor, nn
 
+from pflfe.devices import in_bfloat16
 from pflfe.networks import SegmentationNetwork
 from pflfe.networks.layout import channels_last, spatial_axes
 from pflfe.networks.pooling import area_mean
@@ -14,13 +15,14 @@ Noted = dict[nn.Module, tuple[Tensor, Tensor]]  # for each encoder, the first im
 
 
 @torch.no_grad()
-def describe(network: nn.Module, images: Tensor, noted: Noted | None = None) -> Tensor:
+def describe(network: nn.Module, images: Tensor, noted: Noted | None = None, *, bfloat16: bool = False) -> Tensor:
     """The mean of each channel of the encoder's features; for a network without an encoder, a thumbnail."""
     images = channels_last(images.to(next(network.parameters()).device))
     for encoder in _encoders(network.eval()):
         if noted and encoder in noted and torch.equal(noted[encoder][0], images):
             return noted[encoder][1]
-        return _means(encoder(images))
+        with in_bfloat16(images.device, bfloat16):
+            return _means(encoder(images))
     return area_mean(images, [8] * (images.ndim - 2)).flatten(1).cpu()
 
 

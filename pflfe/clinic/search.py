@@ -25,6 +25,7 @@ _AS_SURE = 0.05  # of confidence
 _FIRST_LOOKS_SAY = 0.2  # the most that it adds to a candidate's confidence
 _AROUND_A_POINT = 1 / 16  # of the first look's field
 Points = Sequence[Sequence[float] | np.ndarray]
+Infer = Callable[[Tensor], Tensor]  # the probabilities for a view of any size
 
 
 @dataclass(frozen=True)
@@ -45,16 +46,16 @@ class _Outline:
 
 
 class Search:
-    def __init__(self, look: CloserLook, image: MetaTensor, infer: Callable[[Tensor], Tensor]) -> None:
-        """`infer` gives the probabilities for a view of any size."""
-        self.look, self.grid, self.infer = look, without_metadata(image).float(), infer
+    def __init__(self, look: CloserLook, image: MetaTensor, infer: Infer, glance: Infer) -> None:
+        """The first look only chooses places, so `glance`, which takes it, can do without mirrored passes."""
+        self.look, self.grid, self.infer, self.glance = look, without_metadata(image).float(), infer, glance
         self.pixel_mm, self.shape = float(np.mean(spacing_of(image))), np.array(image.shape[-2:])
 
     def __call__(self, task: Task, at: Points = (), *, single: bool) -> Found:
         """With `single` each outermost class is one piece: that `at` the last point, or else the surest candidate."""
         scale = min(self.look.size * self.pixel_mm / self.look.field_mm, 1)
         whole = resized(self.grid, (self.shape * scale).round().clip(1).astype(int).tolist())
-        first = resized(self.infer(whole), self.shape.tolist()).numpy()
+        first = resized(self.glance(whole), self.shape.tolist()).numpy()
         probabilities, passed_over, squares = first.copy(), np.zeros(first.shape, bool), []
         for outer in (target for target in task.classes if not target.inside):
             own = task.label_of(outer.name) - 1

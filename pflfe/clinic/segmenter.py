@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,6 @@ from pflfe.clinic.features import Noted
 from pflfe.clinic.large_volumes import coarsened
 from pflfe.clinic.search import Points, Search, confirmed, covered, dot
 from pflfe.networks.inferer import Mirror, NeighbourInferer, ViewInferer, VolumeInferer
-from pflfe.networks.layout import spatial_dims
 from pflfe.networks.outputs import ClassLogits
 from transforms.closer_look import CloserLook
 from transforms.postprocessing import Postprocessing
@@ -37,6 +37,7 @@ class Prediction:
     unconfirmed: bool = False  # it noticed a region, and did not outline it
     by_a_person: bool = False
     noted: Noted | None = None
+    bfloat16: bool = False  # the checks compute as the outline was computed
 
     @classmethod
     def drawn(cls, labels: np.ndarray, task: Task, missing: Collection[str]) -> "Prediction":
@@ -72,13 +73,11 @@ class Segmenter:
         self.task, self.closer_look = task, closer_look
         self.preprocessing = Preprocessing(preprocessing, pictures=task.kind == "picture")
         self.postprocessing = Postprocessing(postprocessing, task)
-        self.inferers, self.window = {2: inferer, 3: inferer}, None  # by the network's dimensions
-        if isinstance(inferer, SimpleInferer | SlidingWindowInferer | PatchInferer | ViewInferer):
-            passes = convert(mirror or "none", Mirror, "mirror")
-            self.inferers, self.window = (
-                {2: NeighbourInferer(neighbours or 0, passes), 3: VolumeInferer(passes)},
-                inferer,
-            )
+        self.inferer, self.neighbours = inferer, neighbours or 0
+        self.bfloat16 = isinstance(inferer, NeighbourInferer | ViewInferer) and inferer.bfloat16
+        takes_batches = isinstance(inferer, SimpleInferer | SlidingWindowInferer | PatchInferer | ViewInferer)
+        self.window = inferer if takes_batches else None
+        self.mirror: Mirror = convert(mirror or "none", Mirror, "mirror") if takes_batches else "none"
         self.missing: Collection[str] = ()
         self._checked = False
 
@@ -106,9 +105,8 @@ class Segmenter:
             self._checked = True
         if look and not look.size and scan.affine is None:
             seen = self._look_again(logits, scan, whole, look, seen, at)
-        return Prediction(
-            self._labels(logits, scan, seen), seen.probabilities, seen.image, seen.where, self.missing, seen.unconfirmed
-        )
+        found = self._labels(logits, scan, seen), seen.probabilities, seen.image, seen.where
+        return Prediction(*found, self.missing, seen.unconfirmed, bfloat16=self.bfloat16)
 
     def _one_pass(
         self,
@@ -124,7 +122,11 @@ class Segmenter:
 
     def _search(self, network: ClassLogits, scan: Scan, sample: Sample, look: CloserLook, at: Points) -> _Seen:
         image, single = self.preprocessing(sample)["image"], self.postprocessing.keeps_one_part
-        search = Search(look, image, lambda view: self._completed(self._infer(network, view).float().cpu()))
+
+        def infer(view: Tensor, mirror: Mirror | None = None) -> Tensor:
+            return self._completed(self._infer(network, view, mirror).float().cpu())
+
+        search = Search(look, image, infer, glance=partial(infer, mirror="none"))
         to_grid = np.linalg.solve(image.affine.numpy(), sample["image"].affine.numpy())
         points = [(to_grid @ [*[*each, 0][:3], 1])[:3] for each in at]
         found, shape = search(self.task, points, single=single), image.shape[1:]
@@ -176,11 +178,18 @@ class Segmenter:
         chosen = seen.probabilities if seen.passed_over is None else np.where(seen.passed_over, 0, seen.probabilities)
         return self.postprocessing(chosen, scan.affine, background=network.background)
 
-    def _infer(self, network: ClassLogits, image: Tensor) -> Tensor:
+    def _infer(self, network: ClassLogits, image: Tensor, mirror: Mirror | None = None) -> Tensor:
+        inferer = self._feeder(network.spatial_dims, mirror or self.mirror)
         with explained(
             "'inferer' failed", "It must fit the network: for a 3D one, a SlidingWindowInferer of 'patch_size'."
         ):
-            return self.inferers[spatial_dims(network)](image.to(next(network.parameters()).device).float(), network)
+            return inferer(image.to(next(network.parameters()).device).float(), network)
+
+    def _feeder(self, dims: int, mirror: Mirror) -> Any:
+        """What is given the whole image."""
+        if self.window is None:
+            return self.inferer
+        return VolumeInferer(mirror) if dims == 3 else NeighbourInferer(self.neighbours, mirror)
 
     def _completed(self, probabilities: Tensor) -> Tensor:
         """In place. A class that the network never learned is made of those inside it."""

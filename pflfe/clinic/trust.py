@@ -17,7 +17,7 @@ from pflfe.clinic.measures.findings import Findings
 from pflfe.clinic.mirroring import describe_orientation, mirror_flags
 from pflfe.clinic.segmenter import Prediction
 from pflfe.networks import Ensemble
-from pflfe.networks.inferer import neighbourhoods
+from pflfe.networks.inferer import ViewInferer, neighbourhoods
 from pflfe.networks.outputs import ClassLogits
 from pflfe.networks.patches import cut_patch, tiles
 from transforms.samples import without_metadata
@@ -61,7 +61,8 @@ class Checks:
             distance, nearest, known, slices, features = min(compared, key=lambda each: each[0])
             if scan.affine is not None:
                 flags += _too_coarse(scan, known, self.fine_pixel_mm)
-                flags += mirror_flags(ClassLogits(nearest, task), slices, features, image.affine, known)
+                logits = _logits(nearest, task, prediction.bfloat16)
+                flags += mirror_flags(logits, slices, features, image.affine, known)
             if distance > self.max_distance:
                 figures = f"distance {distance:.2f}, limit {self.max_distance:g}"
                 flags.append(Remark("unlike_training", f"The scan does not resemble the training data ({figures})."))
@@ -90,16 +91,20 @@ class Checks:
 
 
 def describe_training_data(
-    network: nn.Module, task: Task, batches: Iterable[Tensor], scans: Iterable[Tensor]
+    network: nn.Module, task: Task, batches: Iterable[Tensor], scans: Iterable[Tensor], *, bfloat16: bool = False
 ) -> dict[str, Any]:
     """Means and spreads over many augmented images, and over the inner slices of whole `scans`. Nothing of any one."""
-    rows = torch.cat([describe(network, images) for images in batches])
+    rows = torch.cat([describe(network, images, bfloat16=bfloat16) for images in batches])
     mean, spread = rows.mean(0), rows.std(0)
     spread = spread + 0.01 * spread.mean() + 1e-9  # a channel that never fired must not decide alone
     reference = {"mean": mean.tolist(), "spread": spread.tolist()}
-    described = ((items, _standardised(describe(network, items), reference)) for items in scans)
+    described = ((items, _standardised(describe(network, items, bfloat16=bfloat16), reference)) for items in scans)
     usual = max(_distance(_standardised(rows, reference)), 1e-9)
-    return {**reference, "usual_distance": usual, **describe_orientation(ClassLogits(network, task), described)}
+    return {**reference, "usual_distance": usual, **describe_orientation(_logits(network, task, bfloat16), described)}
+
+
+def _logits(network: nn.Module, task: Task, bfloat16: bool) -> ClassLogits:
+    return ClassLogits(network, task, ViewInferer(None, bfloat16=bfloat16))
 
 
 def checks_that_need_scans(task: Task) -> list[str]:
@@ -124,7 +129,7 @@ def _compared(
     prediction: Prediction, network: nn.Module, reference: dict[str, Any]
 ) -> tuple[float, nn.Module, dict[str, Any], Tensor, Tensor]:
     slices = _inner_items(without_metadata(prediction.image).float(), reference).to(next(network.parameters()).device)
-    features = _standardised(describe(network, slices, prediction.noted), reference)
+    features = _standardised(describe(network, slices, prediction.noted, bfloat16=prediction.bfloat16), reference)
     return _distance(features) / reference["usual_distance"], network, reference, slices, features
 
 

@@ -1,7 +1,6 @@
 """Run a network over a scan: a 2D one slice by slice."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from typing import Any, Literal
 
 import numpy as np
@@ -10,7 +9,7 @@ from monai.inferers import Inferer, sliding_window_inference
 from torch import Tensor
 
 from data_prep.schema import at_least
-from pflfe.devices import has_bfloat16
+from pflfe.devices import in_bfloat16
 from pflfe.networks.layout import channels_last
 
 Mirror = Literal["none", "horizontal", "both"]
@@ -40,8 +39,7 @@ class NeighbourInferer(Inferer):
     def __call__(self, inputs: Tensor, network: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Tensor:
         slices = inputs.transpose(0, 1)
         results = []
-        quick = self.bfloat16 and has_bfloat16(inputs.device)
-        with torch.autocast(inputs.device.type, torch.bfloat16) if quick else nullcontext():
+        with in_bfloat16(inputs.device, self.bfloat16):
             for index in torch.from_numpy(neighbourhoods(len(slices), self.neighbours)).split(self.batch_size):
                 results.append(_over_mirrors(network, slices[index].flatten(1, 2), self.mirrors))
         return torch.cat(results).transpose(0, 1).contiguous()
@@ -62,24 +60,21 @@ class ViewInferer(Inferer):
     """MONAI's sliding window over a view of any size: of `patch_size`, or for a 2D network of its rows and columns.
 
     Too few slices are made up by repeating the ends, so that a structure that the scan cuts is outlined up to them.
+    `bfloat16` is as in NeighbourInferer.
     """
 
-    def __init__(self, patch_size: list[int] | None, overlap: float = 0.25) -> None:
-        self.patch_size, self.overlap = patch_size, overlap
+    def __init__(self, patch_size: list[int] | None, overlap: float = 0.25, *, bfloat16: bool = False) -> None:
+        self.patch_size, self.overlap, self.bfloat16 = patch_size, overlap, bfloat16
 
     def __call__(self, inputs: Tensor, network: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Any:
+        def logits(batch: Tensor) -> Tensor:
+            with in_bfloat16(batch.device, self.bfloat16):
+                return network(channels_last(batch)).float()
+
         if not self.patch_size:
-            return network(inputs)
+            return logits(inputs)
         size = self.patch_size[2 - inputs.ndim :]
-        return sliding_window_inference(
-            inputs,
-            size,
-            4,
-            lambda batch: network(channels_last(batch)),
-            self.overlap,
-            "gaussian",
-            padding_mode="replicate",
-        )
+        return sliding_window_inference(inputs, size, 4, logits, self.overlap, "gaussian", padding_mode="replicate")
 
 
 def _over_mirrors(network: Callable[[Tensor], Tensor], batch: Tensor, mirrors: list[list[int]]) -> Tensor:

@@ -1,6 +1,7 @@
 """What any network returns, as one logit per class and pixel."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from data_prep.errors import InputError
 from data_prep.task import Task
 from pflfe.networks.composite import Composite, Ensemble
+from pflfe.networks.layout import spatial_dims
 from pflfe.networks.loss import DiceCrossEntropy
 from pflfe.networks.partial_labels import merged_where_unknown, where_known
 from pflfe.networks.segmentation import SegmentationNetwork
@@ -61,6 +63,10 @@ class ClassLogits(nn.Module):
         super().__init__()
         self.network, self.task, self.window = use_main_output(network), task, window
         self.background = False
+
+    @cached_property
+    def spatial_dims(self) -> int:
+        return spatial_dims(self.network)
 
     def forward(self, images: Tensor) -> Tensor:
         logits = self.window(images, self.network) if self.window else self.network(images)

@@ -3,18 +3,32 @@
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.utils.weak import WeakTensorKeyDictionary
 
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+_ROUNDED = WeakTensorKeyDictionary()
 
 
 class QuickLinear(nn.Linear):
     """PyTorch leaves single precision to MKL, which on AMD's processors takes twice as long as oneDNN."""
 
     def forward(self, inputs: Tensor) -> Tensor:
-        if not torch.jit.is_scripting():  # noqa: SIM102, as TorchScript skips only a branch of this very form
+        if not torch.jit.is_scripting():  # TorchScript skips only a branch of this very form
             if _suits_onednn(inputs):
                 return functional.linear(inputs.to_mkldnn(), self.weight, self.bias).to_dense()
+            if inputs.is_cpu and torch.is_autocast_enabled("cpu") and not self.weight.requires_grad:
+                return functional.linear(inputs, _rounded(self.weight), self.bias)
         return functional.linear(inputs, self.weight, self.bias)
+
+
+def _rounded(frozen: Tensor) -> Tensor:
+    """Autocast would round it anew for each picture, which takes half as long as the product itself."""
+    if frozen.is_inference():  # its changes are not counted
+        return frozen
+    state = frozen._version, torch.get_autocast_dtype("cpu")
+    if frozen not in _ROUNDED or _ROUNDED[frozen][0] != state:
+        _ROUNDED[frozen] = state, frozen.to(state[1])
+    return _ROUNDED[frozen][1]
 
 
 def _suits_onednn(inputs: Tensor) -> bool:

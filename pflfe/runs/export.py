@@ -61,7 +61,7 @@ def export_bundle(run: Run, site: Site, network: nn.Module, scores: dict[str, An
             _inference(run.config, network),
             weights=network.state_dict(),
             card=card,
-            reference=_reference(site, network) | calibrate(run, site, network, trials),
+            reference=_reference(run, site, network) | calibrate(run, site, network, trials),
             metadata=site_metadata(run.config.root, run.algorithm, site),
             about=f"One site's, trained with {card['algorithm']}; {score}.",
         )
@@ -129,7 +129,7 @@ def _as_trained(config: Config) -> Config:
     return Config(content, config.root)
 
 
-def _reference(site: Site, network: nn.Module) -> dict[str, Any]:
+def _reference(run: Run, site: Site, network: nn.Module) -> dict[str, Any]:
     everything = map(site.augment, site.batches("reference", labelled=False))
     count = _REFERENCE_PATCHES if site.settings.patch_size else _REFERENCE_SLICES
     count = _REFERENCE_PICTURES if site.settings.task.kind == "picture" else count
@@ -137,7 +137,7 @@ def _reference(site: Site, network: nn.Module) -> dict[str, Any]:
     slices, task = site.training, site.settings.task
     whole = slices.scans[:_REFERENCE_SCANS] if task.kind == "volume" else []
     scans = (slices.take(scan[inner_indices(len(scan))], site.device)["image"] for scan in whole)
-    return describe_training_data(network, task, batches, scans) | {
+    return describe_training_data(network, task, batches, scans, bfloat16=run.segmenter.bfloat16) | {
         "neighbours": site.settings.neighbours,
         "patch_size": site.settings.patch_size,
         "coarsest_pixel_mm": slices.coarsest_pixel_mm,

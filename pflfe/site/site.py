@@ -19,7 +19,7 @@ from torch.optim import Optimizer
 
 from data_prep.errors import InputError
 from pflfe.config.keys import Settings
-from pflfe.devices import enough_memory, has_bfloat16
+from pflfe.devices import enough_memory, in_bfloat16
 from pflfe.networks.frozen import frozen_state
 from pflfe.networks.layout import channels_last, laid_out
 from pflfe.networks.outputs import Loss
@@ -260,8 +260,7 @@ class Site:
     def autocast(self, *, wanted: bool = True) -> torch.autocast:
         """bfloat16 needs no loss scaling, which would make each step wait."""
         allowed = self.settings.mixed_precision and (self.device.type == "cuda" or self.settings.cpu_bfloat16)
-        able = allowed and has_bfloat16(self.device)
-        return torch.autocast(self.device.type if able else "cpu", torch.bfloat16, able and wanted)
+        return in_bfloat16(self.device, allowed and wanted)
 
     def optimizer(self, name: str, trained: nn.Module) -> Optimizer:
         if name not in self.optimizers:

@@ -22,7 +22,8 @@ def validation_dice(network: nn.Module, site: Site) -> float:
     counts = []
     for start in range(0, len(index), site.settings.batch_size):
         batch = site.validation.take(index[start : start + site.settings.batch_size], site.device)
-        logits = network(channels_last(batch["image"]))
+        with site.autocast():
+            logits = network(channels_last(batch["image"])).float()
         predicted = class_logits(logits, site.settings.task) > 0
         predicted &= batch["label"] > -0.5  # not where it is ignored
         truth, axes = batch["label"] > 0.5, spatial_axes(logits)
@@ -55,7 +56,8 @@ def separation(site: Site) -> float:
     site.model.eval()
     for part in np.array_split(index, -(-len(index) // site.settings.batch_size)):
         batch = site.validation.take(part, site.device)
-        deepest = site.encoder(channels_last(batch["image"]))[-1]
+        with site.autocast():
+            deepest = site.encoder(channels_last(batch["image"]))[-1]
         features.append(deepest.movedim(1, -1).flatten(0, -2))
         shares.append(area_mean(drawn_in(batch), deepest.shape[2:]).flatten())
     return fisher_ratio(torch.cat(features), torch.cat(shares))

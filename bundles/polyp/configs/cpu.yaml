@@ -2,4 +2,4 @@
 image_size: 224
 rounds: 32
 enhance_steps: 2
-validate_every: 8
+validate_every: 16

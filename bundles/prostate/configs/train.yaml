@@ -83,7 +83,7 @@ augmentation:
 
 # From the network back to the scan
 mirror: horizontal
-inferer: {_target_: pflfe.networks.ViewInferer, patch_size: "@patch_size"}
+inferer: {_target_: pflfe.networks.ViewInferer, patch_size: "@patch_size", bfloat16: true}
 postprocessing:
   _target_: monai.transforms.Compose
   transforms:

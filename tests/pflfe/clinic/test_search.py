@@ -18,7 +18,7 @@ from pflfe.clinic.held_out import confidence
 from pflfe.clinic.search import Search, confirmed
 from pflfe.clinic.segmenter import Segmenter
 from pflfe.evaluation.metrics import dice
-from pflfe.networks import NeighbourInferer
+from pflfe.networks import NeighbourInferer, ViewInferer
 from tests.support import POLYP, PROSTATE, TINY, oblique_affine
 from transforms import CloserLook, KeepLargest, Resize, Threshold, ToSlices
 
@@ -72,9 +72,19 @@ def test_of_two_places_that_look_alike_closely_the_first_look_chooses():
         """Only the first look, whose view is wider, doubts the balloon."""
         return view if view.shape[-1] == 80 else torch.where(view > 0.92, 0.35, view)
 
-    found = Search(CloserLook(1.6, size=80), grid, infer)(PROSTATE, single=True)
+    found = Search(CloserLook(1.6, size=80), grid, infer, infer)(PROSTATE, single=True)
     assert found.squares[0].centre == pytest.approx([35, 35], abs=1)
     assert found.passed_over[balloon].mean() > 0.9  # and so the result is flagged
+
+
+@pytest.mark.parametrize("bfloat16", [False, True])
+def test_only_the_close_looks_are_mirrored_and_all_are_in_the_inferers_precision(bfloat16, monkeypatch):
+    monkeypatch.setattr("pflfe.devices.has_bfloat16", lambda _: True)
+    network, calls = Echo(1), []
+    network.register_forward_pre_hook(lambda _, given: calls.append((len(given[0]), torch.is_autocast_enabled("cpu"))))
+    parts = [ToSlices(), Resize(150)], ViewInferer(None, bfloat16=bfloat16), [Threshold()], CloserLook(1.6, size=48)
+    labels = Segmenter(PROSTATE, *parts, mirror="horizontal").segment(network, scan_of((SMALL, 0.99)))
+    assert fits(labels, SMALL) and calls[0] == (1, bfloat16) and set(calls[1:]) == {(2, bfloat16)}
 
 
 def test_something_larger_in_other_slices_of_the_window_is_passed_over():
@@ -197,7 +207,7 @@ def test_a_second_look_in_the_mirror_evens_out_a_networks_leaning(half_width, mi
 
 @pytest.mark.parametrize(("asked", "able"), [(True, True), (True, False), (False, True)])
 def test_bfloat16_is_used_where_asked_and_able_and_changes_only_the_rounding(monkeypatch, asked, able):
-    monkeypatch.setattr("pflfe.networks.inferer.has_bfloat16", lambda _: able)
+    monkeypatch.setattr("pflfe.devices.has_bfloat16", lambda _: able)
     torch.manual_seed(0)
     network, image = torch.nn.Conv2d(3, 1, 3, padding=1), torch.rand(3, 1, 16, 16)
     chances = NeighbourInferer(bfloat16=asked)(image, network)

@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -22,3 +24,14 @@ def test_attention_in_bfloat16_is_pytorchs_to_its_rounding():
     parts = torch.randn(3, 2, 6, 17, 64).bfloat16()
     exact = functional.scaled_dot_product_attention(*parts.double())
     assert (attention(*parts) - exact).norm() < 0.01 * exact.norm()
+
+
+def test_a_frozen_layer_in_bfloat16_follows_the_weights_that_it_is_given_later():
+    torch.manual_seed(0)
+    layer, other, tokens = QuickLinear(24, 40).requires_grad_(False), torch.nn.Linear(24, 40), torch.randn(7, 24)
+    with torch.autocast("cpu", torch.bfloat16):
+        first, copied = layer(tokens), copy.deepcopy(layer)
+        layer.load_state_dict(other.state_dict())
+        assert torch.equal(layer(tokens), other(tokens)) and torch.equal(copied(tokens), first)
+        with torch.inference_mode():
+            assert torch.equal(copy.deepcopy(layer)(tokens), other(tokens))

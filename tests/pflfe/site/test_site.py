@@ -77,7 +77,7 @@ def first_step(algorithm, **settings):
     ],
 )
 def test_bfloat16_is_used_where_asked_and_able_and_takes_the_plain_step(monkeypatch, capable, settings, kind):
-    monkeypatch.setattr("pflfe.site.site.has_bfloat16", lambda _: capable)
+    monkeypatch.setattr("pflfe.devices.has_bfloat16", lambda _: capable)
     (kinds, step), (_, plain) = first_step(FedAvg(), **settings), first_step(FedAvg())
     assert kinds == {kind}
     assert 0.95 < step.norm() / plain.norm() < 1.05
@@ -86,7 +86,7 @@ def test_bfloat16_is_used_where_asked_and_able_and_takes_the_plain_step(monkeypa
 
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_every_algorithm_trains_in_bfloat16(monkeypatch, name):
-    monkeypatch.setattr("pflfe.site.site.has_bfloat16", lambda _: True)
+    monkeypatch.setattr("pflfe.devices.has_bfloat16", lambda _: True)
     mixed, plain = (federate(ALGORITHMS[name](), "ab", rounds=1, cpu_bfloat16=on)[0] for on in (True, False))
     assert mixed.history[0]["supervise_loss"] == pytest.approx(plain.history[0]["supervise_loss"], rel=0.02)
     assert not same(mixed.parts, plain.parts)
@@ -127,7 +127,7 @@ class AsOnCuda(TorchFunctionMode):
 @pytest.mark.parametrize("preset", ["train", "paper"])
 @pytest.mark.parametrize("task", ["prostate", "polyp", "fundus"])
 def test_enhancement_with_each_bundles_augmentation_keeps_cudas_rule_for_types(monkeypatch, task, preset):
-    monkeypatch.setattr("pflfe.site.site.has_bfloat16", lambda _: True)
+    monkeypatch.setattr("pflfe.devices.has_bfloat16", lambda _: True)
     augmentation = load_files(training_configs(task, preset), {"image_size": 128}).get("augmentation")
     options = {"network": build_network(in_channels=3, classes=1, widths=[4, 8]), "data": {"channels": 3}}
     algorithm = PFLFE(enhance_steps=10)
