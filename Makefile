@@ -9,7 +9,7 @@ override OUT := $(value OUT)
 override DATA := $(value DATA)
 export SOURCE OUT DATA
 
-.PHONY: install demo test test-slow test-orthanc test-gpu test-federation test-monai-label lint benchmark nnunet results $(PREPARE)
+.PHONY: install demo test test-slow test-orthanc test-gpu test-federation test-monai-label lint benchmark nnunet results checks $(PREPARE)
 
 install: $(INSTALLED)
 
@@ -74,6 +74,16 @@ nnunet: .venv/nnunet
 
 results: install
 	$(BIN)/python -m benchmarks.study --data="$$DATA"
+
+# The figures on flags and intervals, which need the trained models and not only their scores.
+checks: RUNS := runs/results
+checks: install
+	$(BIN)/python -m benchmarks.study --data="$$DATA" --runs $(RUNS) --again --only 'cpu/pflfe_plus-*-fold0' 'left-out/*-without-[A-Z]*' 'cpu-polyp/*'
+	$(BIN)/python -m benchmarks.trust $(RUNS)/left-out/*-without-[[:upper:]]* "$$DATA/prostate" --absent
+	$(BIN)/python -m benchmarks.trust $(RUNS)/cpu/pflfe_plus-*-fold0 "$$DATA/prostate" --others "$$DATA"/others/*
+	$(BIN)/python -m benchmarks.spoiled $(RUNS)/cpu/pflfe_plus-*-fold0 "$$DATA/prostate"
+	$(BIN)/python -m benchmarks.off_centre $(RUNS)/cpu/pflfe_plus-*-fold0 "$$DATA/prostate"
+	$(BIN)/python -m benchmarks.trust $(RUNS)/cpu-polyp/*-fold[012] "$$DATA/polyp" --healthy "$$DATA"/healthy/*
 
 $(PREPARE): prep-%: install
 	@test -n "$$SOURCE" || { echo "error: say where the archive is: make $@ SOURCE=folder" >&2; exit 2; }

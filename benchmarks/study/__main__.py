@@ -31,6 +31,7 @@ def main() -> None:
     parser.add_argument("--data", default="", help="holds a prepared folder per task; without it nothing trains")
     parser.add_argument("--runs", type=Path, default=Path("runs/results"), help="where the runs go, and resume")
     parser.add_argument("--only", nargs="+", default=["*"], help="patterns of runs, such as 'cpu/*-fold0'")
+    parser.add_argument("--again", action="store_true", help="also the runs that have scores, to get their models")
     parser.add_argument("--workers", type=int, default=torch.get_num_threads())
     options = parser.parse_args()
     rows = [row for table, _ in TABLES.values() for row in table]
@@ -39,7 +40,8 @@ def main() -> None:
     print(f"{len(missing)} run(s) have no scores. The code is at commit {commit()}.")
     for made_by, count in Counter(record.get("commit") for record in records.values() if record).most_common():
         print(f"{count} have scores from {f'commit {made_by}' if made_by else 'an unrecorded commit'}.")
-    chosen = [job for pattern in options.only for job in missing if fnmatch.fnmatch(job.name, pattern)]
+    wanted = list(records) if options.again else missing
+    chosen = [job for pattern in options.only for job in wanted if fnmatch.fnmatch(job.name, pattern)]
     failed = {}
     with short_errors():
         if options.data and chosen:

@@ -31,10 +31,11 @@ class Setting:
     preset: str = "cpu"
     of_the_common_model: bool = False  # on all patients of the absent sites, or with `tuning` on every site's
     classes: tuple[str, ...] = ()  # these stand in place of the sites
+    bundle: str = ""  # in benchmarks/, in place of the task's own
 
     @property
     def files(self) -> list[Path]:
-        return training_configs(self.task, self.preset)
+        return training_configs(str(Path(__file__).parents[1] / self.bundle) if self.bundle else self.task, self.preset)
 
 
 SETTINGS = {
@@ -49,6 +50,8 @@ SETTINGS = {
     },
     "cpu-polyp": Setting("polyp"),
     "polyp": Setting("polyp", {"projector_weight": 0, "correction_memory": 0}, preset="cpu_resnet18"),
+    "planned-polyp": Setting("polyp", bundle="lesion"),
+    "fundus": Setting("fundus", classes=("disc", "cup")),
 }
 
 
@@ -79,6 +82,14 @@ def _prostate() -> list[Row]:
     ]
 
 
+def _polyp() -> list[Row]:
+    return [
+        _named("cpu", "cpu-polyp"),
+        _named("cpu_resnet18", "polyp"),
+        _named("a task that plans itself", "planned-polyp", folds=[0]),
+    ]
+
+
 def _parts() -> list[Row]:
     """The two sites without an endorectal coil train, with two seeds."""
     keys = {"algorithm": OURS, "fold": 0, "sites": ["RUNMC", "UCL"]}
@@ -106,7 +117,8 @@ TABLES: dict[str, tuple[list[Row], str]] = {
     "prostate": (_prostate(), OURS),
     "left-out": (_left_out(), "left out"),
     "zones": (_methods("zones", [OURS]), OURS),
-    "polyp": ([_named("cpu", "cpu-polyp"), _named("cpu_resnet18", "polyp")], "cpu"),
+    "polyp": (_polyp(), "cpu"),
+    "fundus": (_methods("fundus", [OURS], [0]), OURS),
     "parts": (_parts(), "the whole recipe"),
     "joining-later": (_joining_later(), "taking part"),
     "polyp-methods": (_methods("polyp", [OURS, *_RIVALS], [0]), OURS),
