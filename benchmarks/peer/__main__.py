@@ -24,7 +24,8 @@ RESULTS, PAGE = ROOT / "benchmarks/results/nnunet.json", ROOT / "docs/speed.md"
 _BUNDLES = {"prostate": "prostate", "hippocampus": str(ROOT / "benchmarks/hippocampus")}
 # At the prostate's own spacing and nnU-Net's usual 8 GB, a processor would take few steps.
 _HELP = {"prostate": ["--spacing", 3.6, 1.5, 1.5, "--gigabytes", 0.75], "hippocampus": []}
-_MINUTES, _FEWER_ROUNDS = (10, 30, 90), (5, 15)
+_MINUTES = (10, 30, 90)
+_ROUNDS = {"prostate": (5, 15, None), "hippocampus": (5, 15, None, 60)}  # None is the preset as it is
 _NAMES = {"nnunet": "nnU-Net, pooled", "ours": "Ours, federated"}
 Point = dict[str, float]
 
@@ -47,8 +48,9 @@ def nnunet(task: str, data: Path, out: Path, installed: Path) -> Iterator[Point]
 
 
 def ours(task: str, data: Path, runs: Path) -> Iterator[Point]:
-    """Each point is a whole run with a schedule of its own. The last is the preset as it is."""
-    for name, words in [*((f"{task}-{each}", ["--rounds", each]) for each in _FEWER_ROUNDS), (task, [])]:
+    """Each point is a whole run with a schedule of its own."""
+    for rounds in _ROUNDS[task]:
+        name, words = (f"{task}-{rounds}", ["--rounds", rounds]) if rounds else (task, [])
         minutes, sites = timed(_BUNDLES[task], data, run := runs / name, *words)["minutes"], load_sites(data)
         for site in sites:
             model = open_model(run / "sites" / site.name, {"device": "cpu"})
