@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from benchmarks import inference, preparation, scaling, secure_aggregation, throughput, whole_run
+from benchmarks import inference, limits, preparation, scaling, secure_aggregation, throughput, whole_run
 from benchmarks.common import ROOT, hardware, own_process, rewrite_table
 from benchmarks.table import markdown
 from data_prep.phantoms import write_phantoms
@@ -21,6 +21,7 @@ ON_PHANTOMS = {
     "scaling": scaling,
     "preparation": preparation,
     "secure_aggregation": secure_aggregation,
+    "limits": limits,
 }
 
 

@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -73,6 +74,19 @@ def as_pictures(data: Path, folder: Path) -> Path:
                 write_image(labels[..., index] * 255, None, folder / "sites" / name / "masks", f"{case.id}{index}")
     prepare(read_task("polyp"), folder / "sites", folder / "data")
     return folder / "data"
+
+
+def pflfe_command(*words: object) -> list[str]:
+    """Its working directory says whose code runs."""
+    return [sys.executable, "-um", "pflfe", *map(str, words)]
+
+
+def trained_briefly(tree: Path, task: str, source: Path, out: Path, *words: object) -> Path:
+    """The bundle of one site after one round, by the code in `tree`."""
+    run = partial(subprocess.run, cwd=tree, check=True, stdout=subprocess.DEVNULL)
+    run(pflfe_command("prep", task, source, out / "data"))
+    run(pflfe_command("train", task, out / "data", out / "run", "--algorithm", "local", "--rounds", 1, *words))
+    return out / "run/sites" / source.name
 
 
 def own_process() -> ProcessPoolExecutor:

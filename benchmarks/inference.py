@@ -5,7 +5,6 @@ import json
 import re
 import shutil
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -17,7 +16,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from benchmarks.common import ROOT, as_pictures, python, seconds, spread
+from benchmarks.common import ROOT, as_pictures, pflfe_command, python, seconds, spread, trained_briefly
 from benchmarks.service import crowd
 from data_prep.phantoms import SCANNERS, make_phantom, write_dicom_series
 
@@ -33,7 +32,7 @@ def measure(data: Path, scratch: Path, repeats: int) -> dict[str, Any]:
     trees, pictures = {"release": scratch / "release", "ours": ROOT}, as_pictures(data, scratch / "pictures")
     sources = {"prostate": scratch / "phantoms/sites/synthetic-b", "polyp": pictures.with_name("sites") / "synthetic-b"}
     models = {
-        (who, task): _trained(tree, task, source, scratch / f"{who}-{task}")
+        (who, task): trained_briefly(tree, task, source, scratch / f"{who}-{task}", *_BRIEFLY[task])
         for who, tree in trees.items()
         for task, source in sources.items()
     }
@@ -70,22 +69,10 @@ def _side_by_side(repeats: int, theirs: Callable[[], float], ours: Callable[[], 
     return {"theirs": spread(other.tolist()), "ours": spread(own.tolist()), "ratio": spread((own / other).tolist())}
 
 
-def _command(*words: object) -> list[str]:
-    """Its working directory says whose code runs."""
-    return [sys.executable, "-um", "pflfe", *map(str, words)]
-
-
-def _trained(tree: Path, task: str, source: Path, out: Path) -> Path:
-    run = partial(subprocess.run, cwd=tree, check=True, stdout=subprocess.DEVNULL)
-    run(_command("prep", task, source, out / "data"))
-    run(_command("train", task, out / "data", out / "run", "--algorithm", "local", "--rounds", 1, *_BRIEFLY[task]))
-    return out / "run/sites" / source.name
-
-
 def _seconds_a_frame(tree: Path, model: Path, frames: Path) -> float:
     """From the first frame's line to the last one's."""
     shutil.rmtree(out := frames.with_name("outlined"), ignore_errors=True)
-    command = _command("segment", frames, "--model", model, "--output_dir", out, "--device", "cpu")
+    command = pflfe_command("segment", frames, "--model", model, "--output_dir", out, "--device", "cpu")
     with subprocess.Popen(command, cwd=tree, stdout=subprocess.PIPE, text=True) as running:
         times = [time.perf_counter() for line in running.stdout or () if line.startswith("[")]
     return (times[_FRAMES - 1] - times[0]) / (_FRAMES - 1)
@@ -95,7 +82,7 @@ def _seconds_a_frame(tree: Path, model: Path, frames: Path) -> float:
 def _serving(tree: Path, model: Path) -> Iterator[str]:
     words = ["--store", model.parents[2] / "store", "--port", 0, "--dicom_port", 0, "--device", "cpu"]
     with subprocess.Popen(
-        _command("serve", "--model", model, *words), cwd=tree, stdout=subprocess.PIPE, text=True
+        pflfe_command("serve", "--model", model, *words), cwd=tree, stdout=subprocess.PIPE, text=True
     ) as service:
         try:
             yield next(found[0] for line in service.stdout or () if (found := re.search(r"http://[\d.]+:\d+", line)))

@@ -1,19 +1,15 @@
-"""Time and peak memory on the largest volume that is allowed, and the times to list many patients.
+"""Time and peak memory on the largest volume that is allowed, and the times to list many patients."""
 
-python -m benchmarks.limits SITE_BUNDLE [--only worklist]
-"""
-
-import argparse
 import io
-import tempfile
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import nibabel as nib
 import numpy as np
 
-from benchmarks.common import python, seconds
+from benchmarks.common import ROOT, python, seconds, trained_briefly
 from data_prep.phantoms import SCANNERS, make_phantom, write_dicom_series
 from data_prep.scan import Scan
 from data_prep.sites.layout import find_sites
@@ -28,7 +24,13 @@ from pflfe.service.worker import work_once
 _LARGEST = (1024, 1024, 512)
 
 
-def largest(bundle: Path, scratch: Path) -> None:
+def measure(data: Path, scratch: Path, repeats: int) -> dict[str, Any]:
+    source, scratch = scratch / "phantoms/sites/synthetic-b", scratch / "limits"
+    bundle = trained_briefly(ROOT, "prostate", source, scratch, "--preset", "cpu", "--steps_per_round", 120)
+    return {"largest": _largest(bundle, scratch), "listing": _listing(scratch), "worklist": _worklist(bundle, scratch)}
+
+
+def _largest(bundle: Path, scratch: Path) -> dict[str, Any]:
     phantom, _ = make_phantom(SCANNERS["synthetic-a"], np.random.default_rng(0))
     assert phantom.affine is not None
     lengths = list(zip(phantom.shape, _LARGEST, strict=True))
@@ -36,22 +38,26 @@ def largest(bundle: Path, scratch: Path) -> None:
     affine = phantom.affine * (*(old / new for old, new in lengths), 1)
     nib.save(nib.Nifti1Image(voxels.astype(np.float32), affine), scratch / "single-precision.nii")
     write_dicom_series(Scan(voxels, affine), scratch / "dicom", "synthetic")
-    for name in ("single-precision.nii", "dicom"):
+    found = {}
+    for kind, name in (("NIfTI", "single-precision.nii"), ("DICOM", "dicom")):
         command = ("-m", "pflfe", "segment", scratch / name, "--model", bundle, "--output_dir", scratch / "results")
-        print("{}: {:.0f} s, {:.0f} MB".format(name, *python(*command)), flush=True)
+        elapsed, megabytes = python(*command)
+        found[kind] = {"seconds": round(elapsed), "peak_megabytes": round(megabytes)}
+    return found
 
 
-def listing(scratch: Path) -> None:
+def _listing(scratch: Path) -> dict[str, float]:
+    found = {}
     for count in (800, 8000):
         for number in range(count):
             (folder := scratch / f"{count}/patient{number}").mkdir(parents=True)
             for name in ("t2.nii.gz", "mask.nii.gz"):
                 (folder / name).touch()
-        took = seconds(partial(find_sites, scratch / str(count), read_task("prostate"), {}))
-        print(f"{count} patients' folders: {took:.2f} s", flush=True)
+        found[str(count)] = round(seconds(partial(find_sites, scratch / str(count), read_task("prostate"), {})), 2)
+    return found
 
 
-def worklist(bundle: Path, scratch: Path) -> None:
+def _worklist(bundle: Path, scratch: Path) -> dict[str, float]:
     """The slowest of five requests of each kind. Each scan has the model's outline, and every other one a decision."""
     store, rng, model = Store(ServeSettings(str(scratch / "store"))), np.random.default_rng(0), open_model(bundle)
     web = create_app(store, model).test_client()
@@ -67,18 +73,7 @@ def worklist(bundle: Path, scratch: Path) -> None:
         patient = record.patient | {"name": name, "id": f"ID{number}", "accession": f"A{number}"}
         entries = [replace(entry, flags=["cut"] * (number % 7 == 0)) for entry in record.entries]
         store.update(Job(str(number), "dicom", name, "done", scans=[replace(record, patient=patient, entries=entries)]))
-    for query in ("page=1", "page=200", "flagged=true&unreviewed=true", "q=est+ID99"):
-        took = max(seconds(partial(web.get, f"/api/scans?{query}")) for _ in range(5))
-        print(f"A worklist of 10,000 with {query}: {took:.3f} s", flush=True)
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("bundle", type=Path, help="of the prostate task")
-    parser.add_argument("--only", choices=["largest", "worklist", "listing"])
-    options = parser.parse_args()
-    parts = {"largest": partial(largest, options.bundle), "worklist": partial(worklist, options.bundle)}
-    with tempfile.TemporaryDirectory() as temporary:
-        for title, measure in (parts | {"listing": partial(listing)}).items():
-            if options.only in (None, title):
-                measure(Path(temporary))
+    return {
+        query: round(max(seconds(partial(web.get, f"/api/scans?{query}")) for _ in range(5)), 3)
+        for query in ("page=1", "page=200", "flagged=true&unreviewed=true", "q=est+ID99")
+    }

@@ -2,7 +2,6 @@
 
 import re
 import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,6 +11,7 @@ import psutil
 from pydicom.uid import MRImageStorage
 from pynetdicom import AE, AllStoragePresentationContexts, evt
 
+from benchmarks.common import pflfe_command
 from data_prep.phantoms import write_dicom_series
 from data_prep.scan import Scan
 
@@ -39,17 +39,8 @@ def crowd(bundle: Path, scan: Scan, scratch: Path) -> dict[str, float]:
     receiver.supported_contexts = AllStoragePresentationContexts
     pacs: Any = receiver.start_server(("127.0.0.1", 0), block=False, evt_handlers=[(evt.EVT_C_STORE, keep)])
     words = ["--model", bundle, "--store", scratch / "store", "--port", 0, "--dicom_port", 0, "--quiet_seconds", 1]
-    words += ["--hold_for_review", "false"]
-    command = [
-        sys.executable,
-        "-um",
-        "pflfe",
-        "serve",
-        *map(str, words),
-        "--pacs",
-        f"PACS@127.0.0.1:{pacs.server_address[1]}",
-    ]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as service:
+    words += ["--hold_for_review", "false", "--pacs", f"PACS@127.0.0.1:{pacs.server_address[1]}"]
+    with subprocess.Popen(pflfe_command("serve", *words), stdout=subprocess.PIPE, text=True) as service:
         try:
             assert service.stdout
             port = next(int(found[1]) for line in service.stdout if (found := re.match(r"DICOM node.*:(\d+)", line)))

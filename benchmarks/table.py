@@ -15,7 +15,7 @@ def _shown(figure: dict[str, float]) -> str:
 def _whole_run(part: dict[str, Any]) -> Rows:
     text = "{minutes} minutes of one core, {share_outside_steps:.0%} of them outside the steps"
     for task, cost in part.items():
-        yield f"`pflfe train {task} --preset cpu`, real data", text.format(**cost)
+        yield f"pflfe train {task} --preset cpu, real data", text.format(**cost)
 
 
 def _throughput(part: dict[str, Any]) -> Rows:
@@ -28,9 +28,9 @@ def _throughput(part: dict[str, Any]) -> Rows:
 
 def _inference(part: dict[str, Any]) -> Rows:
     for key, name, other in (
-        ("service", "A series of 384 x 384 x 20 to all results in `pflfe serve`", "in release 0.4.1"),
-        ("cold", "The same in `pflfe segment`, from a cold start", "for a bare `import monai`"),
-        ("frames", "Each further polyp frame in `pflfe segment`, cpu preset", "in release 0.4.1"),
+        ("service", "A series of 384 x 384 x 20 to all results in pflfe serve", "in release 0.4.1"),
+        ("cold", "The same in pflfe segment, from a cold start", "for a bare import monai"),
+        ("frames", "Each further polyp frame in pflfe segment, cpu preset", "in release 0.4.1"),
     ):
         times = "{ours[median]:.2f} s, against {theirs[median]:.2f} s".format(**part[key])
         yield name, f"{times} {other}: {_shown(part[key]['ratio'])} times"
@@ -56,10 +56,18 @@ def _preparation(part: dict[str, Any]) -> Rows:
     yield "Preparing 50 volumes of 192 x 192 x 20, then 500", text
 
 
+def _limits(part: dict[str, Any]) -> Rows:
+    for kind, cost in part["largest"].items():
+        name = f"Segmenting the largest volume, 1024 x 1024 x 512, from {kind}, cpu preset"
+        yield name, "{seconds} s and {peak_megabytes} MB".format(**cost)
+    yield "Listing 800 patients' folders, then 8,000", "{} s, then {} s".format(*part["listing"].values())
+    yield "A page or a search of a worklist of 10,000 scans", f"At most {max(part['worklist'].values()):.2f} s"
+
+
 def markdown(results: dict[str, Any]) -> str:
     """A part may be repeated on another machine, so each stands under the hardware that it ran on."""
     rows: dict[str, list[tuple[str, str]]] = {}
-    for part in (_whole_run, _throughput, _inference, _secure_aggregation, _scaling, _preparation):
+    for part in (_whole_run, _throughput, _inference, _secure_aggregation, _scaling, _preparation, _limits):
         if (name := part.__name__[1:]) in results:
             rows.setdefault(results["hardware"][name], []).extend(part(results[name]))
     return "\n".join(markdown_table([[f"On {hardware}", ""], *own]) + "\n" for hardware, own in rows.items())
