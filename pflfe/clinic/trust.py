@@ -64,7 +64,7 @@ class Checks:
                 logits = _logits(nearest, task, prediction.bfloat16)
                 flags += mirror_flags(logits, slices, features, image.affine, known)
             if distance > self.max_distance:
-                figures = f"distance {distance:.2f}, limit {self.max_distance:g}"
+                figures = f"distance {_beside_its_limit(distance, self.max_distance)}"
                 flags.append(Remark("unlike_training", f"The scan does not resemble the training data ({figures})."))
         if prediction.unconfirmed:
             cause = "The model noticed a region that it is not sure enough of to outline."
@@ -73,7 +73,7 @@ class Checks:
             cause = f"The model found no outline that it believes (confidence {sure:.2f})."
             flags.append(Remark("not_believed", cause, "Check the series, and correct the outline."))
         elif sure is not None and sure < (limit := self._confidence_limit(reference)):
-            figures = f"confidence {sure:.2f}, limit {round(limit, 2):g}"
+            figures = f"confidence {_beside_its_limit(sure, limit)}"
             flags.append(Remark("unsure", f"The model is unsure of this outline ({figures})."))
         return Findings(
             flags=flags, details={"confidence": sure, "distance_to_training": distance, "doubted": bool(flags)}
@@ -123,6 +123,12 @@ def _with_references(network: nn.Module, reference: dict[str, Any]) -> Iterator[
             yield from _with_references(member, own | for_all)
     else:  # a published common model knows those of several sites
         yield from ((network, own | for_all) for own in reference.get("members", [{}]) if "mean" in own | for_all)
+
+
+def _beside_its_limit(value: float, limit: float) -> str:
+    """With enough digits to tell the two apart."""
+    digits = next((each for each in range(2, 6) if round(value, each) != round(limit, each)), 6)
+    return f"{value:.{digits}f}, limit {round(limit, digits):g}"
 
 
 def _compared(

@@ -4,6 +4,7 @@ from typing import ClassVar
 
 import numpy as np
 from scipy import ndimage
+from scipy.spatial import ConvexHull, distance
 from skimage import measure
 
 from data_prep.remarks import Remark
@@ -34,12 +35,14 @@ class Polyps(Regions):
         polyps = []
         for part in sorted(measure.regionprops(parts), key=lambda part: -part.area):
             top, left, bottom, right = part.bbox
+            corners = np.concatenate(rings := outlines(part.image))
+            outer = max(rings, key=lambda ring: np.ptp(ring, axis=0).sum())
             polyps.append(
                 {
                     "box": {"left": left, "top": top, "width": right - left, "height": bottom - top},
-                    "diameter_pixels": float(part.feret_diameter_max),
+                    "diameter_pixels": float(distance.pdist(corners[ConvexHull(corners).vertices]).max()),
                     "area_percent": 100 * float(part.area) / parts.size,
-                    "outline": (max(outlines(part.image), key=len)[:, ::-1] + (left, top)).tolist(),
+                    "outline": (outer[:, ::-1] + (left, top)).tolist(),
                 }
             )
         return Findings(

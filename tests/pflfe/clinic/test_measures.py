@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from scipy import ndimage
+from skimage import draw, measure
 from skimage.draw import polygon2mask
 
 from data_prep.errors import InputError
@@ -80,6 +82,24 @@ def test_polyps_are_counted_and_sized_in_pixels_largest_first():
     assert first["box"] == {"left": 30, "top": 10, "width": 16, "height": 12}
     assert first["diameter_pixels"] == pytest.approx(20, abs=1)
     assert np.min(first["outline"], 0).tolist() == [29.5, 9.5]
+
+
+def test_a_polyps_diameter_is_that_of_scikit_image():
+    rng = np.random.default_rng(0)
+    for _ in range(20):
+        labels = (ndimage.gaussian_filter(rng.normal(size=(40, 56)), 1.5) > 0.1).astype(np.uint8)
+        polyps = Polyps()(PHOTOGRAPH, predicted(PHOTOGRAPH, labels, POLYP), POLYP, {}).details["polyps"]
+        parts = sorted(measure.regionprops(measure.label(labels)), key=lambda part: -part.area)
+        expected = [part.feret_diameter_max for part in parts]
+        assert [each["diameter_pixels"] for each in polyps] == pytest.approx(expected, abs=0.5)
+
+
+def test_a_polyps_outline_is_not_that_of_a_ragged_hole_in_it():
+    labels = np.zeros((40, 56), np.uint8)
+    labels[5:35, 5:45] = 1
+    labels[draw.disk((20, 25), 10)] = 0
+    (polyp,) = Polyps()(PHOTOGRAPH, predicted(PHOTOGRAPH, labels, POLYP), POLYP, {}).details["polyps"]
+    assert [np.min(polyp["outline"], 0).tolist(), np.max(polyp["outline"], 0).tolist()] == [[4.5, 4.5], [44.5, 34.5]]
 
 
 def eye(labels, scan=PHOTOGRAPH, **options):

@@ -1,3 +1,5 @@
+import re
+
 import nibabel as nib
 import numpy as np
 import pytest
@@ -80,6 +82,13 @@ def test_a_large_volume_is_outlined_on_a_coarser_grid_in_the_same_place(model, s
         np.array_equal(large.labels, usual.labels.repeat(2, 0).repeat(2, 1)) and "2 x 2 x 1" in large.findings.notes[0]
     )
     assert large.as_json()["volume_ml"] == pytest.approx(usual.as_json()["volume_ml"])
+
+
+def test_a_figure_just_past_its_limit_is_not_shown_as_equal_to_it(model, run, scan):
+    sure = model.examine(scan).findings.details["confidence"]
+    flags = open_model(run / "sites/synthetic-b", {"checks::min_confidence": sure + 1e-4}).examine(scan).findings.flags
+    shown, limit = map(float, re.search(r"confidence ([\d.]+), limit ([\d.]+)\)", " ".join(flags)).groups())
+    assert shown < limit
 
 
 def test_the_limits_are_keys_of_the_bundle(run, scan):
