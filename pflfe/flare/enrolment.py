@@ -138,23 +138,23 @@ def _request(party: dict[str, Any], folder: Path) -> Path:
 
 
 def _sign(asked: Path, authority: Path, answer: Path) -> dict[str, Any]:
-    return _nvflare(
-        asked, "cert", "approve", asked, "-c", authority, "--profile", authority / _PROFILE, "--out", answer
-    )
+    words = "cert", "approve", asked, "-c", authority, "--profile", authority / _PROFILE, "--out", answer
+    return _nvflare(asked, *words, remedy="Give the file that the hospital's `pflfe request` wrote.")
 
 
 def _package(answer: Path, own: Path, scratch: Path, fingerprint: str) -> dict[str, Any]:
     copy = Path(shutil.copyfile(answer, scratch / "copy.signed.zip"))  # NVFlare goes by the name, which mail may change
-    return _nvflare(answer, "package", copy, "--request-dir", own, "-w", scratch, f"--fingerprint={fingerprint}")
+    words = "package", copy, "--request-dir", own, "-w", scratch, f"--fingerprint={fingerprint}"
+    remedy = "Ask the coordinator for the fingerprint, and for the file that `pflfe approve` wrote for this request."
+    return _nvflare(answer, *words, remedy=remedy)
 
 
-def _nvflare(about: Path, *words: str | Path) -> dict[str, Any]:
+def _nvflare(about: Path, *words: str | Path, remedy: str = "") -> dict[str, Any]:
+    """NVFlare's own hints name its commands and flags, which our users do not have."""
     texts = [str(word.absolute()) if isinstance(word, Path) else word for word in words]
     command = [sys.executable, "-Pm", "nvflare.cli", "--format", "json", *texts]
     done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL, check=False)
     answer = json.loads(done.stdout.splitlines()[-1]) if done.stdout.rstrip().endswith("}") else {}
     if "data" not in answer or done.returncode:
-        raise InputError(
-            f"{about}: {answer.get('message', last_line(Exception(done.stderr)))} {answer.get('hint', '')}"
-        )
+        raise InputError(f"{about}: {answer.get('message', last_line(Exception(done.stderr)))} {remedy}".strip())
     return answer["data"]

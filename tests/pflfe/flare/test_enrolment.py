@@ -53,7 +53,7 @@ def test_a_site_keeps_its_key_and_mistakes_change_nothing(pflfe, hospitals, tmp_
         pflfe("approve", B, asked, hospitals.authority, coordinator)
     with pytest.raises(SystemExit, match="did not sign"):
         pflfe("approve", A, asked, hospitals.authority, tmp_path / "kits/coordinator")
-    with pytest.raises(SystemExit, match=r"federation\.yaml"):
+    with pytest.raises(SystemExit, match=r"federation\.yaml.*`pflfe request` wrote\.$"):
         pflfe("approve", A, tmp_path / "federation.yaml", hospitals.authority, coordinator)
     assert snapshot(coordinator) == before and not list(tmp_path.glob("*.signed.zip"))
     pflfe("approve", A, asked, hospitals.authority, coordinator)
