@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from benchmarks.common import ROOT, as_pictures, pflfe_command, python, seconds, spread, trained_briefly
+from benchmarks.common import ROOT, as_pictures, pflfe_command, python, spread, trained_briefly
 from benchmarks.service import crowd
 from data_prep.phantoms import SCANNERS, make_phantom, write_dicom_series
 
@@ -24,6 +24,7 @@ _RELEASE = "d7b6af604acf4c85ec4b0740965a58079aa5d020"
 _FRAMES, _FRAME_SIZE = 12, (622, 530)  # as in Kvasir-SEG
 # Brief, as only the time counts, but long enough that there is something to outline.
 _BRIEFLY = {"prostate": ["--steps_per_round", 120], "polyp": ["--steps_per_round", 40, "--preset", "cpu"]}
+_Service = tuple[str, Iterator[str]]  # its page's address, and its log
 
 
 def measure(data: Path, scratch: Path, repeats: int) -> dict[str, Any]:
@@ -57,10 +58,10 @@ def measure(data: Path, scratch: Path, repeats: int) -> dict[str, Any]:
         ),
     }
     with ExitStack() as services:
-        pages = [services.enter_context(_serving(tree, models[who, "prostate"])) for who, tree in trees.items()]
-        for page in pages:
-            _seconds_in_the_service(page, series)
-        results["service"] = _side_by_side(repeats, *(partial(_seconds_in_the_service, page, series) for page in pages))
+        both = [services.enter_context(_serving(tree, models[who, "prostate"])) for who, tree in trees.items()]
+        for each in both:
+            _seconds_in_the_service(each, series)
+        results["service"] = _side_by_side(repeats, *(partial(_seconds_in_the_service, each, series) for each in both))
     return results | {"crowd": crowd(models["ours", "prostate"], scan, scratch)}
 
 
@@ -79,31 +80,30 @@ def _seconds_a_frame(tree: Path, model: Path, frames: Path) -> float:
 
 
 @contextmanager
-def _serving(tree: Path, model: Path) -> Iterator[str]:
+def _serving(tree: Path, model: Path) -> Iterator[_Service]:
     words = ["--store", model.parents[2] / "store", "--port", 0, "--dicom_port", 0, "--device", "cpu"]
     with subprocess.Popen(
         pflfe_command("serve", "--model", model, *words), cwd=tree, stdout=subprocess.PIPE, text=True
     ) as service:
         try:
-            yield next(found[0] for line in service.stdout or () if (found := re.search(r"http://[\d.]+:\d+", line)))
+            log = iter(service.stdout or ())
+            yield next(found[0] for line in log if (found := re.search(r"http://[\d.]+:\d+", line))), log
         finally:
             service.terminate()
 
 
-def _seconds_in_the_service(page: str, series: Callable[[], Path]) -> float:
-    """From the upload of a zip until all results are written."""
-    folder = series()
+def _seconds_in_the_service(service: _Service, series: Callable[[], Path]) -> float:
+    """From the upload of a zip until the log says that it is done. Asking all the while would take a core from it."""
+    (page, log), folder = service, series()
     archive = shutil.make_archive(str(folder), "zip", folder)
 
     def ask(*words: str) -> dict[str, Any]:
         return json.loads(subprocess.run(["curl", "-sf", *words], capture_output=True, check=True).stdout)
 
-    def work() -> None:
-        job = ask("-F", f"file=@{archive}", f"{page}/api/jobs")
-        while job["state"] != "done":
-            assert job["state"] != "failed", job["error"]
-            time.sleep(0.05)
-            job = ask(f"{page}/api/jobs/{job['id']}")
-        assert "seg.dcm" in job["scans"][0]["files"], "The model outlined nothing, so there was less to write."
-
-    return seconds(work)
+    started = time.perf_counter()
+    identifier = ask("-F", f"file=@{archive}", f"{page}/api/jobs")["id"]
+    elapsed = next(time.perf_counter() for line in log if line.startswith(f"Job {identifier}")) - started
+    job = ask(f"{page}/api/jobs/{identifier}")
+    assert job["state"] == "done", job["error"]
+    assert "seg.dcm" in job["scans"][0]["files"], "The model outlined nothing, so there was less to write."
+    return elapsed
