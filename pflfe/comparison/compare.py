@@ -9,7 +9,7 @@ import torch
 
 from data_prep.errors import InputError, unknown_name
 from data_prep.schema import at_least
-from data_prep.storage import exclusive, make_folder, remove
+from data_prep.storage import make_folder
 from pflfe.comparison.others import other_row
 from pflfe.comparison.page import NAME, RUNS, check_output, write_comparison
 from pflfe.comparison.plan import Plan, PlannedRun, Row, all_jobs
@@ -75,12 +75,7 @@ def compare(
     workers = workers if request.workers is None else request.workers
     at_least(1, workers=workers)
     make_folder(out)
-    with exclusive(runner.runs):
-        remove(runner.cache)  # a killed command's may be of another config
-        try:
-            failed = runner.run_all(jobs, min(workers, len(jobs)))
-        finally:
-            remove(runner.cache)
+    failed = runner.run_all(jobs, min(workers, len(jobs)))
 
     table = []
     if done := [(row, read_row(row, runner.runs)) for row in rows if not failed.keys() & row.jobs]:

@@ -16,7 +16,7 @@ from typing import Any
 import torch
 
 from data_prep.errors import InputError, unknown_name
-from data_prep.storage import make_folder
+from data_prep.storage import exclusive, make_folder, remove
 from pflfe.comparison.outlines import draw_outlines
 from pflfe.comparison.plan import PlannedRun
 from pflfe.config.content import OPEN, Config
@@ -89,6 +89,14 @@ class Runner:
 
     def run_all(self, jobs: Sequence[PlannedRun], workers: int) -> dict[PlannedRun, str]:
         """Returns the jobs that failed, with the reason. The others go on."""
+        with exclusive(self.runs):
+            remove(self.cache)  # a killed command's may be of another config
+            try:
+                return self._in_pools(jobs, workers)
+            finally:
+                remove(self.cache)
+
+    def _in_pools(self, jobs: Sequence[PlannedRun], workers: int) -> dict[PlannedRun, str]:
         threads = max(1, torch.get_num_threads() // workers)
         print(f"{len(jobs)} run(s), {workers} at a time. Each has a log.txt in {self.runs}.", flush=True)
         # A pool for each worker, since a pool ends with any of its processes.

@@ -5,9 +5,10 @@ import pytest
 from benchmarks.study import scores
 from benchmarks.study.__main__ import page_of
 from benchmarks.study.experiments import FOLDS, TABLES
-from benchmarks.study.runner import write_tuning_data
+from benchmarks.study.runner import StudyRunner, write_tuning_data
 from benchmarks.study.tables import markdown
 from data_prep.sites.datalist import load_sites
+from pflfe.comparison.runner import Recipes
 from tests.support import snapshot
 
 
@@ -19,6 +20,13 @@ def test_tuning_scores_no_patient_that_a_table_tests(data, tmp_path):
         scored = {case.id for case in tuning.section("test") if case.image.is_file()}
         assert len(scored) == 2 and not scored & tested
     assert snapshot(data) == before
+
+
+def test_no_run_finds_the_scans_that_an_earlier_command_preprocessed(tmp_path, monkeypatch):
+    runner = StudyRunner(Recipes([], {}, tmp_path), tmp_path)
+    (runner.cache / "parts-3").mkdir(parents=True)
+    monkeypatch.setattr(StudyRunner, "_in_pools", lambda *_: list(runner.cache.glob("*")))
+    assert runner.run_all([], 1) == []
 
 
 def test_a_table_compares_on_common_folds_and_ignores_scores_of_another_recipe(tmp_path, monkeypatch):
