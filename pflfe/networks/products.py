@@ -15,7 +15,8 @@ class QuickLinear(nn.Linear):
     def forward(self, inputs: Tensor) -> Tensor:
         if not torch.jit.is_scripting():  # TorchScript skips only a branch of this very form
             if _suits_onednn(inputs):
-                return functional.linear(inputs.to_mkldnn(), self.weight, self.bias).to_dense()
+                plain = inputs.as_subclass(Tensor)  # a MetaTensor cannot take oneDNN's layout
+                return functional.linear(plain.to_mkldnn(), self.weight, self.bias).to_dense()
             if inputs.is_cpu and torch.is_autocast_enabled("cpu") and not self.weight.requires_grad:
                 return functional.linear(inputs, _rounded(self.weight), self.bias)
         return functional.linear(inputs, self.weight, self.bias)

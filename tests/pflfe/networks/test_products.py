@@ -3,6 +3,7 @@ import copy
 import numpy as np
 import pytest
 import torch
+from monai.data import MetaTensor
 from torch.nn import functional
 
 from pflfe.networks.products import QuickLinear, attention
@@ -17,6 +18,13 @@ def test_the_quick_linear_layer_and_its_gradients_are_the_matrix_products(frozen
     assert np.allclose(output.detach(), given @ weight.T + bias, atol=1e-5)
     assert np.allclose(tokens.grad, slope.numpy() @ weight, atol=1e-5)
     assert frozen or np.allclose(layer.weight.grad, np.einsum("bto,bti->oi", slope, given), atol=1e-5)
+
+
+def test_the_quick_linear_layer_takes_monais_tensors():
+    layer, tokens = QuickLinear(24, 40), torch.randn(2, 7, 24, requires_grad=True)
+    (output := layer(MetaTensor(tokens))).sum().backward()
+    torch.testing.assert_close(output, functional.linear(tokens, layer.weight, layer.bias))
+    torch.testing.assert_close(tokens.grad, layer.weight.sum(0).expand(2, 7, 24))
 
 
 def test_attention_in_bfloat16_is_pytorchs_to_its_rounding():
