@@ -29,7 +29,10 @@ def _run(folder: Path, sites: int = 2, patients: int = 5, finer: float = 1) -> d
     scanner = dataclasses.replace(SCANNERS["synthetic-a"], size=(side, side, 20), spacing=(pixel, pixel, 3.6))
     scan, labels = make_phantom(scanner, np.random.default_rng(0))
     for home in (folder / "data" / f"site{number}" for number in range(sites)):
-        files = write_image(scan.voxels, scan.affine, home, "image"), write_image(labels > 0, scan.affine, home, "mask")
+        files = (
+            write_image(scan.voxels, scan.affine, home, "image"),
+            write_image(labels.clip(0, 1), scan.affine, home, "mask"),
+        )
         cases = [PreparedCase(f"{home.name}-{n}", f"{home.name}-{n}", n, *files) for n in range(patients)]
         PreparedSite(home, "volume", ["prostate"], 5, cases).save()
     keys = ("--preset", "cpu", "--rounds", 2, "--device", "cpu")
