@@ -106,8 +106,8 @@ def spread(values: Sequence[float]) -> dict[str, float]:
     return {"median": round(median(values), 3), "least": round(min(values), 3), "most": round(max(values), 3)}
 
 
-def python(*words: object) -> tuple[float, float]:
-    """Seconds and peak megabytes of a new process."""
+def python_cost(*words: object) -> dict[str, float]:
+    """Of a new process."""
     # A child starts with its parent's peak, so a small process in between does the starting.
     starter = (
         "import resource, subprocess, sys, time; started = time.perf_counter();"
@@ -120,7 +120,7 @@ def python(*words: object) -> tuple[float, float]:
     if done.returncode:
         raise RuntimeError(done.stderr)
     elapsed, peak = map(float, done.stdout.split())
-    return elapsed, peak / (1e6 if sys.platform == "darwin" else 1e3)
+    return {"seconds": round(elapsed, 2), "peak_megabytes": round(peak / (1e6 if sys.platform == "darwin" else 1e3))}
 
 
 def hardware(cores: int = 0) -> str:

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from benchmarks.common import ROOT, as_pictures, pflfe_command, python, spread, trained_briefly
+from benchmarks.common import ROOT, as_pictures, pflfe_command, python_cost, spread, trained_briefly
 from benchmarks.service import crowd
 from data_prep.phantoms import SCANNERS, make_phantom, write_dicom_series
 
@@ -48,11 +48,13 @@ def measure(data: Path, scratch: Path, repeats: int) -> dict[str, Any]:
     (frames := scratch / "frames").mkdir()
     for path in sorted((sources["polyp"] / "images").iterdir())[:_FRAMES]:
         Image.open(path).resize(_FRAME_SIZE).save(frames / f"{path.stem}.jpg")
-    cold = partial(
-        python, "-m", "pflfe", "segment", "--model", models["ours", "prostate"], "--output_dir", scratch / "cold"
-    )
+    cold = ("-m", "pflfe", "segment", "--model", models["ours", "prostate"], "--output_dir", scratch / "cold")
     results = {
-        "cold": _side_by_side(repeats, theirs=lambda: python("-c", "import monai")[0], ours=lambda: cold(series())[0]),
+        "cold": _side_by_side(
+            repeats,
+            theirs=lambda: python_cost("-c", "import monai")["seconds"],
+            ours=lambda: python_cost(*cold, series())["seconds"],
+        ),
         "frames": _side_by_side(
             repeats, *(partial(_seconds_a_frame, tree, models[who, "polyp"], frames) for who, tree in trees.items())
         ),

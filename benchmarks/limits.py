@@ -9,7 +9,7 @@ from typing import Any
 import nibabel as nib
 import numpy as np
 
-from benchmarks.common import ROOT, python, seconds, trained_briefly
+from benchmarks.common import ROOT, python_cost, seconds, trained_briefly
 from data_prep.phantoms import SCANNERS, make_phantom, write_dicom_series
 from data_prep.scan import Scan
 from data_prep.sites.layout import find_sites
@@ -41,8 +41,7 @@ def _largest(bundle: Path, scratch: Path) -> dict[str, Any]:
     found = {}
     for kind, name in (("NIfTI", "single-precision.nii"), ("DICOM", "dicom")):
         command = ("-m", "pflfe", "segment", scratch / name, "--model", bundle, "--output_dir", scratch / "results")
-        elapsed, megabytes = python(*command)
-        found[kind] = {"seconds": round(elapsed), "peak_megabytes": round(megabytes)}
+        found[kind] = python_cost(*command)
     return found
 
 

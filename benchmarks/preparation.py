@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.common import python
+from benchmarks.common import python_cost
 from data_prep.phantoms import SCANNERS, make_phantom
 from data_prep.writers import write_image
 
@@ -23,6 +23,5 @@ def measure(data: Path, scratch: Path, repeats: int) -> dict[str, Any]:
             voxels = np.roll(scan.voxels, shift, (0, 1)) + rng.integers(0, 50, scan.shape, np.uint16)
             write_image(voxels, scan.affine, archive, f"case{number}")
             write_image(np.roll(labels, shift, (0, 1)), scan.affine, archive, f"case{number}_segmentation")
-        elapsed, megabytes = python("-m", "pflfe", "prep", "prostate", archive, scratch / f"prepared-{count}")
-        results[str(count)] = {"seconds": round(elapsed, 1), "peak_megabytes": round(megabytes)}
+        results[str(count)] = python_cost("-m", "pflfe", "prep", "prostate", archive, scratch / f"prepared-{count}")
     return results

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.common import python
+from benchmarks.common import python_cost
 from data_prep.phantoms import SCANNERS, make_phantom
 from data_prep.sites.datalist import PreparedCase, PreparedSite
 from data_prep.writers import write_image
@@ -36,5 +36,4 @@ def _run(folder: Path, sites: int = 2, patients: int = 5, finer: float = 1) -> d
         cases = [PreparedCase(f"{home.name}-{n}", f"{home.name}-{n}", n, *files) for n in range(patients)]
         PreparedSite(home, "volume", ["prostate"], 5, cases).save()
     keys = ("--preset", "cpu", "--rounds", 2, "--device", "cpu")
-    elapsed, megabytes = python("-m", "pflfe", "train", "prostate", folder / "data", folder / "run", *keys)
-    return {"seconds": round(elapsed), "peak_megabytes": round(megabytes)}
+    return python_cost("-m", "pflfe", "train", "prostate", folder / "data", folder / "run", *keys)

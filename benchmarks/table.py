@@ -6,6 +6,7 @@ from typing import Any
 from pflfe.comparison.markup import markdown_table
 
 Rows = Iterator[tuple[str, str]]
+_COST = "{seconds:.0f} s and {peak_megabytes} MB"
 
 
 def _shown(figure: dict[str, float]) -> str:
@@ -48,18 +49,18 @@ def _secure_aggregation(part: dict[str, Any]) -> Rows:
 def _scaling(part: dict[str, Any]) -> Rows:
     for key, cost in part.items():
         name = "A run of two rounds: 2 sites of 5 patients" if key == "base" else f"With ten times the {key}"
-        yield name, "{seconds} s and {peak_megabytes} MB".format(**cost)
+        yield name, _COST.format(**cost)
 
 
 def _preparation(part: dict[str, Any]) -> Rows:
-    text = ", then ".join("{seconds} s and {peak_megabytes} MB".format(**figures) for figures in part.values())
+    text = ", then ".join(_COST.format(**figures) for figures in part.values())
     yield "Preparing 50 volumes of 192 x 192 x 20, then 500", text
 
 
 def _limits(part: dict[str, Any]) -> Rows:
     for kind, cost in part["largest"].items():
         name = f"Segmenting the largest volume, 1024 x 1024 x 512, from {kind}, cpu preset"
-        yield name, "{seconds} s and {peak_megabytes} MB".format(**cost)
+        yield name, _COST.format(**cost)
     yield "Listing 800 patients' folders, then 8,000", "{} s, then {} s".format(*part["listing"].values())
     yield "A page or a search of a worklist of 10,000 scans", f"At most {max(part['worklist'].values()):.2f} s"
 
