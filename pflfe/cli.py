@@ -72,18 +72,27 @@ def main(argv: list[str] | None = None) -> None:
             call()
 
 
-def _collected(command: Callable[..., None], calls: list[Callable[[], None]]) -> Callable[..., None]:
+def _collected(command: Callable[..., None], calls: list[Callable[[], None]]) -> Callable[..., object]:
     """Each argument gets the type that the command declares."""
+    from data_prep.errors import InputError
     from data_prep.schema import convert
 
+    def refuse(*surplus: str) -> None:
+        if surplus:
+            raise InputError(
+                f"{surplus[0]}: is more than `pflfe {command.__name__}` takes. For several files give their folder, "
+                "and put a name with spaces in quotes."
+            )
+
     @functools.wraps(command)
-    def collect(*arguments: str, **flags: str) -> None:
+    def collect(*arguments: str, **flags: str) -> Callable[..., None]:
         bound, hints = inspect.signature(command).bind(*arguments, **flags), get_type_hints(command)
         for name, text in bound.arguments.items():
             if isinstance(text, str) and hints[name] is not str:  # Fire passes the defaults too
                 is_path = hints[name] in (Path, Path | None)
                 bound.arguments[name] = Path(text) if is_path else convert(text, hints[name], name)
         calls.append(functools.partial(command, *bound.args, **bound.kwargs))
+        return refuse  # Fire calls it with the words that are left
 
     return collect
 

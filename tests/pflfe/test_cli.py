@@ -40,6 +40,21 @@ def test_a_repeated_flag_is_refused(pflfe):
         pflfe("segment", "scan", "--model", "a", "--model=b", output_dir="out")
 
 
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["segment", "a.nii", "b.nii", "c.nii", "--model", "model", "--output_dir", "out"],
+        ["segment", "a.nii", "--model", "model", "--output_dir", "my", "b.nii"],
+        ["phantoms", "out", "b.nii"],
+    ],
+)
+def test_a_word_too_many_is_named_before_any_work(pflfe, tmp_path, monkeypatch, words):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(SystemExit, match=rf"b\.nii: is more than `pflfe {words[0]}` takes.*give their folder"):
+        pflfe(*words)
+    assert not any(tmp_path.iterdir())
+
+
 def test_sites_named_like_numbers_or_references_stay_text(pflfe, data, tmp_path):
     for site, name in zip(sorted(data.glob("synthetic-*")), ("010", "@home", "8"), strict=True):
         shutil.copytree(site, tmp_path / "data" / name)
