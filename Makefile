@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+SITE := import site; print(site.getsitepackages()[0])
 PREPARE := prep-prostate prep-prostate_zones prep-polyp prep-fundus
 
 # Paths reach the commands through the environment, so that no character in them is special.
@@ -46,12 +47,17 @@ test-orthanc: install
 test-slow: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 -m slow --ignore tests/pflfe/flare --ignore tests/pflfe/clinic/test_monai_label.py
 
-# Apart and without its requirements, which would replace PyTorch. With --upgrade, its data would replace its code.
+# As docs/monai.md says, in an environment that sees ours. The tests stand in for torchvision, which would replace PyTorch.
+test-monai-label: LABEL := .venv/monai-label/bin/python
 test-monai-label: install
-	rm -rf .venv/monai-label
-	$(BIN)/python -m pip install --disable-pip-version-check --quiet --no-deps --target .venv/monai-label \
-		monailabel==0.8.5 einops expiring_dict itk itk-core itk-io pydantic-settings pynrrd python-dotenv shapely sortedcontainers
-	PYTHONPATH=.venv/monai-label $(BIN)/python -m pytest -m slow tests/pflfe/clinic/test_monai_label.py
+	$(BIN)/python -m venv --clear .venv/monai-label
+	echo "import site; site.addsitedir('$$($(BIN)/python -c '$(SITE)')')" > "$$($(LABEL) -c '$(SITE)')/pflfe.pth"
+	$(LABEL) -m pip install --disable-pip-version-check --quiet \
+		bcrypt cachetools dicomweb-client einops expiring_dict expiringdict fastapi girder-client google-auth httpx itk passlib \
+		pydantic-settings pyjwt pynetdicom pynrrd python-multipart pytorch-ignite requests-toolbelt schedule scikit-learn shapely \
+		timeloop uvicorn watchdog
+	$(LABEL) -m pip install --disable-pip-version-check --quiet --no-deps monailabel==0.8.5
+	$(LABEL) -m pytest -m slow tests/pflfe/clinic/test_monai_label.py
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,27 +1,39 @@
-"""MONAI Label's own loader gives the mask of `pflfe segment`. `make test-monai-label` installs it and runs this."""
+"""MONAI Label gives the mask of `pflfe segment`. `make test-monai-label` installs it and runs this."""
 
-import importlib.util
+import os
+import re
+import shutil
+import signal
+import subprocess
 import sys
-from types import SimpleNamespace
+from pathlib import Path
 
 import numpy as np
 import pytest
+import requests
 import SimpleITK as sitk
 from PIL import Image
 
 import pflfe
 from data_prep.sites.datalist import load_site
 from tests.pflfe.test_bundles import LEARN, eye
-from tests.support import save_picture
+from tests.programs import free_port, wait_for
+from tests.support import ROOT, save_picture
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-def task_of(monkeypatch):
-    if not importlib.util.find_spec("torchvision"):  # MONAI Label imports two functions of it that no inference calls
-        for name in ("torchvision", "torchvision.utils"):
-            monkeypatch.setitem(sys.modules, name, SimpleNamespace(make_grid=None, save_image=None, __spec__=None))
+def apps(tmp_path):
+    """With a stand-in for torchvision, of which MONAI Label imports two functions that no inference calls."""
+    (tmp_path / "apps/torchvision").mkdir(parents=True)
+    (tmp_path / "apps/torchvision/utils.py").write_text("make_grid = save_image = None")
+    return tmp_path / "apps"
+
+
+@pytest.fixture
+def task_of(apps, monkeypatch):
+    monkeypatch.syspath_prepend(apps)
     from monailabel.tasks.infer.bundle import BundleInferTask
 
     return lambda bundle: BundleInferTask(str(bundle), {})
@@ -55,3 +67,33 @@ def test_a_picture_with_nested_classes_and_a_second_pass(task_of, pflfe, tmp_pat
     assert (task.labels, task.dimension) == ({"disc": 1, "cup": 2}, 2)
     theirs = np.asarray(Image.open(task({"image": str(picture), "device": "cpu"})[0]))
     assert np.array_equal(theirs, np.asarray(Image.open(tmp_path / "new/mask.png")) // 127) and theirs.max() == 2
+
+
+def test_the_server_starts_as_the_manual_says(apps, run, data, tmp_path):
+    commands = re.search(r"```sh\n(monailabel apps.*?)\n```", (ROOT / "docs/monai.md").read_text(), re.DOTALL)[1]
+    bundle = shutil.copytree(run / "sites/synthetic-b", tmp_path / "run/sites/north")
+    (tmp_path / "scans").mkdir()
+    scan = shutil.copy(load_site(data / "synthetic-b").cases[0].image, tmp_path / "scans/scan.nii.gz")
+    port, log = free_port(), tmp_path / "server.log"
+    with log.open("w") as output:
+        server = subprocess.Popen(
+            ["sh", "-ec", f"{commands} --port {port}"],
+            cwd=tmp_path,
+            env={"HOME": str(tmp_path), "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"},
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    try:
+        wait_for(lambda: "Uvicorn running" in log.read_text() or server.poll() is not None)
+        assert f"running on http://127.0.0.1:{port}" in log.read_text()
+        answer = requests.post(f"http://127.0.0.1:{port}/infer/north?image=scan&output=image", timeout=120)
+    finally:
+        if server.poll() is None:
+            os.killpg(server.pid, signal.SIGKILL)
+        server.wait()
+    answer.raise_for_status()
+    (theirs := tmp_path / "theirs.nii.gz").write_bytes(answer.content)
+    ours = pflfe.load(bundle).segment(scan).save(tmp_path / "ours") / "mask.nii.gz"
+    theirs, ours = (sitk.GetArrayFromImage(sitk.ReadImage(path)) for path in (theirs, ours))
+    assert np.array_equal(theirs, ours) and ours.any()
