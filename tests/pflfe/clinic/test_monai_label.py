@@ -7,10 +7,10 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from urllib.request import urlopen
 
 import numpy as np
 import pytest
-import requests
 import SimpleITK as sitk
 from PIL import Image
 
@@ -87,13 +87,12 @@ def test_the_server_starts_as_the_manual_says(apps, run, data, tmp_path):
     try:
         wait_for(lambda: "Uvicorn running" in log.read_text() or server.poll() is not None)
         assert f"running on http://127.0.0.1:{port}" in log.read_text()
-        answer = requests.post(f"http://127.0.0.1:{port}/infer/north?image=scan&output=image", timeout=120)
+        with urlopen(f"http://127.0.0.1:{port}/infer/north?image=scan&output=image", b"", timeout=120) as answer:
+            (theirs := tmp_path / "theirs.nii.gz").write_bytes(answer.read())
     finally:
         if server.poll() is None:
             os.killpg(server.pid, signal.SIGKILL)
         server.wait()
-    answer.raise_for_status()
-    (theirs := tmp_path / "theirs.nii.gz").write_bytes(answer.content)
     ours = pflfe.load(bundle).segment(scan).save(tmp_path / "ours") / "mask.nii.gz"
     theirs, ours = (sitk.GetArrayFromImage(sitk.ReadImage(path)) for path in (theirs, ours))
     assert np.array_equal(theirs, ours) and ours.any()
