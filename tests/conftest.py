@@ -81,7 +81,7 @@ def one_thread():
 def two_sites(pflfe, data, tmp_path_factory):
     """A finished run with a common model, in which synthetic-c took no part."""
     folder = tmp_path_factory.mktemp("two-sites")
-    keys = {"rounds": 8, "steps_per_round": 16, "learning_rate": 0.02, "sites": "[synthetic-a, synthetic-b]"}
+    keys = {"rounds": 8, "steps_per_round": 32, "learning_rate": 0.02, "sites": "[synthetic-a, synthetic-b]"}
     pflfe("train", "prostate", data, folder, **TINY | keys | BELIEVED)
     return folder
 
