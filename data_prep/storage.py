@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from data_prep.errors import InputError, reading
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _LIKE_A_FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 

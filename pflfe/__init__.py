@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from pflfe.api import Model, Segmentation, compare, evaluate, load, plan, publish, score, train
     from pflfe.preparation import prep
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 __all__ = [
     "InputError",
     "Model",

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,19 @@ from pflfe.evaluation.measures import TOLERANCE, measured
 from pflfe.evaluation.metrics import across_sites, dice, surface_scores
 from pflfe.evaluation.seen import SEEN
 
-Segment = Callable[[Scan], np.ndarray]
+
+class Outlined(NamedTuple):
+    """A mask, with what the model says of it. That is kept beside the case's scores."""
+
+    labels: np.ndarray
+    said: dict[str, Any]
+
+
+Segment = Callable[[Scan], np.ndarray | Outlined]
+
+
+def outlined_by(segment: Segment, scan: Scan) -> Outlined:
+    return found if isinstance(found := segment(scan), Outlined) else Outlined(found, {})
 
 
 def score_site(
@@ -55,7 +67,7 @@ def site_means(name: str, scored: list[dict[str, Any]], task: Task) -> dict[str,
 
 
 def _outlines(segment: Segment, case: PreparedCase, task: Task) -> bool:
-    regions = zip(task.class_names, task.regions(segment(case.read()[0])), strict=True)
+    regions = zip(task.class_names, task.regions(outlined_by(segment, case.read()[0]).labels), strict=True)
     return any(region.any() for target, region in regions if case.drew(target))
 
 
@@ -73,8 +85,9 @@ def score_case(segment: Segment, case: PreparedCase, task: Task, tolerance: floa
     scan, labels = case.read()
     assert labels is not None
     drawn = list(filter(case.drew, task.class_names))
-    scores = score_labels(case.judged(segment(scan)), labels, scan, task, drawn, tolerance)
-    return {"id": case.id, "group": case.group, **scores}
+    found = outlined_by(segment, scan)
+    scores = score_labels(case.judged(found.labels), labels, scan, task, drawn, tolerance)
+    return {"id": case.id, "group": case.group, **scores, **found.said}
 
 
 def score_labels(

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
+from functools import partial
 from statistics import fmean
 from typing import Any
 
-import numpy as np
 from torch import nn
 
 from data_prep.progress import progress
@@ -16,7 +16,7 @@ from pflfe.clinic.held_out import KEY, HeldOut, Trial, confidence
 from pflfe.clinic.large_volumes import coarsened
 from pflfe.clinic.segmenter import Segmenter
 from pflfe.evaluation.measures import Case
-from pflfe.evaluation.scoring import score_case
+from pflfe.evaluation.scoring import Outlined, score_case
 from pflfe.evaluation.seen import SEEN
 from pflfe.runs.run import Run
 from pflfe.site.site import Site
@@ -24,27 +24,17 @@ from pflfe.site.site import Site
 _MOST_CASES = 64
 
 
-class Trials:
-    """Segments, and notes each outline's confidence, so that no test case is predicted a second time."""
-
-    def __init__(self, segmenter: Segmenter, network: nn.Module) -> None:
-        self._segmenter, self._network = segmenter, network
-        self._confidences: list[float | None] = []
-
-    def segment(self, scan: Scan) -> np.ndarray:
-        prediction = self._segmenter.predict(self._network, (working := coarsened(scan)).scan)
-        self._confidences.append(confidence(prediction.probabilities, self._segmenter.task.regions(prediction.labels)))
-        return working.restored(prediction.labels)
-
-    def of(self, scored: Sequence[Case]) -> list[Trial]:
-        """Of the cases that it segmented first, but for any that the model has learned from."""
-        pairs = zip(self._confidences, scored, strict=False)
-        return [(sure, _whole_dice(case, self._segmenter.task)) for sure, case in pairs if SEEN not in case]
+def with_confidence(segmenter: Segmenter, network: nn.Module, scan: Scan) -> Outlined:
+    """A scored case keeps its confidence, so that no test case is predicted a second time."""
+    prediction = segmenter.predict(network, (working := coarsened(scan)).scan)
+    sure = confidence(prediction.probabilities, segmenter.task.regions(prediction.labels))
+    return Outlined(working.restored(prediction.labels), {"confidence": sure})
 
 
-def calibrate(run: Run, site: Site, network: nn.Module, tested: Sequence[Trial]) -> dict[str, Any]:
+def calibrate(run: Run, site: Site, network: nn.Module, scored: Sequence[Case]) -> dict[str, Any]:
     """What is added to the bundle's reference.json. Validation cases make up for few test cases."""
     data, segmenter = run.data[site.name], run.segmenter.without(site.unlearned)
+    tested = [_trial(case, segmenter.task) for case in scored if SEEN not in case]
     seen = run.start.seen(site.name).among(data) if run.start else set()
     cases = chosen(case for case in data.outlined("validation", run.settings.fold) if case.id not in seen)
     cases = cases[: max(_MOST_CASES - len(tested), 0)]
@@ -59,8 +49,11 @@ def chosen(cases: Iterable[PreparedCase]) -> list[PreparedCase]:
 
 
 def try_case(segmenter: Segmenter, network: nn.Module, case: PreparedCase) -> Trial:
-    trials = Trials(segmenter, network)
-    return trials.of([score_case(trials.segment, case, segmenter.task)])[0]
+    return _trial(score_case(partial(with_confidence, segmenter, network), case, segmenter.task), segmenter.task)
+
+
+def _trial(case: Case, task: Task) -> Trial:
+    return case["confidence"], _whole_dice(case, task)
 
 
 def _whole_dice(case: Case, task: Task) -> float:

@@ -13,7 +13,6 @@ from torch import nn
 from data_prep.storage import atomic, write_text
 from pflfe.algorithms import Algorithm
 from pflfe.catalog import BASE
-from pflfe.clinic.held_out import Trial
 from pflfe.clinic.site_bundle import WEIGHTS, config_file, filled
 from pflfe.clinic.trust import checks_that_need_scans, describe_training_data, inner_indices
 from pflfe.config.content import Config
@@ -39,7 +38,7 @@ _OF_THE_MODEL = {"network_def": "network"} | {
 }
 
 
-def export_bundle(run: Run, site: Site, network: nn.Module, scores: dict[str, Any], trials: list[Trial]) -> None:
+def export_bundle(run: Run, site: Site, network: nn.Module, scores: dict[str, Any]) -> None:
     tested = [case["dice"] for case in scores["cases"] if SEEN not in case]
     card = {
         "site": site.name,
@@ -61,7 +60,7 @@ def export_bundle(run: Run, site: Site, network: nn.Module, scores: dict[str, An
             _inference(run.config, network),
             weights=network.state_dict(),
             card=card,
-            reference=_reference(run, site, network) | calibrate(run, site, network, trials),
+            reference=_reference(run, site, network) | calibrate(run, site, network, scores["cases"]),
             metadata=site_metadata(run.config.root, run.algorithm, site),
             about=f"One site's, trained with {card['algorithm']}; {score}.",
         )

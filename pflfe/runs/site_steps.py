@@ -18,7 +18,7 @@ from pflfe.evaluation.scoring import score_site, summarise
 from pflfe.federation.checkpoints import Checkpoints
 from pflfe.federation.rounds import Row
 from pflfe.networks import SegmentationNetwork
-from pflfe.runs.calibration import Trials
+from pflfe.runs.calibration import with_confidence
 from pflfe.runs.export import export_bundle
 from pflfe.runs.history import write_history
 from pflfe.runs.run import Run, heading
@@ -81,14 +81,13 @@ def finish(run: Run, site: Site) -> dict[str, Any]:
         own.save(site)
     network = run.algorithm.deployed(site)
     cases = run.data[site.name].section("test", run.settings.fold)
-    trials = Trials(run.segmenter.without(site.unlearned), network)
     score = partial(score_site, cases=cases, task=run.settings.task, name=site.name, seen=_seen_before(run, site.name))
-    scores = score(trials.segment)
+    scores = score(partial(with_confidence, run.segmenter.without(site.unlearned), network))
     if scores["cases"] and run.start and (bundle := run.start.bundle(site.name)):
         old = open_model(bundle, {"device": str(site.device), **TRUSTED})
         before = score(old.segment)
         scores["before"] = {"model": old.card, **change(before, scores, len(run.recipe.sites)), **before}
-    export_bundle(run, site, network, scores, trials.of(scores["cases"]))
+    export_bundle(run, site, network, scores)
     own.prune(site, keep=1)
     return scores
 

@@ -33,7 +33,7 @@ def unbroken(pflfe, data, tmp_path_factory):
 
 def test_a_run_learns_and_leaves_history_and_scores(run):
     metrics = json.loads((run / "metrics.json").read_text())
-    assert metrics["dice_acli"] > 0.7 and metrics["format_version"] == 2
+    assert metrics["dice_acli"] > 0.7 and metrics["format_version"] == 3
     assert {"dice", "hd95_mm", "volume_error_ml"} <= set(metrics["sites"]["synthetic-b"]["cases"][0])
     rows = list(csv.DictReader((run / "history.csv").read_text().splitlines()))
     assert len(rows) == 3 * 8 and all(float(row["spread"]) > 0 for row in rows)
