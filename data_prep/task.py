@@ -156,6 +156,7 @@ class ReadOptions:
     resample_masks: bool = False
     automatic_masks: bool = False
     drawn: list[str] | None = None
+    always: list[str] | None = None  # classes that every patient has, so that a mask without one did not draw it
     nothing_to_draw: list[str] | None = None
     allow_burned_in: bool = False
 

@@ -26,13 +26,16 @@ from data_prep.readers.volumes import read_channels
 from data_prep.remarks import Remark
 from data_prep.scan import LPS_TO_RAS, Scan
 from data_prep.sites.cases import Case
+from data_prep.sites.drawn import measure
 from data_prep.sites.mask_checks import check_mask
+from data_prep.sites.presence import Place
 from data_prep.spelling import spelled
 from data_prep.task import Channel, ReadOptions, SeriesRule, TargetClass, Task
 from data_prep.thumbnails import COLOURS, strip
 from data_prep.writers import write_image
 
 THUMBNAIL = 160
+_RULES = 2  # raise it when the same files come to be read differently: every case is then converted again
 NAMED_IN_STAMPS: dict[type, str] = {  # to name another field has every site converted again
     Task: "Task name kind classes labels series mask_prefix ignored_prefix channels",
     TargetClass: "TargetClass name inside aliases snomed always behind",
@@ -66,6 +69,7 @@ class CaseRecord:
     doubts: list[str] = field(default_factory=list)  # of its mask
     burned_in: bool = False
     ignores: bool = False  # some voxels are in no loss and no score
+    places: list[Place] = field(default_factory=list)  # per class
 
 
 def stamp(case: Case, task: Task, options: ReadOptions) -> str:
@@ -77,7 +81,7 @@ def stamp(case: Case, task: Task, options: ReadOptions) -> str:
         for path in paths
         if path.exists()
     ]
-    facts = (1, case.name, files, [(mask.target, mask.origin) for mask in case.masks], task, options)
+    facts = (_RULES, case.name, files, [(mask.target, mask.origin) for mask in case.masks], task, options)
     return hashlib.sha256((spelled(facts, NAMED_IN_STAMPS) + "empty" * case.nothing_to_draw).encode()).hexdigest()[:24]
 
 
@@ -90,19 +94,20 @@ def convert(case: Case, task: Task, options: ReadOptions, folder: Path, case_sta
     if case.nothing_to_draw:
         labels = Labels(np.zeros(scan.shape, np.uint8), "drawn", [], None)
     image = write_image(scan.stacked(), scan.affine, folder, "image")
-    sizes, outlines = None, []
+    sizes, places, outlines = None, list[Place](), []
     if labels is not None:
         write_image(labels.values, scan.affine, folder, "label")
         if labels.ignored is not None:
             write_image(labels.ignored.astype(np.uint8), scan.affine, folder, "ignored")
         outlines = list(zip(task.regions(labels.values), itertools.cycle(COLOURS)))
-        sizes = [scan.size_of(region) for region, _ in outlines]
+        sizes, places = measure(labels.values, scan, task)
     strip(scan, outlines, THUMBNAIL).save(folder / "thumbnail.jpg", quality=85)
     known: dict[str, Any] = {
         "name": case.name,
         "stamp": case_stamp,
         "suffix": image.name.removeprefix("image"),
         "sizes": sizes,
+        "places": places,
     }
     if labels:
         known |= {"origin": labels.origin, "named": labels.named, "mask_files": [str(path) for path in labels.files]}

@@ -14,7 +14,7 @@ from data_prep.progress import in_parallel
 from data_prep.sites.cases import Case
 from data_prep.sites.convert import CaseRecord, convert, stamp
 from data_prep.sites.datalist import DATALIST, PreparedCase, PreparedSite, load_site
-from data_prep.sites.drawn import drawn_classes
+from data_prep.sites.drawn import Drawn, Holding
 from data_prep.sites.layout import SourceSite
 from data_prep.sites.ledger import Ledger, people_of
 from data_prep.sites.names import folded
@@ -66,20 +66,38 @@ class Draft:
             asked = "training" if record.origin == "accepted" else case.split
             member = Member(self.name, record.id, record.sizes is not None, [*ties], asked, place, case.nothing_to_draw)
             self.entries.append(Entry(case, record, member, people))
-        labelled = [entry for entry in self.entries if entry.member.labelled and not entry.case.nothing_to_draw]
-        drawn, guesses = drawn_classes(self.task, [(each.record, self._options(each.case).drawn) for each in labelled])
-        for entry, own in zip(labelled, drawn, strict=True):
-            entry.drawn = own if len(self.task.classes) > 1 else None
-        of_the_site = [name for name in self.task.class_names if any(name in own for own in drawn)]
-        for entry in self.entries:
-            if entry.case.nothing_to_draw and len(self.task.classes) > 1:
-                entry.drawn = of_the_site
-        self.warnings += [f"{self.name}: {guess}" for guess in guesses]
         if blank := [case for case, record in good if record.patient and not (real_id(record.patient) or case.group)]:
             self.warnings.append(
                 f"{self.name}: {len(blank)} scan(s) have a placeholder as their PatientID, and each counts as a "
                 "patient of its own. If a patient has several, say so in a groups.csv."
             )
+
+    def _outlined(self) -> list[Entry]:
+        return [entry for entry in self.entries if entry.member.labelled and not entry.case.nothing_to_draw]
+
+    def holdings(self) -> list[Holding]:
+        def holding(case: Case, record: CaseRecord) -> Holding:
+            always = () if case.drawn else self.task.classes_named(self.source.options.always or ())
+            return Holding(record.sizes or [], record.places, record.named, self._options(case).drawn, always)
+
+        return [holding(entry.case, entry.record) for entry in self._outlined()]
+
+    def take(self, drawn: Drawn) -> None:
+        """The answer to `holdings`."""
+        for entry, own in zip(self._outlined(), drawn.classes, strict=True):
+            entry.drawn = own if self.task.classes[1:] else None
+            if not own:
+                self.entries.remove(entry)
+                self.faults.append(
+                    f"{entry.case.masks[0].path}: is empty, and may never have been drawn. Remove it, and its image "
+                    "is kept as unlabelled. If there is nothing to draw, set "
+                    f"'drawn: [{', '.join(self.task.class_names)}]' in site.yaml."
+                )
+        for entry in self.entries:
+            if entry.case.nothing_to_draw and self.task.classes[1:]:
+                entry.drawn = [name for name in self.task.class_names if any(name in own for own in drawn.classes)]
+        self.warnings += [f"{self.name}: {guess}" for guess in drawn.warnings]
+        self.faults += [f"{self.name}: {question}" for question in drawn.questions]
 
     def _options(self, case: Case) -> ReadOptions:
         if case.labels:  # what the site says of its own masks does not hold for these

@@ -12,6 +12,7 @@ from data_prep.sites.cases import Case
 from data_prep.sites.convert import record_of
 from data_prep.sites.datalist import DATALIST, SECTIONS, PreparedSite, load_site
 from data_prep.sites.draft import Draft, Entry
+from data_prep.sites.drawn import Holding, drawn_classes
 from data_prep.sites.layout import Folders, find_sites
 from data_prep.sites.ledger import Ledger
 from data_prep.sites.page import write_page
@@ -72,6 +73,13 @@ def prepare(
             for draft in drafts:
                 draft.read()
             entries = [entry for other in others for entry in _stored_entries(other, outcome.private_dir)]
+            stored: dict[str, list[Holding]] = defaultdict(list)
+            for entry in entries:
+                if len(sizes := entry.record.sizes or []) == len(task.classes) and any(sizes):
+                    stored[entry.member.site].append(Holding(sizes, entry.record.places))
+            drawn = drawn_classes(task, stored | {draft.name: draft.holdings() for draft in drafts})
+            for draft in drafts:
+                draft.take(drawn[draft.name])
             entries += [entry for draft in drafts for entry in draft.entries]
             twins = [pair for pair in _tie_twins(entries) if pair[1].member.site in {each.name for each in drafts}]
             outcome.warnings += [

@@ -44,6 +44,7 @@ def prep(
     resample_masks: str = "",
     automatic_masks: str = "",
     drawn: str = "",
+    always: str = "",
     folders: Literal["sites", "patients"] | None = None,
     allow_burned_in: str = "",
 ) -> None:
@@ -66,6 +67,7 @@ def prep(
         resample_masks: resample masks that lie on another grid than their image.
         automatic_masks: take masks that a program predicted as labels.
         drawn: the classes that the masks drew, as a YAML list.
+        always: the classes that every patient has, so that a mask without one did not draw it, as a YAML list.
         folders: sites or patients: what the folders directly in the source are.
         allow_burned_in: take images whose header says that patient details are burned into the pixels.
     """
@@ -73,7 +75,7 @@ def prep(
 
     choices = given(series=series, acquisition=acquisition, channel=channel, allow_burned_in=allow_burned_in)
     choices |= given(resample_masks=resample_masks, automatic_masks=automatic_masks)
-    choices |= parsed(given(labels=labels, structures=structures, drawn=drawn))
+    choices |= parsed(given(labels=labels, structures=structures, drawn=drawn, always=always))
     choices |= {"site": site or None, "folds": folds, "seed": seed, "folders": folders, "private_dir": private_dir}
     preparation.prep(task, source, out, skip_bad=skip_bad, **choices)
 
