@@ -1,0 +1,52 @@
+bundle_root: null
+dataset_dir: null
+output_dir: null
+device: auto
+split: test
+fold: null
+surface_tolerance: 2
+task:
+  _target_: pflfe.bundle.trained
+  key: task
+network_def:
+  _target_: pflfe.bundle.trained
+  key: network_def
+preprocessing:
+  _target_: pflfe.bundle.trained
+  key: preprocessing
+closer_look:
+  _target_: pflfe.bundle.trained
+  key: closer_look
+neighbours:
+  _target_: pflfe.bundle.trained
+  key: neighbours
+mirror:
+  _target_: pflfe.bundle.trained
+  key: mirror
+inferer:
+  _target_: pflfe.bundle.trained
+  key: inferer
+postprocessing:
+  _target_: pflfe.bundle.trained
+  key: postprocessing
+evaluator:
+  _target_: pflfe.workflow.Evaluation
+  bundle_root: '@bundle_root'
+  device: '@device'
+  task: '@task'
+  dataset_dir: '@dataset_dir'
+  split: '@split'
+  fold: '@fold'
+  surface_tolerance: '@surface_tolerance'
+  preprocessing: '@preprocessing'
+  closer_look: '@closer_look'
+  network: '@network_def'
+  neighbours: '@neighbours'
+  mirror: '@mirror'
+  inferer: '@inferer'
+  postprocessing: '@postprocessing'
+  output_dir: '@output_dir'
+initialize:
+  _target_: pflfe.bundle.check
+run:
+  _target_: pflfe.bundle.segment
