@@ -1,6 +1,7 @@
 """`pflfe new`: the few lines that a task needs, from its classes' names and a look at its archive."""
 
 import re
+import unicodedata
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import yaml
 from data_prep.dicom.files import open_dataset
 from data_prep.errors import InputError, about
 from data_prep.readers.declared import DATASET, Declaration, read_declaration
+from data_prep.readers.sequences import modality_of, sequence_of
 from data_prep.readers.sources import survey
 from data_prep.schema import build
 from data_prep.storage import atomic, write_json, write_text
@@ -60,14 +62,15 @@ def _look_at(source: Path) -> tuple[str, str, Declaration | None]:
     )[0]
     if not (volumes.files or pictures.files):
         raise InputError(f"{source}: holds no volume and no picture. Give the folder of the scans and their masks.")
-    found = [own for path in volumes.json if path.name == DATASET and (own := read_declaration(path))]
+    found = [own for path in volumes.json if path.name.lower() == DATASET and (own := read_declaration(path))]
     kind = "volume" if volumes.files or modality in _IN_SLICES else "picture"
     return kind, modality, max(found, key=lambda own: len(own.labels), default=None)
 
 
 def _name(text: str) -> str:
     """Letters and digits alone: MONAI would take a name that begins with $, @ or % for code."""
-    if not (name := re.sub(r"[\W_]+", "_", text.strip().lower()).strip("_")):
+    kept = "".join(each if unicodedata.category(each)[0] in "LMN" else "_" for each in text.lower())
+    if not (name := re.sub("_+", "_", kept).strip("_")):
         raise InputError(f"'{text}' cannot be a name. Use letters and digits.")
     return name
 
@@ -97,15 +100,19 @@ def _classes(names: list[str], declared: Declaration | None) -> list[dict[str, s
 
 def _sequences(names: list[str], modality: str) -> dict[str, Any]:
     def rule(name: str) -> dict[str, str]:
-        weighting = next((key for key, words in WEIGHTINGS.items() if plain(name) in words), None)
-        said = "MR" if weighting else {"ct": "CT", "mr": "MR", "mri": "MR", "pet": "PT"}.get(plain(name), modality)
+        weighting = next((key for key, words in WEIGHTINGS.items() if sequence_of(name) in words), None)
+        said = modality_of(name) or modality
         return {key: value for key, value in (("modality", said), ("weighting", weighting)) if value}
 
     if len(names) < 2:
         return {"series": own} if (own := rule(next(iter(names), ""))) else {}
+    # nnU-Net's names may repeat, since they choose how a channel is scaled.
+    words = list(map(_name, names))
+    distinct = [f"{word}_{at + 1}" if word in words[:at] else word for at, word in enumerate(words)]
     # A sequence that no rule tells apart is found in a DICOM study by its name in the description.
     return {
         "channels": [
-            {"name": _name(name)} | ({"series": own} if (own := rule(name)) != rule("") else {}) for name in names
+            {"name": word} | ({"series": own} if (own := rule(name)) != rule("") else {})
+            for word, name in zip(distinct, names, strict=True)
         ]
     }

@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
-from data_prep.errors import InputError
-from data_prep.readers.declared import declaration_for
+from data_prep.errors import InputError, about
+from data_prep.readers.declared import declaring_file, read_declaration
+from data_prep.readers.sequences import channel_order
 from data_prep.readers.volumes import VOLUME_SUFFIXES, read_channels, read_volume, split_channels
 from data_prep.remarks import Remark
 from data_prep.scan import Scan
@@ -49,7 +50,10 @@ def _existing(paths: Iterable[Path]) -> Path | None:
 
 
 def _declared_order(path: Path, task: Task) -> list[int] | None:
-    return declared.order(task) if (declared := declaration_for(path)) else None
+    if not ((file := declaring_file(path)) and (declared := read_declaration(file))):
+        return None
+    with about(file):
+        return channel_order(declared.channels, task)
 
 
 def declared_channel(path: Path, task: Task) -> int | None:

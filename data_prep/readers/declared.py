@@ -1,19 +1,20 @@
 """What a data set says of its own files: the dataset.json of nnU-Net and the Decathlon, and the dseg.tsv of BIDS."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from data_prep.errors import InputError, reading
+from data_prep.readers.sidecars import entities_of, namesakes, sidecars
 from data_prep.readers.tables import read_table
 from data_prep.remarks import Remark
 from data_prep.storage import read_text
-from data_prep.task import BACKGROUND, WEIGHTINGS, Task, plain
+from data_prep.task import BACKGROUND, Task, plain
 
 DATASET = "dataset.json"
-_SEQUENCES = {"ct", "pet", "flair", *(word for own in WEIGHTINGS.values() for word in own)}
+_SPELLINGS = (DATASET, "dataset.JSON", "Dataset.json", "Dataset.JSON", "DataSet.json", "DATASET.json", "DATASET.JSON")
 
 
 @dataclass(frozen=True)
@@ -22,9 +23,14 @@ class Declaration:
     labels: dict[str, list[int]]  # a region has several values
     ignore: int | None = None  # the value of voxels that nobody has judged
     channels: list[str] = field(default_factory=list)
+    doubt: str = ""  # why this file may not speak for the mask, which matters only if the site says nothing
 
     def meanings(self, task: Task) -> tuple[dict[int, str], list[str], list[Remark]]:
         """The class of each value, the classes that the masks drew, and a flag for what has no class."""
+        if self.doubt:
+            raise InputError(
+                Remark("unknown_values", self.doubt, "Rename the table as its masks are, or pass --labels.")
+            )
         classes = {name: own.name for name in self.labels for own in task.classes if own.answers_to(name)}
         flags = []
         if not classes and len(self.labels) == len(task.classes) == 1:
@@ -44,46 +50,31 @@ class Declaration:
             flags.append(Remark("segments_left_out", cause, "If it is part of a class, pass --labels."))
         return mapping, list(dict.fromkeys(classes.values())), flags
 
-    def order(self, task: Task) -> list[int] | None:
-        """Where each of the task's channels stands. None where the names do not say."""
-        wanted = task.spellings()
-        found = [next((at for at, name in enumerate(self.channels) if plain(name) in own), None) for own in wanted]
-        # A name that says nothing, such as MRI, leaves a channel where it stands.
-        vague = [at for at, name in enumerate(self.channels) if plain(name) not in _SEQUENCES and at not in found]
-        if None not in found:
-            return [at for at in found if at is not None]
-        if not (self.channels and wanted[0]) or (vague and not task.channels[1:]) or len(vague) == len(self.channels):
-            return None
-        if lacked := [
-            own for place, (own, at) in enumerate(zip(wanted, found, strict=True)) if at is None and place not in vague
-        ]:
-            raise InputError(
-                f"{self.path}: declares the channels {', '.join(self.channels)}, and none is '{min(lacked[0])}'. "
-                "Check that the task fits the data, and names its channels as the data set does."
-            )
-        return [place if at is None else at for place, at in enumerate(found)]
 
-
-def declaration_for(path: Path) -> Declaration | None:
-    """Of an image or a mask."""
-    if file := declaring_file(path):
-        return read_declaration(file)
-    return None
+def declaration_for(mask: Path) -> Declaration | None:
+    if not ((file := declaring_file(mask)) and (declared := read_declaration(file))):
+        return None
+    if file.suffix.lower() != ".tsv":
+        return declared if declared.labels else None
+    tables = next(iter(sidecars(mask, ".tsv")), [])
+    if not tables:
+        return replace(declared, labels={}, doubt=f"{mask}: no table applies to it, and {file.name} names other masks.")
+    if rivals := [each for each in tables[1:] if not entities_of(each).items() < entities_of(file).items()]:
+        return replace(declared, labels={}, doubt=f"{mask}: both {file.name} and {rivals[0].name} apply to it.")
+    return declared
 
 
 def declaring_file(path: Path) -> Path | None:
-    beside = []
-    if path.parent.name.lower().startswith(("images", "labels")):
-        beside.append(path.parent.with_name(DATASET))
+    """The file that speaks for an image or a mask. Failing that, a BIDS table that may have been meant to."""
     if path.name.startswith("sub-") and "_dseg." in path.name:
-        folders = [folder for folder in path.parents[:3] if folder.name.startswith("sub-")]
-        beside.append(path.with_name(f"{path.name.partition('_dseg.')[0]}_dseg.tsv"))
-        beside += [each for folder in folders for each in sorted(folder.parent.glob("*dseg.tsv"))[:1]]
-    return next(filter(Path.is_file, beside), None)
+        return next((level[0] for level in (*sidecars(path, ".tsv"), *namesakes(path, ".tsv")) if level), None)
+    # nnU-Net also writes one among its predictions.
+    homes = path.parents[: 2 if path.parent.name.lower().startswith(("images", "labels")) else 1]
+    return next(filter(Path.is_file, (home / name for home in homes for name in _SPELLINGS)), None)
 
 
 def read_declaration(path: Path) -> Declaration | None:
-    """None for a file of that name which declares no labels."""
+    """None for a file of that name which declares neither labels nor channels."""
     return _read(path, path.stat().st_mtime_ns)
 
 
@@ -96,15 +87,25 @@ def _read(path: Path, _: int) -> Declaration | None:
             content: Any = {"labels": {row["index"]: row["name"] for _, row in rows}}
         else:
             content = json.loads(read_text(path))
-        if not isinstance(content, dict) or not isinstance(given := content.get("labels"), dict):
-            return None
+        content = {plain(key): value for key, value in content.items()} if isinstance(content, dict) else {}
+        names = _channel_names(content.get("channelnames") or content.get("modality") or content.get("modalities"))
+        if not isinstance(given := content.get("labels"), dict):
+            return Declaration(path, {}, channels=names) if names else None
         # The Decathlon maps values to names, and nnU-Net 2 names to values.
         by_value = all(str(key).isdecimal() and isinstance(name, str) for key, name in given.items())
         labels: dict[str, list[int]] = {}
         for name, values in ((name, key) for key, name in given.items()) if by_value else given.items():
             labels.setdefault(name, []).extend(map(int, values if isinstance(values, list) else [values]))
         ignore = next((labels.pop(name)[0] for name in list(labels) if plain(name) == "ignore"), None)
-        channels = content.get("channel_names") or content.get("modality") or {}
-        names = [str(channels[key]) for key in sorted(channels, key=int)] if isinstance(channels, dict) else []
         in_order = sorted(labels.items(), key=lambda label: sorted(label[1]))  # whatever the file's own is
         return Declaration(path, {name: own for name, own in in_order if own != [0]}, ignore, names)
+
+
+def _channel_names(given: object) -> list[str]:
+    """People write a name, a list, or a map from numbers to names, from names to numbers, or from words to names."""
+    if not isinstance(given, dict):
+        return [given] if isinstance(given, str) else list(map(str, given)) if isinstance(given, list) else []
+    for pairs in (list(given.items()), [(number, name) for name, number in given.items()]):
+        if all(str(number).strip().isdecimal() for number, _ in pairs):
+            return [str(name) for _, name in sorted(pairs, key=lambda pair: int(pair[0]))]
+    return list(map(str, given.values()))

@@ -84,6 +84,12 @@ def derived_from(name: Name, task: Task) -> Iterator[Name]:
         yield replace(name, key=without_prefix(name.key, task.mask_prefix), is_mask=True)
 
 
+def channel_of(key: Key) -> tuple[Key, int] | None:
+    """The case and the channel's number in a name of nnU-Net's, such as case_0001."""
+    match = re.fullmatch(r"(.+)_(000\d)", key[-1]) if key else None
+    return ((*key[:-1], match[1]), int(match[2])) if match else None
+
+
 def without_prefix(key: Key, prefix: str) -> Key:
     return (*key[:-1], key[-1].removeprefix(folded(prefix))) if key else key
 

@@ -193,8 +193,8 @@ def _merge_channels(
     """File nnU-Net's case_0000, case_0001 under the key `case`. Returns the image files that remain."""
     channels: dict[Key, dict[int, Key]] = defaultdict(dict)
     for key in images:
-        if key and key not in masks and (match := re.fullmatch(r"(.+)_(000\d)", key[-1])):
-            channels[(*key[:-1], match[1])][int(match[2])] = key
+        if key not in masks and (own := names.channel_of(key)):
+            channels[own[0]][own[1]] = key
     nnunet = any(key in masks and key not in images for key in channels)
     for key, members in channels.items() if nnunet else ():
         sources = {number: images.pop(member) for number, member in members.items()}

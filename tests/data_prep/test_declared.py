@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from data_prep.readers.scans import read_scan
 from data_prep.sites.prepare import prepare
 from data_prep.task import Channel, SeriesRule, TargetClass, Task
+from pflfe.new_bundle import write_bundle
 from tests.support import PROSTATE, lopsided, save_volume, volume, write_site
 
 ORGANS = Task(
@@ -17,6 +19,8 @@ ORGANS = Task(
 TWO = Task(
     "two", "volume", [TargetClass("gland")], channels=[Channel("t2", SeriesRule("MR", weighting="T2")), Channel("adc")]
 )
+ANY_MR = Task("any", "volume", [TargetClass("gland")], series=SeriesRule("MR"))
+PET_CT = replace(ANY_MR, channels=[Channel("ct", SeriesRule("CT")), Channel("pet", SeriesRule("PT"))])
 VALUES = np.zeros((14, 12, 6), np.uint8)
 VALUES[2:6, 2:6, 1:5], VALUES[3:5, 3:5, 2:4], VALUES[8:12, 7:10, 1:4] = 2, 3, 1
 
@@ -94,7 +98,48 @@ def test_channels_are_taken_by_name_from_more_than_are_needed(tmp_path, stacked,
     assert_channels(cases_of(task, data_set(tmp_path / "set", declared, channels=3, stacked=stacked)), *expected)
 
 
-@pytest.mark.parametrize(("task", "names"), [(TWO, ["T2", "DWI"]), (PROSTATE, ["CT"])])
+@pytest.mark.parametrize(
+    ("task", "declared", "expected"),
+    [
+        (PET_CT, {"channel_names": {"0": "CT", "1": "CT"}}, (0, 1)),
+        (replace(PET_CT, channels=PET_CT.channels[::-1]), {"channel_names": {"0": "CT", "1": "CT"}}, (0, 1)),
+        (PET_CT, {"channel_names": {"second": "PET", "first": "CT"}}, (1, 0)),
+        (PET_CT, {"channel_names": {"1": "CTres", "0": "SUV"}}, (1, 0)),
+        (PET_CT, {"channel_names": {"CT": 1, "PET": 0}}, (1, 0)),
+        (PET_CT, {"Modality": ["FDG PET", "low-dose CT"]}, (1, 0)),
+        (PET_CT, {"channel_names": {"0": "CT", "1": "zscore"}}, (0, 1)),
+        (TWO, {"channel_names": {"0": "MRI", "1": "MRI"}}, (0, 1)),
+        (TWO, {"channel_names": {"0": "ADC map", "1": "T2-weighted MRI"}}, (1, 0)),
+        (ANY_MR, {"channel_names": {"0": "CT", "1": "MRI"}}, (1,)),
+    ],
+)
+def test_channels_are_read_as_people_write_them(tmp_path, task, declared, expected):
+    folder = data_set(tmp_path / "set", declared, channels=2)
+    (folder / "dataset.json").rename(folder / "dataset.JSON")
+    assert_channels(cases_of(task, folder), *expected)
+
+
+def test_a_new_task_takes_the_data_set_that_it_was_made_from(tmp_path):
+    declared = {"channel_names": {"0": "CT", "1": "CT"}, "labels": {"background": 0, "कान": 1}}
+    folder = data_set(tmp_path / "set", declared, channels=2)
+    (folder / "dataset.json").rename(folder / "Dataset.JSON")
+    task = write_bundle(tmp_path / "task", folder, [])
+    assert task.class_names == ["कान"]
+    assert_channels(cases_of(task, folder), 0, 1)
+
+
+@pytest.mark.parametrize(
+    ("task", "names"),
+    [
+        (TWO, ["T2", "DWI"]),
+        (TWO, ["CT", "CT"]),
+        (PROSTATE, ["CT"]),
+        (PROSTATE, ["T1-weighted MRI"]),
+        (ANY_MR, ["CT"]),
+        (replace(ANY_MR, series=SeriesRule("CT")), ["MRI"]),
+        (PET_CT, ["CT", "T2"]),
+    ],
+)
 def test_another_sequence_does_not_pass_for_a_missing_one(tmp_path, task, names):
     folder = data_set(tmp_path / "set", {"channel_names": dict(enumerate(names))}, channels=len(names))
     assert "declares the channels" in prepare(task, folder, tmp_path / "data").faults[0]
