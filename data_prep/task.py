@@ -1,9 +1,9 @@
 """What a bundle says about its data (the `task` block of train.yaml), and what a site may say about its own."""
 
-import re
 import unicodedata
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
@@ -12,12 +12,15 @@ from data_prep.errors import InputError, unknown_name
 from data_prep.schema import at_least
 
 BACKGROUND = "background"
+MOST_CLASSES = 255  # a label is one byte
 WEIGHTINGS = {"T1": ("t1", "t1w"), "T2": ("t2", "t2w"), "ADC": ("adc",), "diffusion": ("dwi", "diffusion", "hbv")}
 
 
+@lru_cache(4096)
 def plain(text: str) -> str:
     """One spelling for names that differ in case, spacing, punctuation or Unicode form."""
-    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFC", text).casefold())
+    letters = unicodedata.normalize("NFC", text).casefold()
+    return "".join(each for each in letters if unicodedata.category(each)[0] in "LMN")  # vowel signs are marks
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,11 @@ class Task:
         names = self.class_names
         if not names or len(set(names)) < len(names) or BACKGROUND in names:
             raise InputError(f"'classes' needs at least one class, each with its own name other than '{BACKGROUND}'.")
+        if len(names) > MOST_CLASSES:
+            raise InputError(
+                f"The task has {len(names)} classes, past the limit of {MOST_CLASSES}. Keep those that you need: "
+                "`pflfe new` takes them as --classes."
+            )
         for index, target in enumerate(self.classes):
             if target.inside is not None and target.inside not in names[:index]:
                 raise InputError(f"Class '{target.name}' lies inside '{target.inside}'. List that class before it.")
@@ -159,6 +167,9 @@ class ReadOptions:
     always: list[str] | None = None  # classes that every patient has, so that a mask without one did not draw it
     nothing_to_draw: list[str] | None = None
     allow_burned_in: bool = False
+    masks: str | None = None  # only mask files with these words in their path count
+    intercept: float | None = None  # what a CT that was stored without it lacks to be in Hounsfield units
+    confirmed: list[str] | None = None  # the codes of doubts that a person has looked at
 
     def __post_init__(self) -> None:
         at_least(1, acquisition=1 if self.acquisition is None else self.acquisition)

@@ -35,7 +35,7 @@ from data_prep.thumbnails import COLOURS, strip
 from data_prep.writers import write_image
 
 THUMBNAIL = 160
-_RULES = 2  # raise it when the same files come to be read differently: every case is then converted again
+RULES = 2  # raise it when the same files come to be read differently: every case is then converted again
 NAMED_IN_STAMPS: dict[type, str] = {  # to name another field has every site converted again
     Task: "Task name kind classes labels series mask_prefix ignored_prefix channels",
     TargetClass: "TargetClass name inside aliases snomed always behind",
@@ -70,6 +70,7 @@ class CaseRecord:
     burned_in: bool = False
     ignores: bool = False  # some voxels are in no loss and no score
     places: list[Place] = field(default_factory=list)  # per class
+    rules: int = 1  # by which it was read
 
 
 def stamp(case: Case, task: Task, options: ReadOptions) -> str:
@@ -81,8 +82,9 @@ def stamp(case: Case, task: Task, options: ReadOptions) -> str:
         for path in paths
         if path.exists()
     ]
-    facts = (_RULES, case.name, files, [(mask.target, mask.origin) for mask in case.masks], task, options)
-    return hashlib.sha256((spelled(facts, NAMED_IN_STAMPS) + "empty" * case.nothing_to_draw).encode()).hexdigest()[:24]
+    facts = (1, case.name, files, [(mask.target, mask.origin) for mask in case.masks], task, options)
+    rare = "empty" * case.nothing_to_draw + str(options.intercept or "")
+    return hashlib.sha256((spelled(facts, NAMED_IN_STAMPS) + rare).encode()).hexdigest()[:24]
 
 
 def convert(case: Case, task: Task, options: ReadOptions, folder: Path, case_stamp: str) -> CaseRecord:
@@ -108,6 +110,7 @@ def convert(case: Case, task: Task, options: ReadOptions, folder: Path, case_sta
         "suffix": image.name.removeprefix("image"),
         "sizes": sizes,
         "places": places,
+        "rules": RULES,
     }
     if labels:
         known |= {"origin": labels.origin, "named": labels.named, "mask_files": [str(path) for path in labels.files]}

@@ -12,7 +12,7 @@ from pathlib import Path
 from data_prep.errors import InputError, one_of_many
 from data_prep.progress import in_parallel
 from data_prep.sites.cases import Case
-from data_prep.sites.convert import CaseRecord, convert, stamp
+from data_prep.sites.convert import RULES, CaseRecord, convert, stamp
 from data_prep.sites.datalist import DATALIST, PreparedCase, PreparedSite, load_site
 from data_prep.sites.drawn import Drawn, Holding
 from data_prep.sites.layout import SourceSite
@@ -109,7 +109,9 @@ class Draft:
         record = self.ledger.records.get(case_stamp)
         try:
             with one_of_many(case.image.path):
-                if not (record and all(path.is_file() for path in self._files(record).values())):
+                if not (
+                    record and record.rules == RULES and all(path.is_file() for path in self._files(record).values())
+                ):
                     record = convert(case, self.task, self._options(case), self.staging / case_stamp, case_stamp)
         except InputError as error:
             return str(error)

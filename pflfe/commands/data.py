@@ -41,6 +41,7 @@ def prep(
     channel: str = "",
     labels: str = "",
     structures: str = "",
+    masks: str = "",
     resample_masks: str = "",
     automatic_masks: str = "",
     drawn: str = "",
@@ -64,6 +65,7 @@ def prep(
         channel: which channel of a volume to take, from 0.
         labels: the class of each value in the masks, as a YAML map.
         structures: the class of each structure in a SEG, RTSTRUCT or .seg.nrrd, as a YAML map.
+        masks: where an image has rival masks, words in the path of those to take, such as rater1.
         resample_masks: resample masks that lie on another grid than their image.
         automatic_masks: take masks that a program predicted as labels.
         drawn: the classes that the masks drew, as a YAML list.
@@ -74,7 +76,7 @@ def prep(
     from pflfe import preparation
 
     choices = given(series=series, acquisition=acquisition, channel=channel, allow_burned_in=allow_burned_in)
-    choices |= given(resample_masks=resample_masks, automatic_masks=automatic_masks)
+    choices |= given(masks=masks, resample_masks=resample_masks, automatic_masks=automatic_masks)
     choices |= parsed(given(labels=labels, structures=structures, drawn=drawn, always=always))
     choices |= {"site": site or None, "folds": folds, "seed": seed, "folders": folders, "private_dir": private_dir}
     preparation.prep(task, source, out, skip_bad=skip_bad, **choices)

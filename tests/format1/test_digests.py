@@ -45,7 +45,8 @@ def test_a_new_field_is_named_in_stamps_or_here():
     unnamed = {
         each.name for kind, form in NAMED_IN_STAMPS.items() for each in fields(kind) if each.name not in form.split()
     }
-    assert unnamed == {"nothing_to_draw", "allow_burned_in"}  # the first reaches the stamp through its case
+    through_the_case, after_reading = {"nothing_to_draw", "masks"}, {"allow_burned_in", "always", "confirmed"}
+    assert unnamed == {*through_the_case, *after_reading, "intercept"}  # the last is stamped only where it is given
 
 
 @pytest.mark.parametrize(
