@@ -18,7 +18,7 @@ from pflfe.comparison.plan import PlannedRun
 from pflfe.comparison.site_scores import read_run
 from pflfe.config.keys import keys_of
 from pflfe.config.load import load_files
-from pflfe.evaluation.measures import Case
+from pflfe.evaluation.measures import Case, holds
 from pflfe.provenance import commit
 from pflfe.runs.checked import recorded_keys
 
@@ -60,7 +60,7 @@ def _hardware() -> str:
 
 def by_patient(cases: Sequence[Case]) -> dict[str, list[float]]:
     patients: dict[str, list[float]] = {}
-    for case in sorted(cases, key=lambda case: (case["group"], case["id"])):
+    for case in sorted(filter(holds, cases), key=lambda case: (case["group"], case["id"])):
         patients.setdefault(case["group"], []).append(case["dice"])
     return patients
 

@@ -20,7 +20,10 @@ from pflfe.comparison.results import Comparison, Runs, collect
 from pflfe.comparison.site_scores import Scored
 from pflfe.console import print_problems
 from pflfe.evaluation.measures import TOLERANCE
+from pflfe.evaluation.outcomes import every_site
 from pflfe.evaluation.scoring import score_labels, site_means, summarise
+from pflfe.evaluation.seen import SEEN
+from pflfe.evaluation.stored import todays_cases, uncounted
 from pflfe.provenance import commit
 
 _METRICS = "metrics.json"
@@ -53,17 +56,14 @@ def score_folders(task: Task, reference: Path, other: Path, out: Path, asked: Sc
         if doubt := next((flag for flag in grid.flags if flag.code == "no_spacing"), None):
             raise InputError(f"{pair.reference}: {doubt}")
         scores = score_labels(predicted, truth, grid, task, drawn, tolerance)
-        return {"id": pair.name, "group": pair.group, **scores}, truth.size
+        return {"id": pair.name, "group": pair.group, **scores, SEEN: None}, truth.size
 
     sites: dict[str, list[dict[str, Any]]] = {}
     for pair, (case, _) in zip(pairs, in_parallel(scored, pairs, "Scoring", itemgetter(1)), strict=True):
         sites.setdefault(pair.site, []).append(case)
-    for site, cases in sites.items():
-        if not any(case.get("true_ml") or case.get("true_pixels") for case in cases):
-            raise InputError(f"{reference}: all masks of {site} are empty, so empty ones would score 1. Check them.")
     name = asked.name or other.resolve().name
     metrics = {"task": task.name, "masks_of": name, "surface_tolerance": tolerance, "warnings": warnings}
-    metrics |= summarise({site: site_means(site, cases, task) for site, cases in sites.items()})
+    metrics |= summarise({site: site_means(cases, task) for site, cases in sites.items()})
     runs = {site: [Scored(name, 0, None, cases)] for site, cases in sites.items()}
     facts = {"Cases": str(len(pairs)), "pflfe": __version__, "Commit": commit() or "not recorded"}
     title = f"{task.name.capitalize()}: {name} against {reference.resolve().name}"
@@ -82,14 +82,17 @@ def other_row(folder: Path, sites: Sequence[PreparedSite], folds: Sequence[int],
         raise InputError(f"{folder}: is not from `pflfe score {task.name}`, with its usual tolerance. Score again.")
     name, runs = metrics["masks_of"], dict[str, list[Scored]]()
     for site in sites:
-        scored = {case["id"]: case for case in metrics["sites"].get(site.name, {}).get("cases", ())}
+        own = every_site(metrics).get(site.name, {"cases": []})
+        scored = {case["id"]: case for case in todays_cases(own)}
         for fold in folds:
-            tested = [case.id for case in site.outlined("test", fold)]
+            # The table says how many of the images with nothing to draw each row was tried on.
+            tested = [case.id for case in site.section("test", fold) if case.id in scored or not case.nothing_to_draw]
             if lacking := set(tested) - scored.keys():
                 raise InputError(
                     f"{folder}: has no score for {min(lacking)}, a test case of {site.name} in fold {fold}. "
                     "Score a mask for every test case, with the prepared data as the reference."
                 )
             if tested:
-                runs.setdefault(site.name, []).append(Scored(name, 0, fold, [scored[each] for each in tested]))
+                cases = [scored[each] for each in tested]
+                runs.setdefault(site.name, []).append(Scored(name, 0, fold, cases, uncounted=uncounted(own)))
     return Row(name, "", []), runs

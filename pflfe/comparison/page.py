@@ -42,7 +42,7 @@ def write_comparison(comparison: Comparison, out: Path, name: str = NAME) -> lis
         title=comparison.title,
         answer=said,
         facts=comparison.facts,
-        best=comparison.best and comparison.results[1:] and comparison.label(comparison.best.row),
+        best=[comparison.label(each.row) for each in comparison.best if comparison.results[1:]],
         tables=tables,
         caption=explained,
         files=[*(f"{name}.{suffix}" for suffix in ("csv", "md", "tex")), figures],
@@ -53,7 +53,8 @@ def write_comparison(comparison: Comparison, out: Path, name: str = NAME) -> lis
         outlines={site: own for site in comparison.sites if (own := _outlines(comparison, out / RUNS, site))},
     )
     write_text(out / f"{name}.html", page)
-    print_table(tables[0].rows)
+    for table in (tables[0], tables[2]):
+        print_table(table.rows)
     print(f"{said}\nLook at {out / name}.html. The tables are beside it as .md, .csv and .tex.")
     return rows
 

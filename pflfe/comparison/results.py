@@ -4,14 +4,17 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import combinations
 from pathlib import Path
 from statistics import fmean
+from typing import Literal
 
 from data_prep.task import Task
 from pflfe.comparison.plan import Row
-from pflfe.comparison.site_scores import ALL_CLASSES, DIFFERENCE, Scored, SiteScores, read_run, site_scores
-from pflfe.evaluation.intervals import Estimate, beyond_chance, estimate
+from pflfe.comparison.site_scores import ALL_CLASSES, DIFFERENCE, Scored, SiteScores, read_run, site_rows
+from pflfe.evaluation.intervals import TIE, Estimate, beyond_chance, estimate
 from pflfe.evaluation.measures import DICE, MEASURES, TOLERANCE, Measure
+from pflfe.evaluation.outcomes import OUTCOMES
 
 Runs = dict[str, list[Scored]]  # by site
 
@@ -32,7 +35,17 @@ class RowScores:
             if not own or key not in own.summaries.get(target, ()):
                 return Estimate()
             summaries.append(own.summaries[target][key])
-        return estimate(summaries, measure.scale if measure else "difference")
+        if measure and self.undefined(measure, target, site):  # a mean without the misses would flatter
+            return Estimate()
+        return estimate(summaries, measure.scale if measure else "difference", lone=_lone(self.row, self.reference))
+
+    def outcomes(self, target: str = ALL_CLASSES, site: str | None = None) -> dict[str, float]:
+        """Summed over the sites and by default the classes. A count that some site did not tell is left out."""
+        told = [own for name, own in self.sites.items() if site in (None, name)]
+        if not told or not all(own and (own.outcomes or not own.cases.get(ALL_CLASSES)) for own in told):
+            return {}
+        counts = [each for own in told if own for name, each in own.outcomes.items() if target in (ALL_CLASSES, name)]
+        return {key: sum(each[key] for each in counts) for key in OUTCOMES if all(key in each for each in counts)}
 
     def undefined(self, measure: Measure, target: str = ALL_CLASSES, site: str | None = None) -> int:
         told = [own for name, own in self.sites.items() if own and site in (None, name)]
@@ -44,6 +57,17 @@ class RowScores:
 
     def cost(self, column: str) -> float:
         return fmean([own.costs.get(column, 0) for own in self.sites.values() if own] or [0])
+
+
+@dataclass(frozen=True)
+class Contrast:
+    kind: Literal["better", "worse", "chance", "tie", "one seed", "few patients", "same"]
+    difference: float | None = None
+    p: float | None = None  # only where the seeds' variance is in it
+
+    @property
+    def verdict(self) -> str:
+        return self.kind if self.kind in ("better", "worse") else ""
 
 
 @dataclass(frozen=True)
@@ -72,19 +96,56 @@ class Comparison:
         return ", ".join(filter(None, (row.method, row.architecture * several)))
 
     @cached_property
-    def verdicts(self) -> list[str]:
-        """For each row: better or worse than its reference beyond chance, or nothing."""
-        compared = {index: each.estimate(None) for index, each in enumerate(self.results) if each.row != each.reference}
-        sure = {index for index, beyond in zip(compared, beyond_chance([*compared.values()]), strict=True) if beyond}
-        return [
-            "" if index not in sure else "better" if (compared[index].mean or 0) > 0 else "worse"
-            for index in range(len(self.results))
-        ]
+    def _differences(self) -> dict[tuple[int, int], Estimate]:
+        """For each pair of rows, the later one's Dice less the earlier one's."""
+        found = {}
+        for earlier, later in combinations(range(len(self.results)), 2):
+            ours, lone = self.results[later], _lone(self.results[later].row, self.results[earlier].row)
+            told = [
+                own.against[earlier] if own and own.against[earlier:] else None
+                for own in ours.sites.values()
+                if not own or own.cases.get(ALL_CLASSES)
+            ]
+            found[later, earlier] = estimate(filter(None, told), "difference", lone=lone) if all(told) else Estimate()
+        return found
 
     @cached_property
-    def best(self) -> RowScores | None:
-        scored = [each for each in self.results if each.estimate(DICE).mean is not None]
-        return max(scored, key=lambda each: each.estimate(DICE).mean or 0, default=None)
+    def _sure(self) -> set[tuple[int, int]]:
+        """The best is chosen by its score, so that any pair might have been tested, and all pairs are allowed for."""
+        tested = [own if own.seeds > 1 else Estimate() for own in self._differences.values()]
+        return {pair for pair, beyond in zip(self._differences, beyond_chance(tested), strict=True) if beyond}
+
+    def contrast(self, row: Row, other: Row) -> Contrast:
+        """How the Dice of `row` stands to that of `other`."""
+        ours, theirs = map([each.row for each in self.results].index, (row, other))
+        if ours == theirs:
+            return Contrast("same")
+        found = self._differences[pair := (max(ours, theirs), min(ours, theirs))]
+        if found.mean is None:
+            return Contrast("few patients")
+        mean, p = found.mean if ours > theirs else -found.mean, found.p if found.seeds > 1 else None
+        if abs(mean) < TIE:
+            return Contrast("tie", 0, p)
+        if p is None:
+            return Contrast("few patients" if found.p is None else "one seed", mean)
+        return Contrast("chance" if pair not in self._sure else "better" if mean > 0 else "worse", mean, p)
+
+    @cached_property
+    def verdicts(self) -> list[str]:
+        """For each row: better or worse than its reference beyond chance, or nothing."""
+        return [self.contrast(each.row, each.reference).verdict for each in self.results]
+
+    @cached_property
+    def best(self) -> list[RowScores]:
+        """The row with the highest Dice, and any that tie with it."""
+        scored = [(each, mean) for each in self.results if (mean := each.estimate(DICE).mean) is not None]
+        highest = max((mean for _, mean in scored), default=0)
+        return [each for each, mean in scored if highest - mean < TIE]
+
+
+def _lone(row: Row, other: Row) -> bool:
+    """Another tool's masks have no network, and no seeds to show what its training varies by."""
+    return "" in (row.architecture, other.architecture)
 
 
 def reference_of(row: Row, rows: Sequence[Row], method: str) -> Row:
@@ -106,9 +167,13 @@ def read_row(row: Row, folder: Path) -> Runs:
 
 
 def collect(rows: Sequence[tuple[Row, Runs]], reference: str, task: Task) -> list[RowScores]:
-    results, every = [], [row for row, _ in rows]
-    for row, own in rows:
-        base, theirs = rows[every.index(reference_of(row, every, reference))]
-        sites = {site: site_scores(each, theirs.get(site, []), MEASURES[task.kind]) for site, each in own.items()}
-        results.append(RowScores(row, dict(sites), base, own))
-    return results
+    every = [row for row, _ in rows]
+    bases = [reference_of(row, every, reference) for row in every]
+    told = {
+        site: site_rows([runs.get(site) for _, runs in rows], list(map(every.index, bases)), MEASURES[task.kind])
+        for site in dict.fromkeys(site for _, runs in rows for site in runs)
+    }
+    return [
+        RowScores(row, {site: told[site][index] for site in runs}, bases[index], runs)
+        for index, (row, runs) in enumerate(rows)
+    ]

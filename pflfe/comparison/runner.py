@@ -76,7 +76,7 @@ class Runner:
         """The preprocessed scans, which all runs share."""
         return self.runs / ".cache"
 
-    def run(self, job: PlannedRun) -> float:
+    def run(self, job: PlannedRun) -> float | None:
         folder = self.runs / job.name
         make_folder(folder)
         federated_in = self.runs / job.after.name if job.after and not job.adapts else None
@@ -85,7 +85,7 @@ class Runner:
             config.override({"dataset_dir": self.data, "output_dir": folder})
             metrics = build_federation(config).run(federated_in, self.cache)
             draw_outlines(folder, metrics, self.data)
-        return float(metrics["dice_acli"])
+        return metrics["dice_acli"]
 
     def run_all(self, jobs: Sequence[PlannedRun], workers: int) -> dict[PlannedRun, str]:
         """Returns the jobs that failed, with the reason. The others go on."""
@@ -103,7 +103,7 @@ class Runner:
         new_pool = partial(ProcessPoolExecutor, 1, multiprocessing.get_context("spawn"), _start_worker, (threads,))
         idle = [new_pool() for _ in range(workers)]
         waiting, finished, started = list(jobs), set(), time.monotonic()
-        running: dict[Future[float], tuple[PlannedRun, ProcessPoolExecutor]] = {}
+        running: dict[Future[float | None], tuple[PlannedRun, ProcessPoolExecutor]] = {}
         failed: dict[PlannedRun, str] = {}
         try:
             while waiting or running:
@@ -119,7 +119,7 @@ class Runner:
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     job, pool = running.pop(future)
                     try:
-                        outcome = f"Dice_ACli {future.result():.4f}"
+                        outcome = "no Dice" if (dice := future.result()) is None else f"Dice_ACli {dice:.4f}"
                         finished.add(job)
                     except InputError as error:
                         outcome, failed[job] = "failed", str(error)

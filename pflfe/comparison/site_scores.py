@@ -2,22 +2,25 @@
 
 import csv
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import product
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 
 from data_prep.storage import as_written, read_json
 from pflfe.evaluation.case_table import CaseTable
 from pflfe.evaluation.intervals import Summary, summary_of
-from pflfe.evaluation.measures import DICE, Case, Measure
+from pflfe.evaluation.measures import DICE, Case, Measure, holds, present
+from pflfe.evaluation.outcomes import EMPTY, FALSE, FOUND, MISSED, UNDRAWN, every_site, outcomes_in
+from pflfe.evaluation.stored import todays_cases, uncounted
 from pflfe.runs.folder import RunFolder
 
 ALL_CLASSES, DIFFERENCE, COSTS = "", "difference", ("bytes_sent", "steps", "seconds")
-Score = tuple[str, str, str]  # names one number: its run, its class and its patient
+Score = tuple[str, str, str]  # names one number: its case, its class and its patient
+ByCase = dict[tuple[str, str], np.ndarray]  # by patient and id, a value for each seed
 MayTell = Callable[[str, list[set[Score]]], bool]  # a measure, and the scores in each of its sums
 
 
@@ -28,8 +31,9 @@ class Scored:
     run: str
     seed: int
     fold: int | None
-    cases: Sequence[Case]
+    cases: Sequence[Case]  # also those with nothing to find
     history: Sequence[dict[str, float]] = ()
+    uncounted: Collection[str] = ()  # the outcomes that an earlier release did not record
 
 
 @dataclass(frozen=True)
@@ -37,8 +41,10 @@ class SiteScores:
     """By class, and then by measure. A summary that the site keeps to itself is not there."""
 
     summaries: dict[str, dict[str, Summary]]
-    cases: dict[str, int]  # that drew the class
+    cases: dict[str, int]  # that hold the class
     costs: dict[str, float]  # of one run
+    outcomes: dict[str, dict[str, float]] = field(default_factory=dict)  # by class, as means over the seeds
+    against: list[Summary | None] = field(default_factory=list)  # its Dice less that of each earlier row
 
 
 def read_run(folder: Path, name: str, seed: int) -> dict[str, Scored]:
@@ -49,8 +55,32 @@ def read_run(folder: Path, name: str, seed: int) -> dict[str, Scored]:
             site = as_written(line.pop("site"))
             history[site].append({column: float(cell) for column, cell in line.items() if cell})
     return {
-        site: Scored(name, seed, metrics["fold"], own["cases"], history[site]) for site, own in metrics["sites"].items()
+        site: Scored(name, seed, metrics["fold"], todays_cases(own), history[site], uncounted(own))
+        for site, own in every_site(metrics).items()
     }
+
+
+def site_rows(
+    rows: Sequence[Sequence[Scored] | None],
+    references: Sequence[int],
+    measures: Sequence[Measure],
+    may_tell: MayTell = lambda *_: True,
+) -> list[SiteScores | None]:
+    """What a site knows of every row that it has run, and of every pair, since no site knows which row is best."""
+    told = [
+        None if runs is None else site_scores(runs, rows[base] or (), measures, may_tell)
+        for runs, base in zip(rows, references, strict=True)
+    ]
+    dice = [by_case(runs or (), DICE) for runs in rows]
+    open_rows = {index for index, own in enumerate(told) if own and DICE.key in own.summaries[ALL_CLASSES]}
+
+    def against(ours: int, theirs: int) -> Summary | None:
+        paired = _paired(dice[ours], dice[theirs])
+        sums = (each for row in (ours, theirs) for each in _sums(rows[row] or (), ALL_CLASSES, paired))
+        told_already = {ours, theirs} <= open_rows and dice[ours].keys() == dice[theirs].keys()
+        return _summary(paired) if paired and (told_already or may_tell(DICE.key, list(sums))) else None
+
+    return [own and replace(own, against=[against(row, other) for other in range(row)]) for row, own in enumerate(told)]
 
 
 def site_scores(
@@ -71,16 +101,37 @@ def site_scores(
             values = {case: own for case, own in values.items() if not np.isnan(own).any()}
             if may_tell(measure.key, _sums(runs, target, values)):
                 summaries[target][measure.key] = _summary(values)
-        theirs, ours = (by_case(each, DICE, target) for each in (reference, runs))
-        paired = {case: own - theirs[case] for case, own in ours.items() if case in theirs}
+        paired = _paired(by_case(runs, DICE, target), by_case(reference, DICE, target))
         if paired and may_tell(DICE.key, [*_sums(runs, target, paired), *_sums(reference, target, paired)]):
             summaries[target][DIFFERENCE] = _summary(paired)
     costs = {column: fmean(sum(row.get(column, 0) for row in run.history) for run in runs) for column in COSTS if runs}
-    return SiteScores(summaries, counts, costs)
+    return SiteScores(summaries, counts, costs, _outcomes(runs, may_tell))
 
 
-def by_case(runs: Sequence[Scored], measure: Measure, target: str = ALL_CLASSES) -> dict[tuple[str, str], np.ndarray]:
-    """By patient and id, a value for each seed. NaN is undefined. A case that several folds test has their mean."""
+def _paired(ours: ByCase, theirs: ByCase) -> ByCase:
+    return {case: own - theirs[case] for case, own in ours.items() if case in theirs}
+
+
+def _outcomes(runs: Sequence[Scored], may_tell: MayTell) -> dict[str, dict[str, float]]:
+    """The patients with a structure and those without it are two groups, and each must be large enough to tell of."""
+    found = [(run, case, *pair) for run in runs for case in run.cases for pair in outcomes_in(case)]
+    unknown, seeds = {outcome for run in runs for outcome in run.uncounted}, {run.seed for run in runs}
+    counts: dict[str, dict[str, float]] = {target: {} for _, _, target, _ in found}
+    for target, group in product(counts, ((FOUND, MISSED), (FALSE, EMPTY), (UNDRAWN,))):
+        repeats: dict[tuple[int, str, str], list[str]] = defaultdict(list)  # a case may be tested in several folds
+        sums: dict[int, set[Score]] = defaultdict(set)
+        for run, case, name, outcome in found:
+            if name == target and outcome in group:
+                repeats[run.seed, case["group"], case["id"]].append(outcome)
+                sums[run.seed].add((case["id"], target, case["group"]))
+        if unknown.isdisjoint(group) and may_tell(group[0], list(sums.values())):
+            for outcome in group:
+                counts[target][outcome] = sum(own.count(outcome) / len(own) for own in repeats.values()) / len(seeds)
+    return counts
+
+
+def by_case(runs: Sequence[Scored], measure: Measure, target: str = ALL_CLASSES) -> ByCase:
+    """Of the cases that hold the class. NaN is undefined. A case that several folds test has their mean."""
     repeats: dict[tuple[str, str], dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
     for run, case in _cases(runs, target):
         value = measure.of(case, target)
@@ -90,19 +141,19 @@ def by_case(runs: Sequence[Scored], measure: Measure, target: str = ALL_CLASSES)
 
 
 def _cases(runs: Sequence[Scored], target: str) -> Iterator[tuple[Scored, Case]]:
-    return ((run, case) for run in runs for case in run.cases if not target or target in case["classes"])
+    return ((run, case) for run in runs for case in run.cases if holds(case, target))
 
 
-def _sums(runs: Sequence[Scored], target: str, counted: dict[tuple[str, str], Any]) -> list[set[Score]]:
+def _sums(runs: Sequence[Scored], target: str, counted: ByCase) -> list[set[Score]]:
     """One for each seed."""
     sums: dict[int, set[Score]] = defaultdict(set)
     for run, case in _cases(runs, target):
         if (case["group"], case["id"]) in counted:
-            sums[run.seed] |= {(run.run, name, case["group"]) for name in ([target] if target else case["classes"])}
+            sums[run.seed] |= {(case["id"], name, case["group"]) for name in ([target] if target else present(case))}
     return list(sums.values())
 
 
-def _summary(values: dict[tuple[str, str], np.ndarray]) -> Summary:
+def _summary(values: ByCase) -> Summary:
     patients = defaultdict(list)
     for (patient, _), own in values.items():
         patients[patient].append(own.tolist())

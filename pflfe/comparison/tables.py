@@ -10,12 +10,13 @@ from pflfe.evaluation.intervals import Estimate
 from pflfe.evaluation.layout import Table
 from pflfe.evaluation.measures import DICE, Measure, figure_of
 from pflfe.evaluation.metrics import across_sites
+from pflfe.evaluation.outcomes import OUTCOMES, outcome_table
 
 Columns = dict[str, Callable[[RowScores], str]]
 
 
 def build_tables(comparison: Comparison) -> list[Table]:
-    """The paper's first. Then the other measures, each by class and site, and the costs."""
+    """The paper's first. Then the other measures, the counts, each measure by class and site, and the costs."""
 
     def table(title: str, *parts: Columns) -> Table:
         columns = [column for part in parts for column in part.items()]  # a site may be named as a figure is
@@ -41,6 +42,7 @@ def build_tables(comparison: Comparison) -> list[Table]:
     tables = [
         table("Dice", {"Dice_ACli": column(DICE)}, difference(ALL_CLASSES), by_site(DICE, ALL_CLASSES)),
         table("The other measures", {measure.title: column(measure) for measure in others}),
+        _outcomes(comparison),
     ]
     for target in comparison.classes or [ALL_CLASSES] * (len(comparison.sites) > 1):
         for measure in comparison.measures if target else others:
@@ -57,6 +59,15 @@ def build_tables(comparison: Comparison) -> list[Table]:
         }
         tables.append(table("The mean over all cases, the variance over sites, and a site's cost in one run", costs))
     return tables
+
+
+def _outcomes(comparison: Comparison) -> Table:
+    lines = [
+        ([comparison.label(each.row) + f": {target}" * bool(comparison.classes)], each.outcomes(target))
+        for target in comparison.task.class_names
+        for each in comparison.results
+    ]
+    return Table("Structures found, missed and falsely outlined", outcome_table(["Method"], lines))
 
 
 def _cost(result: RowScores, column: str, unit: float = 1, digits: int = 0) -> str:
@@ -82,15 +93,18 @@ def write_numbers(comparison: Comparison, rows: Path, measures: Path) -> list[di
     header = ["method", "network", *comparison.sites, "dice_acli", "dice_aimg", "vdice_acli", "acli_low", "acli_high"]
     header += ["difference", "difference_low", "difference_high", *COSTS]
     header += [each.key + end for each in comparison.measures[1:] for end in ("", "_low", "_high")]
-    write_csv(rows, header := [*header, "p", "verdict"], numbers := list(_row_numbers(comparison)))
+    header += ["p", "verdict", "difference_to_best", "p_to_best", "verdict_to_best", *OUTCOMES]
+    write_csv(rows, header, numbers := list(_row_numbers(comparison)))
     columns = ["method", "network", "site", "class", "measure", "mean", "low", "high", "patients", "undefined_cases"]
-    write_csv(measures, columns, _all_numbers(comparison))
+    write_csv(measures, [*columns, *OUTCOMES], _all_numbers(comparison))
     return [dict(zip(header, row, strict=True)) for row in numbers]
 
 
 def _row_numbers(comparison: Comparison) -> Iterator[list[object]]:
-    for result, verdict in zip(comparison.results, comparison.verdicts, strict=True):
+    for result in comparison.results:
         row, difference = result.row, result.estimate(None)
+        to_reference = comparison.contrast(row, result.reference)
+        to_best = comparison.contrast(row, comparison.best[0].row if comparison.best else row)
         sent, *others = map(result.cost, COSTS)
         yield [
             *(row.method, row.architecture),
@@ -100,7 +114,8 @@ def _row_numbers(comparison: Comparison) -> Iterator[list[object]]:
             *_numbers(difference),
             *([None if row.pools_images else sent, *others] if row.jobs else [None] * len(COSTS)),
             *(number for measure in comparison.measures[1:] for number in _numbers(result.estimate(measure))),
-            *(None if row == result.reference else difference.p, verdict),
+            *(to_reference.p, to_reference.verdict, to_best.difference, to_best.p, to_best.verdict),
+            *map(result.outcomes().get, OUTCOMES),
         ]
 
 
@@ -109,10 +124,11 @@ def _all_numbers(comparison: Comparison) -> Iterator[list[object]]:
     for result in comparison.results:
         for site in (None, *comparison.sites):
             for target in (ALL_CLASSES, *comparison.classes):
+                counts = list(map(result.outcomes(target, site).get, OUTCOMES))
                 for measure in comparison.measures:
                     names = result.row.method, result.row.architecture, site, target, measure.key
                     found = result.estimate(measure, target, site)
-                    yield [*names, *_numbers(found), found.patients, result.undefined(measure, target, site)]
+                    yield [*names, *_numbers(found), found.patients, result.undefined(measure, target, site), *counts]
 
 
 def _numbers(found: Estimate) -> list[float | None]:

@@ -1,6 +1,8 @@
 """A comparison in sentences: its answer, what its figures mean, and what it was run with."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from math import comb
 from pathlib import Path
 from typing import Any
 
@@ -11,33 +13,42 @@ from pflfe.comparison.site_scores import ALL_CLASSES
 from pflfe.config.content import PRESET, RECORD
 from pflfe.config.keys import JOB, keys_with
 from pflfe.evaluation.intervals import FEWEST_PATIENTS
-from pflfe.evaluation.measures import DICE, UNDEFINED, figure_of
+from pflfe.evaluation.measures import ABSENT, DICE, figure_of
+from pflfe.evaluation.outcomes import FALSE, FOUND
+
+_SENTENCES = {
+    "better": "Better than {} beyond chance: {}.",
+    "worse": "Worse than {} beyond chance: {}.",
+    "tie": "Tied with {}: {}.",
+    "chance": "Within chance of {}: {}.",
+    "few patients": "Too few patients to compare with {}: {}.",
+}
+_ONE_SEED = (
+    "One seed cannot tell a difference between methods from the luck of a training run. "
+    "To test the differences, pass --seeds 0,1,2."
+)
 
 
 def answer(comparison: Comparison) -> str:
-    if not (best := comparison.best):
+    """The best against each of the rest, and then each against its reference."""
+    if not comparison.best:
+        if all(own and not own.cases.get(ALL_CLASSES) for each in comparison.results for own in each.sites.values()):
+            return "There is no Dice, as no reference holds a structure."
         return "There is no mean over the sites, as some did not send their scores."
-    name, dice = comparison.label(best.row), DICE.text(figure_of(best.estimate(DICE)))
+    best, names = comparison.best[0], [comparison.label(each.row) for each in comparison.best]
+    dice = DICE.text(figure_of(best.estimate(DICE)))
     if len(comparison.results) == 1:
-        return f"{name} scores a Dice of {dice}."
-    groups: dict[tuple[str, str], list[str]] = {}
-    for result, verdict in zip(comparison.results, comparison.verdicts, strict=True):
-        if result.row != result.reference:
-            verdict = "unknown" if result.estimate(None).p is None else verdict
-            groups.setdefault((verdict, result.reference.method), []).append(comparison.label(result.row))
-    sentences = {
-        "better": "Better than {} beyond chance: {}.",
-        "worse": "Worse than {} beyond chance: {}.",
-        "": "Within chance of {}: {}.",
-        "unknown": "Too few patients to compare with {}: {}.",
-    }
-    said = [
-        text.format(reference, "; ".join(names))
-        for kind, text in sentences.items()
-        for (verdict, reference), names in groups.items()
-        if verdict == kind
-    ]
-    return " ".join([f"{name} has the highest Dice, {dice}.", *said])
+        return f"{names[0]} scores a Dice of {dice}."
+    pairs = [(each.row, best.row) for each in comparison.results]
+    pairs += [(each.row, each.reference) for each in comparison.results if each.reference != best.row]
+    groups: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for row, base in pairs:
+        if not {comparison.label(row), comparison.label(base)} <= set(names):
+            groups[comparison.label(base)][comparison.contrast(row, base).kind].append(comparison.label(row))
+    said = [f"{' and '.join(names)} {'tie for' if names[1:] else 'has'} the highest Dice, {dice}."]
+    for name, kinds in groups.items():
+        said += [text.format(name, "; ".join(kinds[kind])) for kind, text in _SENTENCES.items() if kind in kinds]
+    return " ".join(said + [_ONE_SEED] * any("one seed" in kinds for kinds in groups.values()))
 
 
 def caption(comparison: Comparison) -> str:
@@ -54,6 +65,8 @@ def caption(comparison: Comparison) -> str:
         for row in rows
         for own in row.sites.values()
     )
+    earlier = [comparison.label(row.row) for row in rows if any(map(row.undefined, comparison.measures))]
+    uncounted = any({FOUND, FALSE} - row.outcomes().keys() for row in rows)
     sentences = [
         "Dice_ACli is the mean of the sites' mean Dice, as are the other measures, each on the scans' own grids.",
         f"Intervals (95%) are over the test patients or sequences ({patients})"
@@ -61,11 +74,16 @@ def caption(comparison: Comparison) -> str:
         + ".",
         "With one seed they leave out the chance in training itself." * (len(seeds) == 1),
         f"There is none for fewer than {FEWEST_PATIENTS} patients, or with only one at a site.",
-        f"Differences are paired by case. Better and worse allow for {len(rows) - 1} comparison(s), by Holm's method."
-        * (len(rows) > 1),
+        "Differences are paired by case." * (len(rows) > 1),
+        f"Verdicts allow for all {comb(len(rows), 2)} pair(s) of rows, by Holm's method."
+        * (len(rows) > 1 and len(seeds) > 1),
         f"Surface Dice allows {comparison.tolerance:g} {'mm' if comparison.task.kind == 'volume' else 'pixels'}, "
         "and errors of size count without their sign.",
-        UNDEFINED,
+        ABSENT,
+        "Counts are means over the seeds." * (len(seeds) > 1),
+        "A count that a site withheld, or an earlier release did not record, is left out." * uncounted,
+        f"An earlier release scored {'; '.join(earlier)}, and left a measure of some cases undefined, so it has no "
+        "mean. To score a run again, delete its metrics.json and repeat the command." * bool(earlier),
         f"Each site is scored on the classes that it drew: {each_drew}." * (len(set(drawn.values())) > 1),
         "A site has withheld figures that rest on too few patients, or has not run all, and those have no mean." * kept,
     ]

@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from data_prep.storage import write_csv
+from pflfe.evaluation.flagged import FLAGS, WITHHELD
 from pflfe.evaluation.measures import MEASURES, Case
+from pflfe.evaluation.outcomes import EMPTY
 from pflfe.evaluation.seen import SEEN
 
 CASES = "cases.csv"
@@ -25,7 +27,8 @@ class CaseTable:
         return cls([
             {**whose, "case": case["id"], "group": case["group"], "class": target}
             | {key: scores[key] for key in (*_TITLES, *_SIZES) if key in scores}
-            | {SEEN: SEEN in case}
+            | {SEEN: "unknown" if (seen := case.get(SEEN, False)) is None else seen, "outcome": scores.get("outcome")}
+            | ({FLAGS: " ".join(case[FLAGS]), WITHHELD: target in case[WITHHELD]} if FLAGS in case else {})
             for whose, cases in scored
             for case in cases
             for target, scores in case["classes"].items()
@@ -36,13 +39,13 @@ class CaseTable:
         write_csv(path, columns, ([row.get(key) for key in columns] for row in self.rows))
 
     def shown(self) -> list[list[str]]:
-        """A header, and the cases with the lowest Dice first. What is the same in all of them is left out."""
+        """A header, and false outlines and the lowest Dice first. What is the same in all of them is left out."""
         varied = [key for key in self.rows[0] if len({row.get(key) for row in self.rows}) > 1]
         names = [key for key in self.rows[0] if key == "case" or key in set(varied) - {*_TITLES, *_SIZES, "group"}]
         numbers = [key for key in _TITLES if key in self.rows[0]]
         rows = [
-            [str(row[key]) for key in names]
+            [str(row[key]).replace("_", " ") if key in ("outcome", FLAGS) else str(row[key]) for key in names]
             + ["-" if row.get(key) is None else f"{row[key]:.{_TITLES[key][1]}f}" for key in numbers]
-            for row in sorted(self.rows, key=lambda row: row["dice"])[:_MOST_SHOWN]
+            for row in sorted(self.rows, key=lambda row: (row["outcome"] == EMPTY, row["dice"] or 0))[:_MOST_SHOWN]
         ]
         return [[*(key.replace("_", " ").capitalize() for key in names), *(_TITLES[key][0] for key in numbers)], *rows]

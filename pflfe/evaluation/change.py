@@ -4,7 +4,8 @@ from typing import Any
 
 from pflfe.console import print_table
 from pflfe.evaluation.intervals import CHANCE, estimate, summary_of
-from pflfe.evaluation.measures import cases_of, measures_for
+from pflfe.evaluation.measures import measures_for
+from pflfe.evaluation.outcomes import cases_of, outcome_table
 
 Scores = dict[str, Any]
 _LEAST_SHOWN = 0.0005  # of Dice, at three decimals
@@ -33,6 +34,9 @@ def print_change(metrics: Scores) -> None:
         bounds = " ({:+.3f} to {:+.3f})".format(*difference["interval"]) if difference["interval"] else ""
         rows.append([name, *map(" -> ".join, means), f"{difference['mean']:+.3f}{bounds}"])
     print_table(rows)
+    earlier = {name: site["before"].get("outcomes", {}) for name, site in sites.items()}
+    if lines := [((name, target), counts) for name, own in earlier.items() for target, counts in own.items()]:
+        print_table(outcome_table(["before", "class"], lines))
     for name, site in sites.items():
         scores = f"Dice {site['dice']:.3f} against {site['before']['dice']:.3f}"
         if site["before"]["worse"]:

@@ -1,7 +1,8 @@
 """The mean of the sites' means and its 95% interval, from a few figures of each site. None of those is one patient's.
 
 A site's variance is the jackknife's over its patients. The seeds add what their means vary by beyond their noise, as
-readers do in Obuchowski and Rockette's model. Student's t has Satterthwaite's degrees of freedom.
+readers do in Obuchowski and Rockette's model. Student's t has Satterthwaite's degrees of freedom. Those are too many
+whenever a few seeds happen to agree, so a difference must also pass a plain t-test over the seeds.
 """
 
 import math
@@ -16,6 +17,7 @@ from data_prep.schema import at_least
 
 FEWEST_PATIENTS = 5  # and two at each site
 CHANCE = 0.05
+TIE = 1e-9  # a smaller difference is rounding
 _UNSEEN_FAILURES = 0.5  # of a patient who scores 0: a small sample often holds none, and then looks too good
 Scale = Literal["share", "size", "difference"]  # from 0 to 1; above 0; or any number
 Patient = Sequence[Sequence[float]]  # for each of their cases, a value for each seed
@@ -42,6 +44,7 @@ class Estimate:
     mean: float | None = None
     interval: tuple[float, float] | None = None
     p: float | None = None  # of a difference: how often chance alone gives one so large
+    seeds: int = 0  # behind `p`
 
 
 def summary_of(patients: Iterable[Patient]) -> Summary:
@@ -58,8 +61,8 @@ def summary_of(patients: Iterable[Patient]) -> Summary:
     return Summary(count, cases, means, cases**2 / int((counts**2).sum()), variance, noise)
 
 
-def estimate(sites: Iterable[Summary], scale: Scale) -> Estimate:
-    """Sites without a case do not count."""
+def estimate(sites: Iterable[Summary], scale: Scale, *, lone: bool = False) -> Estimate:
+    """Sites without a case do not count. A `lone` difference is to one set of masks, which counts as one more seed."""
     if not (own := [site for site in sites if site.cases]):
         return Estimate()
     by_seed = np.mean([site.means for site in own], 0)
@@ -67,10 +70,13 @@ def estimate(sites: Iterable[Summary], scale: Scale) -> Estimate:
     if patients < FEWEST_PATIENTS or min(site.patients for site in own) < 2:
         return Estimate(patients, mean)
     error, freedom = _error(own, by_seed)
-    reach = float(stats.t.ppf(1 - CHANCE / 2, freedom)) * error
     if scale == "difference":
-        p = 2 * float(stats.t.sf(abs(mean) / error, freedom)) if error else float(mean == 0)
-        return Estimate(patients, mean, (mean - reach, mean + reach), p)
+        tests = [(error, freedom)]
+        if (seeds := len(by_seed)) > 1:
+            tests.append((float(by_seed.std(ddof=1)) * math.sqrt(1 / seeds + lone), seeds - 1))
+        reach, p = max(_reach(*test) for test in tests), max(_chance(mean, *test) for test in tests)
+        return Estimate(patients, mean, (mean - reach, mean + reach), p, seeds)
+    reach = _reach(error, freedom)
     if scale == "size":
         factor = math.exp(min(reach / mean, 20)) if mean > 0 else 1
         return Estimate(patients, mean, (mean / factor, mean * factor))
@@ -81,6 +87,16 @@ def estimate(sites: Iterable[Summary], scale: Scale) -> Estimate:
     return Estimate(
         patients, mean, (max(mean - math.hypot(mean - low, _UNSEEN_FAILURES * one_patient * mean), 0), high)
     )
+
+
+def _reach(error: float, freedom: float) -> float:
+    return float(stats.t.ppf(1 - CHANCE / 2, freedom)) * error
+
+
+def _chance(mean: float, error: float, freedom: float) -> float:
+    if abs(mean) < TIE:
+        return 1.0
+    return 2 * float(stats.t.sf(abs(mean) / error, freedom)) if error else 0.0
 
 
 def _error(sites: Sequence[Summary], by_seed: np.ndarray) -> tuple[float, float]:

@@ -9,11 +9,27 @@ from pflfe.evaluation.intervals import Estimate, Scale, estimate, summary_of
 
 Case = Mapping[str, Any]  # as in metrics.json
 TOLERANCE = 2.0  # of the surface Dice: mm in a volume, and pixels in a picture
-UNDEFINED = (
-    "Two empty masks have a Dice of 1 and a distance of 0. With one empty mask Dice is 0, and the distance is "
-    "undefined, as is the error of size where the reference is empty. "
-    "Undefined cases are counted, and left out of that mean."
+ABSENT = (
+    "A structure that the reference lacks has no Dice and no other measure, and an outline of it counts as false. "
+    "A structure that no outline touches is missed. Where nothing was outlined, its distance is the image's diagonal."
 )
+
+
+def present(case: Case) -> list[str]:
+    """The classes that the case's reference holds. Only they have a Dice."""
+    return [target for target, scores in case["classes"].items() if scores["dice"] is not None]
+
+
+def holds(case: Case, target: str = "") -> bool:
+    """Whether the reference holds that class, or by default any."""
+    return target in present(case) if target else bool(present(case))
+
+
+def case_means(classes: Mapping[str, Mapping[str, Any]]) -> dict[str, float | None]:
+    """Each figure's mean over the classes that have a Dice."""
+    scored = [scores for scores in classes.values() if scores["dice"] is not None]
+    columns = {key: [own[key] for own in scored] for key in next(iter(classes.values()), ["dice"]) if key != "outcome"}
+    return {key: fmean(values) if values and None not in values else None for key, values in columns.items()}
 
 
 @dataclass(frozen=True)
@@ -25,13 +41,14 @@ class Measure:
     signed: str = ""  # a case's key, where the measure is the absolute value of that
 
     def of(self, case: Case, target: str = "") -> float | None:
-        """By default the mean over its classes. None where one is undefined, or an earlier release did not score it."""
-        scored = [case["classes"][target]] if target else case["classes"].values()
+        """By default the mean over the classes that it holds. None where an earlier release did not score one."""
+        scored = [case["classes"][name] for name in ([target] if target else present(case))]
         values = [scores.get(self.signed or self.key) for scores in scored]
-        return None if None in values else fmean(map(abs, values))
+        return None if None in values or not values else fmean(map(abs, values))
 
     def over(self, sites: Mapping[str, Sequence[Case]], target: str = "") -> dict[str, Any]:
         summaries = []
+        sites = {name: [case for case in cases if holds(case, target)] for name, cases in sites.items()}
         for cases in sites.values():
             patients: dict[str, list[list[float]]] = {}
             for case in cases:
@@ -51,7 +68,8 @@ class Measure:
 
 
 def figure_of(found: Estimate, undefined: int = 0) -> dict[str, Any]:
-    """As metrics.json holds it."""
+    """As metrics.json holds it. A mean without the undefined cases, which are misses, would flatter."""
+    found = Estimate() if undefined else found
     return {"mean": found.mean, "interval": found.interval and [*found.interval], "undefined_cases": undefined}
 
 
@@ -78,7 +96,3 @@ def measures_for(sites: Mapping[str, Sequence[Case]]) -> Sequence[Measure]:
 
 def measured(sites: Mapping[str, Sequence[Case]]) -> dict[str, dict[str, Any]]:
     return {measure.key: measure.over(sites) for measure in measures_for(sites)} if sites else {}
-
-
-def cases_of(metrics: Mapping[str, Any]) -> dict[str, list[Case]]:
-    return {name: site["cases"] for name, site in metrics["sites"].items()}

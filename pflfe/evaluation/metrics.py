@@ -1,5 +1,6 @@
 """Scores of one predicted region against the true one, and their summary over sites."""
 
+import math
 import warnings
 from collections.abc import Mapping, Sequence
 from statistics import fmean, pvariance
@@ -13,21 +14,21 @@ warnings.filterwarnings("ignore", ".*always_return_as_numpy", FutureWarning)  # 
 
 
 def dice(predicted: np.ndarray, truth: np.ndarray) -> float:
-    """Two empty masks score 1. Counted in whole numbers, where MONAI's sums in single precision."""
+    """How far two masks agree, which is 1 for two empty ones. MONAI's would sum in single precision."""
     total = np.count_nonzero(predicted) + np.count_nonzero(truth)
     return float(2 * np.count_nonzero(predicted & truth) / total) if total else 1.0
 
 
 def surface_scores(
     predicted: np.ndarray, truth: np.ndarray, spacing: Sequence[float] | None, tolerance: float
-) -> tuple[float | None, float]:
+) -> tuple[float, float]:
     """The 95% Hausdorff distance and the surface Dice, as MONAI defines them, from one search for nearest points.
 
-    The first is the larger of the two directed percentiles, and None if just one mask is empty. The second is the
-    share of both surfaces' voxels that lie within `tolerance` of the other surface.
+    The first is the larger of the two directed percentiles. The second is the share of both surfaces' voxels that lie
+    within `tolerance` of the other surface. `truth` must not be empty, and an empty prediction costs the diagonal.
     """
-    if not (predicted.any() and truth.any()):
-        return (None, 0.0) if predicted.any() or truth.any() else (0.0, 1.0)
+    if not predicted.any():
+        return math.hypot(*np.multiply(truth.shape, spacing or 1)), 0.0
     first, second = map(torch.from_numpy, (predicted, truth))
     _, distances, _ = get_edge_surface_distance(first, second, spacing=spacing, symmetric=True)
     near = torch.cat(distances) <= tolerance

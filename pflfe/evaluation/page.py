@@ -4,7 +4,6 @@ import base64
 import io
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from matplotlib.figure import Figure
 
@@ -16,7 +15,8 @@ from data_prep.thumbnails import COLOURS, thumbnail
 from pflfe.config.content import RECORD
 from pflfe.evaluation.case_table import CASES, CaseTable
 from pflfe.evaluation.layout import Table
-from pflfe.evaluation.measures import cases_of, measures_for
+from pflfe.evaluation.measures import Case, measures_for
+from pflfe.evaluation.outcomes import EMPTY, cases_of
 from pflfe.evaluation.saved_model import SavedModel
 from pflfe.evaluation.seen import SEEN
 from pflfe.evaluation.tables import COMMON, Metrics, caption_of, models_in, tables_of
@@ -37,17 +37,16 @@ def write_evaluation(metrics: Metrics, models: Mapping[str, SavedModel], data: P
     scores, shown, worst = models_in(metrics), {}, {}
     for site in load_sites(data):
         name = next(name for name in (site.name, COMMON, *scores) if name in scores)
-        if site.name in scores[name]["sites"]:
-            shown[site.name] = scores[name]["sites"][site.name]["cases"]
+        if own := cases_of(scores[name]).get(site.name):
+            shown[site.name] = own
             prepared = {case.id: case for case in site.cases}
             worst[site.name, name] = [
-                {**case, "pictures": _pictures(models[name], prepared[case["id"]], case)}
-                for case in sorted(shown[site.name], key=lambda case: case["dice"])[:_WORST_CASES]
+                {**case, "pictures": _pictures(models[name], prepared[case["id"]], case)} for case in _worst(own)
             ]
     cases = CaseTable.of(
-        ({"model": name, "site": site}, scored["cases"])
+        ({"model": name, "site": site}, scored)
         for name, own in scores.items()
-        for site, scored in own["sites"].items()
+        for site, scored in cases_of(own).items()
     )
     page = template("pflfe.evaluation", "page.html").render(
         metrics=metrics,
@@ -65,7 +64,20 @@ def write_evaluation(metrics: Metrics, models: Mapping[str, SavedModel], data: P
     print(f"Look at {folder / _PAGE}. Scores: {folder / _METRICS}")
 
 
-def _sizes(sites: Mapping[str, list[dict[str, Any]]]) -> str:
+def _worst(cases: list[Case]) -> list[Case]:
+    """The lowest Dice, and after those the first false outline in a scan with nothing to find."""
+    scored = sorted((case for case in cases if case["dice"] is not None), key=lambda case: case["dice"])
+    false = [case for case in cases if case["dice"] is None and _worst_class(case)[0] != EMPTY]
+    return [*scored[:_WORST_CASES], *false[:1]]
+
+
+def _worst_class(case: Case) -> tuple[str, str]:
+    """Its outcome and its name."""
+    name, scores = min(case["classes"].items(), key=lambda own: (own[1]["outcome"] == EMPTY, own[1]["dice"] or 0))
+    return scores["outcome"], name
+
+
+def _sizes(sites: Mapping[str, list[Case]]) -> str:
     """Predicted against true size, a panel for each class."""
     cases = [case for own in sites.values() for case in own]
     classes = list(dict.fromkeys(target for case in cases for target in case["classes"]))
@@ -100,17 +112,17 @@ def no_formula(text: str) -> str:
     return text.replace("$", r"\$")  # a dollar sign would start a formula
 
 
-def _pictures(model: SavedModel, case: PreparedCase, scores: Mapping[str, Any]) -> dict[str, str]:
+def _pictures(model: SavedModel, case: PreparedCase, scores: Case) -> dict[str, str]:
     """Of the case's worst class, by their captions."""
     scan, labels = case.read()
     assert labels is not None
-    target = min(scores["classes"], key=lambda name: scores["classes"][name]["dice"])
-    truth, predicted = (
-        model.task.regions(each)[model.task.label_of(target) - 1] for each in (labels, case.judged(model.segment(scan)))
-    )
+    target, outlined = _worst_class(scores)[1], case.judged(model.segment(scan).labels)
+    truth, predicted = (model.task.regions(each)[model.task.label_of(target) - 1] for each in (labels, outlined))
     views = {f"{target}, where the reference is largest": truth, "where they differ most": truth ^ predicted}
+    views = {target: truth} if scan.affine is None else views
+    views = views if truth.any() else {f"{target}, falsely outlined": predicted}
     pictures = {}
-    for caption, focus in ({target: truth} if scan.affine is None else views).items():
+    for caption, focus in views.items():
         picture = thumbnail(scan, [(truth, COLOURS[0]), (predicted, COLOURS[1])], _SIDE, focus)
         picture.save(buffer := io.BytesIO(), "JPEG", quality=90, subsampling=0)
         pictures[caption] = base64.b64encode(buffer.getvalue()).decode()

@@ -1,24 +1,27 @@
 """Score a saved model on prepared sites, and say when those scores flatter it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from data_prep.errors import InputError
+from data_prep.scan import Scan
 from data_prep.sites.datalist import PreparedSite, load_sites
 from data_prep.storage import read_json
 from data_prep.task import Task
 from pflfe.config.content import RECORD
 from pflfe.config.load import run_around
-from pflfe.evaluation.scoring import Segment, score_site, seen_warnings, summarise
+from pflfe.evaluation.flagged import FLAGS, WITHHELD, flag_counts, withheld_warnings
+from pflfe.evaluation.outcomes import every_case, every_site
+from pflfe.evaluation.scoring import Outlined, score_site, seen_warnings, summarise
 from pflfe.evaluation.seen import seen_by
 
 
 @dataclass(frozen=True)
 class SavedModel:
-    segment: Segment
+    examine: Callable[[Scan], Any]  # gives the result that `pflfe segment` writes
     task: Task
     card: Mapping[str, Any]
     bundle: Path
@@ -30,6 +33,13 @@ class SavedModel:
             return read_json(run / RECORD)["config"].get("fold", 0)
         return self.card.get("fold")
 
+    def segment(self, scan: Scan) -> Outlined:
+        result = self.examine(scan)
+        if not hasattr(result, "findings"):
+            return Outlined(result, {FLAGS: [], WITHHELD: []})
+        codes = list(dict.fromkeys(flag.code for flag in result.findings.flags))
+        return Outlined(result.labels, {FLAGS: codes, WITHHELD: sorted(result.findings.withheld)})
+
     def score(self, data: Path, split: str, fold: int | None, tolerance: float) -> dict[str, Any]:
         """By default on the fold that it was trained for."""
         fold, seen, scores = (self.fold or 0) if fold is None else fold, seen_by(self.bundle), {}
@@ -38,11 +48,14 @@ class SavedModel:
             site.check_task(self.task)
         for site in sites:
             cases = site.section("test", fold) if split == "test" else [case for case in site.cases if case.label]
-            scores[site.name] = score_site(self.segment, cases, self.task, site.name, seen.among(site), tolerance)
-        if not (summary := summarise(scores))["sites"]:
+            known = seen.among(site) if seen.speaks_for(site) else None
+            own = scores[site.name] = score_site(self.segment, cases, self.task, site.name, known, tolerance)
+            own["in_use"] = flag_counts(every_case(own))
+        if not every_site(summary := _summary(scores)):
             raise InputError(f"{data}: has no case with a mask to score. Add masks, or pass --split all.")
-        unknown = [site for site in sites if site.name in summary["sites"] and not seen.speaks_for(site)]
+        unknown = [site for site in sites if site.name in every_site(summary) and not seen.speaks_for(site)]
         warnings = [*seen_warnings(scores), *self.doubts(unknown, split, fold)]
+        warnings += withheld_warnings(self.card["site"], summary["in_use"])
         if missing := self.card.get("missing_classes"):
             warnings.append(f"The model of {self.card['site']} lacks {' and '.join(missing)}, and scores 0 on that.")
         heading = {"task": self.task.name, "algorithm": self.card["algorithm"], "fold": fold, "split": split}
@@ -65,14 +78,18 @@ class SavedModel:
         ] * bool(unknown)
 
 
+def _summary(sites: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    return summarise(sites) | {"in_use": flag_counts([case for site in sites.values() for case in every_case(site)])}
+
+
 def across_models(models: dict[str, dict[str, Any]], common: dict[str, Any] | None) -> dict[str, Any]:
     """A run's shape, in which each site has its own model, and under `models` each model on every site."""
     everything = [*models.values(), *filter(None, [common])]
-    own = {name: each["sites"][name] for name, each in models.items() if name in each["sites"]}
+    own = {name: every_site(each)[name] for name, each in models.items() if name in every_site(each)}
     return {
         **{key: everything[0][key] for key in ("task", "algorithm", "fold", "split", "surface_tolerance")},
         "warnings": list(dict.fromkeys(warning for each in everything for warning in each["warnings"])),
-        **summarise(own),
+        **_summary(own),
         "models": models,
         **({"common": common} if common else {}),
     }

@@ -10,10 +10,12 @@ from data_prep.progress import progress
 from data_prep.scan import Scan
 from data_prep.sites.datalist import PreparedCase
 from data_prep.task import Task
-from pflfe.console import print_table
-from pflfe.evaluation.measures import TOLERANCE, measured
+from pflfe.console import print_problems, print_table
+from pflfe.evaluation.measures import TOLERANCE, Case, case_means, holds, measured
 from pflfe.evaluation.metrics import across_sites, dice, surface_scores
+from pflfe.evaluation.outcomes import FALSE, UNDRAWN, counted, every_case, every_site, outcome_of, outcome_table
 from pflfe.evaluation.seen import SEEN
+from pflfe.evaluation.stored import earlier_rules
 
 
 class Outlined(NamedTuple):
@@ -35,53 +37,40 @@ def score_site(
     cases: Sequence[PreparedCase],
     task: Task,
     name: str,
-    seen: Collection[str] = (),
+    seen: Collection[str] | None = (),
     tolerance: float = TOLERANCE,
 ) -> dict[str, Any]:
-    """`seen` are the ids of cases that the model has learned from."""
-    empty, cases = (
-        [case for case in cases if case.nothing_to_draw],
-        [case for case in cases if not case.nothing_to_draw],
-    )
-    if not cases:
-        return {"dice": None, "cases": []}
-    scored = [
-        score_case(segment, case, task, tolerance) | ({SEEN: True} if case.id in seen else {})
-        for case in progress(cases, f"Scoring {name}", len(cases))
-    ]
-    if not any(case.get("true_ml") or case.get("true_pixels") for case in scored):
-        return {"dice": None, "cases": []}  # a model that outlines nothing would score 1
-    scores = site_means(name, scored, task)
-    if empty:  # each would score 1 or 0, and the mean would tell how many there are
-        outlined = [
-            case.id for case in progress(empty, f"Checking {name}", len(empty)) if _outlines(segment, case, task)
-        ]
-        scores["nothing_to_draw"] = {"cases": len(empty), "outlined": outlined}
-    return scores
+    """`seen` are the ids of cases that the model has learned from, or None if those are unknown."""
+
+    def marked(case: PreparedCase) -> dict[str, bool | None]:
+        return {SEEN: None} if seen is None else {SEEN: True} if case.id in seen else {}
+
+    steps = progress(cases, f"Scoring {name}", len(cases)) if cases else ()
+    return site_means([score_case(segment, case, task, tolerance) | marked(case) for case in steps], task)
 
 
-def site_means(name: str, scored: list[dict[str, Any]], task: Task) -> dict[str, Any]:
-    per_class = {target: fmean(own) for target in task.class_names if (own := _dice_of(target, scored))}
-    dice_means = {key: fmean(case[key] for case in scored) for key in scored[0] if key.startswith("dice")}
-    return {**dice_means, "classes": per_class, "measures": measured({name: scored}), "cases": scored}
+def site_means(scored: Sequence[Case], task: Task) -> dict[str, Any]:
+    """`cases` are those that have a Dice. Those with nothing to find are kept as `empty_cases`."""
+    cases, empty = ([case for case in scored if holds(case) == wanted] for wanted in (True, False))
+    site: dict[str, Any] = {"dice": None}
+    if cases:
+        site = {key: fmean(case[key] for case in cases) for key in cases[0] if key.startswith("dice")}
+        site["classes"] = {target: fmean(own) for target in task.class_names if (own := _dice_of(target, cases))}
+        site["measures"] = measured({"": cases})
+    counts = counted(scored)
+    site |= {"outcomes": {target: counts[target] for target in task.class_names if target in counts}, "cases": cases}
+    if empty:
+        outlined = [case["id"] for case in empty if any(own["outcome"] == FALSE for own in case["classes"].values())]
+        site |= {"empty_cases": empty, "nothing_to_draw": {"cases": len(empty), "outlined": outlined}}
+    return site
 
 
-def _outlines(segment: Segment, case: PreparedCase, task: Task) -> bool:
-    regions = zip(task.class_names, task.regions(outlined_by(segment, case.read()[0]).labels), strict=True)
-    return any(region.any() for target, region in regions if case.drew(target))
-
-
-def false_outlines(site: dict[str, Any]) -> str:
-    empty = site.get("nothing_to_draw")
-    return f"{len(empty['outlined'])} of {empty['cases']}" if empty else "-"
-
-
-def _dice_of(target: str, cases: Sequence[dict[str, Any]]) -> list[float]:
-    return [case["classes"][target]["dice"] for case in cases if target in case["classes"]]
+def _dice_of(target: str, cases: Sequence[Case]) -> list[float]:
+    return [case["classes"][target]["dice"] for case in cases if holds(case, target)]
 
 
 def score_case(segment: Segment, case: PreparedCase, task: Task, tolerance: float = TOLERANCE) -> dict[str, Any]:
-    """On the classes that it drew."""
+    """On the classes that it drew. Its Dice is None if it holds none of them."""
     scan, labels = case.read()
     assert labels is not None
     drawn = list(filter(case.drew, task.class_names))
@@ -93,38 +82,35 @@ def score_case(segment: Segment, case: PreparedCase, task: Task, tolerance: floa
 def score_labels(
     predicted: np.ndarray, truth: np.ndarray, grid: Scan, task: Task, drawn: Collection[str], tolerance: float
 ) -> dict[str, Any]:
-    pairs = zip(task.class_names, task.regions(predicted), task.regions(truth), strict=True)
+    pairs = list(zip(task.class_names, task.regions(predicted), task.regions(truth), strict=True))
     classes = {
         target: _score_region(ours, theirs, grid, tolerance) for target, ours, theirs in pairs if target in drawn
     }
-    return {**_means(list(classes.values())), "classes": classes}
+    undrawn = [target for target, ours, _ in pairs if target not in drawn and ours.any()]
+    return {**case_means(classes), "classes": classes} | ({UNDRAWN: undrawn} if undrawn else {})
 
 
-def _score_region(predicted: np.ndarray, truth: np.ndarray, scan: Scan, tolerance: float) -> dict[str, float | None]:
-    distance, surface_dice = surface_scores(predicted, truth, scan.spacing, tolerance)
-    scores = {"dice": dice(predicted, truth), "surface_dice": surface_dice}
+def _score_region(predicted: np.ndarray, truth: np.ndarray, scan: Scan, tolerance: float) -> dict[str, Any]:
     true_size, size = int(np.count_nonzero(truth)), int(np.count_nonzero(predicted))
+    overlap = dice(predicted, truth) if true_size else None
+    distance, surface_dice = surface_scores(predicted, truth, scan.spacing, tolerance) if true_size else (None, None)
+    scores = {"outcome": outcome_of(overlap, outlined=bool(size)), "dice": overlap, "surface_dice": surface_dice}
     difference = size - true_size
     relative = 100 * difference / true_size if true_size else None
     if scan.affine is None:
         sizes = {"true_pixels": true_size, "predicted_pixels": size, "area_error_pixels": difference}
         return {**scores, "hd95_pixels": distance, **sizes, "area_error_percent": relative}
     held = scan.as_viewed(truth).any(axis=(1, 2))
+    on_slices = dice(scan.as_viewed(predicted)[held], scan.as_viewed(truth)[held]) if true_size else None
     return {
         **scores,
-        "dice_on_labelled_slices": dice(scan.as_viewed(predicted)[held], scan.as_viewed(truth)[held]),
+        "dice_on_labelled_slices": on_slices,
         "hd95_mm": distance,
         "true_ml": true_size * scan.voxel_ml,
         "predicted_ml": size * scan.voxel_ml,
         "volume_error_ml": difference * scan.voxel_ml,
         "volume_error_percent": relative,
     }
-
-
-def _means(rows: list[dict[str, Any]]) -> dict[str, Any]:
-    """Undefined wherever one class's figure is."""
-    columns = {key: [row[key] for row in rows] for key in rows[0]}
-    return {key: None if None in values else fmean(values) for key, values in columns.items()}
 
 
 def summarise(scores: dict[str, dict[str, Any]]) -> dict[str, Any]:
@@ -142,7 +128,9 @@ def summarise(scores: dict[str, dict[str, Any]]) -> dict[str, Any]:
         for target in dict.fromkeys(target for site in sites.values() for target in site["classes"])
     }
     summary["measures"] = measured({name: site["cases"] for name, site in sites.items()})
-    return {**summary, "sites": sites, "unscored_sites": unscored}
+    summary["outcomes"] = counted(case for site in scores.values() for case in every_case(site))
+    empty = {name: scores[name] for name in unscored if "empty_cases" in scores[name]}
+    return {**summary, "sites": sites, "unscored_sites": unscored} | ({"empty_sites": empty} if empty else {})
 
 
 def split_unscored(scores: dict[str, dict[str, Any]]) -> tuple[dict[str, dict[str, Any]], list[str]]:
@@ -165,20 +153,21 @@ def print_sites(metrics: dict[str, Any]) -> None:
         rows.append([name, len(site["cases"]), site["dice"], *(site["classes"].get(target, "-") for target in classes)])
     print_table(rows)
     if any("-" in row[1:] for row in rows):
-        print("-: not drawn there. A case's Dice is the mean over the classes that it drew.")
-    for name, site in metrics["sites"].items():
-        if "nothing_to_draw" in site:
-            print(f"{name}: {false_outlines(site)} image(s) with nothing to draw got an outline. They have no Dice.")
+        print("-: no test case there holds it. A case's Dice is the mean over the classes that its mask holds.")
+    sites = every_site(metrics).items()
+    if lines := [((name, target), own) for name, site in sites for target, own in site.get("outcomes", {}).items()]:
+        print_table(outcome_table(["site", "class"], lines))
     print_figures(metrics)
+    print_problems("warning", earlier_rules(metrics))
 
 
 def count_seen(site: dict[str, Any]) -> int:
-    return sum(SEEN in case for case in site["cases"])
+    return sum(bool(case.get(SEEN)) for case in every_case(site))
 
 
 def seen_warnings(sites: dict[str, dict[str, Any]]) -> list[str]:
     return [
-        f"{name}: {count} of the {len(site['cases'])} scored case(s) are of patients used in training. "
+        f"{name}: {count} of the {len(every_case(site))} scored case(s) are of patients used in training. "
         "They are no test cases, and flatter the scores."
         for name, site in sites.items()
         if (count := count_seen(site))

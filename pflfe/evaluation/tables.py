@@ -3,9 +3,11 @@
 from typing import Any
 
 from pflfe.console import print_problems, print_table
+from pflfe.evaluation.flagged import flag_table
 from pflfe.evaluation.intervals import FEWEST_PATIENTS
-from pflfe.evaluation.measures import UNDEFINED, Measure, cases_of, measures_for
-from pflfe.evaluation.scoring import count_seen, false_outlines, print_figures
+from pflfe.evaluation.measures import ABSENT, Measure, measures_for
+from pflfe.evaluation.outcomes import cases_of, every_case, every_site, outcome_table
+from pflfe.evaluation.scoring import count_seen, print_figures
 
 Metrics = dict[str, Any]
 Rows = list[list[str]]
@@ -20,10 +22,25 @@ def models_in(metrics: Metrics) -> dict[str, Metrics]:
 
 
 def tables_of(metrics: Metrics) -> list[Rows]:
+    """The measures, then what was found and missed, and then what `segment` would flag."""
+    scored = [
+        ((model, name), site) for model, own in models_in(metrics).items() for name, site in every_site(own).items()
+    ]
+    outcomes = [((*names, target), own) for names, site in scored for target, own in site["outcomes"].items()]
+    return [
+        *_of_the_measures(metrics),
+        outcome_table(["model", "data", "class"], outcomes),
+        flag_table([(names, site["in_use"]) for names, site in scored]),
+    ]
+
+
+def _of_the_measures(metrics: Metrics) -> list[Rows]:
     """For one model, sites by measures. For a run, models by sites for each measure. Then each by class."""
     models = models_in(metrics)
     first = next(iter(models.values()))
     measures, sites = measures_for(cases_of(first)), first["sites"]
+    if not sites:
+        return []
     if "models" in metrics:
         tables = [
             [
@@ -45,19 +62,16 @@ def tables_of(metrics: Metrics) -> list[Rows]:
                 for name, own in models.items()
             ]
             tables.append([[f"{measure.title} of {target}: model \\ data", *sites], *rows])
-    if any("nothing_to_draw" in site for site in sites.values()):
-        rows = [[name, *map(false_outlines, own["sites"].values())] for name, own in models.items()]
-        tables.append([["Outlined, with nothing to draw: model \\ data", *sites], *rows])
     return tables
 
 
 def caption_of(metrics: Metrics) -> str:
-    scored = [site for own in models_in(metrics).values() for site in own["sites"].values()]
-    unit = "mm" if "hd95_mm" in scored[0]["measures"] else "pixels"
+    scored = [site for own in models_in(metrics).values() for site in every_site(own).values()]
+    unit = "mm" if "hd95_mm" in every_case(scored[0])[0] else "pixels"
     sentences = [
         f"Means, with 95% intervals over the patients or sequences, where there are {FEWEST_PATIENTS} or more.",
         f"Surface Dice allows {metrics['surface_tolerance']:g} {unit}, and errors of size count without their sign.",
-        UNDEFINED,
+        ABSENT,
         "* Holds cases of patients used in training." * any(map(count_seen, scored)),
     ]
     return " ".join(filter(None, sentences))
@@ -78,4 +92,4 @@ def _cell(measure: Measure, site: Metrics) -> str:
 
 
 def _of_a_class(measure: Measure, site: Metrics, target: str) -> str:
-    return measure.text(measure.over({"": [case for case in site["cases"] if target in case["classes"]]}, target))
+    return measure.text(measure.over({"": site["cases"]}, target))

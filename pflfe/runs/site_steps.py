@@ -14,6 +14,7 @@ from pflfe.clinic.site_model import open_model
 from pflfe.config.keys import Settings
 from pflfe.console import print_problems
 from pflfe.evaluation.change import change
+from pflfe.evaluation.parting import VALIDATION, by_patient, parting_warnings
 from pflfe.evaluation.scoring import score_site, summarise
 from pflfe.federation.checkpoints import Checkpoints
 from pflfe.federation.rounds import Row
@@ -25,7 +26,7 @@ from pflfe.runs.run import Run, heading
 from pflfe.runs.start import TRUSTED
 from pflfe.site.aggregation import Tensors
 from pflfe.site.site import Site
-from pflfe.site.validation import separation, validation_dice
+from pflfe.site.validation import separation, validate
 
 
 def admit(run: Run, site: Site, drawn_anywhere: Collection[str]) -> None:
@@ -88,6 +89,9 @@ def finish(run: Run, site: Site) -> dict[str, Any]:
         before = score(old.segment)
         scores["before"] = {"model": old.card, **change(before, scores, len(run.recipe.sites)), **before}
     export_bundle(run, site, network, scores)
+    if site.validation.count():
+        validated = run.data[site.name].outlined("validation", run.settings.fold)
+        scores[VALIDATION] = by_patient(validated, validate(network, site).dice, run.settings.task.class_names)
     own.prune(site, keep=1)
     return scores
 
@@ -98,6 +102,7 @@ def conclude(run: Run, sites: Sequence[Site], scores: Sequence[dict[str, Any]]) 
     by_name = {site.name: own for site, own in zip(sites, scores, strict=True)}
     warnings = [warning for site in sites for warning in seen_test_warnings(run, site.name)]
     warnings += [warning for site in sites for warning in missed_rounds(site.name, site.missed, run.settings)]
+    warnings += parting_warnings(by_name)
     metrics = heading(run.settings) | summarise(by_name) | ({"warnings": warnings} if warnings else {})
     write_json(run.folder.metrics, metrics | {"training_patients": {name: run.patients(name) for name in by_name}})
 
@@ -135,6 +140,6 @@ def seen_test_warnings(run: Run, site: str) -> list[str]:
 def _validate(run: Run, site: Site, seconds: float) -> None:
     site.log(seconds=seconds)
     if site.validating:
-        site.log(validation_dice=validation_dice(run.algorithm.deployed(site), site))
+        site.log(**validate(run.algorithm.deployed(site), site).figures(run.settings.task.class_names))
         if run.algorithm.splits_network or isinstance(site.model, SegmentationNetwork):
             site.log(separation=separation(site))

@@ -1,5 +1,8 @@
 """Quick figures on a site's validation slices, on the network's grid."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -14,9 +17,28 @@ from transforms.batch import drawn_in
 _MOST_SLICES = 48
 
 
+@dataclass(frozen=True)
+class Validation:
+    """Each array has a row for each scan, and a column for each class."""
+
+    dice: np.ndarray  # NaN where the class was not drawn, or the mask does not hold it
+    false: np.ndarray  # it was drawn as absent, and the model outlined it
+
+    def figures(self, classes: Sequence[str]) -> dict[str, float]:
+        """For the history. There is no Dice where no scan holds a structure."""
+        held = ~np.isnan(self.dice)
+        figures = {"validation_dice": np.nanmean(self.dice[held.any(1)], 1).mean()} if held.any() else {}
+        for index, name in enumerate(classes if classes[1:] else ()):
+            if held[:, index].any():
+                figures[f"validation_dice_{name}"] = np.nanmean(self.dice[:, index])
+        counts = {"found": self.dice > 0, "missed": self.dice == 0, "falsely_outlined": self.false}
+        figures |= {f"validation_{outcome}": own.sum() for outcome, own in counts.items()}
+        return {key: float(value) for key, value in figures.items()}
+
+
 @torch.no_grad()
-def validation_dice(network: nn.Module, site: Site) -> float:
-    """The mean over scans and their drawn classes, from one plain pass: no mirroring and no post-processing."""
+def validate(network: nn.Module, site: Site) -> Validation:
+    """Score each validation scan from one plain pass, with no mirroring and no post-processing."""
     network.eval()
     index = np.concatenate(site.validation.scans)
     counts = []
@@ -27,11 +49,14 @@ def validation_dice(network: nn.Module, site: Site) -> float:
         predicted = class_logits(logits, site.settings.task) > 0
         predicted &= batch["label"] > -0.5  # not where it is ignored
         truth, axes = batch["label"] > 0.5, spatial_axes(logits)
-        counts.append(torch.stack([2 * (predicted & truth).sum(axes), predicted.sum(axes) + truth.sum(axes)], 1))
+        # A structure that resampling has thinned to under half of each voxel is still there to be found.
+        masks = (predicted & truth, predicted, truth, batch["label"] > 0)
+        counts.append(torch.stack([mask.sum(axes) for mask in masks], 1))
     scans = torch.cat(counts).cpu().split([len(scan) for scan in site.validation.scans])
-    overlap, total = torch.stack([scan.sum(0) for scan in scans]).unbind(1)
-    drawn = torch.from_numpy(site.validation.drawn[[scan[0] for scan in site.validation.scans]])
-    return float(((torch.where(total > 0, overlap / total, 1.0) * drawn).sum(1) / drawn.sum(1)).mean())
+    both, outlined, true, traces = np.stack([scan.sum(0).numpy() for scan in scans], 1)
+    drawn = site.validation.drawn[[scan[0] for scan in site.validation.scans]]
+    dice = np.where(drawn & (traces > 0), 2 * both / np.maximum(outlined + true, 1), np.nan)
+    return Validation(dice, drawn & (traces == 0) & (outlined > 0))
 
 
 def fisher_ratio(features: Tensor, foreground: Tensor) -> float:

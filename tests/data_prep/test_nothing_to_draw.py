@@ -98,4 +98,5 @@ def test_they_are_counted_apart_from_dice(radius, dice, outlined, site, capsys):
     scores = score_site(lambda scan: disc(radius).astype(np.uint8), site.section("test"), POLYP, "ward")
     assert scores["dice"] == dice and len(scores["cases"]) == 2
     print_sites(summarise({"ward": scores}))
-    assert f"ward: {outlined} of 2 image(s) with nothing to draw got an outline" in capsys.readouterr().out
+    assert f"ward polyp {outlined} {2 - outlined} {outlined} of 2" in " ".join(capsys.readouterr().out.split())
+    assert (scores["nothing_to_draw"]["cases"], len(scores["nothing_to_draw"]["outlined"])) == (2, outlined)

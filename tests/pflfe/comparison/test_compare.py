@@ -2,17 +2,12 @@ import json
 import shutil
 from statistics import fmean
 
-import numpy as np
 import pytest
 import torch
 
 from pflfe import evaluate
-from pflfe.comparison.plan import Row
-from pflfe.comparison.results import Comparison, collect
-from pflfe.comparison.site_scores import Scored
-from pflfe.comparison.wording import answer
 from tests.federations import same
-from tests.support import PROSTATE, TINY, read_table
+from tests.support import TINY, read_table
 
 AWKWARD = "@<i>R&D|50%"
 KEYS = TINY | {"steps_per_round": 10, "learning_rate": 0.02}
@@ -66,20 +61,6 @@ def test_every_case_is_listed_and_the_page_says_what_was_run(compared):
     page = (compared / "out/comparison.html").read_text()
     for text in ("Too few patients to compare with pflfe", "Seeds:</b> 0, 1", "Folds:</b> 0", "Preset:</b> train"):
         assert text in page
-
-
-def test_only_a_difference_beyond_chance_is_called_better():
-    def runs(name, gains):
-        dice = np.random.default_rng(0).uniform(0.6, 0.8, 8) + gains
-        cases = [{"id": str(n), "group": str(n), "classes": {"prostate": {"dice": own}}} for n, own in enumerate(dice)]
-        return Row(name, "unet", []), {"north": [Scored(name, 0, 0, cases)]}
-
-    noise = np.tile([-0.03, 0.03], 4)  # its mean's standard error is 0.0113, so a gain of 0.03 has a p of 0.033
-    rows = [runs("base", 0), runs("sure", noise + 0.1), runs("lucky", noise + 0.03), runs("same", noise)]
-    said = answer(Comparison("", PROSTATE, collect(rows, "base", PROSTATE), {}))
-    assert said.startswith("sure has the highest Dice")
-    assert said.endswith("Better than base beyond chance: sure. Within chance of base: lucky; same.")
-    assert Comparison("", PROSTATE, collect(rows[::2], "base", PROSTATE), {}).verdicts == ["", "better"]
 
 
 def test_fine_tuning_reuses_the_federation_and_equals_a_run_of_its_own(pflfe, compared, tmp_path):

@@ -65,7 +65,8 @@ def by_itk(first, second):
 
 def test_each_case_and_class_has_the_measures_that_itk_gives(folders):
     rows = {(row["case"], row["class"]): row for row in read_table(folders / "out/cases.csv")}
-    assert len(rows) == 24 and [rows["c0", "first"][key] for key in ("dice", "hd95_mm")] == ["0.0", ""]
+    assert len(rows) == 24 and [rows["c0", "first"][key] for key in ("dice", "outcome")] == ["0.0", "missed"]
+    assert float(rows["c0", "first"]["hd95_mm"]) == pytest.approx((23.8**2 + 27**2 + 40**2) ** 0.5)  # the diagonal
     for seed in range(1, 12):
         for label, name in enumerate(CLASSES, 1):
             expected = by_itk(blobs(seed) == label, np.roll(blobs(seed), 1 + seed % 2, 0) == label)
@@ -76,10 +77,8 @@ def test_each_case_and_class_has_the_measures_that_itk_gives(folders):
             assert found == pytest.approx(expected, abs=1e-4)
     figures = {(row["site"], row["class"], row["measure"]): row for row in read_table(folders / "out/measures.csv")}
     distance = figures["north", "second", "hd95_mm"]
-    assert float(distance["mean"]) == pytest.approx(
-        fmean(float(rows[f"c{n}", "second"]["hd95_mm"]) for n in range(1, 6))
-    )
-    assert (distance["patients"], distance["undefined_cases"]) == ("5", "1")
+    assert float(distance["mean"]) == pytest.approx(fmean(float(rows[f"c{n}", "second"]["hd95_mm"]) for n in range(6)))
+    assert [float(distance[key]) for key in ("patients", "undefined_cases", "found", "missed")] == [6, 0, 5, 1]
 
 
 def test_a_missing_mask_is_not_passed_over_and_no_other_file_is_replaced(folders, tmp_path):
@@ -111,7 +110,7 @@ def test_a_models_results_score_as_its_run_did_and_stand_in_a_comparison(pflfe, 
     pflfe("segment", site.folder, model=run / "sites" / site.name, output_dir=tmp_path / "earlier")
     scored = api.score("prostate", site.folder, tmp_path / "earlier", tmp_path / "scored")["sites"][site.name]
     (expected,) = api.evaluate(run / "sites" / site.name, site.folder)["sites"][site.name]["cases"]
-    assert expected in scored["cases"]
+    assert {case["id"]: case["classes"] for case in scored["cases"]}[expected["id"]] == expected["classes"]
     keys = TINY | {"algorithms": "local", "others": [tmp_path / "scored"], "reference": "earlier", "workers": 1}
     local, earlier = api.compare("prostate", site.folder, tmp_path / "out", **keys)
     assert earlier["dice_acli"] == expected["dice"]

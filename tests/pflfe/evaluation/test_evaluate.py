@@ -26,6 +26,12 @@ def test_a_run_is_scored_with_every_model_on_every_site(pflfe, run, data, tmp_pa
     assert {row["site"]: float(row["dice"]) for row in rows} == {
         name: own["dice"] for name, own in trained["sites"].items()
     }
+    for name, own in trained.pop("sites").items():  # only training has validation, and only `evaluate` has flags
+        theirs = scores["sites"][name]
+        assert all(own[key] == theirs[key] for key in own.keys() - {"cases", "validation_dice"})
+        assert [(case["id"], case["classes"]) for case in own["cases"]] == [
+            (case["id"], case["classes"]) for case in theirs["cases"]
+        ]
     assert trained.items() <= scores.items() and not scores["warnings"]
     (case,) = load_site(data / "synthetic-a").section("test")
     crossed = dice(load(run / SITE).segment(case.image).labels > 0, case.read()[1] > 0)
@@ -64,8 +70,13 @@ def test_cases_used_in_training_are_marked_whatever_the_site_is_called_and_howev
 
 def test_a_bundle_alone_knows_its_own_site_and_says_that_it_does_not_know_the_others(run, data, tmp_path):
     alone = shutil.copytree(run / SITE, tmp_path / "alone")
-    scores = evaluate(alone, data, split="all")
+    scores = evaluate(alone, data, tmp_path / "out", split="all")
     assert [len(seen(scores, name)) for name in scores["sites"]] == [0, 3, 0]
+    unknown = {row["site"] for row in read_table(tmp_path / "out/cases.csv") if row["seen_in_training"] == "unknown"}
+    assert (
+        unknown == {"synthetic-a", "synthetic-c"}
+        and scores["sites"]["synthetic-a"]["cases"][0]["seen_in_training"] is None
+    )
     assert "no training case of synthetic-a, synthetic-c" in scores["warnings"][1]
     assert not any(
         case.id in (alone / "models/cases.json").read_text() for case in load_site(data / "synthetic-b").cases
@@ -89,6 +100,9 @@ def test_a_site_whose_masks_are_all_empty_neither_trains_nor_has_a_score(pflfe, 
         pflfe("train", "prostate", tmp_path / "data", tmp_path / "run", **TINY)
     assert not (tmp_path / "run/checkpoints").exists()
     assert evaluate(run / SITE, tmp_path / "data")["unscored_sites"] == ["synthetic-c"]
+    scores = evaluate(run / SITE, site.folder, tmp_path / "out", split="all")
+    assert scores["dice_acli"] is None and scores["outcomes"]["prostate"]["falsely_outlined"] == 5
+    assert all(text in (tmp_path / "out/report.html").read_text() for text in ("5 of 5", "prostate, falsely outlined"))
 
 
 def test_a_bundle_of_the_first_release_is_scored_and_a_guess_at_its_fold_is_said(tmp_path):

@@ -34,7 +34,7 @@ def test_the_surface_measures_are_those_of_all_pairs_of_surface_voxels(seed):
     assert near == pytest.approx(float(compute_surface_dice(*tensors, [1.9], True, spacing=(0.5, 0.7, 3.0))))
 
 
-def test_errors_of_size_do_not_cancel_and_an_undefined_distance_is_counted():
+def test_errors_of_size_do_not_cancel_and_a_miss_without_a_distance_leaves_no_mean():
     def case(group, distance, *errors):
         scores = {"dice": 0.5, "surface_dice": 0.5, "hd95_mm": distance}
         return {
@@ -45,7 +45,7 @@ def test_errors_of_size_do_not_cancel_and_an_undefined_distance_is_counted():
 
     figures = measured({"a": [case("x", 2, 10, -30), case("y", None, -40)], "b": [case("z", 6, 2)]})
     assert figures["absolute_volume_error_percent"] == {"mean": 16, "interval": None, "undefined_cases": 0}
-    assert figures["hd95_mm"] == {"mean": 4, "interval": None, "undefined_cases": 1}
+    assert figures["hd95_mm"] == {"mean": None, "interval": None, "undefined_cases": 1}  # as release 0.5.0 stored it
 
 
 def test_a_false_positive_on_an_empty_slice_counts(tmp_path):
