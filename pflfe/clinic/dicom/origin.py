@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import re
 from typing import Any
 
 import highdicom as hd
@@ -36,6 +37,7 @@ _GEOMETRY = {
     "SliceThickness": "PixelMeasuresSequence",
 }
 _FIRST_SERIES = 9000
+_LONG_STRING, _SHORT_STRING, _SHORT_TEXT = 64, 16, 1024  # in bytes, as validators and many archives count them
 _MEANINGS = {"41216001": "Prostate", "68496003": "Polyp of colon", "81016008": "Optic disc"}
 _MEANINGS |= {"279706003": "Peripheral zone of the prostate", "399384005": "Transition zone of the prostate"}
 
@@ -62,7 +64,7 @@ class Origin:
                 _share_geometry(image, frame, scan.spacing[2])
         self.replaces = result.replaces
         self.version = 1 if self.replaces is None else (self.replaces.SeriesNumber - _FIRST_SERIES) // 10 + 2
-        self.task = result.task.name
+        self.task, self.names = result.task.name, short_names(result.task.class_names)
         self.verdict = "drawn" if result.unaided and result.verdict == "corrected" else result.verdict
         self.flagged = bool(result.findings.flags)
         self.weights = result.card["weights"]
@@ -76,6 +78,13 @@ class Origin:
     def uid(self, *words: object) -> hd.UID:
         """The same for the same result, so that a PACS that is sent it twice keeps it once."""
         return hd.UID(generate_uid(entropy_srcs=[self._seed, spelled(words, {})]))
+
+    def code_of(self, target: TargetClass, label: int) -> Code:
+        name = self.names[target.name]
+        if target.snomed:
+            return Code(target.snomed, "SCT", _MEANINGS.get(target.snomed, name))
+        fits = name == target.name and len(name.encode()) <= _SHORT_STRING and not re.fullmatch(r"class\d+", name)
+        return Code(name if fits else f"class{label}", PRIVATE_SCHEME, name)
 
     def restore_classes(self, result: Dataset) -> None:
         """In every reference to an image that `_as_single_frame` disguised."""
@@ -93,13 +102,13 @@ class Origin:
         if self.verdict:
             version = f" v{self.version} FINAL {self.verdict.replace('rejected', 'REJECTED')}"
         ending = f"{version}, research use" + (", FLAGGED" if self.flagged else "")
-        description = f"pFLFE {self.task[:20]} {kind}"[: 64 - len(ending)] + ending
+        description = short_text(f"pFLFE {self.task[:20]} {kind}", _LONG_STRING - len(ending)) + ending
         return {
             "series_instance_uid": self.uid(kind, "series"),
             "sop_instance_uid": self.uid(kind, "instance"),
             "series_number": _FIRST_SERIES + 10 * (self.version - 1) + number,
             "instance_number": 1,
-            "series_description": short_text(description),
+            "series_description": description,
             "manufacturer": "pFLFE toolkit",
             "manufacturer_model_name": "pflfe",
             "software_versions": __version__,
@@ -107,17 +116,34 @@ class Origin:
         }
 
 
-def short_text(text: str) -> str:
-    """As DICOM's 64-character strings allow."""
-    return text.replace("\\", "/").encode()[:64].decode(errors="ignore")
+def short_text(text: str, length: int = _LONG_STRING) -> str:
+    """As DICOM's strings allow: one value, without control characters, of at most this many bytes."""
+    return _one_value(text).encode()[:length].decode(errors="ignore")
 
 
-def code_of(target: TargetClass, label: int) -> Code:
-    if target.snomed:
-        return Code(target.snomed, "SCT", _MEANINGS.get(target.snomed, short_text(target.name)))
-    return Code(
-        target.name if len(target.name.encode()) <= 16 else f"class{label}", PRIVATE_SCHEME, short_text(target.name)
-    )
+def full_name(target: TargetClass) -> str:
+    """For a description, which holds far more than a name does."""
+    return short_text(target.name, _SHORT_TEXT)
+
+
+def short_names(names: list[str]) -> dict[str, str]:
+    """A long name loses its middle, as its side is often last. Names that are then alike get their labels' numbers."""
+
+    def shortened(name: str, number: str = "") -> str:
+        whole, room = _one_value(name).encode(), _LONG_STRING - len(number)
+        if len(whole) > room:
+            half = (room - 3) // 2
+            whole = whole[:half] + b"..." + whole[-half:]
+        return whole.decode(errors="ignore") + number
+
+    short = list(map(shortened, names))
+    if len({name.casefold() for name in short}) < len(short):
+        short = [shortened(name, f" {label}") for label, name in enumerate(names, 1)]
+    return dict(zip(names, short, strict=True))
+
+
+def _one_value(text: str) -> str:
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text.replace("\\", "/")).strip()
 
 
 def _header(dataset: Dataset) -> Dataset:

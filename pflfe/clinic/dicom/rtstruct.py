@@ -10,7 +10,7 @@ from pydicom.uid import ImplicitVRLittleEndian, RTStructureSetStorage
 
 from data_prep.dicom.series import Frame
 from data_prep.thumbnails import COLOURS
-from pflfe.clinic.dicom.origin import Origin, short_text
+from pflfe.clinic.dicom.origin import Origin, full_name, short_text
 from pflfe.clinic.outlines import keyholed
 from pflfe.clinic.result import Result
 
@@ -43,7 +43,7 @@ def structure_set(result: Result, origin: Origin) -> Dataset:
             FrameOfReferenceUID=space,
             PositionReferenceIndicator="",
             StructureSetLabel="pFLFE research",
-            StructureSetDescription=" ".join(result.statement())[:1000],
+            StructureSetDescription=short_text(" ".join(result.statement()), 1000),
             StructureSetDate=f"{now:%Y%m%d}",
             StructureSetTime=f"{now:%H%M%S}",
             ApprovalStatus="UNAPPROVED",
@@ -58,7 +58,8 @@ def structure_set(result: Result, origin: Origin) -> Dataset:
             _item(
                 ROINumber=label,
                 ReferencedFrameOfReferenceUID=space,
-                ROIName=short_text(target.name),
+                ROIName=origin.names[target.name],
+                ROIDescription=full_name(target),
                 ROIGenerationAlgorithm=result.drawn_by,
             )
         )

@@ -6,7 +6,7 @@ from pydicom.sr.coding import Code
 
 from data_prep.thumbnails import COLOURS
 from pflfe import __version__
-from pflfe.clinic.dicom.origin import Origin, code_of, short_text
+from pflfe.clinic.dicom.origin import Origin, full_name, short_text
 from pflfe.clinic.result import Result
 
 _ANATOMICAL = Code("91723000", "SCT", "Anatomical Structure")
@@ -19,17 +19,19 @@ def segmentation(result: Result, origin: Origin) -> hd.seg.Segmentation:
     segments = [
         hd.seg.SegmentDescription(
             segment_number=label,
-            segment_label=short_text(target.name),
+            segment_label=origin.names[target.name],
             segmented_property_category=_ABNORMAL if result.measures.lesions else _ANATOMICAL,
-            segmented_property_type=code_of(target, label),
+            segmented_property_type=origin.code_of(target, label),
             algorithm_type=result.drawn_by,
             algorithm_identification=None if result.unaided else algorithm,
             tracking_uid=origin.uid("tracking", label),
-            tracking_id=short_text(target.name),
+            tracking_id=origin.names[target.name],
             display_color=hd.color.CIELabColor.from_rgb(*COLOURS[(label - 1) % len(COLOURS)]),
         )
         for label, (target, _) in enumerate(result.segments(), 1)
     ]
+    for segment, (target, _) in zip(segments, result.segments(), strict=True):
+        segment.SegmentDescription = full_name(target)
     seg = hd.seg.Segmentation(
         source_images=origin.images,
         pixel_array=_frames(result, origin),

@@ -5,7 +5,7 @@ from typing import Any
 import highdicom as hd
 from pydicom.sr.coding import Code
 
-from pflfe.clinic.dicom.origin import Origin, code_of, short_text
+from pflfe.clinic.dicom.origin import Origin, short_text
 from pflfe.clinic.measures.regions import PRIVATE_SCHEME, VOLUME_UNIT, Term
 from pflfe.clinic.result import Result
 
@@ -66,14 +66,14 @@ def _group(
         )
     items += [_item(each.value or 0, coded[each.key], each.interval) for each in measured if each.key in coded]
     return hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
-        tracking_identifier=hd.sr.TrackingIdentifier(origin.uid("tracking", label), short_text(target.name)),
+        tracking_identifier=hd.sr.TrackingIdentifier(origin.uid("tracking", label), origin.names[target.name]),
         referenced_segment=hd.sr.ReferencedSegment(
             seg.SOPClassUID,
             seg.SOPInstanceUID,
             label,
             source_series=hd.sr.SourceSeriesForSegmentation(origin.images[0].SeriesInstanceUID),
         ),
-        finding_type=code_of(target, label),
+        finding_type=origin.code_of(target, label),
         measurements=items,
     )
 

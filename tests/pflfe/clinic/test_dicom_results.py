@@ -203,3 +203,31 @@ def test_real_headers(tmp_path, folder):
     for frame, _, image, index in frames_and_sources(pydicom.dcmread(tmp_path / "out/seg.dcm"), source):
         pixels = pydicom.pixels.pixel_array(image, index=index)
         assert not frame.any() or pixels[frame > 0].min() > pixels[frame == 0].max()
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["надключичные_лимфатические_узлы_слева", "надключичные_лимфатические_узлы_справа"],
+        [f"{'锁骨上淋巴结' * 9}{side}{'区域' * 30}" for side in "左右"],
+        [f"{'lymph_node_' * 7}{side}" for side in ("left", "right")],
+        ["a\\b", "a/b"],
+        ["ganglion_sus_claviculaire", "class1"],
+    ],
+    ids=["Cyrillic", "alike at both ends", "long", "backslash", "like a code"],
+)
+def test_classes_keep_names_of_their_own_in_valid_dicom(tmp_path, names):
+    task = Task("лимфатические_узлы_шеи_и_груди", "volume", [TargetClass(name) for name in names])
+    write_dicom_series(volume(shape=SHAPE), tmp_path / "in", "patient")
+    scan = read_scan(tmp_path / "in", task)
+    labels = lopsided(scan.shape) * (1 + (np.arange(scan.shape[0]) > 4)[:, None, None]).astype(np.uint8)
+    write_result(result_of(scan, labels, task, Regions()), tmp_path / "out", rtstruct=True)
+    seg, sr, contours = (pydicom.dcmread(tmp_path / f"out/{name}.dcm") for name in ("seg", "sr", "rtstruct"))
+    shown = [item.SegmentLabel for item in seg.SegmentSequence]
+    assert len(set(shown)) == 2 and [item.ROIName for item in contours.StructureSetROISequence] == shown
+    assert len({item.SegmentedPropertyTypeCodeSequence[0].CodeValue for item in seg.SegmentSequence}) == 2
+    assert [item.SegmentDescription for item in seg.SegmentSequence] == [name.replace("\\", "/") for name in names]
+    for keyword in ("TextValue", "CodeMeaning"):
+        assert set(shown) <= {element.value for element in sr.iterall() if element.keyword == keyword}
+    assert all("research use" in each.SeriesDescription for each in (seg, sr, contours))
+    assert [errors(tmp_path / f"out/{name}.dcm") for name in ("seg", "sr", "rtstruct")] == [[], [], []]
