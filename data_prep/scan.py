@@ -2,7 +2,7 @@
 
 import hashlib
 import itertools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import nibabel as nib
@@ -39,6 +39,8 @@ class Scan(Remarked):
     burned_in: bool = False  # its header says that text which identifies the patient is in the pixels
     covered: dict[str, np.ndarray] = field(default_factory=dict, repr=False)  # by each channel that was resampled
     depths: np.ndarray | None = field(default=None, repr=False)  # the k of each frame, where they lay unevenly
+    # A picture before its contrast was stretched. Its digest is taken from this, and a model of format 2 is shown it.
+    unstretched: np.ndarray | None = field(default=None, repr=False)
 
     def on_frames(self, array: np.ndarray) -> np.ndarray:
         """From this grid to a slice for each frame."""
@@ -49,6 +51,9 @@ class Scan(Remarked):
         if self.depths is None:
             return array
         return array[..., np.abs(np.arange(self.shape[2])[:, None] - self.depths).argmin(1)]
+
+    def without_stretching(self) -> "Scan":
+        return self if self.unstretched is None else replace(self, voxels=self.unstretched)
 
     def stacked(self) -> np.ndarray:
         """With any further channels on a fourth axis."""
@@ -99,7 +104,7 @@ class Scan(Remarked):
 
     def digest(self) -> str:
         """The same for the same voxels, in any format, number type or axis order."""
-        slices = self.as_viewed(self.voxels)
+        slices = self.as_viewed(self.voxels if self.unstretched is None else self.unstretched)
         digest = hashlib.sha256(str(slices.shape).encode())
         for plane in itertools.chain(slices, *map(self.as_viewed, self.other_channels)):
             digest.update(plane.astype(np.uint8 if self.affine is None else np.float32).tobytes())

@@ -63,7 +63,8 @@ def _look_at(source: Path) -> tuple[str, str, Declaration | None]:
     if not (volumes.files or pictures.files):
         raise InputError(f"{source}: holds no volume and no picture. Give the folder of the scans and their masks.")
     found = [own for path in volumes.json if path.name.lower() == DATASET and (own := read_declaration(path))]
-    kind = "volume" if volumes.files or modality in _IN_SLICES else "picture"
+    flat = len({*volumes.files} & {*pictures.files})  # a NIfTI file of one slice is a picture
+    kind = "volume" if len(volumes.files) > 2 * flat or modality in _IN_SLICES else "picture"
     return kind, modality, max(found, key=lambda own: len(own.labels), default=None)
 
 

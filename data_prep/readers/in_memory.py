@@ -7,10 +7,11 @@ import nibabel as nib
 import numpy as np
 from PIL import Image, ImageOps
 
-from data_prep.errors import InputError
+from data_prep.errors import InputError, about
 from data_prep.limits import check_size
 from data_prep.readers.channels import all_channels
-from data_prep.readers.pictures import as_rgb, rgb_of
+from data_prep.readers.contrast import picture_of
+from data_prep.readers.pictures import pixels_of
 from data_prep.readers.scans import check_values
 from data_prep.readers.volumes import from_itk, from_nibabel, one_channel
 from data_prep.scan import LPS_TO_RAS, Scan
@@ -33,9 +34,10 @@ def scan_of(image: Any, task: Task, channel: int | None = None) -> Scan:
 
 def _picture(image: Any) -> Scan:
     if isinstance(image, Image.Image):
-        return Scan(rgb_of(ImageOps.exif_transpose(image)))
+        return picture_of(pixels_of(ImageOps.exif_transpose(image)))
     if isinstance(image, np.ndarray) and (image.ndim == 2 or image.shape[2:] == (3,)):
-        return Scan(as_rgb(image))
+        with about(_NAME):
+            return picture_of(image)
     raise InputError("This model takes a picture. Give a path, a PIL image, or an RGB array of (rows, columns, 3).")
 
 

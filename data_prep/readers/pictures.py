@@ -9,13 +9,18 @@ from typing import Any
 import numpy as np
 import tifffile
 from PIL import Image, ImageOps, UnidentifiedImageError
+from scipy import ndimage
 
-from data_prep.errors import InputError, reading
+from data_prep.errors import InputError, about, reading
 from data_prep.limits import MAX_PIXELS, check_size
+from data_prep.readers.contrast import as_rgb, picture_of
+from data_prep.readers.volumes import VOLUME_SUFFIXES, read_flat
+from data_prep.scan import Scan
 
-PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".ppm", ".pgm")
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".ppm", ".pgm")
 _ORIENTATION_TAG = 274
-_FEW_COLOURS = 32
+_PACKING = np.array([1 << 16, 1 << 8, 1], np.int32)
+_FEW_COLOURS, _MOST_COLOURS = 32, 256
 
 # Our own, lower limit speaks instead of Pillow's warning, and our message instead of the decoders' logs.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -25,11 +30,19 @@ for _library in ("tifffile", "PIL"):
 
 def read_picture(path: Path) -> np.ndarray:
     """Upright 8-bit RGB, as (rows, columns, 3)."""
-    return rgb_of(_open(path))
+    return read_picture_scan(path).voxels
+
+
+def read_picture_scan(path: Path) -> Scan:
+    opened = _open(path)
+    with about(path):
+        return picture_of(pixels_of(opened), exif_orientation=exif_orientation(path))
 
 
 def exif_orientation(path: Path) -> int:
     """1 for a picture that is stored upright."""
+    if path.name.lower().endswith(VOLUME_SUFFIXES):
+        return 1
     with suppress(UnidentifiedImageError), Image.open(path) as picture:
         return int(picture.getexif().get(_ORIENTATION_TAG) or 1)
     return 1
@@ -41,8 +54,11 @@ def turned(pixels: np.ndarray, orientation: int) -> np.ndarray:
     return np.asarray(ImageOps.exif_transpose(picture))
 
 
-def rgb_of(picture: Image.Image) -> np.ndarray:
-    return as_rgb(np.asarray(picture if _is_deep(picture) or picture.mode == "RGB" else picture.convert("RGB")))
+def pixels_of(picture: Image.Image | np.ndarray) -> np.ndarray:
+    """Grey or RGB, at the depth at which they are stored."""
+    if isinstance(picture, np.ndarray) or _is_deep(picture) or picture.mode == "RGB":
+        return np.asarray(picture)
+    return np.asarray(picture.convert("RGB"))
 
 
 def read_drawing(path: Path, *, indices: bool, colours: bool = False) -> np.ndarray:
@@ -51,6 +67,10 @@ def read_drawing(path: Path, *, indices: bool, colours: bool = False) -> np.ndar
     That is a palette's index, or 0xRRGGBB where `colours` asks for it or brightness would confuse two colours.
     """
     picture = _open(path)
+    if isinstance(picture, np.ndarray):
+        if picture.ndim == 2:
+            return picture
+        picture = Image.fromarray(as_rgb(picture))
     if _is_deep(picture) or picture.mode == "L":
         return np.asarray(picture)
     red, green, blue, alpha = (np.asarray(band) for band in picture.convert("RGBA").split())
@@ -69,31 +89,30 @@ def read_drawing(path: Path, *, indices: bool, colours: bool = False) -> np.ndar
 
 
 def _colours(rgb: np.ndarray, asked: bool) -> np.ndarray | None:
-    flat: Any = Image.fromarray(rgb).getcolors(_FEW_COLOURS)
-    if flat is None:  # compression has smeared them
+    flat: Any = Image.fromarray(rgb).getcolors(_MOST_COLOURS)
+    if flat is None or (len(flat) > _FEW_COLOURS and not _are_flat(rgb, len(flat))):  # compression has smeared them
         rgb = np.where(rgb > 127, np.uint8(255), np.uint8(0))
         found = Image.fromarray(rgb).getcolors() or []
         flat = [entry for entry in found if entry[0] > 0.05 * np.count_nonzero(rgb.any(-1))]
     confused = len({max(colour) for _, colour in flat}) < len(flat)
-    return rgb @ np.array([1 << 16, 1 << 8, 1], np.int32) if asked or confused else None
+    return rgb @ _PACKING if asked or confused else None
 
 
-def as_rgb(pixels: np.ndarray) -> np.ndarray:
-    if pixels.dtype != np.uint8:
-        if (low := float(np.nanmin(pixels))) < 0:  # signed values are shades too
-            pixels = (pixels.astype(np.float32) - low) / ((float(np.nanmax(pixels)) - low) or 1)
-        top = float(pixels.max())
-        # 10- and 12-bit cameras store their values in 16 bits.
-        white = next((full for full in (1, 255, 1023, 4095, 65535) if top <= full), top)
-        pixels = np.rint(np.clip(np.nan_to_num(pixels) / white, 0, 1) * 255).astype(np.uint8)
-    return np.repeat(pixels[..., None], 3, axis=2) if pixels.ndim == 2 else pixels
+def _are_flat(rgb: np.ndarray, count: int) -> bool:
+    """True where nearly all of its colours fill a square of 3 pixels somewhere, which those of a soft edge do not."""
+    packed = rgb @ _PACKING
+    inner = ndimage.minimum_filter(packed, 3) == ndimage.maximum_filter(packed, 3)
+    return len(np.unique(packed[inner])) > 0.7 * count
 
 
 def _is_deep(picture: Image.Image) -> bool:
     return picture.mode.startswith(("I", "F"))
 
 
-def _open(path: Path) -> Image.Image:
+def _open(path: Path) -> Image.Image | np.ndarray:
+    """Upright. What Pillow cannot hold comes as an array."""
+    if path.name.lower().endswith(VOLUME_SUFFIXES):
+        return read_flat(path)
     with reading(path, "a picture"):
         try:
             with Image.open(path) as picture:
@@ -117,18 +136,24 @@ def _check_single(path: Path, frames: int) -> None:
         raise InputError(f"{path}: holds {frames} frames. Save each frame as a picture of its own.")
 
 
-def _open_deep_colour(path: Path, kind: str | None) -> Image.Image:
+def _open_deep_colour(path: Path, kind: str | None) -> np.ndarray:
     """Pillow keeps only the upper 8 of 16 bits, of which a 12-bit camera fills four."""
     if kind == "TIFF":
         return _open_unusual_tiff(path)
     import SimpleITK as sitk  # slow to import, and most pictures do not need it
 
-    picture = Image.fromarray(as_rgb(sitk.GetArrayFromImage(sitk.ReadImage(path, imageIO="PNGImageIO"))[..., :3]))
-    picture.getexif()[_ORIENTATION_TAG] = exif_orientation(path)
-    return ImageOps.exif_transpose(picture)
+    pixels = sitk.GetArrayFromImage(sitk.ReadImage(path, imageIO="PNGImageIO"))[..., :3]
+    return _upright(pixels, exif_orientation(path))
 
 
-def _open_unusual_tiff(path: Path) -> Image.Image:
+def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    if orientation == 1:
+        return pixels
+    bands = [turned(band, orientation) for band in np.moveaxis(np.atleast_3d(pixels), -1, 0)]
+    return (np.dstack(bands) if pixels.ndim == 3 else bands[0]).astype(pixels.dtype)
+
+
+def _open_unusual_tiff(path: Path) -> np.ndarray:
     with tifffile.TiffFile(path) as tiff:
         page = tiff.pages.first
         _check_single(path, len(tiff.pages) * page.imagedepth)
@@ -137,6 +162,4 @@ def _open_unusual_tiff(path: Path) -> Image.Image:
         if "S" in page.axes:
             pixels = np.moveaxis(pixels, page.axes.index("S"), -1)
             pixels = pixels[..., :3] if pixels.shape[-1] > 2 else pixels[..., 0]
-        picture = Image.fromarray(as_rgb(pixels))
-        picture.getexif()[_ORIENTATION_TAG] = int(page.tags.valueof(_ORIENTATION_TAG, 1))
-    return ImageOps.exif_transpose(picture)
+        return _upright(pixels, int(page.tags.valueof(_ORIENTATION_TAG, 1)))

@@ -13,9 +13,9 @@ from data_prep.errors import InputError
 from data_prep.limits import MAX_EXTENT_MM, MAX_VALUE, MIN_SPACING_MM
 from data_prep.readers.archives import is_zip, unpacked
 from data_prep.readers.channels import add_channel, declared_channel, read_channel_volumes
-from data_prep.readers.pictures import PICTURE_SUFFIXES, exif_orientation, read_picture
+from data_prep.readers.pictures import PICTURE_SUFFIXES, read_picture_scan
 from data_prep.readers.sources import Source, find_sources
-from data_prep.readers.volumes import read_volume
+from data_prep.readers.volumes import VOLUME_SUFFIXES, read_volume
 from data_prep.scan import Scan
 from data_prep.task import ReadOptions, SeriesRule, Task
 
@@ -47,8 +47,8 @@ def read_scan(
         scan = read_channel_volumes(path, task)
     elif task.kind == "volume":
         scan = read_volume(path, declared_channel(path, task) if options.channel is None else options.channel)
-    elif path.name.lower().endswith(PICTURE_SUFFIXES):
-        scan = Scan(read_picture(path), exif_orientation=exif_orientation(path))
+    elif path.name.lower().endswith((*PICTURE_SUFFIXES, *VOLUME_SUFFIXES)):
+        scan = read_picture_scan(path)
     else:
         scan = read_dicom_picture(path)
     check_values(path, scan, task)

@@ -14,7 +14,8 @@ from data_prep.progress import progress
 from data_prep.readers.archives import is_zip, may_hold_a_scan
 from data_prep.readers.channels import channel_files, follows_another
 from data_prep.readers.pictures import PICTURE_SUFFIXES
-from data_prep.readers.volumes import VOLUME_SUFFIXES
+from data_prep.readers.unread import missed, not_read
+from data_prep.readers.volumes import VOLUME_SUFFIXES, is_flat
 from data_prep.remarks import Remark
 from data_prep.task import Task
 
@@ -51,6 +52,7 @@ class Contents:
     dicom: list[DicomFile] = field(default_factory=list)
     tables: list[Path] = field(default_factory=list)
     json: list[Path] = field(default_factory=list)
+    unread: list[Path] = field(default_factory=list)  # they look like scans or pictures
 
     def without(self, folders: list[Path]) -> "Contents":
         def outside(item: Path | DicomFile) -> bool:
@@ -88,12 +90,12 @@ def survey(root: Path, task: Task) -> Contents:
     for path in _walk(folder) if folder.is_dir() else [root]:
         paths.append(path)
         check_count(root, len(paths))
-    contents, kind = Contents(), task.kind
+    contents, kind, others = Contents(), task.kind, []
     for path in progress(paths, "Listing files", len(paths)):
         name = path.name.lower()
-        if stem(path) == PROBABILITIES and path != root and path.with_name(RESULT).is_file():
+        if name.partition(".")[0] == PROBABILITIES and path != root and path.with_name(RESULT).is_file():
             continue
-        if name.endswith(SUFFIXES[kind]):
+        if name.endswith(SUFFIXES[kind]) or is_flat(path):
             contents.files += [path] if path == root or not follows_another(path, task) else []
         elif name.endswith((".csv", ".tsv")):
             contents.tables.append(path)
@@ -103,21 +105,36 @@ def survey(root: Path, task: Task) -> Contents:
             contents.dicom.append(file)
             if kind == "picture" and not file.is_mask:
                 contents.files.append(path)
+        else:
+            others.append(path)
     # A disc brings its viewer along.
     scans = [path for path in contents.files if not is_zip(path) or may_hold_a_scan(path, VOLUME_SUFFIXES)]
     contents.files = scans if scans or contents.dicom else contents.files
+    read = [*contents.files, *(file.path for file in contents.dicom)]
+    contents.unread = missed(others, read, among_dicom=kind == "volume" and bool(contents.dicom))
     return contents
 
 
 def find_sources(root: Path, task: Task) -> list[Source]:
-    contents, kind = survey(root, task), task.kind
+    return sources_in(root, survey(root, task), task.kind)
+
+
+def sources_in(root: Path, contents: Contents, kind: str) -> list[Source]:
     slices = contents.dicom if kind == "volume" else []
     studies = [study for study in group_studies(slices) if not all(file.is_mask for file in study.dicom)]
     sources = sorted([*map(Source, contents.files), *studies], key=lambda source: source.path)
     if not sources:
-        remedy = "Check the path, and that the task fits the data."
-        raise InputError(Remark("no_scan", f"{root}: holds no {FORMATS[kind]}.", remedy))
+        raise nothing_in(root, contents, kind)
     return sources
+
+
+def nothing_in(root: Path, contents: Contents, kind: str) -> InputError:
+    cause, remedy = f"{root}: holds no {FORMATS[kind]}.", "Check the path, and that the task fits the data."
+    if contents.unread:
+        first, more = not_read(contents.unread[0], kind).remark, len(contents.unread) - 1
+        cause += f" {first.cause}" + f" Nor were {more} more file(s)." * bool(more)
+        remedy = f"{first.remedy} {remedy}"
+    return InputError(Remark("no_scan", cause, remedy))
 
 
 def group_studies(files: Iterable[DicomFile]) -> list[Source]:

@@ -5,6 +5,8 @@ import itertools
 import logging
 import math
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,7 @@ import nibabel as nib
 import numpy as np
 
 from data_prep.errors import InputError, reading
-from data_prep.limits import check_size
+from data_prep.limits import MAX_PIXELS, check_size
 from data_prep.remarks import Remark
 from data_prep.scan import LPS_TO_RAS, Scan, unsheared
 
@@ -44,6 +46,48 @@ def voxels_in(path: Path) -> int:
         return math.prod(image.shape)
 
 
+def flat_directions(path: Path) -> np.ndarray | None:
+    """Where the two axes of a file of one slice point. None for any other file, and for one that cannot be read."""
+    if not path.name.lower().endswith(VOLUME_SUFFIXES):
+        return None
+    try:
+        with reading(path, "a volume"):
+            if path.name.lower().endswith(NIFTI_SUFFIXES):
+                with _nifti(path) as (image, _):
+                    shape, steps = image.shape, image.affine[:3, :3]
+            else:
+                reader, steps = _itk_reader(path, text_header(path)), np.eye(3)
+                rank = min(len(shape := reader.GetSize()), 3)
+                steps[:rank, :rank] = np.reshape(reader.GetDirection(), (len(shape), -1))[:3, :3]
+                steps = LPS_TO_RAS[:3, :3] @ steps
+    except InputError:
+        return None
+    steps = steps[:, [axis for axis, length in enumerate(shape[:3]) if length > 1]]
+    return steps / np.linalg.norm(steps, axis=0).clip(1e-12) if steps.shape[1] == 2 else None
+
+
+def is_flat(path: Path) -> bool:
+    """True for a NIfTI, MetaImage or NRRD file that holds one slice, and so a picture."""
+    return flat_directions(path) is not None
+
+
+def read_flat(path: Path) -> np.ndarray:
+    """The picture in a file of one slice. As in ITK, the file's first axis runs along each row."""
+    scan = read_channels(path, 4 * MAX_PIXELS)
+    if scan.voxels.dtype.names:  # NIfTI's own RGB
+        scan.voxels = np.stack([scan.voxels[name] for name in scan.voxels.dtype.names], -1).reshape(
+            *(*scan.voxels.shape, 1)[:3], -1
+        )
+    every = _channels(path, scan)
+    if len(axes := [axis for axis, length in enumerate(every.shape[1:]) if length > 1]) != 2:
+        raise InputError(f"{path}: is a volume, and this task takes pictures. Save each slice as a file of its own.")
+    pixels = _native(every.reshape(len(every), *(every.shape[1 + axis] for axis in axes))).T
+    check_size(path, pixels.shape[:2], picture=True)
+    if len(every) not in (1, 3) and not (len(every) == 4 and pixels.dtype == np.uint8):
+        raise InputError(f"{path}: has {len(every)} channels. Export a grey or an RGB picture.")
+    return np.ascontiguousarray(pixels[..., :3] if len(every) > 1 else pixels[..., 0])
+
+
 def one_channel(path: Path, scan: Scan, channel: int | None) -> Scan:
     every = _channels(path, scan)
     if (count := len(every)) > 1 and (channel is None or channel >= count):
@@ -71,7 +115,9 @@ def _native(voxels: np.ndarray) -> np.ndarray:
     return voxels.astype(np.float32 if voxels.itemsize == 8 else voxels.dtype.newbyteorder("="), copy=False)
 
 
-def _read_nifti(path: Path, most_voxels: int | None) -> Scan:
+@contextmanager
+def _nifti(path: Path) -> Iterator[tuple[Any, Any]]:
+    """Yields the image, whose voxels are not yet read, and the stream that they come from."""
     with path.open("rb") as raw:
         # Go by content: files are often renamed from .nii.gz to .nii, and back.
         zipped = raw.read(2) == b"\x1f\x8b"
@@ -79,10 +125,14 @@ def _read_nifti(path: Path, most_voxels: int | None) -> Scan:
         stream: Any = gzip.GzipFile(fileobj=raw) if zipped else raw
         form = nib.Nifti2Image if nib.Nifti2Header.may_contain_header(stream.read(540)) else nib.Nifti1Image
         stream.seek(0)
-        image: Any = form.from_file_map(form.make_file_map({"image": stream}), mmap=False)
+        yield form.from_file_map(form.make_file_map({"image": stream}), mmap=False), stream
+
+
+def _read_nifti(path: Path, most_voxels: int | None) -> Scan:
+    with _nifti(path) as (image, stream):
         check_size(path, image.shape, most=most_voxels)
         claimed = math.prod(image.shape) * image.get_data_dtype().itemsize
-        if claimed > path.stat().st_size * (_MOST_COMPRESSION if zipped else 1):
+        if claimed > path.stat().st_size * (_MOST_COMPRESSION if isinstance(stream, gzip.GzipFile) else 1):
             raise ValueError("its header claims more voxels than it holds")
         scan = from_nibabel(image)
         stream.read(1 << 16)  # gzip checks its checksum only on reaching the end
@@ -131,15 +181,20 @@ def _refuse_distant_data(path: Path, header: bytes) -> None:
         raise InputError(f"{path}: does not name a data file in its own folder. Put the two side by side.")
 
 
-def _read_with_itk(path: Path, most_voxels: int | None) -> Scan:
+def _itk_reader(path: Path, header: bytes) -> Any:
     import SimpleITK as sitk  # slow to import, and most scans do not need it
 
-    _refuse_distant_data(path, header := text_header(path))
+    _refuse_distant_data(path, header)
     if str(path) != str(path).encode(errors="replace").decode():  # ITK would end the process
         raise InputError(f"{path}: its path is not in UTF-8, which this format's reader needs. Rename it.")
     reader = sitk.ImageFileReader()
     reader.SetFileName(str(path))
     reader.ReadImageInformation()
+    return reader
+
+
+def _read_with_itk(path: Path, most_voxels: int | None) -> Scan:
+    reader = _itk_reader(path, header := text_header(path))
     check_size(path, (*reader.GetSize(), reader.GetNumberOfComponents()), most=most_voxels)
     scan = from_itk(reader.Execute())
     assert scan.affine is not None
@@ -182,7 +237,14 @@ def read_mask_volume(path: Path, most_voxels: int | None) -> Scan:
     if every.min() < 0 or every.max() > 1 or (every.dtype.kind == "f" and (every != every.round()).any()):
         raise InputError(f"{path}: has {len(every)} channels that are not all 0 or 1. Export one volume of labels.")
     first = 0 if every.any(0).all() and not (every[0] * every[1:].any(0)).any() else 1
-    scan.voxels = np.zeros(every.shape[1:], np.uint8)
-    for value, channel in enumerate(every[:255], first):
-        scan.voxels[channel > 0] = value
+    scan.voxels = np.zeros(every.shape[1:], np.min_scalar_type(len(every)))
+    # The largest goes first, so that a structure within another is not erased.
+    for value, channel in sorted(enumerate(every > 0, first), key=lambda each: -np.count_nonzero(each[1])):
+        under = scan.voxels[channel]
+        if under.size and 0.1 < np.count_nonzero(under) / under.size < 0.9:
+            raise InputError(
+                f"{path}: its channels for {under.max()} and {value} overlap, and neither holds the other. "
+                "Export a file for each class."
+            )
+        scan.voxels[channel] = value
     return scan

@@ -10,7 +10,8 @@ from data_prep.errors import InputError, one_of_many
 from data_prep.readers.archives import is_zip, unpacked
 from data_prep.readers.mask_values import looks_like_a_mask
 from data_prep.readers.scans import read_scan, refuse_nested_zip
-from data_prep.readers.sources import RESULT, Source, find_sources, stem
+from data_prep.readers.sources import RESULT, Source, sources_in, stem, survey
+from data_prep.readers.unread import not_read
 from data_prep.scan import Scan
 from data_prep.sites.datalist import DATALIST
 from data_prep.task import ReadOptions, Task
@@ -24,7 +25,7 @@ class Found:
     source: Source
     total: int  # the scans found so far
     zipped: tuple[Path, Path] | None = None  # where its zip was unpacked, and the zip
-    fault: InputError | None = None  # of a zip that gives no scan
+    fault: InputError | None = None  # of a zip that gives no scan, or a file that is not read
 
     def read(self, task: Task, options: ReadOptions) -> Scan:
         if self.fault:
@@ -50,7 +51,9 @@ class Found:
 
 def scans_under(path: Path, task: Task, name: str | None = None) -> Generator[Found, None, None]:
     """A lone DICOM study takes `name`, by default that of `path`, and the lone scan of a zip the zip's."""
-    total = len(sources := _scans(path, task))
+    sources, loose = _scans(path, task)
+    unread: list[tuple[Path, tuple[Path, Path] | None]] = [(file, None) for file in loose]
+    total = len(sources) + len(unread)
     for source in sources:
         own = _tidy((name or stem(path.resolve())) if len(sources) == 1 and source.dicom else stem(source.path))
         if not is_zip(source.path):
@@ -58,11 +61,16 @@ def scans_under(path: Path, task: Task, name: str | None = None) -> Generator[Fo
             continue
         try:
             with unpacked(source.path) as folder:
-                total += len(inside := _scans(folder, task)) - 1
+                inside, unread_inside = _scans(folder, task)
+                total += len(inside) + len(unread_inside) - 1
                 for each in inside:
                     yield Found(_tidy(stem(each.path)) if inside[1:] else own, each, total, (folder, source.path))
+                unread += [(file, (folder, source.path)) for file in unread_inside]
         except InputError as error:
             yield Found(own, source, total, fault=error)
+    # These come last, since a store of format 1 knows an upload's scans by their order.
+    for file, zipped in unread:
+        yield Found(_tidy(file.name), Source(file), total, zipped, not_read(file, task.kind))
 
 
 def numbered(name: str) -> Iterator[str]:
@@ -73,10 +81,12 @@ def _tidy(name: str) -> str:
     return name.lstrip(".").encode(errors="replace")[:200].decode(errors="ignore") or "scan"
 
 
-def _scans(path: Path, task: Task) -> list[Source]:
-    if not (sources := [each for each in find_sources(path, task) if not _is_a_mask(each, path)]):
+def _scans(path: Path, task: Task) -> tuple[list[Source], list[Path]]:
+    """Also the files that look like scans and are not read."""
+    contents = survey(path, task)
+    if not (sources := [each for each in sources_in(path, contents, task.kind) if not _is_a_mask(each, path)]):
         raise InputError(f"{path}: holds masks and no scan. Give the scans' folder.")
-    return sources
+    return sources, [file for file in contents.unread if not _is_a_mask(Source(file), path)]
 
 
 def _is_a_mask(source: Source, given: Path) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
+from data_prep.errors import InputError
 from data_prep.readers.scans import read_scan
 from data_prep.sites.prepare import prepare
 from data_prep.storage import atomic
@@ -185,3 +186,15 @@ def test_a_prepared_site_gives_its_images_and_results_give_nothing(pflfe, run, d
     assert {path.parent.name for path in tmp_path.glob("*/probabilities.nii.gz")} == images
     with pytest.raises(SystemExit, match="holds masks and no scan"):
         pflfe("segment", tmp_path, model=model, output_dir=tmp_path)
+
+
+def test_a_file_that_looks_like_a_scan_is_listed_and_fails_the_batch(model, scan, tmp_path):
+    save_volume(scan.voxels, tmp_path / "zipped/a.nii", scan.affine)
+    (tmp_path / "zipped/cine.mp4").write_bytes(b"video")
+    shutil.make_archive(tmp_path / "in/study", "zip", tmp_path / "zipped")
+    (tmp_path / "in/b.mgz").write_bytes(b"volume")
+    with pytest.raises(InputError, match=r"2 scan\(s\) could not be segmented; 1 were"):
+        batch.segment_all(model, [tmp_path / "in"], tmp_path / "out", {})
+    rows = list(csv.DictReader((tmp_path / "out/summary.csv").read_text().splitlines()))
+    assert [row["scan"] for row in rows if row["status"] == "failed"] == ["b.mgz", "cine.mp4"]
+    assert "study.zip/cine.mp4: was not read" in rows[-1]["error"]

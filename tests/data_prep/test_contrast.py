@@ -1,0 +1,73 @@
+"""A picture of more than 8 bits keeps its contrast, and its id."""
+
+import hashlib
+
+import numpy as np
+import pytest
+import tifffile
+from pydicom import Dataset
+from pydicom.uid import DigitalXRayImageStorageForPresentation
+
+from data_prep.errors import InputError
+from data_prep.readers.in_memory import scan_of
+from data_prep.readers.scans import read_scan
+from tests.support import POLYP, save_picture
+
+RAMP = np.tile(np.arange(256), (40, 1))
+
+
+def read(pixels, path):
+    if path.suffix == ".dcm":
+        dataset = Dataset()
+        dataset.set_pixel_data(pixels.astype(np.uint16), "MONOCHROME2", int(pixels.max()).bit_length())
+        dataset.update({"SOPClassUID": DigitalXRayImageStorageForPresentation, "Modality": "DX"})
+        dataset.save_as(path, enforce_file_format=True)
+    elif path.suffix == ".tif":
+        tifffile.imwrite(path, np.dstack([pixels] * 3).astype(np.uint16), photometric="rgb")
+    elif path.suffix == ".png":
+        save_picture(pixels.astype(np.uint16), path)
+    else:
+        return scan_of(pixels.astype(np.uint16), POLYP)
+    return read_scan(path, POLYP)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif", "a.dcm", "in memory"])
+@pytest.mark.parametrize(
+    ("black", "white", "marker"),
+    [(0, 16383, None), (30000, 31020, None), (0, 4095, 65535), (30000, 31020, 65535), (2000, 2255, 4095)],
+    ids=["14 bits", "a narrow band", "12 bits and a marker", "a band and a marker", "a band in 12 bits and a marker"],
+)
+def test_a_ramp_runs_from_black_to_white(tmp_path, name, black, white, marker):
+    pixels = np.rint(black + RAMP * (white - black) / 255)
+    if marker:
+        pixels[:4, :40], pixels[4:8] = marker, 0  # with a black border
+    shades = read(pixels, tmp_path / name).voxels[..., 1].astype(int)
+    assert np.abs(shades - RAMP)[8:].max() <= 1
+    assert not marker or (shades[:4, :40].min(), shades[4:8].max()) == (255, 0)
+
+
+@pytest.mark.parametrize(
+    ("pixels", "expected"),
+    [(RAMP // 8, RAMP // 8), (257 * (40 + RAMP * 3 // 4), 40 + RAMP * 3 // 4)],
+    ids=["8 bits in 16", "most of 16 bits"],
+)
+def test_a_picture_that_loses_no_contrast_keeps_its_shades(tmp_path, pixels, expected):
+    assert np.array_equal(read(pixels, tmp_path / "a.png").voxels[..., 0], expected)
+
+
+def test_a_stretched_picture_keeps_the_id_that_it_had_without_stretching(tmp_path):
+    scan = read(pixels := RAMP * 64, tmp_path / "a.png")
+    formerly = np.dstack([np.rint(pixels / 257)] * 3).astype(np.uint8)
+    assert scan.digest() == hashlib.sha256(b"(1, 40, 256, 3)" + formerly.tobytes()).hexdigest()[:12]
+    assert np.array_equal(scan.without_stretching().voxels, formerly) and scan.voxels.max() > 250
+
+
+def test_pictures_that_were_all_one_grey_have_ids_of_their_own(tmp_path):
+    first, second = (read(25700 + ramp // 4, tmp_path / "a.png") for ramp in (RAMP, RAMP[:, ::-1]))
+    assert first.digest() != second.digest()
+
+
+def test_nan_is_named(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", np.where(RAMP == 9, np.nan, RAMP).astype(np.float32))
+    with pytest.raises(InputError, match=r"a\.tif: 40 pixels are NaN"):
+        read_scan(tmp_path / "a.tif", POLYP)
