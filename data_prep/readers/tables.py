@@ -32,7 +32,7 @@ def read_table(path: Path, *required: str) -> list[Row] | None:
         for number, line in enumerate(lines[:_HEADER_WITHIN], 1):
             header = _header(_cells(line, delimiter) or [])
             if set(required) <= set(header):
-                if twice := [name for name in (*SYNONYMS, "case") if header.count(name) > 1]:
+                if twice := [name for name in (*SYNONYMS, "case", *required) if header.count(name) > 1]:
                     raise InputError(f"{path}: has two columns for '{twice[0]}'. Remove or rename one.")
                 return list(_rows(path, header, enumerate(lines[number:], number + 1), delimiter))
     return None

@@ -1,90 +1,112 @@
-"""Pair the images of a BIDS data set with the masks among its derivatives, by subject and session."""
+"""Pair the images of a BIDS data set with the masks among its derivatives, by their entities."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from data_prep.readers.masks import MaskFile
-from data_prep.readers.sources import Source, stem
+from data_prep.readers.sequences import modality_of
+from data_prep.readers.sources import Source
+from data_prep.sites.bids_masks import BidsFile, Meaning, meaning_of
 from data_prep.sites.cases import Case, Listing
-from data_prep.sites.names import is_mask_word
-from data_prep.task import Task, plain
+from data_prep.task import ReadOptions, Task
 
-DESCRIPTION = "dataset_description.json"
-_OF_A_MASK = ("label", "desc", "seg", "space", "res")  # the entities that need not be its image's
 _PLANES = {"ax": "axial", "tra": "axial", "cor": "coronal", "sag": "sagittal"}
+_SEQUENCE = re.compile(r"t[12](w|star|starw|map)|pdw|bold|unit1|angio")
 
 
-@dataclass(frozen=True)
-class _File:
-    path: Path
-    entities: dict[str, str]
-    words: list[str]  # as in sub-01_T2w_seg
-
-    @classmethod
-    def of(cls, path: Path) -> "_File":
-        parts = stem(path).split("_")
-        pairs = (part.partition("-") for part in parts if "-" in part)
-        return cls(path, {key: value for key, _, value in pairs}, [plain(part) for part in parts if "-" not in part])
-
-    @property
-    def is_mask(self) -> bool:
-        return any(word == "dseg" or is_mask_word(word) for word in self.words)
-
-    def lies_on(self, image: "_File") -> bool:
-        """Its name agrees with all that the image's says, and names no other sequence."""
-        shared = self.entities.keys() & image.entities.keys() - set(_OF_A_MASK)
-        named = {word for word in self.words if word != "dseg" and not is_mask_word(word)}
-        return all(self.entities[key] == image.entities[key] for key in shared) and (
-            not named or bool(named & {*image.words})
-        )
-
-
-def pair_bids(root: Path, home: Path, paths: Sequence[Path], task: Task, listing: Listing) -> None:
+def pair_bids(
+    root: Path, home: Path, paths: Sequence[Path], task: Task, options: ReadOptions, listing: Listing
+) -> None:
     """`home` holds the description, and `paths` are the files under it."""
-    files = [_File.of(path) for path in paths if path.name.startswith("sub-")]
-    masks = [file for file in files if file.is_mask]
-    raw = [file for file in files if not file.is_mask and file.path.relative_to(home).parts[0].startswith("sub-")]
+    files = [BidsFile.of(path, home) for path in paths if path.name.startswith("sub-")]
+    masks = [file for file in files if file.is_mask(task)]
+    raw = [file for file in files if not (file.is_mask(task) or file.pipeline)]
     images = _wanted(raw, masks, task)
-    if len(sequences := {image.words[-1] for image in images if image.words}) > 1:
+    if len(taken := {image.words[-1] for image in images if image.words}) > 1 or (raw and not images):
+        held = ", ".join(sorted(taken or {image.words[-1] for image in raw if image.words}))
+        problem = "the task does not say which it takes" if images else "none is what the task takes"
         listing.faults.append(
-            f"{home}: holds the sequences {', '.join(sorted(sequences))}, and the task does not say which it takes. "
+            f"{home}: holds the sequences {held}, and {problem}. "
             "Name it in the task's 'channels', or list the pairs in a cases.csv."
         )
         return
-    cases: dict[Path, Case] = {}
-    by_subject: dict[str, list[_File]] = defaultdict(list)
-    for image in images:
-        person = f"{home.relative_to(root).as_posix()}/sub-{image.entities['sub']}"
-        cases[image.path] = Case(image.path.relative_to(root).as_posix(), Source(image.path), folder=person)
+    sequences = {word for image in raw for word in image.words}
+    sequences |= {word for mask in masks for word in mask.words if modality_of(word) or _SEQUENCE.fullmatch(word)}
+    drawn: dict[Path, list[tuple[BidsFile, Meaning]]] = {image.path: [] for image in images}
+    by_subject: dict[str, list[BidsFile]] = defaultdict(list)
+    for image in raw:
         by_subject[image.entities["sub"]].append(image)
-    unused = set(paths) - cases.keys()
+    unused = set(paths) - drawn.keys()
     for mask in masks:
-        structure = mask.entities.get("label") or mask.entities.get("desc", "")
-        target = next((each.name for each in task.classes if each.answers_to(structure)), None)
-        owners = [image for image in by_subject[mask.entities["sub"]] if mask.lies_on(image)]
-        if ("label" in mask.entities and not target) or (not owners and any(map(mask.lies_on, raw))):
-            continue
-        unused.discard(mask.path)
+        meaning, best = meaning_of(mask, sequences, task, options), _closest(mask, by_subject, sequences)
+        owners = [image for image in best if image.path in drawn]
         if len(owners) == 1:
-            cases[owners[0].path].masks.append(MaskFile(mask.path, target))
-        else:
+            drawn[owners[0].path].append((mask, meaning))
+            unused.discard(mask.path)
+        elif (owners or not best) and not meaning.foreign:
             problem = "could belong to several images" if owners else "has no image"
             listing.faults.append(f"{mask.path}: this mask {problem}. Name its session and run, or use a cases.csv.")
-    listing.cases += cases.values()
+            unused.discard(mask.path)
+    for image in images:
+        person = f"{home.relative_to(root).as_posix()}/sub-{image.entities['sub']}"
+        listing.cases.append(case := Case(image.path.relative_to(root).as_posix(), Source(image.path), folder=person))
+        unused |= _attach(case, image, drawn[image.path])
+    _say_foreign([each for own in drawn.values() for each in own], task, listing)
     if unused:
-        what = "of other sequences, structures or derivatives"
+        what = "of other sequences, spaces or derivatives"
         listing.warnings.append(f"{min(unused)}: {len(unused)} file(s) {what} were passed over.")
 
 
-def _wanted(raw: list[_File], masks: list[_File], task: Task) -> list[_File]:
-    """Of the task's sequence and plane. A task that names none takes the sequence that the masks name."""
+def _closest(mask: BidsFile, by_subject: dict[str, list[BidsFile]], sequences: set[str]) -> list[BidsFile]:
+    """A mask with acq-sag lies on the image with acq-sag, though it contradicts none that has no acq."""
+    scores = [(mask.agreement(image, sequences), image) for image in by_subject[mask.entities["sub"]]]
+    most = max((score for score, _ in scores if score is not None), default=-1)
+    return [image for score, image in scores if score == most]
 
-    def in_plane(image: _File) -> bool:
+
+def _attach(case: Case, image: BidsFile, drawn: list[tuple[BidsFile, Meaning]]) -> set[Path]:
+    """A person's mask goes before a program's, and one in the image's space before a copy. Returns the rest."""
+    case.others = [
+        mask.path for mask, own in drawn if own.foreign and not (own.is_by_product or mask.is_resampled(image))
+    ]
+    ranked = [((mask.is_automatic, mask.is_resampled(image)), mask, own) for mask, own in drawn if not own.foreign]
+    passed_over = set()
+    for rank, mask, own in ranked:
+        rivals = [each for each in ranked if None in (own.target, each[2].target) or each[2].target == own.target]
+        if rank > min(each[0] for each in rivals):
+            passed_over.add(mask.path)
+            continue
+        case.masks.append(MaskFile(mask.path, own.target, "predicted" if mask.is_automatic else None))
+        case.makers[mask.path] = own.maker
+    return passed_over
+
+
+def _say_foreign(drawn: list[tuple[BidsFile, Meaning]], task: Task, listing: Listing) -> None:
+    """Where no mask is the task's, one with an unknown name may well be, and only the site can say."""
+    by_name = defaultdict(list)
+    for mask, meaning in drawn:
+        by_name[meaning.foreign].append((mask.path, meaning.is_by_product))
+    for name, ((first, by_product), *others) in by_name.items():
+        if not name:
+            continue
+        remedy = f"--masks {name}" if "_dseg." in first.name else f"--structures '{{{name}: {task.classes[0].name}}}'"
+        (listing.warnings if by_product or "" in by_name else listing.faults).append(
+            f"{first}: {1 + len(others)} mask(s) of '{name}' were passed over, as the task has no such class. "
+            f"If they are its labels, pass {remedy}."
+        )
+
+
+def _wanted(raw: list[BidsFile], masks: list[BidsFile], task: Task) -> list[BidsFile]:
+    """Of the task's modality, sequence and plane. A task that names no sequence takes the one that the masks name."""
+
+    def in_plane(image: BidsFile) -> bool:
         said = (plane for start, plane in _PLANES.items() if image.entities.get("acq", "").lower().startswith(start))
         return not task.series.plane or next(said, task.series.plane) == task.series.plane
 
+    if modality := task.series.modality:
+        raw = [image for image in raw if modality_of("".join(image.words[-1:])) in (None, modality)]
     stated = task.spellings()[0] if task.channels or task.series.weighting else set()
     named = stated or {word for mask in masks for word in mask.words} & {word for each in raw for word in each.words}
     return [image for image in raw if in_plane(image) and (not named or named & {*image.words})]

@@ -1,6 +1,7 @@
 """A case in the source archive."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from data_prep.readers.masks import MaskFile
 from data_prep.readers.sources import Source
@@ -17,6 +18,8 @@ class Case:
     folder: str = ""  # the patient's own, where the site has one for each
     labels: dict[int, str] | None = None  # what its mask's values mean, where that is known
     nothing_to_draw: bool = False  # by the site's word, so its label is empty
+    others: list[Path] = field(default_factory=list)  # its masks of structures that the task lacks
+    makers: dict[Path, str] = field(default_factory=dict)  # masks with the same one are parts, and others are rivals
 
 
 @dataclass

@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any, Literal
 
 from data_prep.errors import InputError, about
-from data_prep.readers.sources import FORMATS, Contents, survey
+from data_prep.readers.sources import Contents, nothing_in, survey
+from data_prep.readers.unread import STILL, looks_like, not_read
 from data_prep.schema import build, read_yaml
 from data_prep.sites import names
 from data_prep.sites.cases import Listing
-from data_prep.sites.pairing import pair
+from data_prep.sites.pairing import bids_homes, pair
 from data_prep.sites.people import are_patients, group_by_folder
+from data_prep.sites.rivals import settle
 from data_prep.sites.tables import REVIEWED, apply_groups, cases_from_table
 from data_prep.task import ReadOptions, Task
 
@@ -48,6 +50,7 @@ def find_sites(
         listing = cases_from_table(source, task) or Listing(faults=[str(_no_columns(source))])
         name = one_site or source.absolute().parent.name
         _mark_empty(site := SourceSite(name, source.parent, _options(source.parent, options, task), listing))
+        settle(listing, source.parent, task, site.options)
         return [site]
     contents = survey(source, task)
     archives = [path.parent for path in contents.json if path.name == REVIEWED and path.parent != source]
@@ -78,7 +81,7 @@ def _sites_in(
 ) -> list[SourceSite]:
     whole = _site(one_site or source.resolve().name, source, contents, task, options)
     if not whole.listing.cases and not whole.listing.faults and not contents.tables:
-        raise InputError(f"{source}: holds no {FORMATS[task.kind]}. Check the path, and that the task fits the data.")
+        raise nothing_in(source, contents, task.kind)
     parts, sites = contents.by_folder(source), []
     if folders == "sites" or not (folders or one_site or _is_one_site(whole, source, list(parts))):
         sites = [_site(name, source / name, part, task, options) for name, part in parts.items()]
@@ -94,7 +97,26 @@ def _sites_in(
             group_by_folder(site.listing, told=folders == "patients")
     if sites and (loose := [path for path in (*contents.files, *contents.tables) if path.parent == source]):
         sites[0].listing.warnings.append(f"{loose[0]}: {len(loose)} file(s) here lie in no site and were passed over.")
+    _list_unread(sites or [whole], contents, task)
     return sites or [whole]
+
+
+def _list_unread(sites: list[SourceSite], contents: Contents, task: Task) -> None:
+    """A table says itself which files are cases, and so does BIDS."""
+    homes, previews = bids_homes(contents), []
+    for path in contents.unread:
+        site = next((site for site in sites if path.is_relative_to(site.folder)), None)
+        home = next(filter(path.is_relative_to, homes), None)
+        if (site and site.from_table) or (home and not path.relative_to(home).parts[0].startswith("sub-")):
+            continue
+        if task.kind == "volume" and looks_like(path) == STILL:
+            previews.append(path)
+        else:
+            (site or sites[0]).listing.faults.append(str(not_read(path, task.kind)))
+    if previews:
+        sites[0].listing.warnings.append(
+            f"{previews[0]}: {len(previews)} picture(s) were not read, as the task takes volumes."
+        )
 
 
 def _is_one_site(whole: SourceSite, source: Path, folders: list[str]) -> bool:
@@ -126,11 +148,12 @@ def _site(name: str, folder: Path, contents: Contents, task: Task, given: dict[s
         site.from_table = bool(tables)  # a table with a fault still says that this folder is one site
         listing = _from_tables(tables, task)
         site.from_table = listing is not None
-        site.listing = listing or pair(folder, contents, task, site.options.channel)
+        site.listing = listing or pair(folder, contents, task, site.options)
         for path in tables:
             if path.stem.lower() == "groups":
                 apply_groups(path, site.listing)
         _mark_empty(site)
+        settle(site.listing, folder, task, site.options)
     except InputError as error:
         site.listing = Listing(faults=[str(error)])
     return site

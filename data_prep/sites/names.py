@@ -7,12 +7,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from data_prep.readers.sources import stem
-from data_prep.task import Task, plain
+from data_prep.task import TargetClass, Task, plain
 
 _MASK = r"(?:segmentation|seg|mask|label|labelmap|gt|ground[ _-]?truth|annotation)s?"
 _IMAGE = r"(?:image|img|imaging|original|scan|volume|frame|picture|photo|dicom|nifti)s?"
 _SPLIT = r"(?:train|training|val|valid|validation|test|testing)"
 _GAP = r"[ ._-]+"
+_SIDE = r"(?:left|right)"
+_REVISION = re.compile(
+    r"v|ver|version|final|new|old|copy|orig|original|corr|corrected|edited|fixed|revised|refined|draft|backup|bak"
+    r"|manual|manually|auto|rater|reader|observer|annotator|expert|consensus|staple|r|left|right|bin|binary|roi|msk"
+)
 _PERSON = re.compile(
     r"(?:sub|subject|pat|patient|case|seq|sequence|video|clip)[ _-]?[a-z]?\d+(?:[_-]\d+$)?|p\d+(?=[ _-])"
 )
@@ -82,6 +87,37 @@ def derived_from(name: Name, task: Task) -> Iterator[Name]:
                 yield Name((*folders, *filter(None, [last[: gap.start()]])), True, target.name)
     if task.mask_prefix and last.startswith(folded(task.mask_prefix)):
         yield replace(name, key=without_prefix(name.key, task.mask_prefix), is_mask=True)
+
+
+def _spelled(target: TargetClass) -> str:
+    """A pattern for its name and its aliases, with any gaps between their words."""
+    spellings = sorted((target.name, *target.aliases), key=len, reverse=True)
+    return "|".join("[ ._-]*".join(map(re.escape, re.split(_GAP, folded(each)))) for each in spellings)
+
+
+def whole_of(relative: Path, task: Task) -> Path | None:
+    """A part's path without its number or side: 7_mask.png for 7_mask_2.png, and 7_lung.png for 7_lung_left.png."""
+    role = "|".join((_MASK, *map(_spelled, task.classes)))
+    part = rf"((?:^|{_GAP}|(?<=\d))(?:{role}))[ ._-]*(?:\d{{1,3}}|\(\d{{1,3}}\)|{_SIDE})((?:{_GAP}{_MASK})?)$"
+    bare, count = re.subn(part, r"\1\2", folded(own := stem(relative)))
+    return relative.with_name(bare + relative.name[len(own) :]) if count else None
+
+
+def maker_of(relative: Path, task: Task) -> str:
+    """The same for the parts of one outline, whose paths differ only in a number, a side or a class's alias."""
+    text = folded((whole_of(relative, task) or relative).as_posix())
+    for target in task.classes:
+        text = re.sub(rf"(?<![^\W\d_])(?:{_spelled(target)})(?![^\W\d_])", "*", text)
+    return re.sub(rf"{_SIDE}[ ._-]*(?=\*)", "", text)
+
+
+def other_words(text: str, task: Task) -> list[str]:
+    """Those words of a mask's name that may name a structure which the task lacks."""
+    text = folded(words(text))
+    for target in task.classes:
+        text = re.sub(rf"(?<![^\W\d_])(?:{_spelled(target)})(?![^\W\d_])", " ", text)
+    found = re.findall(r"[^\W\d_]+", text)
+    return [word for word in found if not (is_mask_word(word) or _REVISION.fullmatch(word))]
 
 
 def channel_of(key: Key) -> tuple[Key, int] | None:

@@ -8,32 +8,37 @@ from functools import cached_property
 from pathlib import Path
 
 from data_prep.dicom.files import DicomFile
-from data_prep.dicom.structures import referenced_images
+from data_prep.dicom.structures import referenced_images, referenced_series
 from data_prep.errors import InputError
 from data_prep.readers.channels import declared_channel
 from data_prep.readers.masks import MaskFile
-from data_prep.readers.sources import Contents, Source, group_studies
+from data_prep.readers.sidecars import DESCRIPTION
+from data_prep.readers.sources import Contents, Source, group_studies, stem
 from data_prep.sites import names
-from data_prep.sites.bids import DESCRIPTION, pair_bids
+from data_prep.sites.bids import pair_bids
 from data_prep.sites.cases import Case, Listing
 from data_prep.sites.names import Key, Name
 from data_prep.sites.roles import sort_files
-from data_prep.task import Task
+from data_prep.task import ReadOptions, Task
 
 _POLYGONS = re.compile(rb'"(shapes|annotations|segmentation|regions)"\s*:\s*\[')
 
 
-def pair(root: Path, contents: Contents, task: Task, channel: int | None) -> Listing:
+def bids_homes(contents: Contents) -> list[Path]:
+    return sorted(path.parent for path in contents.json if path.name.lower() == DESCRIPTION)
+
+
+def pair(root: Path, contents: Contents, task: Task, options: ReadOptions) -> Listing:
     listing = Listing()
     slices = [file for file in contents.dicom if not file.is_mask and task.kind == "volume"]
     loose = contents.files
-    for home in sorted(path.parent for path in contents.json if path.name == DESCRIPTION and task.kind == "volume"):
+    for home in bids_homes(contents) if task.kind == "volume" else ():
         own = [path for path in loose if path.is_relative_to(home)]
         if any(path.relative_to(home).parts[0].startswith("sub-") for path in own):
-            pair_bids(root, home, own, task, listing)
+            pair_bids(root, home, own, task, options, listing)
             loose = [path for path in loose if not path.is_relative_to(home)]
     images, masks = sort_files(root, loose, _dicom_folders(root, slices, task), task, listing)
-    files = _merge_channels(images, {name.key for name in masks.values()}, channel, task, listing)
+    files = _merge_channels(images, {name.key for name in masks.values()}, options.channel, task, listing)
     site = _Pairs(root, task, images, files, slices, listing)
     for path, name in masks.items():
         site.attach(path, name)
@@ -41,7 +46,7 @@ def pair(root: Path, contents: Contents, task: Task, channel: int | None) -> Lis
     studies = [_case(root, study) for study in group_studies(file for file in slices if file not in claimed)]
     site.attach_dicom(contents.dicom, studies)
     listing.cases = sorted([*listing.cases, *site.cases.values(), *studies], key=lambda case: case.name)
-    _drop_other_organs(listing)
+    _drop_other_organs(listing, site.strangers)
     _mark_monai_labels(listing)
     if task.kind == "picture" and not all(case.masks for case in listing.cases):
         _refuse_polygons(contents.json, listing)
@@ -61,6 +66,7 @@ class _Pairs:
         self.root, self.task, self.images, self.listing = root, task, images, listing
         self.files, self.slices = files, slices
         self.cases = {source.path: _case(root, source) for source in files}
+        self.strangers: set[Path] = set()  # masks that lie beside their image, and may be named for another structure
         # For a mask in another branch of the tree, and for one named 7 whose image is 7_t2w.
         self.by_ending: dict[Key, list[Source]] = defaultdict(list)
         self.by_beginning: dict[Key, list[Source]] = defaultdict(list)
@@ -71,13 +77,10 @@ class _Pairs:
                 self.by_beginning[key[-1][: gap.start()],] += [source for source in sources if not source.dicom]
 
     def attach(self, path: Path, name: Name) -> None:
-        readings = [name, *names.derived_from(name, self.task)]
-        matches = [(self.images[item.key], item) for item in readings if item.key in self.images]
-        for item in readings:
-            endings = (self.by_ending.get(item.key[start:], []) for start in range(len(item.key)))
-            matches += [
-                (found, item) for found in (*endings, self.by_beginning.get(item.key[-1:], [])) if len(found) == 1
-            ]
+        relative, readings = path.relative_to(self.root), [name, *names.derived_from(name, self.task)]
+        if not (matches := self._matches(readings)) and (whole := names.whole_of(relative, self.task)):
+            own = names.parse(whole, self.task)
+            matches = self._matches(readings := [own, *names.derived_from(own, self.task)])
         sources, reading = matches[0] if matches else (self.alone_beside(path), readings[-1])
         if not sources and name.key in self.images:
             return  # its channels have been reported
@@ -89,6 +92,18 @@ class _Pairs:
             return
         case = self.cases.setdefault(sources[0].path, _case(self.root, sources[0]))
         case.masks.append(MaskFile(path, reading.target))
+        case.makers[path] = names.maker_of(relative, self.task)
+        if not matches and set(names.other_words(stem(path), self.task)) - set(names.other_words(case.name, self.task)):
+            self.strangers.add(path)
+
+    def _matches(self, readings: list[Name]) -> list[tuple[list[Source], Name]]:
+        matches = [(self.images[item.key], item) for item in readings if item.key in self.images]
+        for item in readings:
+            endings = (self.by_ending.get(item.key[start:], []) for start in range(len(item.key)))
+            matches += [
+                (found, item) for found in (*endings, self.by_beginning.get(item.key[-1:], [])) if len(found) == 1
+            ]
+        return matches
 
     def attach_dicom(self, files: list[DicomFile], studies: list[Case]) -> None:
         """A SEG or RTSTRUCT goes with the picture that it refers to, or with the nearest scan of its study."""
@@ -103,7 +118,10 @@ class _Pairs:
             owners = homes.get(file.study) or homes.get(file.frame_of_reference) or self._referred(file, pictures)
             owners = owners or [holders[near.path] for near in self.alone_beside(file.path)[:2] if near.path in holders]
             if len(owners) > 1 and self.task.kind == "volume":
-                owners = [max(owners, key=lambda case: len(os.path.commonpath([case.image.path, file.path])))]
+                shared = [len(os.path.commonpath([case.image.path, file.path])) for case in owners]
+                owners = [case for case, length in zip(owners, shared, strict=True) if length == max(shared)]
+            if len(owners) > 1 and self.task.kind == "volume":
+                owners = _drawn_on(file, owners)
             if len(owners) == 1:
                 owners[0].masks.append(MaskFile(file.path))
             else:
@@ -136,15 +154,33 @@ class _Pairs:
         return below
 
 
-def _drop_other_organs(listing: Listing) -> None:
-    """Beside a file that is named after a class, the other masks in its folder are other structures."""
-    dropped = []
+def _drawn_on(mask: DicomFile, cases: list[Case]) -> list[Case]:
+    try:
+        series = set(referenced_series(mask.path))
+    except InputError:  # it is reported when it is read
+        return cases[:1]
+    return [case for case in cases if any(file.series[0] in series for file in case.image.dicom)]
+
+
+def _drop_other_organs(listing: Listing, strangers: set[Path]) -> None:
+    """Beside a file that is named after a class, a mask with another name is another structure, in every case."""
+    dropped, organs = [], set()
     for case in listing.cases:
         folders = {mask.path.parent for mask in case.masks if mask.target}
-        dropped += (others := [m for m in case.masks if not (m.target or m.is_dicom) and m.path.parent in folders])
+        organs |= {_organ(m.path) for m in case.masks if m.path in strangers and m.path.parent in folders}
+    for case in listing.cases:
+        others = [
+            m for m in case.masks if m.path in strangers and not (m.target or m.is_dicom) and _organ(m.path) in organs
+        ]
         case.masks = [mask for mask in case.masks if mask not in others]
+        case.others += [mask.path for mask in others]
+        dropped += others
     if dropped:
         listing.warnings.append(f"{dropped[0].path}: {len(dropped)} mask(s) of other structures were passed over.")
+
+
+def _organ(mask: Path) -> str:
+    return re.sub(r"\d+", "", mask.name)
 
 
 def _mark_monai_labels(listing: Listing) -> None:

@@ -10,7 +10,7 @@ from data_prep.errors import InputError
 from data_prep.readers.mask_values import looks_like_a_mask
 from data_prep.readers.pictures import PICTURE_SUFFIXES, read_picture
 from data_prep.readers.sources import Source
-from data_prep.readers.volumes import VOLUME_SUFFIXES, read_volume
+from data_prep.readers.volumes import VOLUME_SUFFIXES, is_flat, read_volume
 from data_prep.sites import names
 from data_prep.sites.cases import Listing
 from data_prep.sites.names import Key, Name
@@ -42,7 +42,7 @@ def sort_files(
             name.key not in known if name.is_mask else of_a_class.key in known or content.holds_masks(path)
         ):
             masks[path] = replace(of_a_class, is_mask=True)
-        elif name.is_mask or any(other.key in known for other in names.derived_from(name, task)):
+        elif name.is_mask or _is_of_any(name, known, task) or _is_a_part(relative[path], known, task):
             masks[path] = name
         else:
             images[path] = name
@@ -53,6 +53,18 @@ def sort_files(
     for path in (path for path in images if path not in others):
         by_key[images[path].key].append(Source(path))
     return by_key, masks
+
+
+def _is_of_any(name: Name, images: set[Key], task: Task) -> bool:
+    return any(other.key in images for other in names.derived_from(name, task))
+
+
+def _is_a_part(relative: Path, images: set[Key], task: Task) -> bool:
+    """True for a name such as 7_mask_2 or 7_lesion_2, where 7 is an image."""
+    if not (whole := names.whole_of(relative, task)):
+        return False
+    name = names.parse(whole, task)
+    return (bool(name.is_mask or name.target) and name.key in images) or _is_of_any(name, images, task)
 
 
 class _Content:
@@ -69,7 +81,7 @@ class _Content:
 
 def _is_a_mask(path: Path) -> bool:
     try:
-        if path.name.lower().endswith(PICTURE_SUFFIXES):
+        if path.name.lower().endswith(PICTURE_SUFFIXES) or is_flat(path):
             return looks_like_a_mask(read_picture(path), picture=True)
         return path.name.lower().endswith(VOLUME_SUFFIXES) and looks_like_a_mask(
             read_volume(path).voxels, picture=False

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import string
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -38,25 +39,45 @@ def _check_columns(path: Path, rows: list[Row], used: Collection[str], listing: 
 def cases_from_table(path: Path, task: Task) -> Listing | None:
     """None for a table that does not list images and masks."""
     columns = {plain(target.name): target.name for target in task.classes}
-    tables = (read_table(path, "image", column) for column in ("mask", *columns))
+    tables = (read_table(path, "image", name + number) for number in ("", "1") for name in ("mask", *columns))
     rows = next((table for table in tables if table), None)
     if rows is None:
         return None
-    listing = Listing()
-    _check_columns(path, rows, [*SYNONYMS, *(() if rows and "mask" in rows[0][1] else columns)], listing)
-    lines: dict[str, int] = {}
+    listing, targets = Listing(), {"mask": None, **columns}
+    # mask_2 and lesion_2 are further parts of one outline.
+    present = {name: name if name in targets else name.rstrip(string.digits) for name in rows[0][1]}
+    present = {name: whole for name, whole in present.items() if whole in targets}
+    if "mask" in present.values():  # a class's column may then say something else, such as yes or no
+        present = {name: whole for name, whole in present.items() if whole == "mask" or _names_files(rows, name)}
+    _check_columns(path, rows, list(dict.fromkeys([*SYNONYMS, *present])), listing)
+    firsts: dict[Path, tuple[int, Case]] = {}
     for line, row in rows:
         try:
             with about(f"{path}, line {line}"):
-                case = _case(path.parent, row, {"mask": None} if "mask" in row else {**columns}, task)
-                if (first := lines.setdefault(case.name, line)) != line:
-                    raise InputError(f"repeats the image of line {first}. Keep one of the rows.")
-                listing.cases.append(case)
+                case = _case(path.parent, row, {name: targets[whole] for name, whole in present.items()}, task)
+                first, earlier = firsts.setdefault(_locate(path.parent, row["image"]), (line, case))
+                if first == line:
+                    listing.cases.append(case)
+                else:
+                    _add_masks(earlier, case, first)
         except InputError as error:
             listing.faults.append(str(error))
     if path.with_name(REVIEWED).is_file():
         _mark_reviewed(path.with_name(REVIEWED), listing, task)
     return listing
+
+
+def _names_files(rows: list[Row], column: str) -> bool:
+    return any(stem(Path(row[column])) != Path(row[column]).name for _, row in rows)
+
+
+def _add_masks(case: Case, again: Case, line: int) -> None:
+    """An image may have a row for each of its masks."""
+    if not (case.masks and again.masks) or set(case.masks) & set(again.masks):
+        raise InputError(f"repeats the image of line {line}. Keep one of the rows.")
+    case.masks += again.masks
+    if (case.group, case.split, case.drawn) != (again.group, again.split, again.drawn):
+        raise InputError(f"repeats the image of line {line} with another group, split or 'drawn'. Make them agree.")
 
 
 def _mark_reviewed(card: Path, listing: Listing, task: Task) -> None:
@@ -94,12 +115,14 @@ def apply_groups(path: Path, listing: Listing) -> None:
     rows = read_table(path, "case", "group") or read_table(path, "image", "group")
     if rows is None:
         raise InputError(f"{path}: needs a header line with the columns 'case' and 'group', and a row per case.")
+    if rows and "split" in rows[0][1]:
+        raise InputError(f"{path}: has a column 'split', which only a cases.csv can give. List the cases in one.")
     _check_columns(path, rows, ["case", "image", "group"], listing)
     by_name = defaultdict(list)
     for case in listing.cases:
         for name in set(_spellings(case.name)):
             by_name[name].append(case)
-    strays = []
+    strays, named = [], set()
     for line, row in rows:
         name = row.get("case") or row.get("image", "")
         cases = by_name.get(next(_spellings(name), ""), [])
@@ -109,14 +132,20 @@ def apply_groups(path: Path, listing: Listing) -> None:
             if case.group and folded(case.group) != folded(row.get("group", "")):
                 raise InputError(f"{path}, line {line}: gives '{name}' a second group. Keep one.")
             case.group = row.get("group", "")
+            named.add(case.name)
     if strays:
         listing.warnings.append(f"{path}: {len(strays)} row(s) name no case, the first on line {strays[0]}.")
-    if missed := [case.name for case in listing.cases if not case.group]:
+    if missed := [case.name for case in listing.cases if case.name not in named]:
         if len(missed) == len(listing.cases):
             raise InputError(
                 f"{path}: names none of the site's cases. Name each as its file is, such as '{missed[0]}'."
             )
-        listing.warnings.append(f"{path}: {len(missed)} case(s) have no group, such as {missed[0]}.")
+        # Once dealt, they could not join their groups.
+        listing.cases = [case for case in listing.cases if case.name in named]
+        listing.faults.append(
+            f"{path}: has no row for {len(missed)} case(s), such as {missed[0]}, which were left out. "
+            "Add a row for each, and leave its group empty if it stands alone."
+        )
 
 
 def _spellings(name: str) -> Iterator[str]:
