@@ -97,6 +97,9 @@ def _sites_in(
             group_by_folder(site.listing, told=folders == "patients")
     if sites and (loose := [path for path in (*contents.files, *contents.tables) if path.parent == source]):
         sites[0].listing.warnings.append(f"{loose[0]}: {len(loose)} file(s) here lie in no site and were passed over.")
+    for table in (path for path in contents.tables if sites and path.parent == source):
+        if table.stem.lower() in ("groups", "cases"):  # without it, patients would be dealt apart for good
+            raise InputError(f"{table}: lies in no site. Nothing was written. Put one in each site's folder.")
     _list_unread(sites or [whole], contents, task)
     return sites or [whole]
 

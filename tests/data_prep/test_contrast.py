@@ -1,6 +1,7 @@
 """A picture of more than 8 bits keeps its contrast, and its id."""
 
 import hashlib
+import shutil
 
 import numpy as np
 import pytest
@@ -11,7 +12,8 @@ from pydicom.uid import DigitalXRayImageStorageForPresentation
 from data_prep.errors import InputError
 from data_prep.readers.in_memory import scan_of
 from data_prep.readers.scans import read_scan
-from tests.support import POLYP, save_picture
+from data_prep.sites.prepare import prepare
+from tests.support import POLYP, disc, photograph, save_picture
 
 RAMP = np.tile(np.arange(256), (40, 1))
 
@@ -60,6 +62,20 @@ def test_a_stretched_picture_keeps_the_id_that_it_had_without_stretching(tmp_pat
     formerly = np.dstack([np.rint(pixels / 257)] * 3).astype(np.uint8)
     assert scan.digest() == hashlib.sha256(b"(1, 40, 256, 3)" + formerly.tobytes()).hexdigest()[:12]
     assert np.array_equal(scan.without_stretching().voxels, formerly) and scan.voxels.max() > 250
+
+
+def test_no_case_moves_when_a_site_of_dull_pictures_is_prepared_again(tmp_path):
+    def places(depth):
+        for case in range(8):
+            pixels = photograph(case)[..., 0].astype(np.uint16) * 64
+            save_picture(depth(pixels), tmp_path / f"site/images/{case}.png")
+            save_picture(disc(9), tmp_path / f"site/masks/{case}.png")
+        (site,) = prepare(POLYP, tmp_path / "site", tmp_path / "data").sites
+        return {case.id: case.place for case in site.cases}, site.cases[0].read()[0].voxels.max()
+
+    before, dull = places(lambda pixels: np.rint(pixels / 257).astype(np.uint8))  # as release 0.5.0 stored them
+    shutil.rmtree(tmp_path / "data-private")
+    assert (dull, places(lambda pixels: pixels)) == (64, (before, 254))
 
 
 def test_pictures_that_were_all_one_grey_have_ids_of_their_own(tmp_path):

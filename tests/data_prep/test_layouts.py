@@ -3,6 +3,7 @@ import shutil
 import numpy as np
 import pytest
 
+from data_prep.errors import InputError
 from data_prep.phantoms import write_dicom_series
 from data_prep.sites.layout import find_sites
 from data_prep.sites.prepare import prepare
@@ -43,6 +44,19 @@ def test_a_folder_per_site_gives_sites(tmp_path):
     write_site(tmp_path / "North", (1, 2))
     write_site(tmp_path / "Süd", (3, 4, 5), "images/{}", "masks/{}")
     assert [(site.name, site.labelled) for site in find_sites(tmp_path, PROSTATE, {})] == [("North", 2), ("Süd", 3)]
+
+
+def test_groups_that_lie_in_no_site_or_miss_a_case_are_refused(tmp_path):
+    write_site(tmp_path / "North", (1, 2, 3))
+    write_site(tmp_path / "South", (4, 5, 6))
+    (table := tmp_path / "groups.csv").write_text("case,group\ncase1,a\ncase2,\n")
+    with pytest.raises(InputError, match="lies in no site"):
+        find_sites(tmp_path, PROSTATE, {})
+    table.rename(tmp_path / "North/groups.csv")
+    north = find_sites(tmp_path, PROSTATE, {})[0].listing
+    assert [case.group for case in north.cases] == ["a", ""] and "no row for 1 case(s), such as case3" in north.faults[
+        0
+    ]
 
 
 def test_dicom_folders_and_zips_pair_with_masks_of_their_name(tmp_path):

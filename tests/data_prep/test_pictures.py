@@ -6,6 +6,7 @@ from pydicom import Dataset
 from pydicom.uid import VLEndoscopicImageStorage
 
 from data_prep.errors import InputError
+from data_prep.readers.pictures import read_drawing
 from data_prep.readers.scans import read_scan
 from tests.support import POLYP, photograph, save_picture
 
@@ -59,6 +60,12 @@ def test_a_truncated_picture_is_named(tmp_path, name):
     path.write_bytes(path.read_bytes()[:1000])
     with pytest.raises(InputError, match=f"{name}.*truncated"):
         read_scan(path, POLYP)
+
+
+def test_a_mask_of_36_flat_colours_keeps_them_all(tmp_path):
+    colours = np.array([(40 * (n % 6), 40 * (n // 6), 250) for n in range(36)], np.uint8)
+    path = save_picture(colours[np.kron(np.arange(36).reshape(6, 6), np.ones((5, 5), int))], tmp_path / "mask.png")
+    assert len(np.unique(read_drawing(path, indices=True))) == 36
 
 
 def test_signed_values_give_the_whole_ramp(tmp_path):
