@@ -83,7 +83,8 @@ def _sites_in(
     if not whole.listing.cases and not whole.listing.faults and not contents.tables:
         raise nothing_in(source, contents, task.kind)
     parts, sites = contents.by_folder(source), []
-    if folders == "sites" or not (folders or one_site or _is_one_site(whole, source, list(parts))):
+    is_bids = source in bids_homes(contents) and any(name.startswith("sub-") for name in parts)
+    if folders == "sites" or not (folders or one_site or is_bids or _is_one_site(whole, source, list(parts))):
         sites = [_site(name, source / name, part, task, options) for name, part in parts.items()]
         sites = [site for site in sites if site.listing.cases or site.listing.faults]
     if sites and not folders and _hold_patients(source, sites, known):
@@ -95,6 +96,7 @@ def _sites_in(
     for site in sites or [whole]:
         if not site.from_table:
             group_by_folder(site.listing, told=folders == "patients")
+        settle(site.listing, site.folder, task, site.options)  # only now, as faults must not change what is a site
     if sites and (loose := [path for path in (*contents.files, *contents.tables) if path.parent == source]):
         sites[0].listing.warnings.append(f"{loose[0]}: {len(loose)} file(s) here lie in no site and were passed over.")
     for table in (path for path in contents.tables if sites and path.parent == source):
@@ -156,7 +158,6 @@ def _site(name: str, folder: Path, contents: Contents, task: Task, given: dict[s
             if path.stem.lower() == "groups":
                 apply_groups(path, site.listing)
         _mark_empty(site)
-        settle(site.listing, folder, task, site.options)
     except InputError as error:
         site.listing = Listing(faults=[str(error)])
     return site

@@ -90,6 +90,7 @@ def test_a_name_that_the_task_lacks_is_a_fault_until_the_site_explains_it(tmp_pa
 def test_two_raters_are_a_fault_whose_remedy_works(tmp_path, first, second, word):
     outcome = prepared(data_set(tmp_path, {first: ONE, second: OTHER}))
     assert not outcome.sites and f"--masks {word}," in outcome.faults[0]
+    assert not any("--folders" in warning for warning in outcome.warnings)
     assert outcome.faults[0].count("label-lesion_seg.nii.gz") == 2
     assert_labels(prepared(tmp_path, masks=word), ONE)
 
