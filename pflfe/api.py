@@ -18,6 +18,7 @@ from pflfe.clinic.result import Result
 from pflfe.clinic.result_folder import FILES, write_result
 from pflfe.clinic.site_bundle import CONFIG, load_config
 from pflfe.clinic.site_model import open_model
+from pflfe.clinic.strangers import naming_zips
 from pflfe.config.content import OPEN
 from pflfe.config.keys import keys_of
 from pflfe.config.load import load_files
@@ -95,6 +96,7 @@ class Segmentation:
 class Model:
     """A site's model, loaded once."""
 
+    @naming_zips()
     def __init__(self, bundle: Place, **keys: Any) -> None:
         self._model = open_model(Path(bundle), keys)
 
@@ -133,6 +135,7 @@ def plan(task: Place, data: Place, *, preset: Place | None = None, **keys: Any) 
     return chosen.values
 
 
+@naming_zips()
 def evaluate(
     model: Place, data: Place, out: Place | None = None, *, split: Literal["test", "all"] = "test", **keys: Any
 ) -> dict[str, Any]:
@@ -162,6 +165,7 @@ def evaluate(
     return metrics
 
 
+@naming_zips()
 def compare(
     task: Place,
     data: Place,
@@ -193,6 +197,7 @@ def score(task: Place, reference: Place, other: Place, out: Place, **options: An
     return score_folders(read_task(str(task)), Path(reference), Path(other), Path(out), build(Scoring, options))
 
 
+@naming_zips()
 def publish(model: Place, out: Place, *, licence: Place = "", authors: str = "", trust: bool = False) -> Path:
     """Write a site's bundle, or a run's common model, as a zip with a model card. `licence` is a name or a file."""
     from pflfe.comparison.publishing import write_published

@@ -41,15 +41,16 @@ def calling_config() -> "Config":
 
     if not (parsers := _callers("ConfigParser")):
         raise InputError("This is for a config that MONAI reads. From Python, call pflfe.train or pflfe.load.")
-    roots = [workflow.config_root_path.resolve().parent for workflow in _callers("ConfigWorkflow")]
-    return with_keys(Config({}, next(iter(roots), Path.cwd())), _without_meta(parsers[0].get()))
+    return with_keys(Config({}, _running_bundle()), _without_meta(parsers[0].get()))
 
 
 def trained(key: str) -> Any:
     """That id of the model in `bundle_root`, so that no second config repeats it and drifts."""
-    from pflfe.clinic.site_bundle import trained_config
+    from pflfe.clinic.site_bundle import load_config, untrained
 
-    return trained_config(calling_config().root).get(key, required=False)
+    # The calling config may be the model's own, so none of its keys gives trust.
+    root = calling_config().root
+    return (untrained(root, {}) or load_config(root)).get(key, required=False)
 
 
 def train() -> None:
@@ -66,15 +67,21 @@ def _workflow() -> Any:
 
     from pflfe.clinic.site_bundle import check_inference, load_config
     from pflfe.config.migrate import is_trained
+    from pflfe.config.stored import TRUST, trusts
+    from pflfe.runs.bundle_files import FOR_OTHER_TOOLS
     from pflfe.runs.checked import check_training
     from pflfe.runs.resuming import config_for
 
     config, parser = _as_asked(), _callers("ConfigParser")[0]
-    sys.path.insert(1, str(config.root))  # as MONAI does before `run`, for a bundle's own scripts
+    users = {key: value for key, value in config.given.items() if key != TRUST or _given_files()}
+    # As MONAI does before `run`, for a bundle's own scripts. Those in another `bundle_root` could hide any library.
+    sys.path.insert(1, str(config.root if trusts(users, config.root) else _running_bundle()))
     if is_trained(config.content.get("evaluator")):  # inference.json, which only points at inference.yaml
-        return load_config(config.root, config.given | {"trust": True}).build("evaluator", parser)
+        keys = {key: value for key, value in users.items() if value != FOR_OTHER_TOOLS.get(key, ...)}
+        return load_config(config.root, keys).build("evaluator", parser)
     if "evaluator" in config.content:
-        return check_inference(config).build("evaluator", parser)
+        config.content.pop(TRUST, None)
+        return check_inference(config, users).build("evaluator", parser)
     if folder := config.get("output_dir", required=False):
         config = config_for(Path(folder), config)
     torch.manual_seed(check_training(config).seed)
@@ -89,6 +96,17 @@ def _callers(kind: str) -> list[Any]:
     return [owner for owner in owners if isinstance(owner, getattr(monai.bundle, kind))]
 
 
+def _running_bundle() -> Path:
+    return next((each.config_root_path.resolve().parent for each in _callers("ConfigWorkflow")), Path.cwd())
+
+
+def _given_files() -> Any:
+    """Find the `config_file` of MONAI's `run`. Without it, the user's keys cannot be told from a file's."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    scripts = (frame for frame in frames if frame.f_globals["__name__"] == "monai.bundle.scripts")
+    return next(filter(None, (frame.f_locals.get("config_file") for frame in scripts)), None)
+
+
 def _as_asked() -> "Config":
     """From the files that MONAI's `run` was given, and the keys in which its parser differs from them."""
     from monai.bundle import ConfigParser
@@ -96,11 +114,7 @@ def _as_asked() -> "Config":
 
     from pflfe.config.load import load_files
 
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    named = [
-        frame.f_locals.get("config_file") for frame in frames if frame.f_globals["__name__"] == "monai.bundle.scripts"
-    ]
-    if not (files := next(filter(None, named), None)):
+    if not (files := _given_files()):
         return calling_config()
     parser, plain = _callers("ConfigParser")[0], ConfigParser.load_config_files(files)
     typed = _as_typed(parser)

@@ -3,45 +3,58 @@
 import hashlib
 import pydoc
 import re
-import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import nn
 
-from data_prep.errors import InputError, reading
+from data_prep.errors import InputError, about, reading
 from data_prep.remarks import Remark
+from data_prep.schema import build
 from data_prep.storage import read_json
+from data_prep.task import Task
 from pflfe import __version__
 from pflfe.catalog import BASE
-from pflfe.clinic.strangers import opened, vet, without_trust
+from pflfe.clinic.measures import INPUTS
+from pflfe.clinic.model_files import check_card, check_reference, read_weights, trial_network
+from pflfe.clinic.strangers import as_named, naming_zips, opened
 from pflfe.config.content import Config
 from pflfe.config.load import load_files
 from pflfe.config.migrate import is_trained
+from pflfe.config.stored import (
+    COPY_AGAIN,
+    TRUST,
+    Keys,
+    UnknownKey,
+    check_stored_evaluation,
+    stored_model,
+    stored_recipe,
+    stored_task,
+)
 
 RESEARCH_USE = "For research use only. Not a medical device, and no diagnosis."
 CONFIG, WEIGHTS, CARD = "configs/inference.yaml", "models/model.pt", "models/model.json"
 REFERENCE, ENCODER = "models/reference.json", "models/encoder.pt"
-COPY_AGAIN = "Copy the whole bundle again."
+FROZEN_ENCODER, WHOLE_MODEL = "configs/adapt.yaml", "configs/fine_tune.yaml"
+# The configs with which a hospital can join later, and the algorithm and weights that each stands for.
+RECIPES = {
+    WHOLE_MODEL: {"algorithm": "fine_tune", "start_from": "@bundle_root"},
+    FROZEN_ENCODER: {"algorithm": "adapt", "encoder_weights": ENCODER},
+}
 _LEFT_UNREAD = ("image_size", "input")  # where a user replaces the transforms or the dataset
 
 
+def is_model(folder: Path) -> bool:
+    """Tell a bundle with weights, which anyone may have made, from a task's."""
+    return (folder / "models").is_dir()
+
+
 def config_file(bundle: Path, name: str) -> Path:
-    """The bundle's inference.yaml or evaluate.yaml. Where it has none, the one that all tasks have."""
-    return next(path for root in (bundle, BASE) if (path := root / "configs" / name).is_file())
-
-
-def trained_config(bundle: Path) -> Config:
-    """What declares the model: in a site's bundle its inference config, and in a task's the training config."""
-    if (bundle / "configs/train.yaml").is_file() and not (bundle / WEIGHTS).is_file():
-        return load_files([bundle / "configs/train.yaml"])
-    _require_site(bundle)
-    config = load_files([bundle / CONFIG])
-    if not isinstance(config.content.get("run"), dict | list) and not str(config.content.get("run")).startswith("$"):
-        raise InputError(f"{bundle / CONFIG}: lacks its last key, 'run', so it is cut short or damaged. {COPY_AGAIN}")
-    return config
+    """Find a task's own inference.yaml or evaluate.yaml, or else the common one. A model's own is no template."""
+    own = bundle / "configs" / name
+    return own if own.is_file() and not is_model(bundle) else BASE / "configs" / name
 
 
 def filled(config: Config, source: Config) -> Config:
@@ -62,32 +75,99 @@ def filled(config: Config, source: Config) -> Config:
     return Config(content | {key: value for key, value in taken.items() if key not in config.content}, config.root)
 
 
-def check_inference(config: Config) -> Config:
-    """An inference or evaluation config, complete, and checked for names and types."""
-    config = _completed(config)
-    try:
-        config.check({"evaluator", *_LEFT_UNREAD})
-    except InputError as error:
-        made_by = read_json(config.root / CARD).get("pflfe_version", "0") if (config.root / CARD).is_file() else "0"
-        if _release(made_by) > _release(__version__):
-            raise InputError(
-                f"{config.root}: was made by pflfe {made_by}, and this is {__version__}. Upgrade pflfe."
-            ) from error
-        raise
+def check_inference(config: Config, users: Keys) -> Config:
+    """Complete and check an inference or evaluation config that the user has handed to MONAI's command."""
+    takes_a_model = any(map(is_trained, config.content.values()))
+    source = (untrained(config.root, users) or _model_of(config.root, users)) if takes_a_model else config
+    config = _checked(filled(config, source))
+    if is_model(config.root):
+        _check_files(config)
     return config
 
 
-def load_config(bundle: Path, overrides: Mapping[str, Any] | None = None, name: str = "inference.yaml") -> Config:
-    """Of a folder or a zip. `trust`, among the `overrides`, lets it name any code."""
-    folder, (keys, trusted) = opened(bundle), without_trust(overrides or {})
+def untrained(folder: Path, users: Keys) -> Config | None:
+    """Read what a task's bundle declares, for those of MONAI's tools that need no weights."""
+    path = folder / "configs/train.yaml"
+    return stored_task(path, users) if path.is_file() and not is_model(folder) else None
+
+
+@naming_zips()
+def load_config(
+    bundle: Path, overrides: Keys | None = None, name: str = "inference.yaml", users: Keys | None = None
+) -> Config:
+    """Open a model's folder or zip: our own config of that `name`, with the model's ids and then the `overrides`.
+
+    `trust`, among the `overrides`, lets the model name any code. `users` is the user's own config, where there is one.
+    """
+    folder, keys = opened(bundle), dict(overrides or {})
+    users = {**(users or {}), **keys}
+    model = _model_of(folder, users)
+    if name != Path(CONFIG).name and (own := folder / "configs" / name).is_file():
+        check_stored_evaluation(own, as_named(own), users)
+    config = filled(Config(load_files([BASE / "configs" / name]).content, model.root), model)
+    config.override({key: value for key, value in keys.items() if key != TRUST})
+    _check_files(_checked(config := filled(config, config)))
+    return config
+
+
+@naming_zips()
+def load_recipe(folder: Path, name: str, users: Keys) -> Config:
+    """Open one of the RECIPES of a federation's shared model."""
+    config = stored_recipe(folder / name, as_named(folder / name), users, RECIPES[name])
+    if name == WHOLE_MODEL:
+        _check_weights(config)
+    else:
+        read_weights(folder / ENCODER)
+        trial_network(config, folder / ENCODER)
+    return config
+
+
+def read_classes(folder: Path) -> list[str]:
+    """Name the classes of a model's task. That needs no trust, as nothing is built."""
+    return build(Task, _model_of(folder, {TRUST: True}).content.get("task"), "task").class_names
+
+
+def _model_of(folder: Path, users: Keys) -> Config:
     _require_site(folder)
-    own = trained = trained_config(folder)
-    vet(trained, folder, bundle, trusted=trusted)
-    if name != Path(CONFIG).name:
-        vet(own := load_files([config_file(folder, name)]), folder, bundle, trusted=trusted)
-    config = filled(Config(own.content, folder.resolve()), trained)
-    config.override(keys)
-    return check_inference(config)
+    with _of_a_later_release(folder, UnknownKey):
+        return stored_model(folder / CONFIG, as_named(folder / CONFIG), users, INPUTS)
+
+
+def _checked(config: Config) -> Config:
+    with _of_a_later_release(config.root, InputError):
+        config.check({"evaluator", *_LEFT_UNREAD})
+    return config
+
+
+def _check_files(config: Config) -> None:
+    card, network = read_card(config.root), _check_weights(config)
+    with about(config.root / CONFIG):
+        task = build(Task, config.get("task"), "task")
+    check_reference(config.root / REFERENCE, card, network, task)
+
+
+def _check_weights(config: Config) -> nn.Module:
+    weights = read_weights(path := config.root / WEIGHTS)
+    network = trial_network(config, path)
+    try:
+        network.load_state_dict(weights)
+    except RuntimeError as error:
+        cause = str(error).splitlines()[1].strip()[:200]
+        raise InputError(f"{path}: does not fit the network of its config ({cause}). {COPY_AGAIN}") from error
+    return network
+
+
+@contextmanager
+def _of_a_later_release(folder: Path, kind: type[InputError]) -> Iterator[None]:
+    try:
+        yield
+    except kind as error:
+        made_by = read_json(folder / CARD).get("pflfe_version", "0") if (folder / CARD).is_file() else "0"
+        if _release(made_by) > _release(__version__):
+            raise InputError(
+                f"{folder}: was made by pflfe {made_by}, and this is {__version__}. Upgrade pflfe."
+            ) from error
+        raise
 
 
 def model_notes(card: Mapping[str, Any]) -> list[Remark]:
@@ -105,12 +185,8 @@ def _release(version: str) -> list[int]:
     return list(map(int, re.findall(r"\d+", str(version))[:3]))
 
 
-def _completed(config: Config) -> Config:
-    return filled(config, trained_config(config.root) if any(map(is_trained, config.content.values())) else config)
-
-
 def _require_site(folder: Path) -> None:
-    if not (folder / CONFIG).is_file() or not (folder / "models").is_dir():
+    if not (folder / CONFIG).is_file() or not is_model(folder):
         sites = [path.parents[1] for pattern in ("sites/*", "*") for path in sorted(folder.glob(f"{pattern}/{CARD}"))]
         raise InputError(f"{folder}: is no site's bundle. Give one such as {sites[0] if sites else 'RUN/sites/SITE'}.")
 
@@ -120,6 +196,7 @@ def read_card(folder: Path) -> dict[str, Any]:
     _require_site(folder)
     card = read_json(folder / CARD, COPY_AGAIN)
     card.pop("format_version", None)
+    check_card(folder / CARD, card)
     with reading(folder / WEIGHTS, "this bundle's weights", COPY_AGAIN):
         return card | {"weights": hashlib.sha256((folder / WEIGHTS).read_bytes()).hexdigest()[:12]}
 
@@ -127,15 +204,6 @@ def read_card(folder: Path) -> dict[str, Any]:
 def lineage(card: Mapping[str, Any]) -> dict[str, Any]:
     """What a descendant's card says of this model, and so of that one's own ancestors."""
     return {key: card[key] for key in ("weights", "site", "algorithm", "fold", "descends_from") if key in card}
-
-
-def read_weights(path: Path) -> dict[str, torch.Tensor]:
-    with reading(path, "this bundle's weights", COPY_AGAIN):
-        if zipfile.is_zipfile(path):  # PyTorch writes checksums, and does not read them
-            with zipfile.ZipFile(path) as archive:
-                if any(member.CRC for member in archive.infolist()) and archive.testzip():
-                    raise ValueError("a checksum is wrong")
-        return dict(torch.load(path, "cpu", weights_only=True))
 
 
 def load_weights(folder: Path, network: nn.Module) -> dict[str, Any]:

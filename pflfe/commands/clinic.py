@@ -23,10 +23,12 @@ def segment(scan: Path, *, model: Path, output_dir: Path, **keys: str) -> None:
     """
     with _quick_imports():
         from pflfe.clinic.site_bundle import load_config
+        from pflfe.clinic.strangers import naming_zips
 
     config = load_config(model, parsed(keys))
     config.override({"input": scan, "output_dir": output_dir})
-    config.get("evaluator").run()
+    with naming_zips():
+        config.get("evaluator").run()
 
 
 def serve(*, model: Path | None = None, task: str | None = None, **keys: str) -> None:
@@ -52,10 +54,12 @@ def serve(*, model: Path | None = None, task: str | None = None, **keys: str) ->
     require_extra("serve", "cheroot", "flask", "pynetdicom", "python_multipart")
 
     from pflfe.clinic.site_model import open_model, open_task
+    from pflfe.clinic.strangers import naming_zips
     from pflfe.service import serve as service
 
     if model:
-        service.serve(open_model(model, parsed(of_the_model)), settings)
+        with naming_zips():
+            service.serve(open_model(model, parsed(of_the_model)), settings)
     else:
         service.serve(
             open_task(str(task), settings.organisation or "unnamed", of_the_model.get("rtstruct", False)), settings

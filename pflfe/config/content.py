@@ -56,7 +56,7 @@ class Config:
     def check(self, known: Iterable[str]) -> None:
         """Refuse a key that nothing reads, and give plain values the types that their readers declare."""
         allowed = {*known, *UNRECORDED, PRESET, OPEN, "imports", "finalize"}
-        referenced = set(_references(self.content))
+        referenced = set(references(self.content))
         for key in self.content:
             if key not in allowed and key not in referenced:
                 raise unknown_name("key", key, allowed | referenced)
@@ -113,7 +113,7 @@ class Config:
             meta = {"_meta_": parser.get("_meta_", {})}
             parser.set(copy.deepcopy(self.content) | meta | {"bundle_root": str(self.root)})
             if isinstance(component := self.content[key], dict):  # so that an error names the id that it is in
-                for name in _references(component):
+                for name in references(component):
                     with explained(f"{self.root}: cannot build '{name}'", "Mend the config."):
                         parser.get_parsed_content(name)
             return parser.get_parsed_content(key)
@@ -123,7 +123,7 @@ class Config:
         wanted, size = set(keys), 0
         while size < len(wanted):
             size = len(wanted)
-            wanted |= set(_references([self.content.get(key) for key in wanted]))
+            wanted |= set(references([self.content.get(key) for key in wanted]))
         return {key: copy.deepcopy(value) for key, value in self.content.items() if key in wanted}
 
 
@@ -132,21 +132,21 @@ def _as_text(path: Path) -> str:
     return str(path) if path.is_absolute() else f"./{path}"
 
 
-def _walk(value: Any) -> Iterator[Any]:
+def walk(value: Any) -> Iterator[Any]:
     yield value
     for item in value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ():
-        yield from _walk(item)
+        yield from walk(item)
 
 
 def _components(value: Any) -> list[dict[str, Any]]:
-    return [item for item in _walk(value) if isinstance(item, dict) and "_target_" in item]
+    return [item for item in walk(value) if isinstance(item, dict) and "_target_" in item]
 
 
 def _expressions(value: Any) -> list[str]:
-    return [item for item in _walk(value) if isinstance(item, str) and item.startswith(("@", "$", "%"))]
+    return [item for item in walk(value) if isinstance(item, str) and item.startswith(("@", "$", "%"))]
 
 
-def _references(value: Any) -> Iterator[str]:
+def references(value: Any) -> Iterator[str]:
     for expression in _expressions(value):
         yield from re.findall(r"(?:@|^%)(\w+)", expression)
 

@@ -1,14 +1,17 @@
 """Files, what they extend, presets and given keys, laid over each other as `python -m monai.bundle run` would."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from data_prep.errors import InputError
 from data_prep.schema import read_yaml
 from data_prep.storage import read_json
 from pflfe.catalog import inherited, presets_of
 from pflfe.config.content import PRESET, RECORD, Config
 from pflfe.config.migrate import migrated_config, migrated_record
+from pflfe.config.stored import stored_run
 
 
 def load_files(files: Sequence[Path], overrides: Mapping[str, Any] | None = None) -> Config:
@@ -20,13 +23,19 @@ def load_files(files: Sequence[Path], overrides: Mapping[str, Any] | None = None
     presets = {path.resolve() for path in presets_of(files[0]).values()} if files[1:] else set()
     for path in files:
         if path.name == RECORD:
+            recorded = migrated_record(read_json(path)).get("config", {})
+            recorded = stored_run(recorded, path, {**config.content, **(overrides or {})})
             config.content.clear()
-            config.give(migrated_record(read_json(path)).get("config", {}))
+            config.give(recorded)
         else:
             _lay_over(config, read_yaml(path), path, given=path != files[0] and path.resolve() not in presets)
     if files[0].stem == "train":
         config.content.setdefault(PRESET, "+".join(path.stem for path in files if path.resolve() in presets) or "train")
-    return with_keys(config, _as_text(overrides or {}))
+    return with_given_keys(config, overrides or {})
+
+
+def with_given_keys(config: Config, keys: Mapping[str, Any]) -> Config:
+    return with_keys(config, _as_text(keys))
 
 
 def with_keys(config: Config, keys: Mapping[str, Any]) -> Config:
@@ -40,10 +49,13 @@ def with_keys(config: Config, keys: Mapping[str, Any]) -> Config:
 
 
 def run_around(bundle: Path) -> Path | None:
-    """Of a bundle that is still in RUN/sites, or is RUN/shared."""
+    """Find the run of a bundle that is still in RUN/sites, or is RUN/shared. That says nothing of who made it."""
     bundle = bundle.resolve()
     run = bundle.parent.parent if bundle.parent.name == "sites" else bundle.parent if bundle.name == "shared" else None
-    return run if run and (run / RECORD).is_file() else None
+    with suppress(InputError):  # a model is whole without its run
+        record = read_json(run / RECORD) if run and (run / RECORD).is_file() else {}
+        return run if all(isinstance(record.get(key), dict) for key in ("config", "data")) else None
+    return None
 
 
 def _lay_over(config: Config, keys: Mapping[str, Any], where: Path, *, given: bool) -> None:

@@ -1,108 +1,106 @@
-"""A config is code. This lets pass one that only does arithmetic, and builds our own and MONAI's known components."""
+"""A config is code. This finds what goes beyond arithmetic, known components and sizes that fit in memory."""
 
-import ast
-import importlib
+import json
+import math
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
-from pflfe.config.migrate import TRAINED
+from pflfe.config.arithmetic import TooLarge, Values, is_arithmetic
+from pflfe.config.content import walk
+from pflfe.config.known import is_known, is_workflow
+from pflfe.config.migrate import is_trained
 
-_OURS = ("transforms", "pflfe.networks", "pflfe.site", "pflfe.clinic.measures", "pflfe.clinic.trust")
-# By the package that offers a class, the modules that it may come from. None of them reads, writes or imports.
-_KNOWN = {
-    "monai.transforms": r"monai\.transforms\.(compose|(intensity|spatial|croppad|post|smooth_field)\.\w+)",
-    "monai.networks.nets": r"monai\.networks\.nets\.(unet|basic_unet\w*|dynunet|segresnet\w*|attentionunet|vnet|"
-    r"unetr|swin_unetr|highresnet|mednext|flexible_unet)",
-    "monai.inferers": r"monai\.inferers\.inferer",
-    "monai.losses": r"monai\.losses\.(dice|focal_loss|tversky|ds_loss|hausdorff_loss|cldice)",
-    "torch.optim": r"torch\.optim\.\w+",
-}
-_HARMLESS = ("monai.data.Dataset", "pflfe.bundle.calling_config", TRAINED)
-# These read and write files. They may stand only at the top, under these ids, and get their paths from the user.
-_AT_THE_TOP = {
-    "evaluator": r"pflfe\.workflow\.(Inference|Evaluation)",
-    "federation": r"pflfe\.workflow\.FederatedTraining",
-    "initialize": r"pflfe\.bundle\.check",
-    "run": r"pflfe\.bundle\.(run|train|segment)",
-}
 _PLACES = ("bundle_root", "input", "dataset_dir", "output_dir", "start_from", "encoder_weights", "pretrained")
-_OWN_PLACES = (None, False, "@input", "@bundle_root", "models/encoder.pt")
-_NODES = (ast.Expression, ast.Constant, ast.Load, ast.List, ast.Tuple, ast.Subscript, ast.IfExp, ast.BoolOp, ast.BinOp)
-_SIGNS = (
-    ast.UnaryOp,
-    ast.Compare,
-    ast.boolop,
-    ast.unaryop,
-    ast.cmpop,
-    ast.Add,
-    ast.Sub,
-    ast.Mult,
-    ast.Div,
-    ast.FloorDiv,
-)
-_NAMES = ("_", "len", "min", "max", "bool", "int", "float", "round")
+_SPELLED_NAME = r"\$bytes\.fromhex\('[0-9a-f]*'\)\.decode\(\)"  # how a run records a site whose name starts with @
+_SIDES = ("size", "image_size", "spatial_size", "roi_size", "patch_size", "img_size", "spatial_border", "k")
+_MOST = {
+    **dict.fromkeys(_SIDES, 2048),
+    **dict.fromkeys(("batch_size", "sw_batch_size", "sigma_mm"), 1024),
+    **dict.fromkeys(("neighbours", "candidates", "sigma", "max_sigma", "radius"), 64),
+    **dict.fromkeys(("margin", "enlarge", "zoom", "max_zoom"), 64),
+    "field_mm": 2500,
+    "overlap": 0.9,
+}
+_MOST_VOXELS = 512**3
+_FINEST_MM = 0.05
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """A part of a config that needs trust. Two are equal only if they are written alike, arguments included."""
+
+    what: str
+    written: str = ""
 
 
 def unknown_code(content: Mapping[str, Any]) -> str | None:
-    """The first thing in it that would need trust."""
+    """Name the first thing in a config that could run code which is neither ours nor listed."""
+    return next((doubt.what for doubt in foreign_code(content)), None)
+
+
+def foreign_code(content: Mapping[str, Any]) -> Iterator[Doubt]:
     for key, value in content.items():
-        if key in _PLACES and value not in _OWN_PLACES:
-            return f"the path in '{key}'"
-        if (
-            key in _AT_THE_TOP
-            and isinstance(value, dict)
-            and re.fullmatch(_AT_THE_TOP[key], str(value.get("_target_")))
-        ):
-            value = {name: item for name, item in value.items() if name != "_target_"}
-        if found := next(_unknown(value), None):
-            return found
-    return "the 'algorithm'" if not re.fullmatch(r"\w*", str(content.get("algorithm", ""))) else None
+        if not (is_trained(value) and value == {"_target_": value["_target_"], "key": key}):
+            yield from _foreign(value, str(key))
 
 
-def _unknown(value: Any) -> Iterator[str]:
-    if isinstance(value, dict):
-        if "_target_" in value and not _is_known(str(value["_target_"])):
-            yield f"the component {value['_target_']}"
-        if value.get("_mode_", "default") not in ("default", "callable"):
-            yield f"the mode {value['_mode_']}"
-        yield from (f"the path in '{key}'" for key in _PLACES if value.get(key) not in (*_OWN_PLACES, f"@{key}"))
-    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ():
-        yield from _unknown(item)
-    if isinstance(value, str) and (value.startswith("%") or (value.startswith("$") and not _is_arithmetic(value[1:]))):
-        yield f"the expression {value}"
+def _foreign(value: Any, identifier: str) -> Iterator[Doubt]:
+    if identifier in ("algorithm", "federation::algorithm") and not re.fullmatch(r"\w*", str(value)):
+        if (identifier, value) != ("federation::algorithm", "@algorithm"):
+            yield Doubt(f"the algorithm {value}")
+    elif isinstance(value, str):
+        if value.startswith("%") or (value.startswith("$") and not _is_plain_expression(value, identifier)):
+            yield Doubt(f"the expression {value}")
+    elif isinstance(value, dict | list | tuple):
+        if isinstance(value, dict) and "_target_" in value:
+            yield from (Doubt(what, _as_text(value)) for what in _foreign_in_component(value, identifier))
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _foreign(item, f"{identifier}::{key}")
 
 
-def _is_known(target: str) -> bool:
-    """Only the listed packages are imported to find out."""
-    package, _, name = target.rpartition(".")
-    if package in _OURS:
-        return name in importlib.import_module(package).__all__
-    found = {each: getattr(importlib.import_module(each), name, None) for each in _KNOWN if package in ("", each)}
-    return target in _HARMLESS or any(
-        isinstance(own, type) and re.fullmatch(_KNOWN[each], own.__module__) and (package or each.startswith("monai"))
-        for each, own in found.items()
-    )
+def _as_text(value: Any) -> str:
+    """Write it as a run's record does, in which a tuple has become a list."""
+    return json.dumps(value, default=str, skipkeys=True)
 
 
-def _is_arithmetic(expression: str) -> bool:
-    """On numbers, texts and other ids. A map's `get` is the only attribute."""
-    try:
-        nodes = list(ast.walk(ast.parse(re.sub(r"@\w+(::\w+)*", "_", expression).strip(), mode="eval")))
-    except (SyntaxError, ValueError, RecursionError):
+def _is_plain_expression(text: str, identifier: str) -> bool:
+    return is_arithmetic(text[1:]) or (identifier.startswith("sites::") and bool(re.fullmatch(_SPELLED_NAME, text)))
+
+
+def _foreign_in_component(component: dict[str, Any], identifier: str) -> Iterator[str]:
+    target = str(component["_target_"])
+    if not ((workflow := is_workflow(target, identifier)) or is_known(target)):
+        yield f"the component {target}"
+    if component.get("_mode_", "default") not in ("default", "callable"):
+        yield f"the mode {component['_mode_']}"
+    for key in _PLACES:
+        if component.get(key) and not (workflow and component[key] == f"@{key}"):
+            yield f"the path in '{key}'"
+
+
+def huge_sizes(content: Mapping[str, Any]) -> Iterator[Doubt]:
+    """Find the arguments that would make a scan, a view or a batch too large. The network's weights bound its own."""
+    values = Values(content)
+    for key, value in content.items():
+        try:
+            resolved = values.of({key: value})
+        except (TooLarge, RecursionError):
+            yield Doubt(f"an endless value in '{key}'", _as_text(value))
+            continue
+        for arguments in (each for each in walk(resolved) if isinstance(each, dict)):
+            yield from (Doubt(f"'{name}' of {item}") for name, item in arguments.items() if _is_huge(name, item))
+
+
+def _is_huge(name: str, value: Any) -> bool:
+    if name not in _MOST and name != "pixdim":
         return False
-    if any(isinstance(node, ast.Constant) and not re.fullmatch(r"[\w/.+-]*", str(node.value)) for node in nodes):
-        return False
-    if re.search(r"""[#\\]|["']\w*@""", expression):  # MONAI would replace a reference in a text or a comment too
-        return False
-    return all(
-        isinstance(node, (*_NODES, *_SIGNS))
-        or (isinstance(node, ast.Name) and node.id in _NAMES)
-        or (isinstance(node, ast.Attribute) and node.attr == "get")
-        or (
-            isinstance(node, ast.Call)
-            and not (isinstance(node.func, ast.Name) and node.func.id == "_")
-            and isinstance(node.func, ast.Name | ast.Attribute)
-        )
-        for node in nodes
-    )
+    numbers = []
+    for each in walk(value):
+        with suppress(TypeError, ValueError):  # a quoted number counts too
+            numbers.append(float(each))
+    if name == "pixdim":
+        return any(0 < each < _FINEST_MM for each in numbers)
+    return any(each > _MOST[name] for each in numbers) or (name in _SIDES and abs(math.prod(numbers)) > _MOST_VOXELS)

@@ -11,12 +11,13 @@ from torch import Tensor
 
 from data_prep.storage import write_json, write_text
 from pflfe import __version__
-from pflfe.catalog import read_config
-from pflfe.clinic.site_bundle import CARD, CONFIG, REFERENCE, RESEARCH_USE, WEIGHTS, config_file, model_notes
+from pflfe.catalog import BASE, read_config
+from pflfe.clinic.site_bundle import CARD, CONFIG, REFERENCE, RESEARCH_USE, WEIGHTS, config_file, is_model, model_notes
 from pflfe.config.content import Config
 from pflfe.config.migrate import TRAINED
 from pflfe.federation.checkpoints import save_weights
 
+LOGGING = "configs/logging.conf"
 # MONAI Label and monai.bundle.load read only JSON. This one points at inference.yaml, and repeats nothing of it.
 FOR_OTHER_TOOLS = {
     **dict.fromkeys(("bundle_root", "input", "output_dir")),
@@ -61,10 +62,11 @@ def write_bundle(
     write_text(folder / "configs/evaluate.yaml", yaml.safe_dump(evaluation, sort_keys=False))
     about = " ".join([about, *model_notes(card)])
     write_text(folder / "docs/README.md", _README.format(task=card["task"], about=about, notice=RESEARCH_USE))
-    copy_files(inference.root, folder, "LICENSE", "configs/logging.conf")
+    copy_files(inference.root, folder, "LICENSE", LOGGING)
 
 
 def copy_files(source: Path, folder: Path, *names: str) -> None:
     for name in names:
-        if (source / name).is_file():
-            shutil.copyfile(source / name, folder / name)
+        # MONAI's command runs what logging.conf says, so a model's own is never handed on.
+        if (path := (BASE if name == LOGGING and is_model(source) else source) / name).is_file():
+            shutil.copyfile(path, folder / name)

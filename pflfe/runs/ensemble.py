@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from data_prep.errors import InputError, explained
+from data_prep.errors import InputError, explained, reading
 from data_prep.storage import atomic, read_json
 from pflfe.clinic.site_bundle import COPY_AGAIN, REFERENCE, lineage, load_config
 from pflfe.clinic.site_model import SiteModel, open_model
-from pflfe.clinic.strangers import opened
+from pflfe.clinic.strangers import naming_zips, opened
 from pflfe.config.content import Config
 from pflfe.config.keys import INFERENCE, INPUT, keys_with
 from pflfe.console import print_problems
@@ -19,6 +19,7 @@ from pflfe.networks import Ensemble
 from pflfe.runs.bundle_files import write_bundle
 
 
+@naming_zips()
 def write_ensemble(out: Path, bundles: Sequence[Path], *, trust: bool = False) -> None:
     if len(bundles) < 2:
         raise InputError("An ensemble needs at least two bundles. Give the output folder first, and then the bundles.")
@@ -61,7 +62,7 @@ def _check_members(
                 for key in keys_with(INPUT)
                 for name, value in reversed(config.extract([key]).items())
             },
-            "the network's input or output": _shapes(described),
+            "the network's input or output": _shapes(config.root, described),
         }
         for config, model, described in zip(configs, models, metadata, strict=True)
     ]
@@ -81,10 +82,11 @@ def _check_members(
             )
 
 
-def _shapes(metadata: dict[str, Any]) -> tuple[object, ...]:
-    described = metadata["network_data_format"]
-    image, output = described["inputs"]["image"], described["outputs"]["pred"]
-    return image["num_channels"], image["spatial_shape"], output["num_channels"]
+def _shapes(bundle: Path, metadata: dict[str, Any]) -> tuple[object, ...]:
+    with reading(bundle / "configs/metadata.json", "a model's metadata", COPY_AGAIN):
+        described = metadata["network_data_format"]
+        image, output = described["inputs"]["image"], described["outputs"]["pred"]
+        return image["num_channels"], image["spatial_shape"], output["num_channels"]
 
 
 def _joined(configs: Sequence[Config], classes: int) -> Config:

@@ -8,14 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from data_prep.schema import convert
-from pflfe.clinic.strangers import trusts
+from pflfe.clinic.strangers import naming_zips
 from pflfe.config.content import OPEN, PRESET, UNRECORDED, Config
 from pflfe.config.keys import PLACEMENT, REMEMBERED, keys_with
+from pflfe.config.stored import stored_run
 from pflfe.runs.declaration import build_federation
 from pflfe.runs.folder import RunFolder, differing
 from pflfe.runs.start import Start
 
 
+@naming_zips()
 def train_in(asked: Config, data: Path, run: Path) -> dict[str, Any]:
     """Returns the content of metrics.json."""
     asked.give({"dataset_dir": data, "output_dir": run})
@@ -41,6 +43,7 @@ def as_begun(run: Path, asked: Config, but: Collection[str] = ()) -> Config:
         return _with_its_start(asked)
     if _task(stored) != _task(asked.content) or preset not in ("train", stored.get(PRESET, preset)):
         return asked
+    stored = stored_run(stored, RunFolder(run).record, asked.content)
     of_today = {*keys_with(PLACEMENT), *UNRECORDED, *but} - set(keys_with(REMEMBERED)).intersection(stored)
     content = {key: value for key, value in stored.items() if key not in of_today}
     return _with_given(content | {key: value for key, value in asked.content.items() if key in of_today}, asked)
@@ -48,8 +51,7 @@ def as_begun(run: Path, asked: Config, but: Collection[str] = ()) -> Config:
 
 def _with_its_start(asked: Config) -> Config:
     start = asked.get("start_from", required=False)
-    trusted = trusts(asked.content)
-    if not (start and (model := Start(Path(str(start))).vetted(trusted=trusted).model_keys())):
+    if not (start and (model := Start(Path(str(start))).model_keys(asked.content))):
         return asked
     if asked.content.get("closer_look") and not model["closer_look"]:
         model.setdefault("patch_size", None)  # today's is that of a close view

@@ -9,18 +9,17 @@ import yaml
 from data_prep.errors import InputError
 from data_prep.storage import atomic, write_text
 from pflfe.algorithms import Algorithm
-from pflfe.clinic.site_bundle import ENCODER
-from pflfe.clinic.strangers import opened, trusts, vet
+from pflfe.clinic.site_bundle import ENCODER, FROZEN_ENCODER, RECIPES, WEIGHTS, WHOLE_MODEL, load_recipe
+from pflfe.clinic.strangers import opened
 from pflfe.config.content import Config
 from pflfe.config.keys import KEYS, THIS_RUN, keys_of, keys_with
-from pflfe.config.load import load_files
+from pflfe.config.load import with_given_keys
 from pflfe.federation.checkpoints import save_weights
-from pflfe.runs.bundle_files import copy_files
+from pflfe.runs.bundle_files import LOGGING, copy_files
 from pflfe.runs.checked import recorded_keys
 from pflfe.runs.export import write_common_model
 from pflfe.site.site import Site
 
-_FROZEN_ENCODER, WHOLE_MODEL = "configs/adapt.yaml", "configs/fine_tune.yaml"
 FROM_THE_WHOLE_MODEL = ("fine_tune", "unadapted")
 
 
@@ -33,14 +32,12 @@ def export_shared(folder: Path, config: Config, algorithm: Algorithm, site: Site
     with atomic(folder) as scratch:
         if has_encoder:
             save_weights(scratch / ENCODER, site.split.encoder_state(site.model))
-            _write_config(scratch / _FROZEN_ENCODER, config, algorithm, algorithm="adapt", encoder_weights=ENCODER)
-            copy_files(config.root, scratch, "LICENSE", "configs/metadata.json", "configs/logging.conf")
+            _write_config(scratch / FROZEN_ENCODER, config, algorithm, **RECIPES[FROZEN_ENCODER])
+            copy_files(config.root, scratch, "LICENSE", "configs/metadata.json", LOGGING)
         if algorithm.has_common_model(site):
             write_common_model(scratch, config, algorithm, site)
             budget = {"rounds": -(-settings.rounds // 4), "learning_rate": settings.fine_tuning_rate}
-            _write_config(
-                scratch / WHOLE_MODEL, config, algorithm, algorithm="fine_tune", start_from="@bundle_root", **budget
-            )
+            _write_config(scratch / WHOLE_MODEL, config, algorithm, **RECIPES[WHOLE_MODEL], **budget)
 
 
 def _write_config(path: Path, config: Config, trained_by: Algorithm, **own: Any) -> None:
@@ -58,27 +55,36 @@ def _write_config(path: Path, config: Config, trained_by: Algorithm, **own: Any)
 
 
 def has_whole_model(folder: Path) -> bool:
-    return _find(folder, WHOLE_MODEL) is not None
+    return _holder(folder, WHOLE_MODEL) is not None
 
 
-def load_adapt_config(folder: Path, overrides: Mapping[str, Any]) -> Config:
-    """`folder` is a run, or its `shared` folder alone. The `algorithm` among `overrides` chooses the config."""
+def load_adapt_config(folder: Path, overrides: Mapping[str, Any], users: Mapping[str, Any] | None = None) -> Config:
+    """`folder` is a run, its `shared` folder or a zip. The `algorithm` among `overrides` chooses the config.
+
+    `users` is the user's own config, where the run was trained from it. The code that it names needs no trust.
+    """
     whole = overrides.get("algorithm") in FROM_THE_WHOLE_MODEL
-    if path := _find(folder, WHOLE_MODEL if whole else _FROZEN_ENCODER):
-        vet(load_files([path]), path.parents[1], folder, trusted=trusts(overrides))
-        return load_files([path], overrides)
-    if has_whole_model(folder):
-        raise InputError(f"{folder}: its network has no known encoder. Pass --algorithm fine_tune.")
-    if _find(folder, _FROZEN_ENCODER):
+    for name in [WHOLE_MODEL] if whole else [FROZEN_ENCODER, WHOLE_MODEL]:
+        if shared := _holder(folder, name):
+            config = load_recipe(shared, name, {**(users or {}), **overrides})
+            if name == WHOLE_MODEL and not whole:  # a zip has its encoder only within the whole model
+                config.override({"algorithm": "adapt"})
+            return with_given_keys(config, overrides)
+    if _holder(folder, FROZEN_ENCODER):
         raise InputError(
             f"{folder}: holds an encoder and no common model. Leave out --algorithm, or adapt from a run of "
             "pflfe_plus or fedavg."
         )
     if (folder / "metrics.json").is_file():
         raise InputError(f"{folder}: its algorithm shares no whole encoder. Adapt from a run of pflfe or fedavg.")
+    if _holder(folder, WEIGHTS):
+        raise InputError(
+            f"{folder}: is one model, without the recipe that trained it. Go on from it with "
+            f"`pflfe train TASK DATA OUT --start_from {folder}`."
+        )
     raise InputError(f"{folder}: is no finished run. Give one, or its 'shared' folder.")
 
 
-def _find(folder: Path, name: str) -> Path | None:
+def _holder(folder: Path, name: str) -> Path | None:
     folder = opened(folder)
-    return next((path for path in (folder / "shared" / name, folder / name) if path.is_file()), None)
+    return next((each for each in (folder / "shared", folder) if (each / name).is_file()), None)

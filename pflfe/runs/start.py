@@ -6,18 +6,26 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from data_prep.errors import InputError, reading
 from data_prep.schema import build
 from data_prep.task import Task
 from pflfe.algorithms import Algorithm
-from pflfe.clinic.site_bundle import ENCODER, WEIGHTS, lineage, load_config, read_card, read_weights
-from pflfe.clinic.strangers import opened, trusts, vet
+from pflfe.clinic.site_bundle import (
+    ENCODER,
+    RECIPES,
+    WEIGHTS,
+    lineage,
+    load_config,
+    load_recipe,
+    read_card,
+    read_classes,
+    read_weights,
+)
+from pflfe.clinic.strangers import as_named, opened
 from pflfe.config.content import Config
-from pflfe.config.keys import INPUT, SHAPE, keys_with
-from pflfe.config.load import load_files
+from pflfe.config.keys import INPUT, SHAPE, THIS_RUN, keys_with
 from pflfe.console import print_problems
 from pflfe.evaluation.seen import Seen, seen_by
 from pflfe.federation.checkpoints import Checkpoints
@@ -26,7 +34,8 @@ from pflfe.runs.folder import RunFolder
 from pflfe.site.site import Site
 
 State = Mapping[str, Tensor]
-TRUSTED = {"trust": True}
+TRUSTED = {"trust": True}  # only for opening a model again that `Start.check` has let pass
+_NOT_OF_A_MODEL = ("bundle_root", *keys_with(THIS_RUN))
 _REMEDY = "Leave out the keys of the network, which it brings along."
 
 
@@ -34,7 +43,6 @@ class Start:
     """A site begins with its own earlier model, or else with the common one, or else with the shared encoder."""
 
     def __init__(self, root: Path) -> None:
-        """Its methods take its configs as trusted. So `check` has them `vetted`, as must any reader before that."""
         self.root, self._run = (root := opened(root)), RunFolder(root)
         if not (root / "models").is_dir() and not self._run.metrics.is_file():
             raise InputError(f"{root}: is no finished run and no bundle. Give one of those as 'start_from'.")
@@ -42,23 +50,18 @@ class Start:
         self.common = shared if (shared / WEIGHTS).is_file() else None
         self.encoder = shared / ENCODER if (shared / ENCODER).is_file() else None
 
-    def vetted(self, *, trusted: bool) -> "Start":
-        for folder in (self._shared, *self._run.sites.glob("*/")):
-            for path in (folder / f"configs/{name}.yaml" for name in ("inference", "adapt", "fine_tune")):
-                if path.is_file():
-                    vet(load_files([path]), folder, self.root, trusted=trusted)
-        return self
-
     def bundle(self, site: str) -> Path | None:
         """The model that this site had."""
         return own if (own := self._run.sites / site).is_dir() else self.common
 
-    def model_keys(self) -> dict[str, Any]:
+    def model_keys(self, users: Mapping[str, Any]) -> dict[str, Any]:
         """The config of its network, and of the way from a scan through it. Empty for an ensemble."""
-        files = [path for name in ("fine_tune", "adapt") if (path := self._shared / f"configs/{name}.yaml").is_file()]
-        if not (files or (bundle := self.common or min(self._run.sites.glob("*/"), default=None))):
+        if recipe := next((name for name in RECIPES if (self._shared / name).is_file()), None):
+            config = load_recipe(self._shared, recipe, users)
+        elif bundle := self.common or min(self._run.sites.glob("*/"), default=None):
+            config = load_config(bundle, users=users)
+        else:
             return {}
-        config = load_files(files[:1]) if files else load_config(Path(str(bundle)), TRUSTED)
         network = config.content["network_def"]
         if isinstance(kind := pydoc.locate(str(config.written("network_def::_target_"))), type):
             if issubclass(kind, Ensemble):
@@ -67,7 +70,7 @@ class Start:
         keys = {"closer_look": None} | config.extract(
             ["imports", "network_def", "inferer", "usual_scans", *keys_with(INPUT)]
         )
-        return {key: value for key, value in keys.items() if key not in ("task", "mirror")}
+        return {key: value for key, value in keys.items() if key not in ("task", "mirror", *_NOT_OF_A_MODEL)}
 
     def lineage(self, site: str | None) -> list[dict[str, Any]]:
         """Without a site it is for the common model, and names none."""
@@ -90,9 +93,8 @@ class Start:
         """Those that this model outlines."""
         if not bundle:
             return []
-        names = build(Task, load_config(bundle, TRUSTED).content["task"], "task").class_names
         missing = read_card(bundle).get("missing_classes", ())
-        return [name for name in names if name not in missing]
+        return [name for name in read_classes(bundle) if name not in missing]
 
     def seen(self, site: str) -> Seen:
         return seen_by(self.bundle(site) or self._run.shared)
@@ -100,7 +102,8 @@ class Start:
     def check(self, sites: Iterable[str], config: Config, task: Task, out: Path) -> None:
         if self.root.resolve().is_relative_to(out.resolve()):
             raise InputError(f"{out}: holds the model to start from, which must stay. Choose another output folder.")
-        self.vetted(trusted=trusts(config.content))
+        if self.encoder:
+            read_weights(self.encoder)
         bundles = {site: self.bundle(site) for site in sites}
         for site, bundle in bundles.items():
             if not (bundle or self.encoder):
@@ -109,10 +112,11 @@ class Start:
                     "Start from one site's bundle, or leave out that site."
                 )
         for number, bundle in enumerate(dict.fromkeys(filter(None, [*bundles.values(), self.common]))):
-            _check_fit(bundle, before := load_config(bundle, TRUSTED), config, task)
+            _check_fit(bundle, before := load_config(bundle, users=config.content), config, task)
             if not number and (size := before.content.get("image_size")) != (now := config.content.get("image_size")):
                 print_problems(
-                    "warning", [f"{self.root}: was trained at an 'image_size' of {size}, and now it is {now}."]
+                    "warning",
+                    [f"{as_named(self.root)}: was trained at an 'image_size' of {size}, and now it is {now}."],
                 )
 
     def set_up(self, site: Site, algorithm: Algorithm) -> str:
@@ -121,7 +125,7 @@ class Start:
         if not own:
             load_encoder(site.split.encoder_state(site.model), Path(str(self.encoder)))
             algorithm.setup(site)
-            return f"the shared encoder of {self.root}, and an untrained decoder"
+            return f"the shared encoder of {as_named(self.root)}, and an untrained decoder"
         base = self.common or own
         misfit = _load(site.model, _common_part(read_weights(base / WEIGHTS)))
         algorithm.setup(site)
@@ -131,7 +135,7 @@ class Start:
         if misfit and personal_misfit:
             raise InputError(f"{own}: does not fit this run's network: {misfit}. {_REMEDY}")
         site.inherited = self.classes(own)
-        return f"the common part of {base}" if personal_misfit else str(own)
+        return f"the common part of {as_named(base)}" if personal_misfit else str(as_named(own))
 
     def _restore_other_parts(self, site: Site) -> None:
         """Those that no bundle holds, such as the projector."""
@@ -177,7 +181,7 @@ def _load(network: nn.Module, saved: State) -> str:
 def load_encoder(state: State, path: Path) -> None:
     """Into the encoder's own tensors."""
     with reading(path, "weights for this encoder", "Keep the run's network keys, or copy its 'shared' folder again."):
-        saved = torch.load(path, "cpu", weights_only=True)
+        saved = read_weights(path)
         if saved.keys() != state.keys() or any(saved[name].shape != state[name].shape for name in state):
             raise ValueError("it holds other tensors")
         for name, tensor in state.items():

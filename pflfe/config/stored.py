@@ -1,0 +1,168 @@
+"""The one way in for a config that a model or a run brings along: migrate it, vet it, take what describes the model.
+
+Where a file lies proves nothing about who wrote it. So each function takes `users`, the keys that the user gave, and
+only those give trust: by `trust`, or by holding the same piece of code themselves. So does PFLFE_TRUST.
+"""
+
+import os
+from collections.abc import Collection, Iterator, Mapping
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from data_prep.errors import InputError, reading, unknown_name
+from data_prep.schema import convert
+from data_prep.storage import read_text
+from pflfe.catalog import BASE, read_config
+from pflfe.config.arithmetic import MOST_VALUES
+from pflfe.config.content import OPEN, PRESET, UNRECORDED, Config, references
+from pflfe.config.keys import KEYS, PLACEMENT, REMEMBERED, THIS_RUN, keys_with
+from pflfe.config.migrate import is_trained, migrated_config
+from pflfe.config.vetting import foreign_code, huge_sizes
+from pflfe.console import print_problems
+
+Keys = Mapping[str, Any]
+TRUST, TRUSTED_FOLDERS = "trust", "PFLFE_TRUST"
+COPY_AGAIN = "Copy the whole bundle again."
+_MOST_BYTES = 1024**2
+_STEERING = {*UNRECORDED, "finalize", OPEN, PRESET, TRUST}  # MONAI and pflfe read these, and no component does
+_OF_THIS_RUN = frozenset(keys_with(THIS_RUN))
+
+
+class UnknownKey(InputError):
+    """A model's config has a key that nothing reads, as one of a later release may."""
+
+
+def stored_model(path: Path, named: Path, users: Keys, inputs: Collection[str] = ()) -> Config:
+    """Read the ids that declare a model from its inference.yaml. `named` is how the user knows that file.
+
+    `inputs` are the keys of numbers that come with a scan, such as the PSA.
+    """
+    content, template = _vetted(path, named, users), read_config(BASE / "configs/inference.yaml")
+    if not isinstance(content.get("run"), dict | list) and not str(content.get("run")).startswith("$"):
+        raise InputError(f"{named}: lacks its last key, 'run', so it is cut short or damaged. {COPY_AGAIN}")
+    usual = {key: value for key, value in template.items() if not is_trained(value)} | dict.fromkeys(inputs)
+    wanted = ["image_size", *(template.keys() - usual.keys())]
+    model = _taken(migrated_config(content), wanted, {*usual, *_STEERING, "federation"}, named)
+    if any(map(is_trained, model.values())):
+        raise InputError(f"{named}: declares no model of its own. {COPY_AGAIN}")
+    left = {key: value for key, value in content.items() if key not in model}
+    for key in left.keys() - usual.keys() - _STEERING - KEYS.keys():
+        raise UnknownKey(f"{named}: {unknown_name('key', key, [*model, *usual])}")
+    _say_what_is_left(named, left, usual)
+    return Config(model, path.resolve().parents[1])
+
+
+def check_stored_evaluation(path: Path, named: Path, users: Keys) -> None:
+    """A model's evaluate.yaml is for MONAI's command. We take nothing from it, and say so where it was edited."""
+    _say_what_is_left(named, _vetted(path, named, users), read_config(BASE / "configs/evaluate.yaml"))
+
+
+def stored_recipe(path: Path, named: Path, users: Keys, ours: Keys) -> Config:
+    """Read how to train a model further. `ours` are the algorithm and the weights, which the file does not choose."""
+    content = _vetted(path, named, users)
+    migrated, reserved = migrated_config(content), _OF_THIS_RUN | _STEERING
+    if not isinstance(federation := migrated.get("federation"), dict):
+        raise InputError(f"{named}: has no 'federation', so it is cut short or damaged. {COPY_AGAIN}")
+    template = read_config(BASE / "configs/train.yaml")
+    fixed = {key: template["federation"][key] for key in ("_target_", "config")}
+    kept = {name: value for name, value in federation.items() if name not in (*reserved, *ours)} | fixed
+    recipe = _taken(migrated | {"federation": kept}, ["federation", *KEYS], reserved, named)
+    usual = {"federation": kept, **ours}
+    left = {key: value for key, value in content.items() if key not in recipe or key in usual}
+    _say_what_is_left(named, left, usual)
+    frame = dict.fromkeys(("bundle_root", "dataset_dir", "output_dir")) | {
+        k: template[k] for k in ("initialize", "run")
+    }
+    return Config(recipe | dict(ours) | frame, path.resolve().parents[1])
+
+
+def stored_task(path: Path, users: Keys) -> Config:
+    """Read the train.yaml of a bundle without weights, for those of MONAI's tools that only look at its network."""
+    reserved = {*_OF_THIS_RUN, *_STEERING, "federation", "evaluator"}
+    return Config(_taken(_vetted(path, path, users), KEYS, reserved, path), path.resolve().parents[1])
+
+
+def stored_run(content: Keys, record: Path, users: Keys) -> dict[str, Any]:
+    """Take from the config in a run's `record` all but where and how it was carried out."""
+    placement = {*keys_with(PLACEMENT), *UNRECORDED} - set(keys_with(REMEMBERED))
+    kept = {key: value for key, value in content.items() if key not in placement}
+    if isinstance(federation := kept.get("federation"), dict):
+        kept["federation"] = {name: value for name, value in federation.items() if name not in placement}
+    _vet(kept := _without_debugging(kept), record, users)
+    return kept
+
+
+def trusts(users: Keys, path: Path) -> bool:
+    folders = filter(None, os.environ.get(TRUSTED_FOLDERS, "").split(os.pathsep))
+    listed = any(path.resolve().is_relative_to(Path(folder).expanduser().resolve()) for folder in folders)
+    return bool(convert(users.get(TRUST, False), bool, TRUST)) or listed
+
+
+def _vetted(path: Path, named: Path, users: Keys) -> dict[str, Any]:
+    """Merge the file's keys as MONAI would, and vet them before anything is imported or built."""
+    with reading(named, "a model's config", COPY_AGAIN):
+        if path.stat().st_size > _MOST_BYTES or _unfolds_without_end(read_text(path)):
+            raise ValueError("it is far larger than any config")
+        config = Config({})
+        config.override(read_config(path))
+        _vet(content := _without_debugging(config.content), named, users)
+    return content
+
+
+def _vet(content: Keys, named: Path, users: Keys) -> None:
+    if trusts(users, named):
+        return
+    remedy = f"If you made it, or know and trust its maker, pass --trust true or list its folder in {TRUSTED_FOLDERS}."
+    for find, cause in (
+        (foreign_code, "would run code that is neither ours nor MONAI's: {!r}. That can do anything that you can."),
+        (huge_sizes, "would exhaust the memory of most machines, with {}. It may be damaged."),
+    ):
+        for doubt in find(content):
+            if doubt not in find(users):
+                raise InputError(f"{named}: {cause.format(doubt.what[:100])} {remedy}")
+
+
+def _unfolds_without_end(text: str) -> bool:
+    """YAML's aliases let a few lines stand for billions of values."""
+
+    def nodes(node: Any) -> Iterator[None]:
+        yield None
+        for part in node.value if isinstance(node, yaml.CollectionNode) else node if type(node) is tuple else ():
+            yield from nodes(part)
+
+    return "&" in text and len(list(islice(nodes(yaml.compose(text, yaml.SafeLoader)), MOST_VALUES))) == MOST_VALUES
+
+
+def _without_debugging(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_debugging(item) for key, item in value.items() if key != "_debug_"}
+    return list(map(_without_debugging, value)) if isinstance(value, list) else value
+
+
+def _taken(content: Keys, wanted: Collection[str], reserved: Collection[str], named: Path) -> dict[str, Any]:
+    """Take the `wanted` ids and all that they refer to. No reference may bring in a key that is the user's."""
+    taken = Config({key: value for key, value in content.items() if key not in reserved}).extract(["imports", *wanted])
+    for key in references(taken):
+        if key in reserved and key not in ("device", "bundle_root"):
+            raise InputError(f"{named}: its model refers to '{key}', which is no part of a model. Write the value out.")
+    return taken
+
+
+def _say_what_is_left(named: Path, left: Keys, usual: Keys) -> None:
+    def differs(key: str, value: Any, own: Any) -> bool:
+        if isinstance(value, dict) and isinstance(own, dict):
+            return any(differs(name, item, own.get(name)) for name, item in value.items())
+        return value not in (own, None, f"@{key}")
+
+    if keys := [k for k, value in left.items() if k not in ("initialize", "run") and differs(k, value, usual.get(k))]:
+        _warn(f"{named}: sets {', '.join(map(repr, keys))}, which only you can. That is ignored; give it as a flag.")
+
+
+@cache
+def _warn(message: str) -> None:
+    """One command may open a model several times."""
+    print_problems("warning", [message])
