@@ -116,7 +116,7 @@ def _described(reference: dict[str, Any], network: nn.Module, task: Task) -> boo
         return False
     encoders = (part.encoder for part in network.modules() if isinstance(part, SegmentationNetwork))
     channels = getattr(next(encoders, None), "channels", None)
-    features = (sum(channels),) if isinstance(channels, list) else np.shape(reference.get("mean"))[:1]
+    features = (sum(channels),) if isinstance(channels, list) else np.shape(reference.get("mean", []))[:1]
     anything, positive = -np.inf, 0
     rules = {"mean": (features, anything), "spread": (features, positive), "usual_distance": ((), positive)}
     rules |= {"neighbours": ((), -1)} | ({"coarsest_pixel_mm": ((), positive)} if task.kind == "volume" else {})

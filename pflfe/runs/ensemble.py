@@ -123,7 +123,7 @@ def _card(cards: Sequence[dict[str, Any]]) -> dict[str, Any]:
     unchecked = list(dict.fromkeys(name for each in cards for name in each.get("unchecked_classes", ())))
     of_all = {
         key: cards[0][key]
-        for key in ("common", "missing_classes", "missing_checks")
+        for key in ("common", "missing_classes", "missing_checks", "unstretched")
         if all(key in each for each in cards)
     }
     return card | of_all | ({"unchecked_classes": unchecked} if unchecked else {})
