@@ -8,10 +8,9 @@ A bundle was calibrated on the cases that are scored here, so each is judged by 
 import argparse
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
-from statistics import fmean
 
 import numpy as np
 from scipy.stats import spearmanr
@@ -20,28 +19,27 @@ from data_prep.progress import progress
 from data_prep.readers.scans import read_scan
 from data_prep.sites.datalist import PreparedCase, PreparedSite, load_sites
 from data_prep.storage import read_json
-from pflfe.clinic.held_out import KEY, HeldOut
+from pflfe.clinic.held_out import KEY
 from pflfe.clinic.result import EMPTY, Result
 from pflfe.clinic.site_model import SiteModel, open_model
 from pflfe.evaluation.metrics import dice
 from pflfe.exits import short_errors
-from pflfe.runs.calibration import chosen, try_case
+from pflfe.runs.calibration import chosen, fitted_to, try_case
 
-_GOOD_DICE = 0.75
+_GOOD_DICE, _FAILED = 0.75, 0.5
 _SILENT = "only called empty"
 _SHOWN = (0, 5, 10, 50, 95, 100)
 
 
 @dataclass(frozen=True)
 class Judged:
-    dice: float
+    dice: float  # of its worst class
     confidence: float
     distance: float
     doubted: bool
     flagged: bool
     silent: bool  # no outline, and no flag but that it is empty
-    inside: bool | None  # the true volume, in the interval if there is one
-    half_width: float | None  # over the volume
+    intervals: list[tuple[bool, float]]  # whether each holds the true volume, and its half-width over the volume
 
 
 def _outcome(result: Result) -> str:
@@ -53,17 +51,21 @@ def judge(model: SiteModel, case: PreparedCase) -> Judged:
     scan, truth = case.read()
     assert truth is not None
     result, task = model.examine(scan), model.task
-    scores = map(dice, task.regions(result.labels), task.regions(truth))
-    findings, interval = result.findings, result.intervals().get("volume_interval_ml")
+    pairs = zip(task.class_names, task.regions(result.labels), task.regions(truth), strict=True)
+    drawn = {name: (ours, theirs) for name, ours, theirs in pairs if case.drew(name)}
+    findings, intervals = result.findings, []
+    for own in (own for own in findings.measurements if own.unit == "mL" and own.interval and own.value):
+        if drawn.keys() >= set(names := own.rests_on(task)):
+            (least, most), true = own.interval or (0, 0), scan.size_of(np.any([drawn[name][1] for name in names], 0))
+            intervals.append((least <= true <= most, (most - least) / 2 / (own.value or 1)))
     return Judged(
-        fmean(each for name, each in zip(task.class_names, scores, strict=True) if case.drew(name)),
+        min(dice(*pair) for pair in drawn.values()),
         findings.details["confidence"] or 0,
         findings.details["distance_to_training"] or np.nan,  # a common model has none
         findings.details["doubted"],
         bool(findings.flags),
         _outcome(result) == _SILENT,
-        interval and interval[0] <= scan.size_of(truth) <= interval[1],
-        interval and (interval[1] - interval[0]) / 2 / scan.size_of(result.labels),
+        intervals,
     )
 
 
@@ -75,10 +77,8 @@ def judge_own(model: SiteModel, site: PreparedSite, split: str, fold: int) -> It
     calibrated = model.checks.min_confidence is None or site.kind == "volume"  # or nothing reads the calibration
     for case in progress(cases := site.outlined(split, fold), site.name, len(cases)):
         model.reference.pop(KEY, None)
-        if calibrated and (
-            fitted := HeldOut.fitted(map(tried, chosen(each for each in held_out if each.group != case.group)))
-        ):
-            model.reference[KEY] = asdict(fitted)
+        if calibrated:
+            model.reference |= fitted_to(map(tried, chosen(each for each in held_out if each.group != case.group)))
         yield judge(model, case)
 
 
@@ -99,10 +99,14 @@ def report(rows: list[Judged], split: str) -> None:
             print(f"  {label} at percentiles {_SHOWN}: {np.percentile(values, _SHOWN).round(2)}")
     empty, silent = sum(not row.confidence for row in rows), sum(row.silent for row in rows)
     print(f"{empty} have no outline, and {silent} of those are {_SILENT}.")
+    failed = [row for row in rows if row.dice < _FAILED]
+    print(f"{len(failed)} have a class under {_FAILED}, and {sum(row.flagged for row in failed)} of those are flagged.")
     print(f"The lowest Dice without a flag: {min((row.dice for row in rows if not row.flagged), default=1):.3f}")
-    if widths := [row.half_width for row in rows if row.half_width is not None]:
-        inside = sum(bool(row.inside) for row in rows)
-        print(f"{inside} of {len(widths)} intervals hold the true volume. Median half-width {np.median(widths):.0%}")
+    if intervals := [each for row in rows for each in row.intervals]:
+        inside, widths = zip(*intervals, strict=True)
+        print(
+            f"{sum(inside)} of {len(widths)} intervals hold the true volume. Median half-width {np.median(widths):.0%}"
+        )
 
 
 def main() -> None:

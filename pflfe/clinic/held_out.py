@@ -1,61 +1,112 @@
-"""What a site's held-out cases say of its model: which confidence is too low, and how far a volume may be off.
+"""What a site's held-out cases say of each class: which confidence is too low, and how far a volume may be off.
 
-A site has only a handful of them, so one number is fitted: how much larger the real error is than the expected one.
+A site has only a handful of them, so little is fitted: mainly how much larger the real error is than the expected one.
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from statistics import fmean
+from typing import Any, NamedTuple
 
 import numpy as np
 
 KEY = "held_out"  # in a bundle's reference.json
+BY_CLASS, EDGES = "confidence_by_class", "edges_reached"  # in result.json, and beside a test case's scores
 # Two outlines with a Dice of D differ in the logarithm of their volumes by at most about 2 (1 - D).
 _REACH = 1.8  # a little less, chosen on the tuning patients
-Trial = tuple[float | None, float]  # a case's confidence, and the Dice of its whole outline
+POOR_DICE, _BELOW_USUAL = 0.6, 0.05
+_FOUND, _OFTEN = 0.5, 0.25  # a Dice, and a share of the cases
 
 
-def confidence(probabilities: np.ndarray, regions: np.ndarray) -> float | None:
-    """The Dice that the model expects of its own mask, over the classes that it found. None for an empty mask.
+class Trial(NamedTuple):
+    """One class in one held-out case."""
+
+    patient: str
+    confidence: float | None  # None where nothing was outlined
+    dice: float | None  # None where there was nothing to find
+    edges: Collection[str] = ()  # of the scan, which the outline reached
+
+
+def confidence(chances: np.ndarray, region: np.ndarray) -> float | None:
+    """The Dice that the model expects of its own outline of one class. It is None for an empty outline.
 
     The probabilities are means over mirrored passes and an ensemble's members, so their disagreement lowers it.
     """
-    expected = [
-        2 * chance[region].sum(dtype=float) / (chance.sum(dtype=float) + np.count_nonzero(region))
-        for chance, region in zip(probabilities, regions, strict=True)
-        if region.any()
-    ]
-    return float(np.mean(expected)) if expected else None
+    size = np.count_nonzero(region)
+    return float(2 * chances[region].sum(dtype=float) / (chances.sum(dtype=float) + size)) if size else None
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    cases: int  # 0 for the recipe's own figure
-    overconfidence: float  # the sum of 1 - Dice, over that of 1 - confidence
+    """One class's calibration. Releases before 0.6 stored the first two fields alone, for all classes together."""
+
+    cases: int = 0  # behind the overconfidence, and 0 where that is the recipe's own figure
+    overconfidence: float = 0.0  # the sum of 1 - Dice, over that of 1 - confidence
+    dice: float | None = None  # the mean where there was something to find, misses included
+    patients: int = 0  # behind that mean
+    confidence: float | None = None  # the mean over the outlines
+    usual_edges: Collection[str] = ()  # of a scan, which this structure often reaches, as a spinal cord does the ends
 
     @classmethod
-    def fitted(cls, trials: Iterable[Trial]) -> "HeldOut | None":
-        """An empty outline has no confidence, and is flagged anyway."""
-        pairs = [(1 - sure, 1 - score) for sure, score in trials if sure is not None]
+    def fitted(cls, trials: Iterable[Trial]) -> "HeldOut":
+        """An empty outline has no confidence, and is flagged anyway. A false outline has a Dice of 0."""
+        trials = list(trials)
+        pairs = [(1 - each.confidence, 1 - (each.dice or 0)) for each in trials if each.confidence is not None]
         doubt, error = np.reshape(pairs, (-1, 2)).sum(0).tolist()
-        return cls(len(pairs), error / doubt) if doubt > 0 and error > 0 else None
+        scored = [each for each in trials if each.dice is not None]
+        edges = Counter(edge for each in scored if (each.dice or 0) >= _FOUND for edge in each.edges)
+        return cls(
+            len(pairs),
+            error / doubt if doubt > 0 else 0.0,
+            _mean(each.dice for each in scored),
+            len({each.patient for each in scored}),
+            1 - doubt / len(pairs) if pairs else None,
+            sorted(edge for edge, count in edges.items() if count >= max(2, _OFTEN * len(scored))),
+        )
 
     @classmethod
-    def stored(cls, reference: Mapping[str, Any]) -> "HeldOut | None":
-        """An ensemble has the mean of its members."""
+    def stored(cls, reference: Mapping[str, Any], name: str) -> "HeldOut":
+        """An ensemble or a common model has the mean of those of its members that were tried on this class."""
         if "members" not in reference:
-            return cls(**reference[KEY]) if KEY in reference else None
-        members = [own for own in map(cls.stored, reference["members"]) if own]
-        if len(members) < len(reference["members"]):
-            return None
-        return cls(max(own.cases for own in members), float(np.mean([own.overconfidence for own in members])))
+            own = reference.get(KEY, {})
+            return cls(**own["classes"].get(name, {}) if "classes" in own else own)
+        members = [cls.stored(member, name) for member in reference["members"]]
+        return cls(
+            max((each.cases for each in members), default=0),
+            _mean(each.overconfidence for each in members if each.cases) or 0.0,
+            _mean(each.dice for each in members),
+            max((each.patients for each in members), default=0),
+            _mean(each.confidence for each in members),
+            sorted({edge for each in members for edge in each.usual_edges}),
+        )
 
     def confidence_limit(self, min_dice: float) -> float:
-        return 1 - (1 - min_dice) / self.overconfidence
+        """The confidence that suggests `min_dice`. A class that is usually less sure has a lower limit, as a thin one
+        would otherwise always be flagged.
+        """
+        usual = 1 - self.overconfidence * (1 - self.confidence) if self.confidence else math.inf
+        return 1 - (1 - min(min_dice, max(usual - _BELOW_USUAL, POOR_DICE))) / self.overconfidence
 
-    def volume_interval(self, volume: float, sure: float) -> tuple[float, float]:
-        """Wider for an unsure outline, and, as any prediction interval is, for fewer cases."""
+    def volume_factor(self, sure: float) -> float:
+        """How many times too large or too small a volume may be. It grows with the doubt, and with fewer cases."""
         error = min(self.overconfidence * (1 - sure), 1)
-        factor = math.exp(_REACH * error * math.sqrt(1 + (self.cases and 1 / self.cases)))
-        return volume / factor, volume * factor
+        return math.exp(_REACH * error * math.sqrt(1 + (self.cases and 1 / self.cases)))
+
+
+def without_scores_of_few(reference: Mapping[str, Any], fewest: int) -> dict[str, Any]:
+    """A reference that can be handed on: it holds no Dice that rests on fewer patients than this."""
+    told = dict(reference)
+    if "members" in told:
+        told["members"] = [without_scores_of_few(member, fewest) for member in told["members"]]
+    if classes := told.get(KEY, {}).get("classes"):
+        unscored = {"dice": None, "confidence": None}  # which gives the Dice, with the overconfidence
+        kept = {name: own if own["patients"] >= fewest else own | unscored for name, own in classes.items()}
+        told[KEY] = {"classes": kept}
+    return told
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [each for each in values if each is not None]
+    return fmean(known) if known else None

@@ -12,6 +12,7 @@ from data_prep.remarks import Remark
 from pflfe.networks.layout import channels_last
 
 Network = Callable[[Tensor], Tensor]  # from a batch of slices or patches to each class's logits
+_LEAST_GAIN = 0.003  # of confidence: less is chance, for an organ that is nearly symmetric
 _DIRECTIONS = ("left to right", "front to back", "head to foot")
 
 
@@ -35,7 +36,8 @@ def mirror_flags(
     """`affine` is that of the preprocessed scan, whose axes are slices, rows and columns."""
     suspects = [0] if reference.get("trend") and float(_trend(features) @ torch.tensor(reference["trend"])) < 0 else []
     if axes := reference.get("surer_upright"):
-        suspects += [axis for axis, gain in _upright_gains(network, items).items() if axis in axes and gain < 0]
+        gains = _upright_gains(network, items)
+        suspects += [axis for axis in axes if gains[axis] < -_LEAST_GAIN]
     directions = [_DIRECTIONS[int(affine[:3, axis].abs().argmax())] for axis in suspects]
     cause = "The scan may be mirrored {}: its mirror image fits the model better."
     return [Remark("mirrored", cause.format(direction)) for direction in directions]

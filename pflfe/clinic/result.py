@@ -111,7 +111,7 @@ class Result:
             "flag_codes": [flag.code for flag in findings.flags],
             "notes": findings.notes,
             "remarks": {"flags": list(map(_fields, findings.flags)), "notes": list(map(_fields, findings.notes))},
-            **findings.details,
+            **findings.stated_details(),
             "scan": {
                 "digest": scan.digest(),
                 "shape": scan.shape,

@@ -12,13 +12,14 @@ from data_prep.errors import InputError
 from data_prep.readers.masks import MaskFile, read_labels
 from data_prep.scan import Scan
 from data_prep.task import ReadOptions, Task
+from pflfe.clinic.held_out import BY_CLASS
 from pflfe.clinic.measures import Regions
 from pflfe.clinic.measures.findings import SPOIL_ANY_OUTLINE
 from pflfe.clinic.measures.inputs import Given
 from pflfe.clinic.result import EMPTY, Result, Review, stored_remarks
 from pflfe.clinic.segmenter import Prediction
 
-_OF_THE_CHECKS = ("confidence", "distance_to_training", "doubted")
+_OF_THE_CHECKS = ("confidence", BY_CLASS, "distance_to_training", "doubted")
 
 
 def read_correction(path: Path, scan: Scan, task: Task) -> np.ndarray:
@@ -56,7 +57,7 @@ def reviewed(
         findings.withhold_on(SPOIL_ANY_OUTLINE, task)
         dropped = [flag.after("Before the correction:") for flag in flags if flag not in findings.flags]
         findings.notes = [*scan.notes, *findings.notes, *dropped]
-        findings.details["confidence"] = None
+        findings.details |= {"confidence": None, BY_CLASS: None}
     else:
         # An earlier release may have given a size that is withheld today, and the cause must then be said.
         newly = findings.flags if findings.withheld and earlier.get("volume_ml") is not None else []

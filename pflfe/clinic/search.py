@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from itertools import islice
 
 import numpy as np
@@ -39,44 +40,70 @@ class Found:
 
 @dataclass(frozen=True)
 class _Outline:
+    """A close look at one structure, which is all of the classes that touch each other there."""
+
     square: Square
     probabilities: np.ndarray
     part: np.ndarray
-    confidence: float
+    confidences: dict[int, float]  # by the channel of each outermost class
+
+    def piece(self, own: int) -> np.ndarray:
+        return self.part & (self.probabilities[own] > 0.5)
 
 
 class Search:
-    def __init__(self, look: CloserLook, image: MetaTensor, infer: Infer, glance: Infer) -> None:
+    def __init__(self, look: CloserLook, image: MetaTensor, task: Task, infer: Infer, glance: Infer) -> None:
         """The first look only chooses places, so `glance`, which takes it, can do without mirrored passes."""
         self.look, self.grid, self.infer, self.glance = look, without_metadata(image).float(), infer, glance
         self.pixel_mm, self.shape = float(np.mean(spacing_of(image))), np.array(image.shape[-2:])
+        within = task.regions(np.arange(1, len(task.classes) + 1))
+        # For each outermost class's channel, that and the channels of the classes inside it.
+        self.families = {own: np.flatnonzero(within[own]) for own, each in enumerate(task.classes) if not each.inside}
 
-    def __call__(self, task: Task, at: Points = (), *, single: bool) -> Found:
+    def __call__(self, at: Points = (), *, single: bool) -> Found:
         """With `single` each outermost class is one piece: that `at` the last point, or else the surest candidate."""
         scale = min(self.look.size * self.pixel_mm / self.look.field_mm, 1)
         whole = resized(self.grid, (self.shape * scale).round().clip(1).astype(int).tolist())
         first = resized(self.glance(whole), self.shape.tolist()).numpy()
+        pointed = [each for each in (self._outline(self._seed(point)) for point in at) if each.part.any()]
+        candidates = cache(partial(self._candidates, self._any_class(first)))
+        if single:
+            return self._one_of_each(first, pointed, candidates)
+        if outlines := pointed + sorted(candidates(), key=partial(self._presence, first), reverse=True):
+            closely = covered([each.square for each in outlines], first.shape[1:]).numpy()[0] > 0
+            first = np.where(closely, np.max([each.probabilities for each in outlines], 0), first)
+        return Found(first, np.zeros(first.shape, bool), [each.square for each in outlines])
+
+    def _one_of_each(
+        self, first: np.ndarray, pointed: list[_Outline], candidates: Callable[[], list[_Outline]]
+    ) -> Found:
         probabilities, passed_over, squares = first.copy(), np.zeros(first.shape, bool), []
-        for outer in (target for target in task.classes if not target.inside):
-            own = task.label_of(outer.name) - 1
-            family = np.flatnonzero(task.regions(np.arange(1, len(task.classes) + 1))[own])
-            outlines = [each for each in (self._outline(self._seed(point), own) for point in at) if each.part.any()]
-            outlines = outlines[-1:] if outlines and single else outlines + self._candidates(first[own], own)
+        for own, family in self.families.items():
+            outlines = [each for each in pointed if each.confidences[own]][-1:] or candidates()
             if not outlines:
                 continue
-            if single:
-                best = outlines[0]
-                # A second place that is as sure stays in the probabilities, and so makes the result doubtful.
-                outlines = [each for each in outlines if each.confidence >= best.confidence - _AS_SURE]
-                probabilities[family] = np.max([each.probabilities[family] for each in outlines], 0)
-                passed_over[family] = (probabilities[own] > 0.5) & ~best.part
-                squares.append(best.square)
-            else:
-                closely = covered([each.square for each in outlines], first.shape[1:]).numpy()[0] > 0
-                closer = np.max([each.probabilities[family] for each in outlines], 0)
-                probabilities[family] = np.where(closely, closer, first[family])
-                squares += [each.square for each in outlines]
+            best = max(outlines, key=partial(self._presence, first, own=own))
+            # A second place that is as sure stays in the probabilities, and so makes the result doubtful.
+            least = best.confidences[own] - _AS_SURE
+            probabilities[family] = np.max(
+                [each.probabilities[family] for each in outlines if each.confidences[own] >= least], 0
+            )
+            passed_over[family] = (probabilities[own] > 0.5) & ~best.piece(own)
+            squares.append(best.square)
         return Found(probabilities, passed_over, squares)
+
+    def _presence(self, first: np.ndarray, outline: _Outline, own: int | None = None) -> float:
+        """How well it is believed to hold this class, or any. Seen closely, a rectal balloon can look as sure as the
+        gland, so the first look has a say: it sees what lies around it.
+        """
+        if own is None:
+            return max(self._presence(first, outline, each) for each in self.families)
+        piece = outline.piece(own)
+        return outline.confidences[own] + _FIRST_LOOKS_SAY * first[own][piece].sum() / max(piece.sum(), 1)
+
+    def _any_class(self, probabilities: np.ndarray) -> np.ndarray:
+        """Training frames the classes that touch as one structure. Where two meet, they share the probability."""
+        return probabilities[list(self.families)].sum(0).clip(max=1)
 
     def middle(self) -> Square:
         """What the checks see of a scan in which nothing was found."""
@@ -87,39 +114,35 @@ class Search:
         seed[middle] = dot(seed.shape[1:], point[1:], _AROUND_A_POINT * self.look.field_mm / self.pixel_mm)
         return seed
 
-    def _candidates(self, chances: np.ndarray, channel: int) -> list[_Outline]:
-        """The surest first."""
+    def _candidates(self, chances: np.ndarray) -> list[_Outline]:
         outlines: list[_Outline] = []
-        waiting = _heaviest(chances > _CANDIDATE, chances, self.look.candidates)
-        for part in islice(waiting, 2 * self.look.candidates):
-            if _within_any(part, outlines) or _within_any((own := self._outline(part, channel)).part, outlines):
+        count = self.look.candidates + len(self.families) - 1  # each class may lie apart
+        waiting = _heaviest(chances > _CANDIDATE, chances, count)
+        for part in islice(waiting, 2 * count):
+            if _within_any(part, outlines) or _within_any((own := self._outline(part)).part, outlines):
                 continue
             outlines.append(own)
             # A close look may see what the first missed, or took for one thing with its neighbour.
-            closely = own.probabilities[channel]
+            closely = self._any_class(own.probabilities)
             others = _heaviest((closely > 0.5) & ~own.part, closely, 1)
             waiting += [other for other in others if other.sum() > _WORTH_A_LOOK * own.part.sum()]
+        return outlines
 
-        def belief(outline: _Outline) -> float:
-            """Seen closely, a rectal balloon can look as sure as the gland. The first look sees what lies around it."""
-            return outline.confidence + _FIRST_LOOKS_SAY * chances[outline.part].sum() / max(outline.part.sum(), 1)
-
-        return sorted(outlines, key=belief, reverse=True)
-
-    def _outline(self, part: np.ndarray, channel: int) -> _Outline:
+    def _outline(self, part: np.ndarray) -> _Outline:
         """Each look centres and sizes the next."""
         following = self._around(part)
         for number in range(1, _MOST_LOOKS + 1):
             square = following
             found = square.put_back(self.infer(square.view(self.grid, self.look.size)), self.grid.shape).numpy()
             # Not the largest part: the window runs through every slice, and may hold something larger.
-            if not (parts := _heaviest(found[channel] > 0.5, part, 1)):
-                return _Outline(square, found, np.zeros_like(part), 0)
+            if not (parts := _heaviest(self._any_class(found) > 0.5, part, 1)):
+                return _Outline(square, found, np.zeros_like(part), dict.fromkeys(self.families, 0))
             following = self._around(part := parts[0])
             if number >= _FEWEST_LOOKS and 1 / _SETTLED < following.side / square.side < _SETTLED:
                 break
-        own = found[channel] * (part | (found[channel] <= 0.5))  # or a larger neighbour would count against it
-        return _Outline(square, found, part, confidence(own[None], part[None]) or 0)
+        # What is marked elsewhere in the window is left out, or a larger neighbour would count against this one.
+        within = {own: found[own] * (part | (found[own] <= 0.5)) for own in self.families}
+        return _Outline(square, found, part, {own: confidence(each, each > 0.5) or 0 for own, each in within.items()})
 
     def _around(self, part: np.ndarray) -> Square:
         return self.look.around(ndimage.find_objects(part.any(0).view(np.uint8))[0], self.pixel_mm)

@@ -1,8 +1,8 @@
 """From a scan to labels on its own grid. Test scores and clinical results both come this way."""
 
 import copy
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -17,6 +17,7 @@ from data_prep.scan import Scan
 from data_prep.schema import convert
 from data_prep.task import Task
 from pflfe.clinic.features import Noted
+from pflfe.clinic.held_out import HeldOut, confidence
 from pflfe.clinic.large_volumes import coarsened
 from pflfe.clinic.search import Points, Search, confirmed, covered, dot
 from pflfe.networks.inferer import Mirror, NeighbourInferer, ViewInferer, VolumeInferer
@@ -38,6 +39,12 @@ class Prediction:
     by_a_person: bool = False
     noted: Noted | None = None
     bfloat16: bool = False  # the checks compute as the outline was computed
+    held_out: Mapping[str, HeldOut] = field(default_factory=dict)  # what is usual for each class
+
+    def confidences(self, task: Task) -> dict[str, float | None]:
+        """The Dice that the model expects of each class that it has learned."""
+        classes = zip(task.class_names, self.probabilities, task.regions(self.labels), strict=True)
+        return {name: confidence(chances, region) for name, chances, region in classes if name not in self.missing}
 
     @classmethod
     def drawn(cls, labels: np.ndarray, task: Task, missing: Collection[str]) -> "Prediction":
@@ -126,10 +133,10 @@ class Segmenter:
         def infer(view: Tensor, mirror: Mirror | None = None) -> Tensor:
             return self._completed(self._infer(network, view, mirror).float().cpu())
 
-        search = Search(look, image, infer, glance=partial(infer, mirror="none"))
+        search = Search(look, image, self.task, infer, glance=partial(infer, mirror="none"))
         to_grid = np.linalg.solve(image.affine.numpy(), sample["image"].affine.numpy())
         points = [(to_grid @ [*[*each, 0][:3], 1])[:3] for each in at]
-        found, shape = search(self.task, points, single=single), image.shape[1:]
+        found, shape = search(points, single=single), image.shape[1:]
         looked = covered(found.squares, shape) if found.squares and single else torch.ones(()).expand(1, *shape)
         seen = self._seen(scan, image, torch.from_numpy(found.probabilities), looked)
         seen.image = in_place_of(image, (found.squares or [search.middle()])[0].view(search.grid, look.size))

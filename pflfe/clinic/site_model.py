@@ -24,7 +24,7 @@ from pflfe.clinic.measures.inputs import Given
 from pflfe.clinic.result import EMPTY, NO_WEIGHTS, Result
 from pflfe.clinic.search import Points
 from pflfe.clinic.segmenter import Segmenter
-from pflfe.clinic.site_bundle import COPY_AGAIN, REFERENCE, load_config, load_weights, model_notes
+from pflfe.clinic.site_bundle import CARD, COPY_AGAIN, REFERENCE, load_config, load_weights, model_notes
 from pflfe.clinic.trust import Checks
 from pflfe.config.load import load_files
 from pflfe.devices import find_device
@@ -91,20 +91,26 @@ class SiteModel(Examiner):
         self.looks_closely = self.segmenter.closer_look is not None
         keep_memory()
         self.card = load_weights(self.root, network)
+        if self.task.kind == "picture" and read_json(self.root / CARD).get("format_version", 1) <= 2:
+            self.card["unstretched"] = True  # earlier releases did not stretch a picture's contrast
         self.segmenter = self.segmenter.without(self.card.get("missing_classes", ()))
         self.network = laid_out(network, find_device(str(device))).eval()
         self.reference = read_json(self.root / REFERENCE, COPY_AGAIN)
 
     def segment(self, scan: Scan) -> np.ndarray:
         """The labels alone, with no measurement or check."""
-        return self.segmenter.segment(self.network, scan)
+        return self.segmenter.segment(self.network, self._as_in_training(scan))
+
+    def _as_in_training(self, scan: Scan) -> Scan:
+        return scan.without_stretching() if self.card.get("unstretched") else scan
 
     def examine(self, scan: Scan, given: Given | None = None, at: Points = ()) -> Result:
         """It also looks closely `at` these voxels, which a person has pointed to."""
-        original, scan = scan, (working := coarsened(scan)).scan
+        original, scan = scan, (working := coarsened(self._as_in_training(scan))).scan
         points = [np.divide(each, working.factors).tolist() for each in at]
+        held_out = self.checks.calibration(self.reference, self.task)
         with noting(self.network) as noted:
-            prediction = replace(self.segmenter.predict(self.network, scan, points), noted=noted)
+            prediction = replace(self.segmenter.predict(self.network, scan, points), noted=noted, held_out=held_out)
         measured = self.measures(scan, prediction, self.task, given or {})
         # Half a gland does not change from slice to slice as a whole one does.
         reference = self.reference | ({"trend": None} if measured.cut_off else {})
@@ -113,13 +119,15 @@ class SiteModel(Examiner):
         findings = Findings(
             measured.measurements,
             [*empty, *scan.flags, *checked.flags, *measured.flags],
-            [*model_notes(self.card), *scan.notes, *measured.notes],
+            [*model_notes(self.card), *checked.notes, *scan.notes, *measured.notes],
             checked.details | measured.details,
             measured.cut_off,
             measured.withheld,
+            checked.unbounded | measured.unbounded,
+            checked.spoiled,
         )
         findings.withhold_on(SPOIL_ANY_OUTLINE | SPOIL_THE_MODELS, self.task)
-        self.measures.add_interval(findings, self.checks.calibration(self.reference))
+        self.measures.add_intervals(findings, self.task, held_out)
         chances = Scan(np.moveaxis(prediction.probabilities, 0, -1), scan.affine) if self.keeps_probabilities else None
         labels = working.restored(prediction.labels)
         findings.flags += missed_by_channels(original, labels > 0)

@@ -1,6 +1,7 @@
 """Checks on every scan: how sure the model is, and whether the scan resembles what it was trained on."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,8 @@ from data_prep.scan import Scan, pixel_mm
 from data_prep.schema import at_least, fraction
 from data_prep.task import Task
 from pflfe.clinic.features import describe
-from pflfe.clinic.held_out import HeldOut, confidence
-from pflfe.clinic.measures.findings import Findings
+from pflfe.clinic.held_out import BY_CLASS, POOR_DICE, HeldOut
+from pflfe.clinic.measures.findings import Findings, in_words
 from pflfe.clinic.mirroring import describe_orientation, mirror_flags
 from pflfe.clinic.segmenter import Prediction
 from pflfe.networks import Ensemble
@@ -29,24 +30,32 @@ _COARSER = 1.25  # times the coarsest training scan's pixel
 _SPARSER = 1.4  # times the widest distance between slices in training
 _AIR_IN_CT = -500
 _USUAL_LIMIT = 0.8  # of the confidence
+_OF_ANOTHER_KIND = {"unlike_training", "coarse_pixels", "mirrored"}  # codes of flags
 
 
 class Checks:
+    """The limits at which a result is flagged, or its measurements withheld. Each class is judged alone.
+
+    Args:
+        min_confidence: A fixed limit of the confidence. With null, the limit is where the class's overconfidence
+            suggests a Dice of `min_dice`.
+        max_distance: The limit of the distance to the training data, at which about 1 is usual.
+        fine_pixel_mm: Pixels up to this size are never too coarse, whatever the site trained on.
+        min_dice: The Dice under which an outline is doubted. A class that scored less when it was tested says so.
+        overconfidence: The least that is allowed for, as a site's few held-out cases can be lucky. The default is the
+            prostate's at hospitals that took no part in training.
+        withhold_under: A class with a lower confidence is not measured.
+    """
+
     def __init__(
         self,
         min_confidence: float | None = _USUAL_LIMIT,
         max_distance: float = 1.7,
         fine_pixel_mm: float = 0.0,
         min_dice: float = 0.8,
-        overconfidence: float = 0.0,
-        withhold_under: float = 0.0,
+        overconfidence: float = 2.0,
+        withhold_under: float = 0.7,
     ) -> None:
-        """Without `min_confidence`, the limit is where the model's overconfidence suggests a Dice of `min_dice`.
-
-        `overconfidence` is the recipe's at hospitals that took no part; a site's held-out cases can only raise it.
-        An outline with a confidence under `withhold_under` is not measured.
-        Pixels up to `fine_pixel_mm` are never too coarse, whatever the site trained on.
-        """
         fraction(min_confidence=min_confidence or 0, min_dice=min_dice, withhold_under=withhold_under)
         at_least(0, overconfidence=overconfidence, max_distance=max_distance, fine_pixel_mm=fine_pixel_mm)
         self.min_confidence, self.max_distance, self.fine_pixel_mm = min_confidence, max_distance, fine_pixel_mm
@@ -55,39 +64,80 @@ class Checks:
     def __call__(
         self, scan: Scan, prediction: Prediction, task: Task, network: nn.Module, reference: dict[str, Any]
     ) -> Findings:
-        sure, distance = confidence(prediction.probabilities, task.regions(prediction.labels)), None
-        flags, image = _wrong_kind(scan, task), prediction.image
+        findings, distance, image = Findings(flags=_wrong_kind(scan, task)), None, prediction.image
         if compared := [_compared(prediction, *pair) for pair in _with_references(network, reference)]:
             distance, nearest, known, slices, features = min(compared, key=lambda each: each[0])
             if scan.affine is not None:
-                flags += _too_coarse(scan, known, self.fine_pixel_mm)
+                findings.flags += _too_coarse(scan, coarsest_grid([reference]), self.fine_pixel_mm)
                 logits = _logits(nearest, task, prediction.bfloat16)
-                flags += mirror_flags(logits, slices, features, image.affine, known)
+                findings.flags += mirror_flags(logits, slices, features, image.affine, known)
             if distance > self.max_distance:
                 figures = f"distance {_beside_its_limit(distance, self.max_distance)}"
-                flags.append(Remark("unlike_training", f"The scan does not resemble the training data ({figures})."))
+                findings.flag("unlike_training", f"The scan does not resemble the training data ({figures}).")
+        if any(flag.code in _OF_ANOTHER_KIND for flag in findings.flags):
+            findings.unbounded = set(task.class_names)  # the held-out cases say nothing of such a scan
         if prediction.unconfirmed:
             cause = "The model noticed a region that it is not sure enough of to outline."
-            flags.append(Remark("unconfirmed", cause, "Look at the whole picture."))
-        if sure is not None and sure < self.withhold_under:
-            cause = f"The model found no outline that it believes (confidence {sure:.2f})."
-            flags.append(Remark("not_believed", cause, "Check the series, and correct the outline."))
-        elif sure is not None and sure < (limit := self._confidence_limit(reference)):
-            figures = f"confidence {_beside_its_limit(sure, limit)}"
-            flags.append(Remark("unsure", f"The model is unsure of this outline ({figures})."))
-        return Findings(
-            flags=flags, details={"confidence": sure, "distance_to_training": distance, "doubted": bool(flags)}
-        )
+            findings.flag("unconfirmed", cause, "Look at the whole picture.")
+        by_class = prediction.confidences(task)
+        outlined = {name: sure for name, sure in by_class.items() if sure is not None}
+        for name, sure in outlined.items():
+            self._judge(findings, name, sure, prediction.held_out[name], alone=len(task.classes) == 1)
+        self._tell_of_poor_classes(findings, {name: prediction.held_out[name] for name in by_class})
+        findings.details = {
+            "confidence": min(outlined.values(), default=None),
+            BY_CLASS: by_class,
+            "distance_to_training": distance,
+            "doubted": bool(findings.flags),
+        }
+        return findings
 
-    def calibration(self, reference: dict[str, Any]) -> HeldOut | None:
-        own = HeldOut.stored(reference)
-        return HeldOut(0, self.overconfidence) if self.overconfidence > (own.overconfidence if own else 0) else own
+    def calibration(self, reference: Mapping[str, Any], task: Task) -> dict[str, HeldOut]:
+        """A class's held-out cases can only raise its overconfidence."""
+        stored = {name: HeldOut.stored(reference, name) for name in task.class_names}
+        least = {"cases": 0, "overconfidence": self.overconfidence}
+        return {
+            name: own if own.overconfidence >= self.overconfidence else replace(own, **least)  # type: ignore[arg-type]
+            for name, own in stored.items()
+        }
 
-    def _confidence_limit(self, reference: dict[str, Any]) -> float:
+    def _judge(self, findings: Findings, name: str, sure: float, held_out: HeldOut, *, alone: bool) -> None:
+        said = in_words([name])
+        if sure < self.withhold_under:
+            cause = f"The model found no {'outline' if alone else said} that it believes (confidence {sure:.2f})."
+            flag = Remark("not_believed", cause, "Check the series, and correct the outline.")
+        elif sure < (limit := self._confidence_limit(held_out)):
+            subject = "this outline" if alone else f"the {said}"
+            flag = Remark("unsure", f"The model is unsure of {subject} (confidence {_beside_its_limit(sure, limit)}).")
+        else:
+            return
+        if flag.code == "not_believed" or name in findings.unbounded:
+            findings.spoiled[name] = flag
+        findings.flags.append(flag)
+
+    def _confidence_limit(self, held_out: HeldOut) -> float:
         if self.min_confidence is not None:
             return self.min_confidence
-        held_out = self.calibration(reference)
-        return held_out.confidence_limit(self.min_dice) if held_out else _USUAL_LIMIT
+        return held_out.confidence_limit(self.min_dice) if held_out.overconfidence else _USUAL_LIMIT
+
+    def _tell_of_poor_classes(self, findings: Findings, held_out: Mapping[str, HeldOut]) -> None:
+        for name, own in held_out.items():
+            if own.dice is not None and own.dice < self.min_dice:
+                figures = f"a Dice of {own.dice:.2f} on held-out patients"
+                if own.dice < POOR_DICE:
+                    cause = f"The model outlined the {in_words([name])} poorly when it was tested: {figures}."
+                    findings.flag("tested_poorly", cause, "Check that outline slice by slice.")
+                else:
+                    findings.note(
+                        "tested_weakly", f"The model's outlines of the {in_words([name])} had only {figures}."
+                    )
+
+
+def coarsest_grid(references: Iterable[Mapping[str, Any]]) -> dict[str, float]:
+    """The coarsest pixel and the widest distance between slices that any of these models was trained on."""
+    known = [own for each in references for own in (each, coarsest_grid(each["members"]) if "members" in each else {})]
+    keys = ("coarsest_pixel_mm", "widest_slice_mm")
+    return {key: max(found) for key in keys if (found := [own[key] for own in known if own.get(key)])}
 
 
 def describe_training_data(

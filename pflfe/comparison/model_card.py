@@ -14,6 +14,7 @@ from pflfe.config.content import PRESET
 from pflfe.config.load import run_around
 from pflfe.config.migrate import migrated_record
 from pflfe.evaluation.measures import DICE
+from pflfe.evaluation.stored import todays_cases
 from pflfe.runs.folder import RunFolder
 
 FEWEST_PATIENTS = 3  # behind a score, as for what leaves a hospital
@@ -67,10 +68,10 @@ def model_card(name: str, model: SiteModel, licence: str, authors: str) -> str:
         training += f"Seed: {config['seed']}. Preset: {config.get(PRESET, 'not recorded')}. "
         training += f"Commit: {record.get('commit') or 'not recorded'}"
     rows, scores = _of_the_run(run, card) if run and RunFolder(run).metrics.is_file() else _of_the_bundle(card)
-    limits = [*_LIMITS, *map(str, model_notes(card))]
+    limits, held_out = [*_LIMITS, *map(str, model_notes(card))], model.checks.calibration(model.reference, task)
     if "descends_from" in card:
         limits.append("It went on from other models, or joins them, and has learned from their patients too.")
-    if task.kind == "volume" and not model.checks.calibration(model.reference):
+    if task.kind == "volume" and not any(own.overconfidence for own in held_out.values()):
         limits.append("Its volumes have no interval, as it knows no held-out case. `pflfe adapt` adds that.")
     channels = f", with the sequences {', '.join(task.channel_names)}" if task.channels else ""
     texts = {
@@ -118,9 +119,10 @@ def _of_the_run(run: Path, card: dict[str, Any]) -> tuple[list[list[str]], str]:
 def _run_score(site: dict[str, Any]) -> str:
     if "cases" not in site:  # its hospital has let it leave
         return f"{site['dice']:.3f}, on {site['test_cases']} cases"
-    if len({case["group"] for case in site["cases"]}) < FEWEST_PATIENTS:
+    cases = [case for case in todays_cases(site) if case["dice"] is not None]
+    if len({case["group"] for case in cases}) < FEWEST_PATIENTS:
         return "-"
-    return f"{DICE.text(DICE.over({'': site['cases']}))}, on {len(site['cases'])} cases"
+    return f"{DICE.text(DICE.over({'': cases}))}, on {len(cases)} cases"
 
 
 def _study_scores(run: Path, config: dict[str, Any]) -> dict[str, str]:

@@ -12,10 +12,11 @@ import yaml
 from data_prep.errors import InputError
 from data_prep.storage import FORMAT_VERSION, atomic, read_json, read_text
 from pflfe.catalog import BASE, read_config
-from pflfe.clinic.held_out import KEY
+from pflfe.clinic.held_out import KEY, without_scores_of_few
 from pflfe.clinic.site_bundle import CARD, CONFIG, REFERENCE, WEIGHTS, load_config, read_card, read_weights
 from pflfe.clinic.site_model import SiteModel, open_model
 from pflfe.clinic.strangers import opened
+from pflfe.clinic.trust import coarsest_grid
 from pflfe.comparison.model_card import FEWEST_PATIENTS, model_card
 from pflfe.comparison.page import RUNS
 from pflfe.config.load import run_around
@@ -26,7 +27,7 @@ from pflfe.runs.folder import RunFolder
 from pflfe.runs.shared_bundle import WHOLE_MODEL
 
 _RESERVED = "All rights reserved. No licence is granted: ask the model's makers before you use it."
-_OF_THE_CARD = ("site", "common", "task", "algorithm", "fold", "pflfe_version", "training_patients")
+_OF_THE_CARD = ("site", "common", "task", "algorithm", "fold", "pflfe_version", "training_patients", "unstretched")
 _OF_ITS_RESULTS = ("unchecked_classes", "missing_classes", "missing_checks")
 
 
@@ -35,8 +36,11 @@ def write_published(source: Path, out: Path, licence: str, authors: str, *, trus
         raise InputError(f"{out}: exists, or is no name such as prostate_mri.zip. Choose a new one of that form.")
     bundle = opened(_bundle_of(source))
     config, model = load_config(bundle, {"trust": trust}), open_model(bundle, {"trust": trust, "device": "cpu"})
-    if model.card.get("common") and (run := run_around(bundle)):
-        _add_what_the_sites_know(model, RunFolder(run))
+    if (run := run_around(bundle)) and model.card["algorithm"] != "local":
+        sites = sorted(RunFolder(run).sites.glob("[!.]*/"))
+        if model.card.get("common"):
+            _add_what_the_sites_know(model, sites)
+        model.reference |= coarsest_grid([model.reference, *(read_json(site / REFERENCE) for site in sites)])
     inference = config.content | dict.fromkeys(("bundle_root", "input", "output_dir"))
     terms, named = _licence(licence)
     card = {key: value for key, value in model.card.items() if key in (*_OF_THE_CARD, *_OF_ITS_RESULTS)}
@@ -50,7 +54,7 @@ def write_published(source: Path, out: Path, licence: str, authors: str, *, trus
         "configs/evaluate.yaml": yaml.safe_dump(read_config(BASE / "configs/evaluate.yaml"), sort_keys=False),
         "configs/metadata.json": _json(metadata),
         CARD: _json(card),
-        REFERENCE: _json(model.reference),
+        REFERENCE: _json(without_scores_of_few(model.reference, FEWEST_PATIENTS)),
         "docs/README.md": model_card(out.stem, model, named, authors),
         "LICENSE": terms,
     }
@@ -67,14 +71,14 @@ def write_published(source: Path, out: Path, licence: str, authors: str, *, trus
     print(f"{out} holds the model of {bundle}. Read its {out.stem}/docs/README.md before you hand it on.")
 
 
-def _add_what_the_sites_know(common: SiteModel, run: RunFolder) -> None:
+def _add_what_the_sites_know(common: SiteModel, sites: list[Path]) -> None:
     """Their held-out errors, for its intervals. Where they have its encoder, also their features, for its checks.
 
     Under `pflfe_plus` a site's encoder is a mean of its last few rounds, and near enough.
     """
     encoder = {name: each for name, each in read_weights(common.root / WEIGHTS).items() if name.startswith("encoder.")}
     members = []
-    for site in sorted(run.sites.glob("[!.]*/")):
+    for site in sites:
         own, weights = read_json(site / REFERENCE), read_weights(site / WEIGHTS)
         same = (torch.equal(weights.get(name, each[None]), each) for name, each in encoder.items() if each.ndim)
         if read_card(site).get("training_patients", 0) >= FEWEST_PATIENTS and KEY in own:

@@ -10,15 +10,16 @@ from typing import Any
 import torch
 from torch import nn
 
-from data_prep.storage import atomic, write_text
+from data_prep.storage import atomic, read_json, write_text
 from pflfe.algorithms import Algorithm
 from pflfe.catalog import BASE
-from pflfe.clinic.site_bundle import WEIGHTS, config_file, filled
-from pflfe.clinic.trust import checks_that_need_scans, describe_training_data, inner_indices
+from pflfe.clinic.site_bundle import COPY_AGAIN, REFERENCE, WEIGHTS, config_file, filled
+from pflfe.clinic.trust import checks_that_need_scans, coarsest_grid, describe_training_data, inner_indices
 from pflfe.config.content import Config
 from pflfe.config.keys import INFERENCE, INPUT, Choices, keys_of, keys_with
 from pflfe.config.load import load_files
 from pflfe.config.migrate import TRAINED
+from pflfe.evaluation.outcomes import every_case
 from pflfe.evaluation.seen import SEEN, Seen, digests_of, listed_in, write_lists
 from pflfe.networks.composite import Composite
 from pflfe.planning.plan import FILE, plan_text
@@ -39,13 +40,13 @@ _OF_THE_MODEL = {"network_def": "network"} | {
 
 
 def export_bundle(run: Run, site: Site, network: nn.Module, scores: dict[str, Any]) -> None:
-    tested = [case["dice"] for case in scores["cases"] if SEEN not in case]
+    tested = [case["dice"] for case in scores["cases"] if not case.get(SEEN)]
     card = {
         "site": site.name,
         **_card(site, site.name),
         "test_dice": fmean(tested) if tested else None,
         "test_cases": len(tested),
-        "test_patients": len({case["group"] for case in scores["cases"] if SEEN not in case}),
+        "test_patients": len({case["group"] for case in scores["cases"] if not case.get(SEEN)}),
         "training_patients": run.patients(site.name),
     }
     names = [name for name in site.settings.task.class_names if name not in site.unlearned]
@@ -60,7 +61,7 @@ def export_bundle(run: Run, site: Site, network: nn.Module, scores: dict[str, An
             _inference(run.config, network),
             weights=network.state_dict(),
             card=card,
-            reference=_reference(run, site, network) | calibrate(run, site, network, scores["cases"]),
+            reference=_reference(run, site, network) | calibrate(run, site, network, every_case(scores)),
             metadata=site_metadata(run.config.root, run.algorithm, site),
             about=f"One site's, trained with {card['algorithm']}; {score}.",
         )
@@ -136,9 +137,11 @@ def _reference(run: Run, site: Site, network: nn.Module) -> dict[str, Any]:
     slices, task = site.training, site.settings.task
     whole = slices.scans[:_REFERENCE_SCANS] if task.kind == "volume" else []
     scans = (slices.take(scan[inner_indices(len(scan))], site.device)["image"] for scan in whole)
+    grids = [{"coarsest_pixel_mm": slices.coarsest_pixel_mm, "widest_slice_mm": slices.widest_slice_mm}]
+    if run.start and (parent := run.start.bundle(site.name)):
+        grids.append(read_json(parent / REFERENCE, COPY_AGAIN))
     return describe_training_data(network, task, batches, scans, bfloat16=run.segmenter.bfloat16) | {
         "neighbours": site.settings.neighbours,
         "patch_size": site.settings.patch_size,
-        "coarsest_pixel_mm": slices.coarsest_pixel_mm,
-        "widest_slice_mm": slices.widest_slice_mm,
+        **coarsest_grid(grids),
     }

@@ -72,8 +72,9 @@ def test_its_shared_folder_serves_a_new_site(pflfe, algorithm):
     ("bundle", "results"), [("finished/sites/north", "results"), ("ensemble", "results-of-the-ensemble")]
 )
 def test_a_bundle_gives_its_mask_and_figures_by_both_commands(pflfe, bundle, results):
-    pflfe("segment", "scan", model=bundle, output_dir="one", psa=6.5)
-    keys = {"config_file": f"{bundle}/configs/inference.yaml", "input": "scan", "output_dir": "two", "psa": 6.5}
+    as_then = {"psa": 6.5, "checks::overconfidence": 0}  # that release had no floor under its few held-out cases
+    pflfe("segment", "scan", model=bundle, output_dir="one", **as_then)
+    keys = {"config_file": f"{bundle}/configs/inference.yaml", "input": "scan", "output_dir": "two", **as_then}
     done = python("-m", "monai.bundle", "run", *flags(keys), cwd=Path.cwd())
     assert done.returncode == 0, done.stderr
     before, mask = read(f"{results}/scan/result.json"), nib.load(f"{results}/scan/mask.nii.gz").get_fdata()
@@ -84,6 +85,9 @@ def test_a_bundle_gives_its_mask_and_figures_by_both_commands(pflfe, bundle, res
         assert before.keys() <= now.keys() and all(now[key] == before[key] for key in ("model", "flags", "notes"))
         for key in ("volume_ml", "volume_interval_ml", "psa_density", "confidence", "distance_to_training"):
             assert now[key] == pytest.approx(before[key], rel=0.005)
+    pflfe("segment", "scan", model=bundle, output_dir="floored")
+    (least, most), floored = before["volume_interval_ml"], read("floored/scan/result.json")["volume_interval_ml"]
+    assert floored[0] < least < most < floored[1]
 
 
 @pytest.fixture

@@ -98,7 +98,7 @@ def test_the_shared_folder_and_the_zip_serve_a_new_site(pflfe, model, algorithm)
     assert kernels and all(torch.equal(own[name], shared[name]) for name in kernels)
 
 
-def test_a_planned_model_outlines_touching_classes_as_well_as_it_did_by_both_commands(pflfe):
+def test_a_planned_model_outlines_the_touching_classes_that_it_then_cut_short_by_both_commands(pflfe):
     pflfe("segment", "heart.nii.gz", model="planned", output_dir="one")
     keys = {"config_file": "planned/configs/inference.yaml", "input": "heart.nii.gz", "output_dir": "two"}
     done = python("-m", "monai.bundle", "run", *flags(keys), cwd=Path.cwd())
@@ -110,8 +110,8 @@ def test_a_planned_model_outlines_touching_classes_as_well_as_it_did_by_both_com
     def dice(labels, label):
         return 2 * ((labels == label) & (truth == label)).sum() / ((labels == label).sum() + (truth == label).sum())
 
-    for label in range(1, len(CHAMBERS) + 1):
-        assert dice(one, label) > max(dice(before, label) - 0.02, 0.5)
+    then, now = (min(dice(labels, label) for label in range(1, len(CHAMBERS) + 1)) for labels in (before, one))
+    assert then < 0.7 and now > 0.85
     assert read("one/heart/result.json")["model"]["weights"] == "11b740e90b87"
 
 

@@ -1,5 +1,6 @@
 """Polyps in an endoscope's frame, and the optic disc and cup in a photograph of the fundus."""
 
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
@@ -85,4 +86,5 @@ class Fundus(Regions):
             Measurement("disc_height_pixels", "Height of the disc", (has_disc and disc_height) or None, "pixels", 0),
             Measurement("cup_height_pixels", "Height of the cup", (has_cup and cup_height) or None, "pixels", 0),
         ]
-        return Findings(measurements, flags)
+        given_by = [tuple(task.class_names), *((name,) for name in task.class_names)]
+        return Findings([replace(each, classes=own) for each, own in zip(measurements, given_by, strict=True)], flags)

@@ -10,15 +10,12 @@ from scipy import ndimage
 from data_prep.errors import InputError
 from data_prep.scan import Scan
 from data_prep.task import Task
+from pflfe.clinic.edges import CUT, END, SIDE, Edges
 from pflfe.clinic.measures.findings import SPOIL_ANY_OUTLINE, SPOIL_THE_MODELS, Findings, Measurement
 from pflfe.clinic.measures.inputs import Given, Input
 from pflfe.clinic.measures.regions import PRIVATE_SCHEME, VOLUME_UNIT, Coded, Regions, extent, flag_extent, size_of
 from pflfe.clinic.segmenter import Prediction
 
-# Of the largest slice's area, in an end slice. In 50 whole glands it is at most 0.45, and rarely above 0.3.
-_CUT, _PERHAPS_CUT = 0.45, 0.3
-# The same in the slice before it. A network that sees nothing beyond the end slice may outline little there.
-_PERHAPS_CUT_NEXT = 0.5
 _ELLIPSOID = 0.52  # as in PI-RADS v2.1
 _PSA = Input("psa", "PSA", "ng/mL", r"ng\s*/\s*ml|[u\u00b5\u03bc]g\s*/\s*l", example=6.5, most=50_000)
 _VOLUME = Measurement("volume_ml", "Prostate volume", None, "mL", 1, True, interval_key="volume_interval_ml")
@@ -57,7 +54,7 @@ class Prostate(Regions):
 
     def __call__(self, scan: Scan, prediction: Prediction, task: Task, given: Given) -> Findings:
         gland = scan.as_viewed(prediction.labels > 0)
-        volume, areas = size_of(scan, gland), np.count_nonzero(gland, axis=(1, 2))
+        volume = size_of(scan, gland)
         findings = Findings([replace(_VOLUME, value=volume)])
         if (psa := given.get(_PSA.key)) is not None:
             findings.measurements += [
@@ -76,7 +73,8 @@ class Prostate(Regions):
                 Measurement("length_mm", "Length (base to apex)", length, "mm", 0),
                 Measurement("ellipsoid_volume_ml", "Cross-check: ellipsoid volume (\u00d7 0.52)", ellipsoid, "mL"),
             ]
-            _flag_ends(findings, areas)
+            _flag_edges(findings, Edges(scan, task), prediction.labels > 0)
+            findings.unbounded = set(task.class_names if findings.flags else ())
             flag_extent(findings, scan, prediction, "The gland", "axial", "gland_at_edge")
             self._flag_shape(findings, gland, volume)
         else:
@@ -90,8 +88,8 @@ class Prostate(Regions):
     def bound(self, findings: Findings, intervals: Mapping[str, Any]) -> None:
         if findings.value(_VOLUME.key) and (interval := intervals.get(_VOLUME.interval_key)):
             psa, (least, most) = findings.value(_PSA.key) or 0, interval
-            own = {_VOLUME.key: (least, most), _PSA_DENSITY.key: (psa / most, psa / least)}
-            findings.measurements = [replace(each, interval=own.get(each.key)) for each in findings.measurements]
+            intervals = {**intervals, _PSA_DENSITY.interval_key: (psa / most, psa / least)}
+        super().bound(findings, intervals)
 
     def _flag_shape(self, findings: Findings, gland: np.ndarray, volume: float) -> None:
         if np.count_nonzero(gland.any(axis=(1, 2))) < extent(gland)[0]:
@@ -120,21 +118,23 @@ class ProstateZones(Prostate):
         for name, region in zones.items():
             volume = None if name in findings.withheld else scan.size_of(region)
             label = name.replace("_", " ")
-            findings.measurements.append(Measurement(f"{name}_volume_ml", f"Volume of the {label}", volume, "mL"))
+            zone = Measurement(f"{name}_volume_ml", f"Volume of the {label}", volume, "mL", classes=(name,))
+            findings.measurements.append(replace(zone, interval_key=f"{name}_volume_interval_ml"))
             if name in empty and name not in prediction.missing and prediction.labels.any():
                 cause = f"No {label} was outlined, so the zones' volumes are withheld."
                 findings.flag("no_zone", cause, "Correct the outline.")
         if (psa := given.get(_PSA.key)) is not None:
             density, label = psa / volume if volume else None, "PSA over the transition zone"
-            findings.measurements.append(Measurement("transition_zone_psa_density", label, density, "ng/mL per mL", 3))
+            over_the_zone = Measurement("transition_zone_psa_density", label, density, "ng/mL per mL", 3)
+            findings.measurements.append(replace(over_the_zone, classes=(task.class_names[-1],)))
         return findings
 
 
-def _flag_ends(findings: Findings, areas: np.ndarray) -> None:
-    at_the_end = float(max(areas[0], areas[-1]) / areas.max())
-    next_to_it = max(areas[1] * (areas[0] > 0), areas[-2] * (areas[-1] > 0)) / areas.max()
-    findings.cut_off = at_the_end > _CUT
+def _flag_edges(findings: Findings, edges: Edges, gland: np.ndarray) -> None:
+    findings.cut_off, reached = edges.end_shares(gland)[0] > CUT, edges.reached_by(gland)
     if findings.cut_off:
         findings.flag("gland_cut", "The scan ends inside the gland.", "Export the whole series again.")
-    elif at_the_end > _PERHAPS_CUT or next_to_it > _PERHAPS_CUT_NEXT:
+    elif END in reached:
         findings.flag("gland_perhaps_cut", "The scan may end inside the gland, so its volume may be too small.")
+    if SIDE in reached:
+        findings.flag("gland_at_edge", "The gland touches the edge of the scan.", "Export the whole series again.")

@@ -1,6 +1,6 @@
 """The size of each class, and what any outline is flagged for."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -10,8 +10,9 @@ from scipy import ndimage
 from data_prep.errors import InputError
 from data_prep.scan import Scan
 from data_prep.task import Task
-from pflfe.clinic.held_out import HeldOut
-from pflfe.clinic.measures.findings import Findings, Measurement
+from pflfe.clinic.edges import END, SIDE, Edges
+from pflfe.clinic.held_out import BY_CLASS, HeldOut
+from pflfe.clinic.measures.findings import Findings, Measurement, in_words, resting_on
 from pflfe.clinic.measures.inputs import Given, Input
 from pflfe.clinic.segmenter import Prediction
 
@@ -20,7 +21,8 @@ VOLUME_UNIT = ("cm3", "UCUM", "cubic centimeter")  # a millilitre, as DICOM's CI
 Term = tuple[str, str, str]  # DICOM's code, scheme and meaning
 Coded = dict[str, tuple[Term, Term, Term | None]]  # the name, unit and method of a measurement, by its key
 _BY_OWN_CASES = " like the site's own. It is estimated from {} held-out case(s)"
-_BY_THE_RECIPE = ". It is estimated from this recipe's errors at hospitals that took no part in training"
+_BY_THE_RECIPE = ". It allows for errors at least {:g} times as large as the model expects"
+_OF_THE_ENDS = ("gland_cut", "gland_perhaps_cut", "perhaps_cut", "usual_edge")
 STRAY_SHARE = 0.1  # of the mask: smaller islands are the usual specks
 
 
@@ -45,23 +47,27 @@ class Regions:
             raise InputError(f"'plausible_ml' needs the least and the most of each of the {len(task.classes)} classes.")
 
     def __call__(self, scan: Scan, prediction: Prediction, task: Task, given: Given) -> Findings:
-        findings = Findings(withheld=_resting_on(prediction.missing, task))
+        findings = Findings(withheld=resting_on(prediction.missing, task))
         suffix, word, unit = ("area_percent", "area", "%") if scan.affine is None else ("volume_ml", "volume", "mL")
-        for index, (target, region) in enumerate(zip(task.classes, task.regions(prediction.labels), strict=True)):
-            name, said = target.name, target.name.replace("_", " ")
+        regions = dict(zip(task.class_names, task.regions(prediction.labels), strict=True))
+        for index, (name, region) in enumerate(regions.items()):
+            said = in_words([name])
             size = None if name in findings.withheld else size_of(scan, region)
-            interval = f"{name}_volume_interval_ml" * (scan.affine is not None and not target.inside)
+            interval = f"{name}_volume_interval_ml" * (scan.affine is not None)
             decimals = 2 if scan.affine is not None and size and size < 10 else 1
             label = f"{said.capitalize()} {word}"
             findings.measurements.append(
-                Measurement(f"{name}_{suffix}", label, size, unit, decimals, True, False, interval)
+                Measurement(f"{name}_{suffix}", label, size, unit, decimals, True, False, interval, classes=(name,))
             )
             least, most = self.plausible_ml[2 * index : 2 * index + 2] or (0, 0)
-            if size is None and name not in findings.withheld and prediction.labels.any():
-                findings.note("no_outline", f"No {said} was outlined, so it has no volume.")
-            elif size and most and not least <= size <= most:
+            if size and most and not least <= size <= most:
                 cause = f"The {said}'s volume is unlike any in training: outside {least:g} to {most:g} mL."
                 findings.flag("unusual_volume", cause, "Check the outline.")
+        absent = [name for name, region in regions.items() if not region.any() and name not in prediction.missing]
+        if absent and prediction.labels.any():
+            say = findings.note if prediction.by_a_person else findings.flag
+            say("no_outline", f"No {in_words(absent, 'or')} was outlined.")
+        _flag_edges(findings, Edges(scan, task), regions, prediction.held_out)
         flag_extent(findings, scan, prediction, "The outline", task.series.plane or "axial")
         return findings
 
@@ -73,18 +79,23 @@ class Regions:
             for name in names
         ]
 
-    def add_interval(self, findings: Findings, held_out: HeldOut | None) -> None:
-        """From how far the model erred on the site's own cases."""
-        volumes = {own.interval_key: own.value for own in findings.measurements if own.interval_key and own.value}
-        if volumes and held_out:
-            sure = findings.details["confidence"]
-            self.bound(findings, {key: held_out.volume_interval(volume, sure) for key, volume in volumes.items()})
-            source = _BY_OWN_CASES.format(held_out.cases) if held_out.cases else _BY_THE_RECIPE
+    def add_intervals(self, findings: Findings, task: Task, held_out: Mapping[str, HeldOut]) -> None:
+        """Each volume's interval follows from the confidence and the held-out errors of its own classes."""
+        sure, intervals, used = findings.details[BY_CLASS], {}, []
+        for own in (own for own in findings.measurements if own.interval_key and own.value):
+            names = [name for name in own.rests_on(task) if sure.get(name)]
+            if names and all(held_out[name].overconfidence and name not in findings.unbounded for name in names):
+                factor = max(held_out[name].volume_factor(sure[name]) for name in names)
+                intervals[own.interval_key] = (own.value or 0) / factor, (own.value or 0) * factor
+                used += [held_out[name] for name in names]
+        self.bound(findings, intervals)
+        if used:
+            cases, least = min(each.cases for each in used), min(each.overconfidence for each in used)
+            source = _BY_OWN_CASES.format(cases) if cases else _BY_THE_RECIPE.format(round(least, 1))
             findings.note("interval", self.interval_note.format(source))
-        elif volumes:
-            findings.note(
-                "no_interval", "The volume has no interval, as this bundle knows no held-out case with a mask."
-            )
+        if any(own.value and own.interval_key and not own.interval for own in findings.measurements):
+            cause = "where a flag doubts the scan or its extent" if findings.unbounded else "without held-out cases"
+            findings.note("no_interval", f"A volume has no interval {cause}.")
 
     def bound(self, findings: Findings, intervals: Mapping[str, Any]) -> None:
         """Give the volumes these intervals, by their keys, and other measurements those that follow from them."""
@@ -108,12 +119,6 @@ def size_of(scan: Scan, region: np.ndarray) -> float | None:
     return scan.size_of(region) if scan.affine is None or region.any() else None
 
 
-def _resting_on(missing: Collection[str], task: Task) -> set[str]:
-    """These classes, and the parts that share out a whole with one of them, or share out one of them."""
-    families = ([name, *task.parts_of(name)] for name in task.class_names)
-    return {*missing, *(part for family in families if set(family) & set(missing) for part in family[1:])}
-
-
 def extent(region: np.ndarray) -> list[int]:
     """From the first to the last voxel along each axis."""
     boxes = ndimage.find_objects(region.astype(np.uint8))
@@ -125,6 +130,23 @@ def touches_edge(region: np.ndarray, visible: np.ndarray) -> bool:
     return bool((region & ~ndimage.binary_erosion(visible, np.ones((1, 3, 3)), mask=region)).any())
 
 
+def _flag_edges(
+    findings: Findings, edges: Edges, regions: Mapping[str, np.ndarray], held_out: Mapping[str, HeldOut]
+) -> None:
+    """Flag a class that the scan may cut off, unless the held-out scans show that to be usual for it."""
+    reached = {name: edges.reached_by(region) for name, region in regions.items()}
+    for edge, code, cause in (
+        (END, "perhaps_cut", "The scan may end inside the {}, so the volume may be too small."),
+        (SIDE, "at_edge", "The outline of the {} touches the edge of the scan."),
+    ):
+        names = [name for name in regions if edge in reached[name]]
+        if unusual := [name for name in names if edge not in held_out.get(name, HeldOut()).usual_edges]:
+            findings.flag(code, cause.format(in_words(unusual)), "Check that the whole scan was given.")
+            findings.unbounded.update(unusual)
+        elif names:
+            findings.note("usual_edge", f"The {in_words(names)} may go on beyond the scan, as is usual for this task.")
+
+
 def flag_extent(
     findings: Findings, scan: Scan, prediction: Prediction, subject: str, plane: str, code: str = "at_edge"
 ) -> None:
@@ -132,10 +154,12 @@ def flag_extent(
     if not mask.any():
         return
     viewed = scan.as_viewed(mask, plane)
-    if touches_edge(viewed, scan.as_viewed(prediction.field_of_view(), plane)):
-        cause = f"{subject} touches the edge of the scan or of the model's field of view."
+    unseen = ~scan.as_viewed(prediction.field_of_view(), plane)
+    if (ndimage.binary_dilation(unseen, np.ones((1, 3, 3)), mask=viewed) & viewed).any():
+        cause = f"{subject} touches the edge of the model's field of view."
         findings.flag(code, cause, "If the scan shows more of it, correct the outline.")
-    if scan.affine is not None and viewed[[0, -1]].any() and not findings.cut_off:
+    said = any(remark.code in _OF_THE_ENDS for remark in (*findings.flags, *findings.notes))
+    if scan.affine is not None and viewed[[0, -1]].any() and not said:
         findings.note("at_end_slice", f"{subject} reaches an end slice, so a little of it may lie outside the scan.")
     share = np.count_nonzero((prediction.probabilities > 0.5).any(0) & ~mask) / np.count_nonzero(mask)
     if share > STRAY_SHARE:

@@ -11,13 +11,14 @@ import pytest
 from data_prep.scan import Scan
 from data_prep.sites.datalist import load_site
 from pflfe.clinic import batch
-from pflfe.clinic.held_out import HeldOut
+from pflfe.clinic.held_out import HeldOut, Trial
 from pflfe.clinic.result import Review
 from pflfe.clinic.result_folder import write_result
 from pflfe.clinic.review import reviewed
 from pflfe.clinic.site_model import open_model
 from pflfe.clinic.trust import Checks
 from tests.programs import call
+from tests.support import PROSTATE
 
 
 @pytest.fixture
@@ -27,22 +28,28 @@ def model(run):
 
 
 def test_values_worked_out_on_paper():
-    fitted = HeldOut.fitted([(0.95, 0.9), (0.9, 0.8), (0.95, 0.9), (None, 0.0)])
-    assert fitted.cases == 3 and fitted.overconfidence == pytest.approx(0.4 / 0.2)
+    pairs = [(0.95, 0.9), (0.9, 0.8), (0.95, 0.9), (None, 0.0), (None, None)]
+    fitted = HeldOut.fitted(Trial(patient, *pair) for patient, pair in zip("aabcd", pairs, strict=True))
+    assert (fitted.cases, fitted.overconfidence, fitted.dice, fitted.patients) == pytest.approx((3, 2, 2.6 / 4, 3))
     assert fitted.confidence_limit(0.8) == pytest.approx(0.9)
-    factor = math.exp(1.8 * 0.1 * math.sqrt(4 / 3))
-    assert fitted.volume_interval(50, 0.95) == pytest.approx((50 / factor, 50 * factor))
+    assert fitted.volume_factor(0.95) == pytest.approx(math.exp(1.8 * 0.1 * math.sqrt(4 / 3)))
 
 
-@pytest.mark.parametrize("trials", [[], [(None, 0.0)], [(1.0, 0.9)], [(0.9, 1.0)]])
-def test_cases_that_say_nothing_of_the_error_give_no_calibration(trials):
-    assert HeldOut.fitted(trials) is None
+def test_a_false_outline_raises_the_overconfidence_and_has_no_dice():
+    fitted = HeldOut.fitted([Trial("a", 0.9, 0.9), Trial("b", 0.9, None)])
+    assert (fitted.overconfidence, fitted.dice) == pytest.approx((1.1 / 0.2, 0.9))
 
 
-def test_an_ensemble_has_its_members_mean_or_nothing():
-    members = [{"held_out": asdict(HeldOut(*values))} for values in ((3, 1.0), (4, 2.0))]
-    assert HeldOut.stored({"members": members}) == HeldOut(4, 1.5)
-    assert HeldOut.stored({"members": [*members, {}]}) is None
+@pytest.mark.parametrize("pairs", [[], [(None, 0.0)], [(1.0, 0.9)], [(0.9, 1.0)]])
+def test_cases_that_say_nothing_of_the_error_give_no_overconfidence(pairs):
+    assert HeldOut.fitted(Trial("a", *pair) for pair in pairs).overconfidence == 0
+
+
+def test_an_ensemble_has_the_mean_of_the_members_that_were_tried_on_a_class():
+    earlier = {"held_out": {"cases": 3, "overconfidence": 1.0}}  # as release 0.5.0 stored it, for all classes
+    members = [earlier, {"held_out": {"classes": {"liver": asdict(HeldOut(4, 2.0, 0.9, 4))}}}, {}]
+    assert HeldOut.stored({"members": members}, "liver") == HeldOut(4, 1.5, 0.9, 4, usual_edges=[])
+    assert HeldOut.stored({"members": members}, "spleen") == HeldOut(3, 1.0, usual_edges=[])
 
 
 def test_a_bundle_is_calibrated_on_its_validation_and_test_cases(model, data):
@@ -52,7 +59,9 @@ def test_a_bundle_is_calibrated_on_its_validation_and_test_cases(model, data):
         result = model.examine(image)
         errors.append(1 - 2 * (result.labels & truth).sum() / (result.labels.sum() + truth.sum()))
         doubts.append(1 - result.as_json()["confidence"])
-    assert model.reference["held_out"] == pytest.approx({"cases": 2, "overconfidence": sum(errors) / sum(doubts)})
+    stored = HeldOut.stored(model.reference, "prostate")
+    expected = 2, sum(errors) / sum(doubts), 1 - np.mean(errors)
+    assert (stored.cases, stored.overconfidence, stored.dice) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(("expected_dice", "flagged"), [(0.79, True), (0.81, False)])
@@ -65,14 +74,14 @@ def test_an_outline_is_flagged_where_held_out_cases_suggest_a_low_dice(model, sc
 @pytest.mark.parametrize(("own", "used"), [(None, HeldOut(0, 1.5)), (1.2, HeldOut(0, 1.5)), (2.0, HeldOut(3, 2.0))])
 def test_a_sites_own_cases_can_only_raise_the_recipes_overconfidence(own, used):
     reference = {"held_out": asdict(HeldOut(3, own))} if own else {}
-    assert Checks(overconfidence=1.5).calibration(reference) == used
+    assert Checks(overconfidence=1.5).calibration(reference, PROSTATE)["prostate"] == used
 
 
 def test_the_common_model_has_the_recipes_interval(two_sites, scan):
     reported = open_model(two_sites / "shared", {"checks::overconfidence": 1.5}).examine(scan).as_json()
     factor, volume = math.exp(1.8 * 1.5 * (1 - reported["confidence"])), reported["volume_ml"]
     assert reported["volume_interval_ml"] == pytest.approx([volume / factor, volume * factor], rel=1e-3)
-    assert "hospitals that took no part" in " ".join(reported["notes"])
+    assert "at least 1.5 times as large" in " ".join(reported["notes"])
 
 
 @pytest.mark.parametrize("believed", [True, False])

@@ -14,13 +14,15 @@ import pflfe as api
 from data_prep.phantoms import SCANNERS, make_phantom
 from data_prep.scan import Scan
 from data_prep.task import TargetClass, Task
-from pflfe.clinic.held_out import confidence
 from pflfe.clinic.search import Search, confirmed
 from pflfe.clinic.segmenter import Segmenter
 from pflfe.evaluation.metrics import dice
 from pflfe.networks import NeighbourInferer, ViewInferer
+from pflfe.site.looks import Looks
+from pflfe.site.slices import SliceFile
 from tests.support import POLYP, PROSTATE, TINY, oblique_affine
 from transforms import CloserLook, KeepLargest, Resize, Threshold, ToSlices
+from transforms.samples import placed
 
 SHAPE = (150, 150, 24)
 SMALL, LARGE = np.s_[8:28, 120:142, 2:8], np.s_[70:110, 40:80, 6:16]
@@ -58,7 +60,7 @@ def fits(labels, box):
 def test_the_surest_candidate_wins_and_not_the_largest():
     scan = scan_of((SMALL, 0.99), (LARGE, 0.7))
     prediction = predicted(scan)
-    assert fits(prediction.labels, SMALL) and confidence(prediction.probabilities, prediction.labels[None] > 0) > 0.9
+    assert fits(prediction.labels, SMALL) and prediction.confidences(PROSTATE)["prostate"] > 0.9
     assert prediction.field_of_view()[SMALL].all() and not prediction.field_of_view()[LARGE].any()
     assert fits(predicted(scan, candidates=1).labels, LARGE)
 
@@ -72,7 +74,7 @@ def test_of_two_places_that_look_alike_closely_the_first_look_chooses():
         """Only the first look, whose view is wider, doubts the balloon."""
         return view if view.shape[-1] == 80 else torch.where(view > 0.92, 0.35, view)
 
-    found = Search(CloserLook(1.6, size=80), grid, infer, infer)(PROSTATE, single=True)
+    found = Search(CloserLook(1.6, size=80), grid, PROSTATE, infer, infer)(single=True)
     assert found.squares[0].centre == pytest.approx([35, 35], abs=1)
     assert found.passed_over[balloon].mean() > 0.9  # and so the result is flagged
 
@@ -101,7 +103,7 @@ def test_what_only_a_close_look_tells_apart_is_a_candidate_too():
 def test_a_second_place_that_is_as_sure_lowers_the_confidence():
     prediction = predicted(scan_of((SMALL, 0.99), (np.s_[100:120, 20:42, 2:8], 0.99)))
     assert ndimage.label(prediction.labels)[1] == 1
-    assert confidence(prediction.probabilities, prediction.labels[None] > 0) == pytest.approx(2 / 3, abs=0.05)
+    assert prediction.confidences(PROSTATE)["prostate"] == pytest.approx(2 / 3, abs=0.05)
 
 
 @pytest.mark.parametrize("candidates", [1, 3])
@@ -114,6 +116,24 @@ def test_classes_side_by_side_are_each_found():
     task = Task("two", "volume", [TargetClass("a"), TargetClass("b")])
     labels = predicted(scan_of((SMALL, 0.99), (LARGE, -0.9)), task).labels
     assert fits(labels == 1, SMALL) and fits(labels == 2, LARGE)
+
+
+@pytest.mark.parametrize("single", [True, False])
+@pytest.mark.parametrize("seed", range(4))
+def test_the_search_frames_classes_that_touch_as_training_does(seed, single, tmp_path):
+    rng, task = np.random.default_rng(seed), Task("three", "volume", [TargetClass(name) for name in "abc"])
+    grid, left, top = torch.zeros(3, 8, 160, 160), rng.integers(10, 50), rng.integers(30, 90)
+    for channel, (width, height) in zip(grid, rng.integers(10, 32, (3, 2)), strict=True):
+        channel[2:6, top : top + height, left : left + width] = 0.95
+        left += width
+    look, scan = CloserLook(1.6, size=160), placed(grid, np.diag([3, 1, 1, 1.0]))
+    files = SliceFile(tmp_path / "images", np.float16), SliceFile(tmp_path / "labels", np.uint8)
+    training = Looks(*files, 0, look=look, depth=8, close_share=1).fill([[{"image": scan, "label": scan}]])
+    close_view = training.take(np.zeros(1, int), torch.device("cpu"))["image"][0]
+    found = Search(look, scan, task, torch.clone, torch.clone)(single=single)
+    assert found.squares and dice(found.probabilities > 0.5, grid.numpy() > 0.5) > 0.98
+    for square in found.squares:
+        torch.testing.assert_close(square.view(grid, look.size), close_view, atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize("value", [0.1, 0.4], ids=["no candidate", "one that the close look rejects"])

@@ -13,7 +13,7 @@ from pflfe.clinic.site_model import open_model
 
 
 def test_confidence_is_the_expected_dice():
-    chances = np.array([[0.9, 0.7, 0.4, 0.0]])
+    chances = np.array([0.9, 0.7, 0.4, 0.0])
     assert confidence(chances, chances > 0.5) == pytest.approx(2 * 1.6 / (2.0 + 2))
     assert confidence(chances, chances > 1) is None
 

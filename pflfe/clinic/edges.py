@@ -1,0 +1,69 @@
+"""Where a scan ends. Blank slices and margins, as padding leaves them, are no part of it."""
+
+import numpy as np
+from scipy import ndimage
+
+from data_prep.scan import Scan
+from data_prep.task import Task
+
+END, SIDE = "end", "side"
+_WITHIN_SLICES = np.pad(np.ones((1, 3, 3), bool), [(1, 1), (0, 0), (0, 0)])
+_NEAR_MM = 3.0  # a network stops a little short of a blank margin
+_NEAR_PIXELS = 2
+_ALL_AROUND = 0.9  # a flat area that borders this share of a structure is its background, and no margin
+# Of the largest slice's area, in an end slice. In 50 whole prostates it is at most 0.45, and rarely above 0.3.
+CUT, _PERHAPS_CUT = 0.45, 0.3
+# The same in the slice before it. A network that sees nothing beyond the end slice may outline little there.
+_PERHAPS_CUT_NEXT = 0.5
+
+
+class Edges:
+    """The edges of one scan. Regions lie on the scan's own grid."""
+
+    def __init__(self, scan: Scan, task: Task) -> None:
+        self._scan, self._plane = scan, task.series.plane or scan.plane or "axial"
+        self._slices = self._viewed(scan.voxels if scan.affine is not None else scan.voxels.max(2))
+        lowest, highest = self._slices.min((1, 2)), self._slices.max((1, 2))
+        self._blank = (lowest == highest) & (lowest < highest).any()
+        self._fills = {0, lowest.min()} if (lowest < highest).any() else set()
+
+    def end_shares(self, region: np.ndarray) -> tuple[float, float]:
+        """The region's area in an end slice, and in the slice before an outlined end slice, over its largest."""
+        areas = np.count_nonzero(self._viewed(region), axis=(1, 2))
+        if self._scan.affine is None or not areas.any():
+            return 0.0, 0.0
+        runs = ndimage.label(~self._blank)[0]
+        own = areas[runs == runs[np.where(self._blank, -1, areas).argmax()]]
+        before = [ends[1] for ends in (own, own[::-1]) if len(own) > 1 and ends[0]]
+        return float(max(own[0], own[-1]) / areas.max()), float(max(before, default=0) / areas.max())
+
+    def reached_by(self, region: np.ndarray) -> list[str]:
+        """END if the scan may end inside the region, and SIDE if the region touches the side."""
+        at_the_end, next_to_it = self.end_shares(region)
+        return [END] * (at_the_end > _PERHAPS_CUT or next_to_it > _PERHAPS_CUT_NEXT) + [SIDE] * self._at_the_side(
+            region
+        )
+
+    def _at_the_side(self, region: np.ndarray) -> bool:
+        """Whether the region touches the rim of its slices, or a blank area that reaches in from there."""
+        viewed = self._viewed(region)
+        held = viewed.any((1, 2)) & ~self._blank
+        viewed, slices = viewed[held], self._slices[held]
+        if _rim(viewed).any():
+            return True
+        spacing = np.array(self._scan.viewed_spacing(self._plane)[1:])
+        reach = np.full(2, _NEAR_PIXELS) if self._scan.affine is None else np.ceil(_NEAR_MM / spacing).astype(int)
+        for fill in (fill for fill in self._fills if (_rim(slices) == fill).any()):
+            near = ndimage.maximum_filter(viewed, (1, *(2 * reach + 1))) & ~viewed
+            if 0 < np.count_nonzero(slices[near] == fill) < _ALL_AROUND * np.count_nonzero(near):
+                areas = ndimage.label(slices == fill, _WITHIN_SLICES)[0]
+                if np.intersect1d(areas[near], _rim(areas)).any():
+                    return True
+        return False
+
+    def _viewed(self, array: np.ndarray) -> np.ndarray:
+        return self._scan.as_viewed(array, self._plane)
+
+
+def _rim(slices: np.ndarray) -> np.ndarray:
+    return np.concatenate([slices[:, [0, -1]].ravel(), slices[:, :, [0, -1]].ravel()])
