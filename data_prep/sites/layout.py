@@ -49,7 +49,7 @@ def find_sites(
             raise InputError(f"{source}: is a file. Give a folder of scans, or a CSV of images and masks.")
         listing = cases_from_table(source, task) or Listing(faults=[str(_no_columns(source))])
         name = one_site or source.absolute().parent.name
-        _mark_empty(site := SourceSite(name, source.parent, _options(source.parent, options, task), listing))
+        _mark_empty(site := SourceSite(name, source.parent, site_options(source.parent, options, task), listing))
         settle(listing, source.parent, task, site.options)
         return [site]
     contents = survey(source, task)
@@ -148,7 +148,7 @@ def _hold_patients(source: Path, folders: list[SourceSite], known: Collection[st
 def _site(name: str, folder: Path, contents: Contents, task: Task, given: dict[str, Any]) -> SourceSite:
     site = SourceSite(name, folder, ReadOptions(), Listing())
     try:
-        site.options = _options(folder, given, task)
+        site.options = site_options(folder, given, task)
         tables = [path for path in contents.tables if path.parent == folder]
         site.from_table = bool(tables)  # a table with a fault still says that this folder is one site
         listing = _from_tables(tables, task)
@@ -199,7 +199,7 @@ def _no_columns(path: Path) -> InputError:
     return InputError(f"{path}: needs a header line with the columns 'image' and 'mask', and a row per case.")
 
 
-def _options(folder: Path, given: dict[str, Any], task: Task) -> ReadOptions:
+def site_options(folder: Path, given: dict[str, Any], task: Task) -> ReadOptions:
     path = folder / SITE_FILE
     own = read_yaml(path) if path.is_file() else {}
     with about(path) if own else nullcontext():

@@ -39,7 +39,7 @@ def pair(root: Path, contents: Contents, task: Task, options: ReadOptions) -> Li
             loose = [path for path in loose if not path.is_relative_to(home)]
     images, masks = sort_files(root, loose, _dicom_folders(root, slices, task), task, listing)
     files = _merge_channels(images, {name.key for name in masks.values()}, options.channel, task, listing)
-    site = _Pairs(root, task, images, files, slices, listing)
+    site = Pairs(root, task, images, files, slices, listing)
     for path, name in masks.items():
         site.attach(path, name)
     claimed = {file for case in site.cases.values() for file in case.image.dicom}
@@ -53,7 +53,7 @@ def pair(root: Path, contents: Contents, task: Task, options: ReadOptions) -> Li
     return listing
 
 
-class _Pairs:
+class Pairs:
     def __init__(
         self,
         root: Path,

@@ -32,7 +32,7 @@ def sort_files(
     _say(listing, views, "that show annotations and are no cases")
     literal = {path: names.parse(relative[path], task, classes=False) for path in paths if path not in views}
     known = {name.key for name in literal.values() if not name.is_mask} | set(folders)
-    content, masks, images = _Content(), {}, {}
+    content, masks, images = Content(), {}, {}
     for path, name in literal.items():
         bare = names.without_prefix(name.key, task.ignored_prefix or "")
         if bare != name.key and bare in known:
@@ -67,7 +67,7 @@ def _is_a_part(relative: Path, images: set[Key], task: Task) -> bool:
     return (bool(name.is_mask or name.target) and name.key in images) or _is_of_any(name, images, task)
 
 
-class _Content:
+class Content:
     def __init__(self) -> None:
         self._verdicts: dict[tuple[Path, str], bool] = {}
 
@@ -90,7 +90,7 @@ def _is_a_mask(path: Path) -> bool:
         return False
 
 
-def _masks_by_content(images: dict[Path, Name], content: _Content) -> list[Path]:
+def _masks_by_content(images: dict[Path, Name], content: Content) -> list[Path]:
     """Of a few files of one name, those that look like masks, whatever their folders are called."""
     namesakes: dict[Key, list[Path]] = defaultdict(list)
     for path, name in images.items():
