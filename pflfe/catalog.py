@@ -14,9 +14,16 @@ BUNDLES = _PACKAGE / "bundles" if (_PACKAGE / "bundles").is_dir() else _PACKAGE.
 BASE = BUNDLES / "base"
 
 
+def is_model(folder: Path) -> bool:
+    """Tell a bundle with weights, which anyone may have made, from a task's."""
+    return any(folder.glob("models/*.pt"))
+
+
 def find_bundle(task: str) -> Path:
     """`task` is the path of a user's bundle, or the name of one of ours."""
-    for root in (Path(task), BUNDLES / task):
+    # An unpacked prostate.zip must not take the place of the task of that name, as a task's config is never vetted.
+    unpacked_here = Path(task).name == task and is_model(Path(task))
+    for root in (BUNDLES / task, Path(task)) if unpacked_here else (Path(task), BUNDLES / task):
         if (root / "configs" / "train.yaml").is_file():
             return root
     if Path(task).name != task:

@@ -16,7 +16,7 @@ from data_prep.schema import build
 from data_prep.storage import read_json
 from data_prep.task import Task
 from pflfe import __version__
-from pflfe.catalog import BASE
+from pflfe.catalog import BASE, is_model
 from pflfe.clinic.measures import INPUTS
 from pflfe.clinic.model_files import check_card, check_reference, read_weights, trial_network
 from pflfe.clinic.strangers import as_named, naming_zips, opened
@@ -44,11 +44,6 @@ RECIPES = {
     FROZEN_ENCODER: {"algorithm": "adapt", "encoder_weights": ENCODER},
 }
 _LEFT_UNREAD = ("image_size", "input")  # where a user replaces the transforms or the dataset
-
-
-def is_model(folder: Path) -> bool:
-    """Tell a bundle with weights, which anyone may have made, from a task's."""
-    return (folder / "models").is_dir()
 
 
 def config_file(bundle: Path, name: str) -> Path:
@@ -186,7 +181,7 @@ def _release(version: str) -> list[int]:
 
 
 def _require_site(folder: Path) -> None:
-    if not (folder / CONFIG).is_file() or not is_model(folder):
+    if not (folder / CONFIG).is_file() or not (folder / "models").is_dir():
         sites = [path.parents[1] for pattern in ("sites/*", "*") for path in sorted(folder.glob(f"{pattern}/{CARD}"))]
         raise InputError(f"{folder}: is no site's bundle. Give one such as {sites[0] if sites else 'RUN/sites/SITE'}.")
 

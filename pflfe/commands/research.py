@@ -58,11 +58,11 @@ def adapt(run: Path, data: Path, out: Path, **keys: str) -> None:
     """Give a hospital that was not in the federation its own model. By default the shared encoder stays frozen.
 
     Args:
-        run: a finished run, or only its `shared` folder.
+        run: a finished run, its `shared` folder, or a published zip of its common model.
         data: the new site, as prep wrote it. It needs no masks where the run has a common model.
         out: where its scores and its bundle go.
         keys: --algorithm fine_tune to go on from the whole common model, or unadapted to keep that as it is;
-            or any key of the config, such as --rounds 50.
+            --trust; or any key of the config, such as --rounds 50.
     """
     from data_prep.sites.datalist import load_sites
     from pflfe.runs.resuming import train_in

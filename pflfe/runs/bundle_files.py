@@ -11,8 +11,8 @@ from torch import Tensor
 
 from data_prep.storage import write_json, write_text
 from pflfe import __version__
-from pflfe.catalog import BASE, read_config
-from pflfe.clinic.site_bundle import CARD, CONFIG, REFERENCE, RESEARCH_USE, WEIGHTS, config_file, is_model, model_notes
+from pflfe.catalog import BASE, is_model, read_config
+from pflfe.clinic.site_bundle import CARD, CONFIG, REFERENCE, RESEARCH_USE, WEIGHTS, config_file, model_notes
 from pflfe.config.content import Config
 from pflfe.config.migrate import TRAINED
 from pflfe.federation.checkpoints import save_weights

@@ -144,6 +144,14 @@ def test_a_training_config_does_not_stand_in_for_a_model(pflfe, site, code, mark
     assert not marker.exists()
 
 
+def test_an_unpacked_model_does_not_stand_in_for_the_task_of_its_name(site, code, marker, tmp_path, monkeypatch):
+    model = site.rename(tmp_path / "prostate")
+    (model / "configs/train.yaml").write_text(yaml.safe_dump({"extends": "prostate/configs/train.yaml"} | code))
+    monkeypatch.chdir(tmp_path)
+    assert api.train("prostate", DATA, "out", start_from="prostate", algorithm="fedavg", **ONE_STEP)["sites"]
+    assert not marker.exists()
+
+
 @pytest.mark.parametrize("changed", ["neighbours", "algorithm"])
 def test_a_runs_record_is_vetted_as_it_goes_on_or_serves_as_a_preset(run, code, marker, tmp_path, monkeypatch, changed):
     (tmp_path / "theirs.py").write_text(f"open({str(marker)!r}, 'w').close()")
