@@ -6,7 +6,8 @@ Lengths and sizes are logarithms, as patients differ by factors.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from statistics import fmean, pstdev
 
 import numpy as np
@@ -16,23 +17,37 @@ from data_prep.sites.datalist import PreparedCase, PreparedSite
 from data_prep.task import Task
 
 Fingerprint = dict[str, list[float]]  # by a figure's name: the number of patients, their mean and their deviation
+Values = dict[str, dict[str, float]]  # by a figure's name, and then by patient
+Measure = Callable[[PreparedCase], Iterable[tuple[str, float]]]
 _ONE_PIECE = 0.95  # of a class, in its largest part
 _AIR_HU, _RIM_MM = -500, 10
 _MOST_POINTS = 200_000
 
 
-def fingerprint(site: PreparedSite, task: Task, fold: int, fewest: int) -> Fingerprint:
+def fingerprint(site: PreparedSite, task: Task, fewest: int) -> Fingerprint:
     """A figure that fewer than `fewest` patients stand behind is left out."""
-    cases = [*site.outlined("training", fold), *site.section("unlabelled", fold)]
+    return summed_up(by_patient(site, planning_cases(site), partial(plan_figures, task=task)), fewest)
+
+
+def planning_cases(site: PreparedSite) -> list[PreparedCase]:
+    """Every fold is planned from fold 0, as the figures of two folds would show the patients between them."""
+    return [*site.outlined("training"), *site.section("unlabelled")]
+
+
+def by_patient(site: PreparedSite, cases: Sequence[PreparedCase], measure: Measure) -> Values:
+    """A patient's value is the mean over their cases."""
     values: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    measured = site.stream(lambda case: dict(_figures(case, task)), cases, "Measuring")
-    for case, figures in zip(cases, measured, strict=True):
+    for case, figures in zip(cases, site.stream(lambda case: dict(measure(case)), cases, "Measuring"), strict=True):
         for name, value in figures.items():
             values[name][case.group].append(value)
-    by_patient = {name: [*map(fmean, own.values())] for name, own in sorted(values.items()) if len(own) >= fewest}
+    return {name: {patient: fmean(each) for patient, each in own.items()} for name, own in values.items()}
+
+
+def summed_up(values: Values, fewest: int) -> Fingerprint:
     return {
-        name: [len(own), *(_rounded(name, each) for each in (fmean(own), pstdev(own)))]
-        for name, own in by_patient.items()
+        name: [len(own), *(_rounded(name, each) for each in (fmean(own.values()), pstdev(own.values())))]
+        for name, own in sorted(values.items())
+        if len(own) >= fewest
     }
 
 
@@ -41,7 +56,7 @@ def _rounded(name: str, value: float) -> float:
     return float(f"{value:.2g}") if name.startswith("grey") else round(value, 2)
 
 
-def _figures(case: PreparedCase, task: Task) -> Iterator[tuple[str, float]]:
+def plan_figures(case: PreparedCase, task: Task) -> Iterator[tuple[str, float]]:
     scan, labels = case.read()
     voxels, spacing = scan.as_viewed(scan.voxels), np.array(scan.viewed_spacing())
     for axis in range(3):

@@ -1,7 +1,5 @@
 """Figures on a prepared site that may leave it: counts and rounded ranges, each over enough patients."""
 
-from collections import defaultdict
-from functools import partial
 from statistics import fmean, stdev
 from typing import Any
 
@@ -9,6 +7,7 @@ import numpy as np
 
 from data_prep.scan import pixel_mm
 from data_prep.sites.datalist import PreparedCase, PreparedSite
+from data_prep.sites.fingerprint import Values
 from data_prep.task import Task
 
 PIXEL, SLICE, SLICES = "Pixel size, mm", "Slice spacing, mm", "Slices"
@@ -16,16 +15,12 @@ FIELD, WIDTH = "Field of view, mm", "Width, pixels"
 DARK, BRIGHT = "Intensity, 1st percentile", "Intensity, 99th percentile"
 
 
-def summarise(site: PreparedSite, task: Task, fewest: int) -> dict[str, Any]:
+def summarise(site: PreparedSite, values: Values, fewest: int) -> dict[str, Any]:
     """A count or figure that fewer than `fewest` patients stand behind is None, or is left out."""
 
     def count(cases: list[PreparedCase]) -> int | None:
         return len(cases) if not cases or len({case.group for case in cases}) >= fewest else None
 
-    values: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for case, figures in zip(site.cases, site.stream(partial(_figures, task), site.cases, "Surveying"), strict=True):
-        for name, value in figures.items():
-            values[name][case.group].append(value)
     patients = len({case.group for case in site.cases})
     return {
         "fewest": fewest,
@@ -37,7 +32,7 @@ def summarise(site: PreparedSite, task: Task, fewest: int) -> dict[str, Any]:
             "Cases with a mask": count([case for case in site.cases if case.label]),
         },
         "drawn": {name: count([case for case in site.cases if case.drew(name)]) for name in site.classes},
-        "ranges": {name: _range([*map(fmean, own.values())]) for name, own in values.items() if len(own) >= fewest},
+        "ranges": {name: _range([*own.values()]) for name, own in values.items() if len(own) >= fewest},
     }
 
 
@@ -48,7 +43,11 @@ def _range(values: list[float]) -> list[float]:
     return [float(f"{each:.2g}") for each in (low, mean, mean + deviation)]
 
 
-def _figures(task: Task, case: PreparedCase) -> dict[str, float]:
+def size_name(name: str, task: Task) -> str:
+    return f"{name}, {'mL' if task.kind == 'volume' else '% of the picture'}"
+
+
+def survey_figures(task: Task, case: PreparedCase) -> dict[str, float]:
     scan, labels = case.read()
     figures: dict[str, float] = {WIDTH: scan.shape[1]}
     if scan.affine is not None:
@@ -57,8 +56,7 @@ def _figures(task: Task, case: PreparedCase) -> dict[str, float]:
         figures = {PIXEL: pixel_mm(scan.affine), SLICE: scan.slice_mm, SLICES: slices, FIELD: field}
     figures[DARK], figures[BRIGHT] = np.percentile(scan.voxels, (1, 99))
     if labels is not None:
-        unit = "% of the picture" if scan.affine is None else "mL"
         for name, region in zip(task.class_names, task.regions(labels), strict=True):
             if case.drew(name):
-                figures[f"{name}, {unit}"] = scan.size_of(region)
+                figures[size_name(name, task)] = scan.size_of(region)
     return figures

@@ -23,6 +23,8 @@ class PseudoLabelled:
         self.slices, self.teacher, self.paste = slices, teacher, paste
         self.known = slices.count()
         self.unknown = slices.count(labelled=False) - self.known
+        repeated = np.resize(slices.patients[: self.known], self.count() - self.unknown)
+        self.patients = np.concatenate([slices.patients[self.known :], repeated])
 
     def count(self, *, labelled: bool = True) -> int:
         return self.unknown + (self.known and self.known * math.ceil(self.unknown / self.known))

@@ -171,8 +171,8 @@ def join(
         max_jobs: with --stay, decline runs beyond so many.
         allow_personal_weights: agree to algorithms that show this site's own weights to the others.
         allow_survey: answer `pflfe survey` with counts and rounded ranges.
-        survey_patients: the fewest patients behind any figure of a survey.
-        score_patients: the fewest patients behind a loss or Dice that the coordinator is told.
+        survey_patients: the fewest patients behind any figure of a survey or a plan.
+        score_patients: the fewest patients behind an update, and behind a loss or Dice that the coordinator is told.
         keys: any key of the config, which a job then cannot change. Updates leave masked, unless this hospital agrees
             to plain ones with --secure_aggregation false.
     """

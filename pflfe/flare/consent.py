@@ -1,13 +1,16 @@
 """What a hospital lets leave. It says so to `pflfe join`, and no job can change it."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Unpack
 
 from data_prep.errors import InputError
+from data_prep.sites.datalist import PreparedCase
 from pflfe.algorithms import Local
 from pflfe.config.keys import Settings
 from pflfe.flare.messages import Answer
 from pflfe.runs.declaration import Federation, masking_obstacle
+from pflfe.site.patients import Draw
 
 
 class Refusal(InputError):
@@ -23,7 +26,7 @@ class Consent:
     masking: bool | None = None  # False agrees to plain updates, and True rules out even those of personal weights
     personal_weights: bool = False
     survey_patients: int | None = 5  # the fewest behind a figure of a survey; None declines one
-    score_patients: int = 3  # the fewest behind a loss or a Dice
+    score_patients: int = 3  # the fewest behind an update, a loss or a Dice
     algorithms: list[str] | None = None
     max_steps: int | None = None  # of one run: its rounds times the steps of each
     max_jobs: int | None = None  # the runs of a hospital that stays
@@ -41,6 +44,29 @@ class Consent:
         ):
             if past:
                 raise Refusal(f"The job {cause}, and was declined. To allow it, change --{flag}.", failure="limit")
+
+    def check_patients(self, training: Sequence[PreparedCase], settings: Settings) -> None:
+        """One mask among many scans without any would still be all that the update knows of the structure."""
+        outlined = {case.group for case in training if case.label and not case.nothing_to_draw}
+        if (count := len(outlined or {case.group for case in training})) < self.score_patients:
+            remedy = "Add patients, or prepare the site without its masks, and it gets its model from the others"
+            if settings.labelled_patients and settings.labelled_patients < self.score_patients:
+                remedy = "Ask the coordinator for more 'labelled_patients'"
+            raise self._too_few(count, f"in fold {settings.fold}", remedy if outlined else "Add patients")
+
+    def check_steps(self, draws: Mapping[str, Draw]) -> None:
+        """Each part of a stage by itself, as a job can make the others count for nothing."""
+        for name, draw in draws.items():
+            if len(draw.counted) < self.score_patients:
+                remedy = "Ask the coordinator for more steps, a larger 'batch_size' or a lower 'decay_power'"
+                raise self._too_few(len(draw.counted), f"in '{name}'", remedy)
+
+    def _too_few(self, count: int, where: str, remedy: str) -> Refusal:
+        return Refusal(
+            f"This site's update would rest on {count} patient(s) {where}, and none leaves on fewer than "
+            f"{self.score_patients} (--score_patients). {remedy}.",
+            failure="few patients",
+        )
 
     def allows_plain(self, federation: Federation) -> bool:
         """To show personal weights to the other sites is to send them in plain."""

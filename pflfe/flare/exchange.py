@@ -16,6 +16,7 @@ _FAILURES = {
     "plain": "has not agreed to send its updates in plain, as it can with `pflfe join --secure_aggregation false`",
     "one job": "serves a single job. For a study it needs `pflfe join --stay true`",
     "limit": "has set a limit on its jobs, which this one is past",
+    "few patients": "declines, as its update would rest on too few patients: it has too few, or the job draws too few",
     "full disk": "has a full disk",
     "bad message": "refused a message",
     "error": "stopped with an error, whose cause is shown there",

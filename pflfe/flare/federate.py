@@ -64,7 +64,7 @@ def train_across(
     sites = settings.sites or (list(read_json(folder.record)["data"]) if begun else [*its_sites] or sites_of(kit))
     settle_masking(config, len(sites))
     if config.content.get(OPEN):
-        asking = replace(job_plan(sites, out, patience), survey=True, fingerprint_fold=settings.fold)
+        asking = replace(job_plan(sites, out, patience), survey=True, fingerprints=True)
         Attempts(kit, replace(asking, fewest=settings.min_sites or len(sites))).see_through(patience.wait_seconds)
         print_plan(chosen := make_plan(config, list(read_json(out / FINGERPRINTS)["sites"].values())))
         config = planned(config, chosen)

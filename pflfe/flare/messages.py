@@ -37,7 +37,6 @@ class Request(TypedDict, total=False):
     start: Any
     folder: list[str]  # the job's name, after its study's. With `scores`, the study's alone
     rows: list[dict[str, Any]]  # scores: each one's runs with their seeds, and the number of its reference
-    fold: int  # fingerprint
     round: int  # catch up
     stage: str  # stage
     offers: list[Offer]  # mask

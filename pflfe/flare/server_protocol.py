@@ -47,7 +47,7 @@ class JobPlan:
     late_seconds: float
     finish: bool = True  # the sites score and export
     survey: bool = False  # in place of training
-    fingerprint_fold: int | None = None  # that survey asks for the fingerprints of this fold
+    fingerprints: bool = False  # that survey asks for the figures of a plan
     folder: list[str] = field(default_factory=list)  # its name at a hospital that stays, after its study's
     rows: list[dict[str, Any]] = field(default_factory=list)  # that survey asks for a study's scores
 

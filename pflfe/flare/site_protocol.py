@@ -3,18 +3,14 @@
 import json
 import time
 import traceback
-from collections.abc import Iterable
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from data_prep.errors import NO_ROOM, InputError
-from data_prep.sites.datalist import PreparedCase
-from data_prep.sites.summary import summarise
 from data_prep.storage import exclusive, make_folder, read_json, remove
-from pflfe.algorithms import Algorithm
-from pflfe.config.content import Config
+from pflfe.algorithms import Algorithm, Local
+from pflfe.config.content import OPEN, Config
 from pflfe.devices import work_on
 from pflfe.evaluation.measures import DICE
 from pflfe.federation.rounds import SHOWN, Row, means, work
@@ -24,10 +20,11 @@ from pflfe.flare.disclosures import Disclosures
 from pflfe.flare.kits import open_kit
 from pflfe.flare.messages import Answer, BadMessage, Request, folder_names, number, pack, printable, size, unpack
 from pflfe.flare.secure_sum import SecureSender
+from pflfe.flare.site_figures import SiteFigures
 from pflfe.flare.site_plan import SitePlan, job_records
 from pflfe.flare.study_scores import sum_up
 from pflfe.networks.sketch import same_weights, sketch
-from pflfe.planning.plan import site_fingerprint
+from pflfe.planning.plan import memory_figure
 from pflfe.runs import site_steps
 from pflfe.runs.checked import check_training
 from pflfe.runs.declaration import without_handlers
@@ -111,6 +108,8 @@ class SiteProtocol:
         self._plain_allowed = self.consent.allows_plain(federation)
         prepared = plan.prepared()
         prepared.check_task(settings.task)
+        if not isinstance(federation.algorithm, Local):
+            self.consent.check_patients(training_cases(prepared, settings), settings)
         self.run = Run(federation, [prepared], folders[0], names, *folders[1:])
         if not same_weights(sketch(self.run.recipe.network), message["start"]):
             raise Refusal(
@@ -121,8 +120,8 @@ class SiteProtocol:
         self._held.enter_context(exclusive(self.run.folder.root, _LOCK_SECONDS))
         self.run.claim()
         secret = SiteSecret(self.run.folder.secrets, plan.name)
-        if plan.draws_secret and not secret.value:
-            secret.renew()
+        if plan.draws_secret and not (secret.value and secret.patients == self.consent.score_patients):
+            secret.renew(self.consent.score_patients)
         (self.site,) = self.run.build_sites()
         self._secure, self._delivered = None, {}
         if settings.secure_aggregation:
@@ -148,18 +147,24 @@ class SiteProtocol:
         return [own.root, own.checkpoints, own.cache]
 
     def _survey(self, _: Request) -> Answer:
-        fewest = self.consent.survey_patients
-        print(f"The coordinator asks for a summary of the data. {'It is sent' if fewest else 'That is declined'}.")
-        task = check_training(Config(self.plan.config, Path(self.plan.bundle))).task
-        return {"summary": summarise(self.plan.prepared(), task, fewest)} if fewest else {"declined": True}
+        figures = self._figures("a summary of the data")
+        return {"summary": figures.summary()} if figures else {"declined": True}
 
-    def _fingerprint(self, message: Request) -> Answer:
-        fewest, prepared = self.consent.survey_patients, self.plan.prepared()
-        print(f"The coordinator asks for figures to plan with. {'They are sent' if fewest else 'That is declined'}.")
-        settings = check_training(Config(self.plan.config, Path(self.plan.bundle)))
-        if "fold" not in self.plan.pinned:
-            settings = replace(settings, fold=int(number(message, "fold", 0, prepared.folds - 1)))
-        return {"fingerprint": site_fingerprint(prepared, settings, fewest)} if fewest else {"declined": True}
+    def _fingerprint(self, _: Request) -> Answer:
+        own = Config(self.plan.config, Path(self.plan.bundle))
+        if not own.content.get(OPEN):
+            print("The coordinator asks for figures to plan with. That is declined, as this task leaves nothing open.")
+        elif figures := self._figures("figures to plan with"):
+            return {"fingerprint": figures.fingerprint() | memory_figure(check_training(own))}
+        return {"declined": True}
+
+    def _figures(self, asked: str) -> SiteFigures | None:
+        fewest, own = self.consent.survey_patients, Config(self.plan.config, Path(self.plan.bundle))
+        print(f"The coordinator asks for {asked}. That is {'granted' if fewest else 'declined'}.")
+        if not fewest:
+            return None
+        task, plans = check_training(own).task, bool(own.content.get(OPEN))
+        return SiteFigures(self.plan.prepared(), task, Path(self.plan.kit), fewest, plans=plans)
 
     def _catch_up(self, message: Request) -> Answer:
         done = int(number(message, "round", 1, self.run.settings.rounds))
@@ -202,6 +207,8 @@ class SiteProtocol:
         started = time.monotonic()
         reply = work(algorithm, stage, site)
         seconds = time.monotonic() - started
+        if reply.tensors:
+            self.consent.check_steps(site.draws)
         if self._secure and reply.tensors:
             return {"seconds": seconds, "offer": self._secure.offer(reply)}
         if reply.tensors and not self._plain_allowed:
@@ -225,14 +232,22 @@ class SiteProtocol:
         return {"figures": self._without_small_numbers(row), **saved, "seconds": time.monotonic() - started}
 
     def _without_small_numbers(self, row: Row) -> Row:
-        data, settings = self.run.data[self.site.name], self.site.settings
-        training, drawn = training_cases(data, settings), settings.steps_per_round * settings.batch_size
-        patients = {
-            "supervise_loss": min(_patients(case for case in training if case.label), drawn),
-            "spread": min(_patients(training), drawn),
-            "validation_dice": _patients(data.outlined("validation", settings.fold)),
-        }
-        return {key: value for key, value in row.items() if patients[key] >= self.consent.score_patients}
+        """With a learning rate of 0, a loss is as much a sum over its patients as a score is."""
+        data, site, told = self.run.data[self.site.name], self.site, self._disclosures()
+        behind = {"validation_dice": data.outlined("validation", site.settings.fold)}
+        for key, fit in (("supervise_loss", "supervise"), ("spread", "enhance")):
+            if (draw := site.draws.get(fit)) and len(draw.counted) >= self.consent.score_patients:
+                pool = set(draw.patients)
+                behind[key] = [case for case in training_cases(data, site.settings) if case.group in pool]
+        sums = {key: {(case.id, site.settings.task.name, case.group) for case in behind.get(key, ())} for key in row}
+        shown = {key: value for key, value in row.items() if sums[key] and told.may_tell(key, [sums[key]])}
+        told.save()
+        return shown
+
+    def _disclosures(self) -> Disclosures:
+        told = Disclosures(Path(self.plan.kit), self.consent.score_patients)
+        told.take_over(Path(self.plan.run), self.plan.prepared)
+        return told
 
     def _finish(self, message: Request) -> Answer:
         self._take(message)
@@ -249,12 +264,15 @@ class SiteProtocol:
             remove(run.cache)
         cases = [case for own in metrics["sites"].values() for case in own["cases"]]
         score: Answer = {"dice": metrics["dice_acli"], "test_cases": len(cases)}
-        told = Disclosures(Path(self.plan.run), self.consent.score_patients)
-        summed = {(run.folder.root.name, name, case["group"]) for case in cases for name in case["classes"]}
+        told = self._disclosures()
+        summed = {(case["id"], name, case["group"]) for case in cases for name in case["classes"]}
         if cases and self._in_a_study:  # it asks once, for all folds together
             score = {"withheld": True}
         elif not told.may_tell(DICE.key, [summed]):
-            print(f"The score stays here, as it rests on fewer than {self.consent.score_patients} patients.")
+            print(
+                "The score stays here: by itself, or set against one that was sent before, it would be that of fewer "
+                f"than {self.consent.score_patients} patients."
+            )
             score = {"withheld": True}
         told.save()
         score["training_patients"] = run.patients(site.name)
@@ -262,7 +280,7 @@ class SiteProtocol:
 
     def _scores(self, message: Request) -> Answer:
         home, task = Path(self.plan.run), check_training(Config(self.plan.config, Path(self.plan.bundle))).task
-        return sum_up(message, home, self.plan.name, task.kind, Disclosures(home, self.consent.score_patients))
+        return sum_up(message, home, self.plan.name, task.kind, self._disclosures())
 
     def _end(self, message: Request) -> Answer:
         if message.get("reason"):
@@ -279,10 +297,6 @@ class SiteProtocol:
         make_folder(Path(self.plan.run))
         with Path(self.plan.run, AUDIT).open("a", encoding="utf-8") as log:
             log.write(json.dumps(entry, default=_described) + "\n")
-
-
-def _patients(cases: Iterable[PreparedCase]) -> int:
-    return len({case.group for case in cases})
 
 
 def _described(value: object) -> str:

@@ -30,8 +30,8 @@ class Summary:
 
 def conduct_survey(plan: JobPlan, send: Send) -> None:
     exchange = Exchange(send, plan.clients.values(), plan.fewest)
-    if plan.fingerprint_fold is not None:
-        fingerprints = exchange.ask({"step": "fingerprint", "fold": plan.fingerprint_fold}, _checked_fingerprint)
+    if plan.fingerprints:
+        fingerprints = exchange.ask({"step": "fingerprint"}, _checked_fingerprint)
         exchange.tell({"step": "end"})
         write_json(Path(plan.out, FINGERPRINTS), {"sites": fingerprints})
         return

@@ -25,12 +25,14 @@ _WITH_A_PLAN = ("step_gigamacs", "rounds", "steps_per_round", "validate_every", 
 
 
 def site_fingerprint(site: PreparedSite, settings: Settings, fewest: int = FEWEST_PATIENTS) -> Fingerprint:
-    """With the gigabytes of its device, rounded down to a power of two."""
+    return fingerprint(site, settings.task, fewest) | memory_figure(settings)
+
+
+def memory_figure(settings: Settings) -> Fingerprint:
+    """The figure is the gigabytes of the site's device, rounded down to a power of two."""
     device = find_device(settings.device)
     memory = torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else total_memory()
-    return fingerprint(site, settings.task, settings.fold, fewest) | {
-        _MEMORY: [1, 2 ** int(math.log2(memory / 1e9)), 0]
-    }
+    return {_MEMORY: [1, 2 ** int(math.log2(memory / 1e9)), 0]}
 
 
 def plan_here(config: Config, sites: Sequence[PreparedSite]) -> Plan:

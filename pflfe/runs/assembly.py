@@ -129,8 +129,8 @@ def views_of(segmenter: Segmenter, case: PreparedCase) -> list[Sample]:
     look = segmenter.closer_look
     closer = [look.cut(sample, square) for square in look.examples(labels > 0)] if look and labels is not None else []
     acquired = {} if scan.affine is None else {"pixel_mm": pixel_mm(scan.affine), "slice_mm": scan.slice_mm}
-    drawn = {"drawn": list(map(case.drew, segmenter.task.class_names))}
-    return [segmenter.preprocessing(view) | acquired | drawn for view in (sample, *closer)]
+    known = {"drawn": list(map(case.drew, segmenter.task.class_names)), "patient": case.group}
+    return [segmenter.preprocessing(view) | acquired | known for view in (sample, *closer)]
 
 
 def _admit_without_masks(site: Site, algorithm: Algorithm, folder: Path) -> None:

@@ -77,7 +77,8 @@ class Run:
         keep_memory()
         sites = build_sites(self.recipe, self.algorithm, self.segmenter, list(self.data.values()), self.cache)
         for site in sites:
-            site.secret = SiteSecret(self.folder.secrets, site.name).value
+            secret = SiteSecret(self.folder.secrets, site.name)
+            site.secret, site.fewest_patients = secret.value, secret.patients
         return sites
 
 

@@ -15,6 +15,7 @@ class SiteSecret:
         remedy = "Delete it, and the run goes on with a new secret."
         stored = read_json(self._path, remedy) if self._path.is_file() else {}
         self.value: str = stored.get("secret", "")
+        self.patients: int = stored.get("patients", 1)  # the fewest behind an update, which also decides its batches
         self._sums: dict[str, str] = stored.get("sums", {})
 
     @property
@@ -22,8 +23,8 @@ class SiteSecret:
         """Tells the other sites when it has changed, and nothing else."""
         return hashlib.sha256(f"name of {self.value}".encode()).hexdigest()[:16]
 
-    def renew(self) -> None:
-        self.value, self._sums = secrets.token_hex(32), {}
+    def renew(self, patients: int | None = None) -> None:
+        self.value, self._sums, self.patients = secrets.token_hex(32), {}, patients or self.patients
         self._save()
 
     def may_add(self, stage: str, partners: str) -> bool:
@@ -35,5 +36,5 @@ class SiteSecret:
         self._save()
 
     def _save(self) -> None:
-        write_json(self._path, {"secret": self.value, "sums": self._sums})
+        write_json(self._path, {"secret": self.value, "patients": self.patients, "sums": self._sums})
         sync(self._path.parent)

@@ -27,6 +27,7 @@ from pflfe.networks.partial_labels import with_ignored, with_unknown
 from pflfe.networks.precision import guard_convolutions
 from pflfe.networks.split import Split, find_split, tensors_of
 from pflfe.site.aggregation import Tensors
+from pflfe.site.patients import Draw
 from pflfe.site.slices import BatchSource, Pooled, Slices, shuffled
 from transforms.augmentation import Augmentation
 from transforms.batch import Batch, sent
@@ -68,6 +69,8 @@ class Site:
         self.index = sorted(recipe.sites).index(name)
         self.pooled: Pooled | None = None
         self.secret = ""  # a hospital's own, for this run
+        self.fewest_patients = 1  # with whom each stream of batches begins
+        self.draws: dict[str, Draw] = {}  # of the newest `fit` of each name
         self.unlearned: list[str] = []  # the classes that its model will not have
         self.inherited: list[str] = []  # those of the model that it started from
         self.augmentation = Augmentation(copy.deepcopy(recipe.augmentation))
@@ -168,14 +171,16 @@ class Site:
             key += repr((self.secret, bool(self.settings.secure_aggregation)))
         return int.from_bytes(hashlib.sha256(key.encode()).digest()[:4], "big")
 
-    def batches(self, stream: str, *, labelled: bool = True, source: BatchSource | None = None) -> Iterator[Batch]:
+    def batches(
+        self, stream: str, *, labelled: bool = True, source: BatchSource | None = None, draw: Draw | None = None
+    ) -> Iterator[Batch]:
         """The stream from its start. Labelled batches come augmented; the others hold every scan, as it is."""
         rng = np.random.default_rng(self.seed(stream))
         self.augmentation.set_random_state(int(rng.integers(2**31)))
         torch.manual_seed(self.seed(stream))  # for dropout
         slices = source or self.training
         for index in shuffled(slices.count(labelled=labelled), self.settings.batch_size, rng):
-            batch = slices.take(index, self.device, labelled=labelled, rng=rng)
+            batch = slices.take(draw.varied(index, rng) if draw else index, self.device, labelled=labelled, rng=rng)
             yield self.augment(batch) if labelled else batch
 
     def augment(self, batch: Batch) -> Batch:
@@ -214,14 +219,16 @@ class Site:
         rate = self.settings.learning_rate if learning_rate is None else learning_rate
         optimizer = self.optimizer(name, trained)
         total = torch.zeros((), device=self.device)
+        items = source or self.training
+        draw = Draw(items.patients[: items.count(labelled=labelled)], self.fewest_patients)
+        batches = self.batches(stream, labelled=labelled, source=source, draw=draw)
         self.parts.train()
         with _frozen(frozen), enough_memory(self.settings.batch_size):
-            for step, batch in zip(range(steps), self.batches(stream, labelled=labelled, source=source), strict=False):
+            for step, batch in zip(range(steps), batches, strict=False):
                 if self.recipe.stop.is_set():
                     raise KeyboardInterrupt
-                decayed = (
-                    rate * self.recipe.schedule(self._progress(step / steps)) * self.warm_up_factor(step + 1, steps)
-                )
+                draw.stepped(decay := self.recipe.schedule(self._progress(step / steps)))
+                decayed = rate * decay * self.warm_up_factor(step + 1, steps)
                 for group in optimizer.param_groups:
                     group["lr"] = decayed * group["rate_factor"]
                 with self.autocast():
@@ -235,6 +242,7 @@ class Site:
                     after_step()
                 total += loss.detach()
         if steps:
+            self.draws[name] = draw
             self._record(name, total, steps)
 
     def _progress(self, through_stage: float) -> float:

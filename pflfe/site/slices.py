@@ -19,6 +19,9 @@ Random = np.random.Generator | None  # in training, for items that can vary
 class BatchSource(Protocol):
     """What batches are drawn from."""
 
+    @property
+    def patients(self) -> np.ndarray: ...
+
     def count(self, *, labelled: bool = True) -> int: ...
 
     def take(self, index: np.ndarray, device: torch.device, *, labelled: bool = True, rng: Random = None) -> Batch: ...
@@ -60,13 +63,16 @@ class Slices:
     drawn: np.ndarray = field(init=False)  # for each labelled item and class
     occurs: np.ndarray = field(init=False)  # for each class, in any label
     context: np.ndarray = field(init=False)
+    patients: np.ndarray = field(init=False)  # of each item
 
     def fill(self, cases: Iterable[list[Sample]]) -> "Slices":
         context, occurs = [], []
+        patients: list[str] = []
         drawn: list[list[bool]] = []
         for views in cases:
             for view in views:
                 context.append(self._items(view))
+                patients += [view.get("patient", "")] * len(context[-1])
                 self.images.append(view["image"])
                 if "pixel_mm" in view:
                     self.coarsest_pixel_mm = max(self.coarsest_pixel_mm or 0, view["pixel_mm"])
@@ -79,6 +85,7 @@ class Slices:
                     occurs.append((without_metadata(view["label"]) > 0).flatten(1).any(1).numpy())
         self.context = np.concatenate(context or [np.empty(0, int)])
         self.drawn, self.occurs = np.array(drawn, bool), np.any(occurs, 0)
+        self.patients = np.array(patients)
         return self
 
     def _items(self, view: Sample) -> np.ndarray:
@@ -106,6 +113,11 @@ class Pooled:
     """Several sites' items as one set."""
 
     parts: Sequence[Slices]
+
+    @property
+    def patients(self) -> np.ndarray:
+        """Only labelled items are ever pooled."""
+        return np.concatenate([part.patients[: part.count()] for part in self.parts])
 
     def count(self, *, labelled: bool = True) -> int:
         return sum(part.count(labelled=labelled) for part in self.parts)

@@ -67,7 +67,7 @@ def test_no_figure_of_fewer_than_three_patients_leaves(data, tmp_path):
     places = ("test", "test", "test", "training", "validation")
     large.cases = [replace(case, place=place) for case, place in zip(large.cases, places, strict=True)]
     large.save()
-    job = Wired(tmp_path / "data", tmp_path, consent={"masking": False}).conduct()
+    job = Wired(tmp_path / "data", tmp_path, consent={}, algorithm="local").conduct()
     assert job.rounds()[-1]["sites"].keys() == set(SITES)
     assert [list(row) for row in job.rounds()[-1]["sites"].values()] == [[], ["supervise_loss"]]
     metrics = job.metrics()

@@ -5,35 +5,39 @@ import nibabel as nib
 import numpy as np
 
 from data_prep.sites.datalist import load_site
-from data_prep.sites.summary import summarise
 from pflfe.flare.consent import Consent
+from pflfe.flare.site_figures import SiteFigures
 from pflfe.flare.survey import Summary, conduct_survey, disagreements
 from tests.flare import FOUR, Wired
 from tests.support import PROSTATE
 
 
-def test_the_figures_are_nibabels_and_too_few_patients_give_none(data):
+def summarise(site, kit):
+    return SiteFigures(site, PROSTATE, kit, 5, plans=False).summary()
+
+
+def test_the_figures_are_nibabels_and_too_few_patients_give_none(data, tmp_path):
     site = load_site(data / FOUR[0])
     masks = [nib.load(case.label) for case in site.cases]
     volumes = [np.count_nonzero(mask.dataobj) * np.prod(mask.header.get_zooms()) / 1000 for mask in masks]
-    summary = summarise(site, PROSTATE, 5)
+    summary = summarise(site, tmp_path / "a")
     expected = np.mean(volumes) + np.std(volumes, ddof=1) * np.array([-1, 0, 1])
     np.testing.assert_allclose(summary["ranges"]["prostate, mL"], expected, atol=0.5)
     assert summary["drawn"] == {"prostate": 5}
 
     site.cases[0] = replace(site.cases[0], label=None)
-    summary = summarise(site, PROSTATE, 5)
+    summary = summarise(site, tmp_path / "b")
     assert summary["drawn"] == {"prostate": None} and "prostate, mL" not in summary["ranges"] and summary["ranges"]
     site.cases[0] = replace(site.cases[0], group=site.cases[1].group)
-    summary = summarise(site, PROSTATE, 5)
+    summary = summarise(site, tmp_path / "c")
     assert not summary["ranges"] and set(summary["counts"].values()) == {None}
 
 
-def test_no_figure_is_one_patients_value(data, monkeypatch):
+def test_no_figure_is_one_patients_value(data, tmp_path, monkeypatch):
     site = load_site(data / FOUR[0])
     sizes = dict(zip((case.id for case in site.cases), (20, 20, 30, 80, 100), strict=True))
-    monkeypatch.setattr("data_prep.sites.summary._figures", lambda _, case: {"size": sizes[case.id]})
-    assert summarise(site, PROSTATE, 5)["ranges"] == {"size": [13, 50, 87]}  # the deviation is the root of 1400
+    monkeypatch.setattr("pflfe.flare.site_figures.survey_figures", lambda _, case: {"size": sizes[case.id]})
+    assert summarise(site, tmp_path)["ranges"] == {"size": [13, 50, 87]}  # the deviation is the root of 1400
 
 
 def test_disagreements_come_by_weight():

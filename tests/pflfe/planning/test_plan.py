@@ -56,10 +56,10 @@ def test_sites_pool_as_their_patients_would_in_any_order():
 def test_a_fingerprint_is_of_training_patients_and_of_enough_of_them(pair):
     task, site = read_task(str(pair[0])), load_site(pair[1] / "north")
     training = site.section("training", 0)
-    figures = fingerprint(site, task, 0, len(training))
+    figures = fingerprint(site, task, len(training))
     assert figures["spacing 0"] == [len(training), round(np.log(1.5), 2), 0]
     assert np.exp(figures["size of first"][1]) == pytest.approx(4 / 3 * np.pi * 0.8**3, rel=0.15)
-    assert not fingerprint(site, task, 0, len(training) + 1)
+    assert not fingerprint(site, task, len(training) + 1)
 
 
 def test_left_and_right_are_never_flipped_and_a_given_key_wins(pair):
@@ -87,7 +87,7 @@ def test_thick_slices_are_mixed_late_and_scattered_parts_are_all_kept(pflfe, tmp
 
 def test_hospitals_arrive_at_the_plan_of_one_process_and_audit_what_they_sent(pair, tmp_path):
     wired = Wired(pair[1], tmp_path, task=str(pair[0]), names=SITES)
-    wired.conduct(job=lambda plan, send: conduct_survey(replace(plan, fingerprint_fold=0), send))
+    wired.conduct(job=lambda plan, send: conduct_survey(replace(plan, fingerprints=True), send))
     sent = json.loads((tmp_path / "server" / FINGERPRINTS).read_text())["sites"]
     assert make_plan(wired.job, [*sent.values()]).values == api.plan(*pair, **TINY)
     audit = [json.loads(line) for line in (tmp_path / "north/audit.jsonl").read_text().splitlines()]
