@@ -11,6 +11,7 @@ from data_prep.schema import at_least
 from data_prep.storage import exclusive, read_json, remove, write_json
 from pflfe.config.content import OPEN, Config
 from pflfe.console import print_problems, print_table
+from pflfe.evaluation.outcomes import every_site, outcome_table
 from pflfe.evaluation.scoring import print_figures
 from pflfe.flare.agreement import settle_masking
 from pflfe.flare.attempts import Attempts
@@ -121,13 +122,17 @@ def _print_scores(folder: RunFolder) -> None:
     print_table(
         [["site", "test cases", "Dice"], *rows, *([name, "-", "withheld"] for name in metrics.get(WITHHELD, ()))]
     )
+    sites = every_site(metrics).items()
+    if lines := [((name, target), own) for name, site in sites for target, own in site.get("outcomes", {}).items()]:
+        print_table(outcome_table(["site", "class"], lines))
     if metrics.get(WITHHELD):
         print(
-            "A site keeps a score that rests on too few patients, and without it there is no mean over the sites. "
+            "A site keeps a score that would show too few patients, by itself or set against one that it sent before. "
+            "Without it there is no mean over the sites. "
             "Each has its own in its run folder. Data that is prepared with fewer --folds has more test patients."
         )
     print_figures(metrics)
     print_problems("warning", metrics.get("warnings", ()))
-    absent = "was absent at the end: it has no bundle, and is in no figure. Once it is back, run this command again."
+    absent = "was absent at the end: it has no bundle, and there is no mean. Once it is back, run this command again."
     print_problems("warning", [f"{name} {absent}" for name in metrics.get(ABSENT, ())])
     print(f"Scores: {folder.metrics}" + (f"  For `pflfe adapt`: {folder.shared}" if folder.shared.is_dir() else ""))

@@ -67,6 +67,8 @@ class Answer(TypedDict, total=False):
     saving_seconds: float
     dice: float  # finish
     test_cases: int
+    outcomes: dict[str, dict[str, float]]  # by class, how many were found, missed and falsely outlined
+    parted: bool  # a class scored much lower in the test than in validation
     training_patients: int
     withheld: bool
     saw_test_cases: bool

@@ -18,6 +18,7 @@ from pflfe.federation.rounds import SHOWN, Row, play_rounds
 from pflfe.flare.agreement import START, agreed_terms, job_keys
 from pflfe.flare.exchange import Exchange, Interrupted, Send
 from pflfe.flare.messages import Answer, BadMessage, Request, number, pack, unpack
+from pflfe.flare.run_scores import checked_score
 from pflfe.flare.secure_sum import add_up_securely, checked_offer
 from pflfe.networks.sketch import sketch
 from pflfe.runs.assembly import blank_site
@@ -29,7 +30,7 @@ from pflfe.runs.site_steps import missed_rounds
 from pflfe.runs.start import Start
 from pflfe.site.aggregation import Reply, Tensors
 
-ABSENT, WITHHELD = "absent_sites", "withheld_sites"
+ABSENT, WITHHELD, EMPTY_SITES = "absent_sites", "withheld_sites", "empty_sites"
 
 
 @dataclass(frozen=True)
@@ -197,24 +198,28 @@ class ServerProtocol:
             if reply.get("saw_test_cases"):
                 warnings.append(f"{name}: the model to start from may have learned from its test cases. Ask that site.")
             warnings.extend(missed_rounds(name, self._rounds_in(reply.get("missed", [])), self.settings))
+            if reply.get("parted"):
+                warnings.append(f"{name}: a class scored far lower in the test than in validation. Ask that site.")
             if reply.get("withheld"):
                 withheld.append(name)
-            if reply.get("withheld") or not number(reply, "test_cases", 0, 1e6):
                 return {"dice": None}
-            return {"dice": number(reply, "dice", 0, 1), "test_cases": int(number(reply, "test_cases", 1, 1e6))}
+            return checked_score(reply, self.settings.task.class_names)
 
         print("The sites score their test cases and export their bundles.", flush=True)
         scores = earlier.get("sites", {}) | {
             name: {"dice": None} for name in (*earlier.get("unscored_sites", ()), *withheld)
         }
-        scores |= self.exchange.ask({"step": "finish"}, summary)
+        scores |= earlier.get(EMPTY_SITES, {}) | self.exchange.ask({"step": "finish"}, summary)
         sites, unscored = split_unscored(dict(sorted(scores.items())))
-        # A mean over the sites that happen to be large would pass for the federation's.
-        by_case = {} if withheld else {name: [site["dice"]] * site["test_cases"] for name, site in sites.items()}
+        absent = [name for name in self.absent if name not in scores]
+        # A mean over the sites that happen to be large, or to be there, would pass for the federation's.
+        told = {} if withheld or absent else sites
+        by_case = {name: [site["dice"]] * site["test_cases"] for name, site in told.items()}
         unscored = [name for name in unscored if name not in withheld]
         metrics = {**heading(self.settings), **across_sites(by_case), "sites": sites, "unscored_sites": unscored}
         metrics["training_patients"] = patients
-        notes = {"warnings": warnings, WITHHELD: withheld, ABSENT: [name for name in self.absent if name not in scores]}
+        notes = {"warnings": warnings, WITHHELD: withheld, ABSENT: absent}
+        notes[EMPTY_SITES] = {name: scores[name] for name in unscored if scores[name].get("outcomes")}
         write_json(self.folder.metrics, metrics | {key: listed for key, listed in notes.items() if listed})
 
 

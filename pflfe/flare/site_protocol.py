@@ -5,20 +5,25 @@ import time
 import traceback
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
+from itertools import compress
 from pathlib import Path
 
+import numpy as np
+
 from data_prep.errors import NO_ROOM, InputError
+from data_prep.sites.datalist import PreparedCase
 from data_prep.storage import exclusive, make_folder, read_json, remove
 from pflfe.algorithms import Algorithm, Local
 from pflfe.config.content import OPEN, Config
 from pflfe.devices import work_on
-from pflfe.evaluation.measures import DICE
+from pflfe.evaluation.outcomes import every_site
 from pflfe.federation.rounds import SHOWN, Row, means, work
 from pflfe.flare.agreement import START, agreed_config
 from pflfe.flare.consent import Consent, Refusal
 from pflfe.flare.disclosures import Disclosures
 from pflfe.flare.kits import open_kit
 from pflfe.flare.messages import Answer, BadMessage, Request, folder_names, number, pack, printable, size, unpack
+from pflfe.flare.run_scores import tell_score
 from pflfe.flare.secure_sum import SecureSender
 from pflfe.flare.site_figures import SiteFigures
 from pflfe.flare.site_plan import SitePlan, job_records
@@ -35,6 +40,7 @@ from pflfe.runs.secret import SiteSecret
 from pflfe.runs.shared_bundle import export_shared
 from pflfe.site.aggregation import Tensors
 from pflfe.site.cache import training_cases
+from pflfe.site.validation import validate
 
 AUDIT, RELEASED = "audit.jsonl", ".released"
 _LOCK_SECONDS = 60  # the process of an interrupted attempt may still be ending
@@ -48,6 +54,7 @@ class SiteProtocol:
         self._held = ExitStack()
         self._secure: SecureSender | None = None
         self._delivered: Tensors = {}
+        self._validated: list[PreparedCase] = []  # the validation scans that hold a structure
         self._last: tuple[object, Answer] = (None, {})
 
     def answer(self, message: Request) -> Answer:
@@ -123,7 +130,7 @@ class SiteProtocol:
         if plan.draws_secret and not (secret.value and secret.patients == self.consent.score_patients):
             secret.renew(self.consent.score_patients)
         (self.site,) = self.run.build_sites()
-        self._secure, self._delivered = None, {}
+        self._secure, self._delivered, self._validated = None, {}, []
         if settings.secure_aggregation:
             kit, fewest = open_kit(Path(plan.kit), of_a_site=True), settings.min_sites or len(names)
             self._secure = SecureSender(kit, secret, [job, sorted(names)], plan.certified or names, fewest)
@@ -234,7 +241,10 @@ class SiteProtocol:
     def _without_small_numbers(self, row: Row) -> Row:
         """With a learning rate of 0, a loss is as much a sum over its patients as a score is."""
         data, site, told = self.run.data[self.site.name], self.site, self._disclosures()
-        behind = {"validation_dice": data.outlined("validation", site.settings.fold)}
+        if "validation_dice" in row and not self._validated:
+            scored = np.isfinite(validate(self.run.algorithm.deployed(site), site).dice).any(1)
+            self._validated = list(compress(data.outlined("validation", site.settings.fold), scored))
+        behind = {"validation_dice": self._validated}
         for key, fit in (("supervise_loss", "supervise"), ("spread", "enhance")):
             if (draw := site.draws.get(fit)) and len(draw.counted) >= self.consent.score_patients:
                 pool = set(draw.patients)
@@ -262,18 +272,14 @@ class SiteProtocol:
         self.finished = True
         if self.plan.stays:
             remove(run.cache)
-        cases = [case for own in metrics["sites"].values() for case in own["cases"]]
-        score: Answer = {"dice": metrics["dice_acli"], "test_cases": len(cases)}
-        told = self._disclosures()
-        summed = {(case["id"], name, case["group"]) for case in cases for name in case["classes"]}
-        if cases and self._in_a_study:  # it asks once, for all folds together
-            score = {"withheld": True}
-        elif not told.may_tell(DICE.key, [summed]):
+        told, own = self._disclosures(), every_site(metrics).get(site.name, {"cases": []})
+        if self._in_a_study:  # it asks once, for all folds together
+            score: Answer = {"withheld": True} if own["cases"] else {"test_cases": 0}
+        elif (score := tell_score(site.name, own, told)).get("withheld"):
             print(
                 "The score stays here: by itself, or set against one that was sent before, it would be that of fewer "
                 f"than {self.consent.score_patients} patients."
             )
-            score = {"withheld": True}
         told.save()
         score["training_patients"] = run.patients(site.name)
         return score | {"saw_test_cases": bool(site_steps.seen_test_warnings(run, site.name)), "missed": site.missed}

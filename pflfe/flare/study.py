@@ -84,7 +84,9 @@ def _scores(
         for row, base in zip(rows, bases, strict=True)
     ]
     stored = read_json(out / SCORES) if (out / SCORES).is_file() else {}
-    if stored.get("rows") != asked or not all(all(stored["sites"].get(site, [None])) for site in sites):
+    # Up to format 2 an empty reference had a Dice, and rows were compared only with the reference.
+    current = stored.get("rows") == asked and stored["format_version"] > 2
+    if not current or not all(all(stored["sites"].get(site, [None])) for site in sites):
         print("The sites sum up their scores.", flush=True)
         plan = replace(job_plan(sites, out, patience), survey=True, folder=[name_of(out)], rows=asked, fewest=fewest)
         Attempts(kit, plan).see_through(patience.wait_seconds)

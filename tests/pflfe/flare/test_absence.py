@@ -37,6 +37,7 @@ def test_the_others_finish_with_their_own_mean_and_the_site_gets_its_bundle_late
     job = wired(algorithm="fedavg").conduct(on_the_way)
     assert [entry["contributors"]["supervise"] for entry in job.rounds()] == [THREE] + [THREE[:2]] * 3
     assert (list(job.metrics()["sites"]), job.metrics()["absent_sites"]) == (THREE[:2], [GONE])
+    assert job.metrics()["dice_acli"] is None  # a mean over those who stayed would pass for the federation's
     name, final = next(iter(weights(tmp_path / THREE[0], THREE[0]).items()))
     last = [unpack({name: sent[site][f"model.{name}"]}, {name: final}, whole=True)[name] for site in THREE[:2]]
     torch.testing.assert_close(final, (last[0] + last[1]) / 2)
@@ -44,7 +45,7 @@ def test_the_others_finish_with_their_own_mean_and_the_site_gets_its_bundle_late
     late = wired(algorithm="fedavg", absent=THREE[:2])
     late.plan = replace(late.plan, fewest=1)
     metrics = late.conduct().metrics()
-    assert list(metrics["sites"]) == THREE and "absent_sites" not in metrics
+    assert list(metrics["sites"]) == THREE and "absent_sites" not in metrics and metrics["dice_acli"] is not None
     assert metrics["warnings"] == late.metrics(GONE)["warnings"] and "missed 3 of 4" in metrics["warnings"][0]
     assert torch.equal(weights(tmp_path / GONE, GONE)[name], final)
 

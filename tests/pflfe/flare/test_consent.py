@@ -71,7 +71,8 @@ def test_no_figure_of_fewer_than_three_patients_leaves(data, tmp_path):
     assert job.rounds()[-1]["sites"].keys() == set(SITES)
     assert [list(row) for row in job.rounds()[-1]["sites"].values()] == [[], ["supervise_loss"]]
     metrics = job.metrics()
-    assert metrics["sites"] == {SITES[0]: {"dice": job.metrics(SITES[0])["dice_acli"], "test_cases": 3}}
+    own = job.metrics(SITES[0])
+    assert metrics["sites"] == {SITES[0]: {"dice": own["dice_acli"], "test_cases": 3, "outcomes": own["outcomes"]}}
     assert (metrics["withheld_sites"], metrics["unscored_sites"], metrics["dice_acli"]) == ([SITES[1]], [], None)
     assert job.metrics(SITES[1])["dice_acli"] is not None and sum("dice" in reply for reply in sent(job)) == 1
 

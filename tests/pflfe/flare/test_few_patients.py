@@ -15,6 +15,7 @@ from data_prep.sites.datalist import load_site
 from data_prep.storage import write_json
 from pflfe.flare.cohorts import Cohorts
 from pflfe.flare.disclosures import Disclosures
+from pflfe.flare.run_scores import checked_score, tell_score
 from pflfe.flare.site_protocol import SiteProtocol
 from pflfe.site.slices import Slices
 from tests.flare import SITES, Wired, assert_same_weights, with_their_secrets
@@ -128,6 +129,21 @@ def test_a_later_run_with_one_more_patient_tells_no_score_and_no_loss(twenty, tm
         for party in ("north", "server"):
             shutil.rmtree(tmp_path / party)
     assert figures == [["supervise_loss", "validation_dice", "north"], []]
+
+
+def test_patients_without_the_structure_are_in_no_dice_and_hide_nobody(tmp_path):
+    def tell(folder, with_a_lesion, without):
+        scores = [{"dice": 0.2 * number, "outcome": "found" if number else "missed"} for number in range(with_a_lesion)]
+        scores += [{"dice": None, "outcome": "falsely_outlined"}] * without
+        cases = [{"id": str(n), "group": str(n), **own, "classes": {"lesion": own}} for n, own in enumerate(scores)]
+        site = {"cases": cases[:with_a_lesion], "empty_cases": cases[with_a_lesion:]}
+        return tell_score("north", site, Disclosures(tmp_path / folder, 3))
+
+    assert tell("few", 2, 6) == {"withheld": True}
+    answer = tell("enough", 3, 2)
+    assert (answer["dice"], answer["test_cases"]) == (pytest.approx(0.2), 3)
+    assert answer["outcomes"] == {"lesion": {"found": 2, "missed": 1, "outlined_undrawn": 0}}
+    assert checked_score(tell("none", 0, 4), ["lesion"])["outcomes"]["lesion"]["falsely_outlined"] == 4
 
 
 def test_what_an_earlier_release_noted_in_its_run_still_counts(twenty, tmp_path):

@@ -90,7 +90,7 @@ def test_both_engines_agree_although_each_message_comes_twice(pflfe, four_sites,
 
 
 def test_one_aggregation_is_the_plain_mean_in_under_twice_the_bytes(four_sites, wired, tmp_path, monkeypatch):
-    monkeypatch.setattr(SiteSecret, "renew", lambda self: None)  # so that both runs draw alike
+    monkeypatch.setattr(SiteSecret, "renew", lambda *_: None)  # so that both runs draw alike
     keys = {"rounds": 1, "site_weights": "images", "widths": [16, 32, 48]}
     runs = (
         wired(**keys).conduct(finish=False),

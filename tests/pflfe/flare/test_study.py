@@ -88,6 +88,8 @@ def test_a_study_resumes_gives_the_table_of_compare_and_tells_no_patients_score(
 
     consortium.federate(algorithms="fedavg", folds="0,1,2,3")  # the new mean would show the one new patient
     assert not read_table(out / "comparison.csv")[0]["dice_acli"] and "no mean" in capsys.readouterr().out
+    (row,) = json.loads((out / "site-scores.json").read_text())["sites"][SITES[0]]
+    assert row["cases"] == {"": 1, "prostate": 1} and "found" not in row["outcomes"]["prostate"]
 
 
 @pytest.mark.parametrize(
