@@ -220,7 +220,10 @@ def _dicom_folders(root: Path, slices: list[DicomFile], task: Task) -> dict[Key,
             below[folder].append(file)
         below[file.path.relative_to(root)].append(file)  # an enhanced file is a whole volume
     deepest_first = sorted(below, key=lambda folder: -len(folder.parts))
-    return {names.parse(folder, task).key: Source(root / folder, tuple(below[folder])) for folder in deepest_first}
+    return {
+        names.parse(folder, task, classes=False).key: Source(root / folder, tuple(below[folder]))
+        for folder in deepest_first
+    }
 
 
 def _merge_channels(

@@ -1,6 +1,7 @@
 """A picture of more than 8 bits keeps its contrast, and its id."""
 
 import hashlib
+import json
 import shutil
 
 import numpy as np
@@ -9,11 +10,14 @@ import tifffile
 from pydicom import Dataset
 from pydicom.uid import DigitalXRayImageStorageForPresentation
 
+import pflfe as api
 from data_prep.errors import InputError
 from data_prep.readers.in_memory import scan_of
 from data_prep.readers.scans import read_scan
+from data_prep.scan import Scan
 from data_prep.sites.prepare import prepare
-from tests.support import POLYP, disc, photograph, save_picture
+from pflfe.clinic.site_model import open_model
+from tests.support import POLYP, TINY, disc, eye, photograph, save_picture
 
 RAMP = np.tile(np.arange(256), (40, 1))
 
@@ -87,3 +91,22 @@ def test_nan_is_named(tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", np.where(RAMP == 9, np.nan, RAMP).astype(np.float32))
     with pytest.raises(InputError, match=r"a\.tif: 40 pixels are NaN"):
         read_scan(tmp_path / "a.tif", POLYP)
+
+
+def test_a_model_is_shown_a_picture_as_its_release_trained_it(tmp_path):
+    for case in range(3):
+        picture, labels = eye(case)
+        save_picture(picture, tmp_path / f"site/images/{case}.png")
+        save_picture(labels > 0, tmp_path / f"site/masks/{case}.png")
+    prepare(POLYP, tmp_path / "site", tmp_path / "data")
+    api.train("polyp", tmp_path / "data", tmp_path / "run", **TINY, encoder="plain", pretrained=None)
+    scan, bundle = read(eye(7)[0][..., 0].astype(int) * 64, tmp_path / "deep.png"), tmp_path / "run/sites/site"
+
+    def sees(pixels):
+        model = open_model(bundle, {"probabilities": True})
+        return np.array_equal(*(model.examine(each).probabilities.voxels for each in (scan, Scan(pixels))))
+
+    assert (sees(scan.voxels), sees(scan.unstretched)) == (True, False)
+    card = bundle / "models/model.json"
+    card.write_text(json.dumps(json.loads(card.read_text()) | {"format_version": 2}))
+    assert (sees(scan.voxels), sees(scan.unstretched)) == (False, True)

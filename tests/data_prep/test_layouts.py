@@ -7,7 +7,7 @@ from data_prep.errors import InputError
 from data_prep.phantoms import write_dicom_series
 from data_prep.sites.layout import find_sites
 from data_prep.sites.prepare import prepare
-from tests.support import FUNDUS, POLYP, PROSTATE, disc, photograph, save_picture, volume, write_site
+from tests.support import FUNDUS, POLYP, PROSTATE, ZONES, disc, photograph, save_picture, volume, write_site
 
 
 def pairs(source, task=PROSTATE, **options):
@@ -44,6 +44,13 @@ def test_a_folder_per_site_gives_sites(tmp_path):
     write_site(tmp_path / "North", (1, 2))
     write_site(tmp_path / "Süd", (3, 4, 5), "images/{}", "masks/{}")
     assert [(site.name, site.labelled) for site in find_sites(tmp_path, PROSTATE, {})] == [("North", 2), ("Süd", 3)]
+
+
+def test_sites_may_be_named_like_classes(tmp_path):
+    write_site(write_site(tmp_path / "pz", range(3)).with_name("tz"), range(3), None)
+    for case in range(3):
+        write_dicom_series(volume(case), tmp_path / f"tz/case{case}", f"patient{case}")
+    assert [(site.name, site.labelled) for site in find_sites(tmp_path, ZONES, {})] == [("pz", 3), ("tz", 3)]
 
 
 def test_groups_that_lie_in_no_site_or_miss_a_case_are_refused(tmp_path):
