@@ -27,30 +27,41 @@ class Edges:
         self._blank = (lowest == highest) & (lowest < highest).any()
         self._fills = {0, lowest.min()} if (lowest < highest).any() else set()
 
-    def end_shares(self, region: np.ndarray) -> tuple[float, float]:
-        """The region's area in an end slice, and in the slice before an outlined end slice, over its largest."""
+    def end_share(self, region: np.ndarray) -> float:
+        """The region's larger area in an end slice, over that in its largest slice."""
+        return max((shares[0] for shares in self._from_each_end(region).values()), default=0.0)
+
+    def reached_by(self, region: np.ndarray) -> dict[str, str]:
+        """Each end at which the scan may cut the region off, and any side that it touches, with END or SIDE.
+
+        They have names of their own, as it can be usual for a structure to reach one of them and not the others.
+        """
+        reached = {
+            name: END
+            for name, (last, before) in self._from_each_end(region).items()
+            if last > _PERHAPS_CUT or (last and before > _PERHAPS_CUT_NEXT)
+        }
+        return reached | ({side: SIDE} if (side := self._side_touched(region)) else {})
+
+    def _from_each_end(self, region: np.ndarray) -> dict[str, list[float]]:
+        """The region's area in each end slice and in the one before it, as shares of its largest."""
         areas = np.count_nonzero(self._viewed(region), axis=(1, 2))
         if self._scan.affine is None or not areas.any():
-            return 0.0, 0.0
+            return {}
         runs = ndimage.label(~self._blank)[0]
-        own = areas[runs == runs[np.where(self._blank, -1, areas).argmax()]]
-        before = [ends[1] for ends in (own, own[::-1]) if len(own) > 1 and ends[0]]
-        return float(max(own[0], own[-1]) / areas.max()), float(max(before, default=0) / areas.max())
+        own = runs == runs[np.where(self._blank, -1, areas).argmax()]
+        return {
+            name if own[index] else f"blank {name}": [*(areas[own][::step] / areas.max()).tolist(), 0][:2]
+            for name, index, step in (("first end", 0, 1), ("last end", -1, -1))
+        }
 
-    def reached_by(self, region: np.ndarray) -> list[str]:
-        """END if the scan may end inside the region, and SIDE if the region touches the side."""
-        at_the_end, next_to_it = self.end_shares(region)
-        return [END] * (at_the_end > _PERHAPS_CUT or next_to_it > _PERHAPS_CUT_NEXT) + [SIDE] * self._at_the_side(
-            region
-        )
-
-    def _at_the_side(self, region: np.ndarray) -> bool:
-        """Whether the region touches the rim of its slices, or a blank area that reaches in from there."""
+    def _side_touched(self, region: np.ndarray) -> str | None:
+        """The rim of the slices, or a blank area that reaches in from there."""
         viewed = self._viewed(region)
         held = viewed.any((1, 2)) & ~self._blank
         viewed, slices = viewed[held], self._slices[held]
         if _rim(viewed).any():
-            return True
+            return "rim"
         spacing = np.array(self._scan.viewed_spacing(self._plane)[1:])
         reach = np.full(2, _NEAR_PIXELS) if self._scan.affine is None else np.ceil(_NEAR_MM / spacing).astype(int)
         for fill in (fill for fill in self._fills if (_rim(slices) == fill).any()):
@@ -58,8 +69,8 @@ class Edges:
             if 0 < np.count_nonzero(slices[near] == fill) < _ALL_AROUND * np.count_nonzero(near):
                 areas = ndimage.label(slices == fill, _WITHIN_SLICES)[0]
                 if np.intersect1d(areas[near], _rim(areas)).any():
-                    return True
-        return False
+                    return "blank margin"
+        return None
 
     def _viewed(self, array: np.ndarray) -> np.ndarray:
         return self._scan.as_viewed(array, self._plane)

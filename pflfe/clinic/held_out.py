@@ -6,11 +6,13 @@ A site has only a handful of them, so little is fitted: mainly how much larger t
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from data_prep.schema import build
 
 KEY = "held_out"  # in a bundle's reference.json
 BY_CLASS, EDGES = "confidence_by_class", "edges_reached"  # in result.json, and beside a test case's scores
@@ -47,7 +49,7 @@ class HeldOut:
     dice: float | None = None  # the mean where there was something to find, misses included
     patients: int = 0  # behind that mean
     confidence: float | None = None  # the mean over the outlines
-    usual_edges: Collection[str] = ()  # of a scan, which this structure often reaches, as a spinal cord does the ends
+    usual_edges: list[str] = field(default_factory=list)  # of a scan, as a spinal cord reaches the lower end
 
     @classmethod
     def fitted(cls, trials: Iterable[Trial]) -> "HeldOut":
@@ -71,7 +73,7 @@ class HeldOut:
         """An ensemble or a common model has the mean of those of its members that were tried on this class."""
         if "members" not in reference:
             own = reference.get(KEY, {})
-            return cls(**own["classes"].get(name, {}) if "classes" in own else own)
+            return build(cls, own["classes"].get(name, {}) if "classes" in own else own, KEY)
         members = [cls.stored(member, name) for member in reference["members"]]
         return cls(
             max((each.cases for each in members), default=0),

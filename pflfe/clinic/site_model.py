@@ -17,6 +17,7 @@ from data_prep.task import ReadOptions, Task
 from pflfe import __version__
 from pflfe.catalog import read_task, training_configs
 from pflfe.clinic.features import noting
+from pflfe.clinic.held_out import KEY
 from pflfe.clinic.large_volumes import coarsened
 from pflfe.clinic.measures import INPUTS, Regions
 from pflfe.clinic.measures.findings import SPOIL_ANY_OUTLINE, SPOIL_THE_MODELS, Findings
@@ -96,6 +97,10 @@ class SiteModel(Examiner):
         self.segmenter = self.segmenter.without(self.card.get("missing_classes", ()))
         self.network = laid_out(network, find_device(str(device))).eval()
         self.reference = read_json(self.root / REFERENCE, COPY_AGAIN)
+        try:
+            self.checks.calibration(self.reference, self.task)
+        except (InputError, AttributeError, TypeError) as error:
+            raise InputError(f"{self.root / REFERENCE}: its '{KEY}' is damaged. {COPY_AGAIN}") from error
 
     def segment(self, scan: Scan) -> np.ndarray:
         """The labels alone, with no measurement or check."""

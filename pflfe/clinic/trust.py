@@ -79,11 +79,11 @@ class Checks:
         if prediction.unconfirmed:
             cause = "The model noticed a region that it is not sure enough of to outline."
             findings.flag("unconfirmed", cause, "Look at the whole picture.")
-        by_class = prediction.confidences(task)
+        by_class, held_out = prediction.confidences(task), self.calibration(reference, task)
         outlined = {name: sure for name, sure in by_class.items() if sure is not None}
         for name, sure in outlined.items():
-            self._judge(findings, name, sure, prediction.held_out[name], alone=len(task.classes) == 1)
-        self._tell_of_poor_classes(findings, {name: prediction.held_out[name] for name in by_class})
+            self._judge(findings, name, sure, held_out[name], alone=len(task.classes) == 1)
+        self._tell_of_poor_classes(findings, {name: held_out[name] for name in by_class})
         findings.details = {
             "confidence": min(outlined.values(), default=None),
             BY_CLASS: by_class,

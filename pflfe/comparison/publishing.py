@@ -13,9 +13,9 @@ from data_prep.errors import InputError
 from data_prep.storage import FORMAT_VERSION, atomic, read_json, read_text
 from pflfe.catalog import BASE, read_config
 from pflfe.clinic.held_out import KEY, without_scores_of_few
-from pflfe.clinic.site_bundle import CARD, CONFIG, REFERENCE, WEIGHTS, load_config, read_card, read_weights
+from pflfe.clinic.site_bundle import CARD, CONFIG, REFERENCE, WEIGHTS, load_config, load_recipe, read_card, read_weights
 from pflfe.clinic.site_model import SiteModel, open_model
-from pflfe.clinic.strangers import opened
+from pflfe.clinic.strangers import as_named, opened
 from pflfe.clinic.trust import coarsest_grid
 from pflfe.comparison.model_card import FEWEST_PATIENTS, model_card
 from pflfe.comparison.page import RUNS
@@ -59,7 +59,7 @@ def write_published(source: Path, out: Path, licence: str, authors: str, *, trus
         "LICENSE": terms,
     }
     if (bundle / WHOLE_MODEL).is_file():  # for `pflfe adapt`
-        files[WHOLE_MODEL] = read_text(bundle / WHOLE_MODEL)
+        files[WHOLE_MODEL] = yaml.safe_dump(load_recipe(bundle, WHOLE_MODEL, {"trust": trust}).content, sort_keys=False)
     with atomic(out) as scratch, zipfile.ZipFile(scratch, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, text in files.items():
             archive.writestr(f"{out.stem}/{name}", text)
@@ -68,7 +68,7 @@ def write_published(source: Path, out: Path, licence: str, authors: str, *, trus
     if found := unknown_code(inference):
         warnings.append(f"It names {found}. Its users need that code, and must pass --trust true.")
     print_problems("warning", warnings)
-    print(f"{out} holds the model of {bundle}. Read its {out.stem}/docs/README.md before you hand it on.")
+    print(f"{out} holds the model of {as_named(bundle)}. Read its {out.stem}/docs/README.md before you hand it on.")
 
 
 def _add_what_the_sites_know(common: SiteModel, sites: list[Path]) -> None:

@@ -28,7 +28,7 @@ def with_confidence(segmenter: Segmenter, network: nn.Module, scan: Scan) -> Out
     """A scored case keeps what calibration needs, so that no test case is predicted a second time."""
     prediction, task = segmenter.predict(network, (working := coarsened(scan)).scan), segmenter.task
     edges, regions = Edges(working.scan, task), zip(task.class_names, task.regions(prediction.labels), strict=True)
-    reached = {name: own for name, region in regions if (own := edges.reached_by(region))}
+    reached = {name: own for name, region in regions if (own := list(edges.reached_by(region)))}
     return Outlined(working.restored(prediction.labels), {BY_CLASS: prediction.confidences(task), EDGES: reached})
 
 

@@ -131,7 +131,7 @@ class ProstateZones(Prostate):
 
 
 def _flag_edges(findings: Findings, edges: Edges, gland: np.ndarray) -> None:
-    findings.cut_off, reached = edges.end_shares(gland)[0] > CUT, edges.reached_by(gland)
+    findings.cut_off, reached = edges.end_share(gland) > CUT, edges.reached_by(gland).values()
     if findings.cut_off:
         findings.flag("gland_cut", "The scan ends inside the gland.", "Export the whole series again.")
     elif END in reached:

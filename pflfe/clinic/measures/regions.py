@@ -135,15 +135,16 @@ def _flag_edges(
 ) -> None:
     """Flag a class that the scan may cut off, unless the held-out scans show that to be usual for it."""
     reached = {name: edges.reached_by(region) for name, region in regions.items()}
-    for edge, code, cause in (
+    usual = {name: set(own.usual_edges) for name, own in held_out.items()}
+    for kind, code, cause in (
         (END, "perhaps_cut", "The scan may end inside the {}, so the volume may be too small."),
         (SIDE, "at_edge", "The outline of the {} touches the edge of the scan."),
     ):
-        names = [name for name in regions if edge in reached[name]]
-        if unusual := [name for name in names if edge not in held_out.get(name, HeldOut()).usual_edges]:
+        met = {name: {edge for edge in own if own[edge] == kind} for name, own in reached.items()}
+        if unusual := [name for name in met if met[name] - usual.get(name, set())]:
             findings.flag(code, cause.format(in_words(unusual)), "Check that the whole scan was given.")
             findings.unbounded.update(unusual)
-        elif names:
+        elif names := [name for name in met if met[name]]:
             findings.note("usual_edge", f"The {in_words(names)} may go on beyond the scan, as is usual for this task.")
 
 

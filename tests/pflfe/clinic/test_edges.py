@@ -60,19 +60,34 @@ def test_a_whole_gland_beside_a_blank_area_is_measured(where):
 @pytest.mark.parametrize("held_out_so", [0, 1, 3])
 def test_any_class_at_an_edge_is_flagged_unless_several_held_out_scans_were_like_that(where, code, held_out_so):
     scan, labels = blanked(where)
-    edges = Edges(scan, PROSTATE).reached_by(labels > 0)
+    edges = list(Edges(scan, PROSTATE).reached_by(labels > 0))
     held_out = HeldOut.fitted(Trial(str(number), 0.9, 0.9, edges * (number < held_out_so)) for number in range(6))
     prediction = dataclasses.replace(predicted(scan, labels), held_out={"prostate": held_out})
     findings, unusual = Regions()(scan, prediction, PROSTATE, {}), held_out_so < 2
     assert [flag.code for flag in findings.flags] == [code] * unusual and bool(findings.unbounded) == unusual
 
 
+@pytest.mark.parametrize(
+    ("slices", "blank", "flagged"),
+    [(np.s_[:6], 99, False), (np.s_[5:], 99, True), (np.s_[:], 6, True)],
+    ids=["the usual end", "the other end", "padding at the usual end"],
+)
+def test_what_is_usual_at_one_end_excuses_neither_the_other_nor_padding(slices, blank, flagged):
+    usual = Edges(Scan(TISSUE[..., :7], AFFINE), PROSTATE).reached_by(GLAND[..., :7] > 0)
+    whole, labels = blanked(blank <= THROUGH)
+    scan, held_out = Scan(whole.voxels[..., slices], AFFINE), {"prostate": HeldOut(usual_edges=list(usual))}
+    findings = Regions()(
+        scan, dataclasses.replace(predicted(scan, labels[..., slices]), held_out=held_out), PROSTATE, {}
+    )
+    assert [flag.code for flag in findings.flags] == ["perhaps_cut"] * flagged
+
+
 def test_the_black_bar_of_a_picture_is_its_edge():
     pixels, region = np.full((40, 56, 3), 150, np.uint8), disc(8)
     pixels[0, 0] = 200
-    assert Edges(Scan(pixels), POLYP).reached_by(region) == []
+    assert Edges(Scan(pixels), POLYP).reached_by(region) == {}
     pixels[:, 32:] = region[:, 32:] = 0
-    assert Edges(Scan(pixels), POLYP).reached_by(region) == ["side"]
+    assert Edges(Scan(pixels), POLYP).reached_by(region) == {"blank margin": "side"}
 
 
 def test_a_model_withholds_the_volume_of_a_scan_whose_upper_half_is_padding(model, scan):

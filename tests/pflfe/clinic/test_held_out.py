@@ -3,11 +3,13 @@
 import csv
 import json
 import math
+import shutil
 from dataclasses import asdict
 
 import numpy as np
 import pytest
 
+from data_prep.errors import InputError
 from data_prep.scan import Scan
 from data_prep.sites.datalist import load_site
 from pflfe.clinic import batch
@@ -145,3 +147,11 @@ def test_only_the_models_own_outline_keeps_its_interval_after_a_review(model, sc
     assert reported["volume_interval_ml"] == ([least, most] if kept else None)
     assert reported["psa_density_interval"] == ([9 / most, 9 / least] if kept else None)
     assert ("interval" in " ".join(reported["notes"])) == kept
+
+
+@pytest.mark.parametrize("damaged", [[1], {"classes": {"prostate": {"dice": "high"}}}, {"classes": 3}])
+def test_a_damaged_calibration_is_refused_on_opening(run, tmp_path, damaged):
+    path = shutil.copytree(run / "sites/synthetic-b", tmp_path / "model") / "models/reference.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"held_out": damaged}))
+    with pytest.raises(InputError, match=r"reference\.json"):
+        open_model(tmp_path / "model")
