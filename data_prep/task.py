@@ -33,7 +33,9 @@ class TargetClass:
     behind: str | None = None  # the class that lies in front of it: masks that swap the two are flagged
 
     def answers_to(self, name: str) -> bool:
-        return plain(name) in map(plain, (self.name, *self.aliases))
+        """A transitional zone is a transition zone."""
+        asked, *own = (plain(each).replace("tional", "tion") for each in (name, self.name, *self.aliases))
+        return asked in own
 
 
 @dataclass(frozen=True)

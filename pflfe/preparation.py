@@ -1,5 +1,6 @@
 """`prep`, for the command and the Python API. It loads no MONAI."""
 
+from collections.abc import Collection
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
@@ -23,6 +24,7 @@ def prep(
     skip_bad: bool = False,
     private_dir: Place | None = None,
     folders: Literal["sites", "patients"] | None = None,
+    keep: Collection[str] = (),
     **options: Any,
 ) -> dict[str, Any]:
     """Turn an archive into prepared sites. Returns the `sites` with their counts, the `warnings` and the `faults`.
@@ -38,6 +40,7 @@ def prep(
         folds=folds,
         seed=seed,
         folders=folders,
+        keep=[keep] if isinstance(keep, str) else keep,
         private_dir=None if private_dir is None else Path(private_dir),
     )
     print_problems("warning", outcome.warnings)

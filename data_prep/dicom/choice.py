@@ -1,4 +1,4 @@
-"""Choose one series of a study from geometry and timings. Descriptions are free text: they count only on request."""
+"""Choose one series of a study from geometry and timings. Descriptions are free text, and seldom count."""
 
 import re
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from data_prep.dicom.stacking import frames_used
 from data_prep.errors import InputError
 from data_prep.remarks import Remark
 from data_prep.scan import PLANES
-from data_prep.task import ReadOptions, SeriesRule, plain
+from data_prep.task import WEIGHTINGS, ReadOptions, SeriesRule, plain
 
 _TIMING = "MRTimingAndRelatedParametersSequence"
 _B_VALUES = {0x20011003: "PHILIPS", 0x0019100C: "SIEMENS", 0x00431039: "GE"}  # private tags
@@ -44,7 +44,12 @@ class _Traits:
     is_stack: bool
 
     def __str__(self) -> str:
-        words = (self.plane, self.weighting, self.modality, "derived" if self.derived else "original")
+        words = (
+            self.plane,
+            self.weighting or self.named_weighting,
+            self.modality,
+            "derived" if self.derived else "original",
+        )
         count = len(self.series.frames)
         return f"{' '.join(filter(None, words))}, {count} images" + ("" if self.is_stack else ", localiser or no stack")
 
@@ -74,7 +79,15 @@ class _Traits:
 
     def fits(self, rule: SeriesRule) -> bool:
         described = plain(rule.description or "") in plain(str(self.series.frames[0].get("SeriesDescription") or ""))
-        return self.is_stack and described and False not in self._answers(rule)
+        belied = rule.weighting and self.named_weighting not in (None, rule.weighting)
+        return self.is_stack and described and not belied and False not in self._answers(rule)
+
+    @property
+    def named_weighting(self) -> str | None:
+        """Where an anonymiser has removed the timings, the description can still rule a series out."""
+        words = set(re.split(r"[\W_]+", str(self.series.frames[0].get("SeriesDescription") or "").lower()))
+        named = [weighting for weighting, own in WEIGHTINGS.items() if words.intersection(own)]
+        return named[0] if len(named) == 1 and self.modality == "MR" and not self.weighting else None
 
     def matches(self, rule: SeriesRule) -> int:
         return self._answers(rule).count(True)

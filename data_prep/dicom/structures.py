@@ -1,5 +1,6 @@
 """Masks held as DICOM SEG or RTSTRUCT. They are placed by geometry, so broken references do no harm."""
 
+import itertools
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -21,6 +22,7 @@ from data_prep.scan import LPS_TO_RAS, Scan
 _OR_RESAMPLE = ", or pass --resample_masks"
 _OFF_SLICE = 0.25  # of the distance between slices
 _HALF_A_PIXEL = 0.55
+_MOST_SKIPPED = 2  # slices: a longer gap parts two structures
 _ORIGINS: dict[str, Origin] = {"AUTOMATIC": "predicted", "SEMIAUTOMATIC": "corrected"}
 
 
@@ -46,7 +48,11 @@ def read_structures(path: Path) -> list[Structure]:
     dataset = open_dataset(path)
 
     def structure(item: Dataset, name: str, algorithm: str, draw: Callable[[Scan, bool], np.ndarray]) -> Structure:
-        return Structure(path, str(item.get(name, "")), draw, _ORIGINS.get(item.get(algorithm, ""), "drawn"))
+        # A name that is too long for DICOM is shortened to start...end, and stands whole in the description.
+        start, cut, _ = (said := str(item.get(name, ""))).partition("...")
+        whole = str(item.get("SegmentDescription") or item.get("ROIDescription") or "")
+        said = whole if cut and len(whole.encode()) > 64 and whole.startswith(start) else said
+        return Structure(path, said, draw, _ORIGINS.get(item.get(algorithm, ""), "drawn"))
 
     with reading(path, "a DICOM SEG or RTSTRUCT"):
         if dataset.get("Modality") == "SEG":
@@ -103,13 +109,33 @@ def _draw_contours(path: Path, contours: list[Dataset], scan: Scan, resample: bo
         raise _misplaced(path, scan)
     if depths.min() < -0.5 or depths.max() > len(slices) - 0.5:
         scan.flag("contours_outside", "Some contours lie beyond the scan's end, and were left out.")
-    if gaps := drawn[-1] - drawn[0] + 1 - len(drawn):
-        scan.flag(
-            "contours_skip",
-            f"The contours skip {gaps} slice(s), which count as empty.",
-            "Interpolate them where they were drawn.",
-        )
+    _mind_gaps(slices, drawn, scan)
     return region
+
+
+def _mind_gaps(slices: np.ndarray, drawn: np.ndarray, scan: Scan) -> None:
+    """In place. A habit of skipping slices is filled in, as planning systems do. Separate lesions are left apart."""
+    steps = np.diff(drawn)
+    gaps = [
+        (first, last)
+        for first, last in itertools.pairwise(drawn)
+        if last - first > 1 and 2 * (slices[first] & slices[last]).sum() > min(slices[first].sum(), slices[last].sum())
+    ]
+    if len(gaps) > max(1, len(steps) / 2):
+        gaps = [(first, last) for first, last in gaps if last - first <= 2 * np.median(steps)]
+        for first, last in gaps:
+            before, after = (_depth_in(slices[at]) for at in (first, last))
+            for at in range(first + 1, last):
+                slices[at] = (last - at) * before + (at - first) * after > 0
+        skipped = sum(last - first - 1 for first, last in gaps)
+        scan.flag("contours_filled", f"The contours skip {skipped} slice(s), which were interpolated.")
+    elif skipped := sum(last - first - 1 for first, last in gaps if last - first <= _MOST_SKIPPED + 1):
+        cause = f"The contours skip {skipped} slice(s), which count as empty."
+        scan.flag("contours_skip", cause, "Interpolate them where they were drawn.")
+
+
+def _depth_in(plane: np.ndarray) -> np.ndarray:
+    return ndimage.distance_transform_edt(plane) - ndimage.distance_transform_edt(~plane)
 
 
 def _fill(plane: np.ndarray, outlines: list[np.ndarray], *, exclusive_or: bool) -> None:

@@ -1,6 +1,7 @@
 """What a data set says of its own files: the dataset.json of nnU-Net and the Decathlon, and the dseg.tsv of BIDS."""
 
 import json
+import re
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
@@ -9,11 +10,11 @@ from typing import Any
 from data_prep.errors import InputError, reading
 from data_prep.readers.sidecars import entities_of, namesakes, sidecars
 from data_prep.readers.tables import read_table
-from data_prep.remarks import Remark
 from data_prep.storage import read_text
-from data_prep.task import BACKGROUND, Task, plain
+from data_prep.task import plain
 
 DATASET = "dataset.json"
+_IGNORED = re.compile(r"ignored?(label|index|region)?\d*")
 _SPELLINGS = (DATASET, "dataset.JSON", "Dataset.json", "Dataset.JSON", "DataSet.json", "DATASET.json", "DATASET.JSON")
 
 
@@ -21,34 +22,9 @@ _SPELLINGS = (DATASET, "dataset.JSON", "Dataset.json", "Dataset.JSON", "DataSet.
 class Declaration:
     path: Path
     labels: dict[str, list[int]]  # a region has several values
-    ignore: int | None = None  # the value of voxels that nobody has judged
+    ignore: list[int] = field(default_factory=list)  # the values of voxels that nobody has judged
     channels: list[str] = field(default_factory=list)
     doubt: str = ""  # why this file may not speak for the mask, which matters only if the site says nothing
-
-    def meanings(self, task: Task) -> tuple[dict[int, str], list[str], list[Remark]]:
-        """The class of each value, the classes that the masks drew, and a flag for what has no class."""
-        if self.doubt:
-            raise InputError(
-                Remark("unknown_values", self.doubt, "Rename the table as its masks are, or pass --labels.")
-            )
-        classes = {name: own.name for name in self.labels for own in task.classes if own.answers_to(name)}
-        flags = []
-        if not classes and len(self.labels) == len(task.classes) == 1:
-            classes = dict.fromkeys(self.labels, task.classes[0].name)
-            cause = f"The data set's only label was taken, though it is not named '{task.classes[0].name}'."
-            flags.append(Remark("only_structure", cause))
-        if not classes:
-            declared = ", ".join(f"{'+'.join(map(str, values))}: {name}" for name, values in self.labels.items())
-            cause = f"{self.path}: declares {declared or 'no label'}, and the task has {', '.join(task.class_names)}."
-            raise InputError(Remark("unknown_values", cause, "Say what each value means with --labels."))
-        mapping = {0: BACKGROUND}
-        # A class is listed after the one that it lies in, so a value that both hold goes to the inner one.
-        for name in sorted(classes, key=lambda name: task.label_of(classes[name])):
-            mapping |= dict.fromkeys(self.labels[name], classes[name])
-        if left := [name for name, values in self.labels.items() if not set(values) <= mapping.keys()]:
-            cause = f"The data set's {', '.join(left)} has no class in this task, and counts as background."
-            flags.append(Remark("segments_left_out", cause, "If it is part of a class, pass --labels."))
-        return mapping, list(dict.fromkeys(classes.values())), flags
 
 
 def declaration_for(mask: Path) -> Declaration | None:
@@ -96,7 +72,7 @@ def _read(path: Path, _: int) -> Declaration | None:
         labels: dict[str, list[int]] = {}
         for name, values in ((name, key) for key, name in given.items()) if by_value else given.items():
             labels.setdefault(name, []).extend(map(int, values if isinstance(values, list) else [values]))
-        ignore = next((labels.pop(name)[0] for name in list(labels) if plain(name) == "ignore"), None)
+        ignore = [value for name in list(labels) if _IGNORED.fullmatch(plain(name)) for value in labels.pop(name)]
         in_order = sorted(labels.items(), key=lambda label: sorted(label[1]))  # whatever the file's own is
         return Declaration(path, {name: own for name, own in in_order if own != [0]}, ignore, names)
 

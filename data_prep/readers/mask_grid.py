@@ -10,11 +10,13 @@ from skimage.transform import resize
 
 from data_prep.errors import InputError
 from data_prep.limits import MAX_VOXELS
+from data_prep.readers.edges import edge_fit
 from data_prep.readers.pictures import exif_orientation, turned
 from data_prep.remarks import Remark
 from data_prep.scan import Scan, reorientation, unsheared
 
 _ROUNDING = 0.05  # of a voxel
+_CLEARLY = 0.25  # of an edge fit
 _SMALL = 2**25  # voxels
 
 
@@ -42,13 +44,13 @@ def _on_picture(path: Path, mask: Scan, scan: Scan, resample: bool) -> np.ndarra
     if scan.exif_orientation > 1 and exif_orientation(path) == 1:
         also_turned = turned(values, scan.exif_orientation)
         if also_turned.shape == values.shape:
-            scan.flag(
-                "mask_not_turned",
-                "The picture is turned by its EXIF and the mask is not. The mask was taken as drawn on the upright "
-                "picture.",
-                "Check it.",
-            )
-        elif (also_turned.shape[0] > also_turned.shape[1]) == (scan.shape[0] > scan.shape[1]):
+            turn = _fits_better(also_turned, values, scan)
+        else:
+            turn = (also_turned.shape[0] > also_turned.shape[1]) == (scan.shape[0] > scan.shape[1])
+        if turn is None:
+            cause = "The picture is turned by its EXIF and the mask is not. The mask was taken as drawn on the upright "
+            scan.flag("mask_not_turned", cause + "picture.", "Check it, and turn it if it was not.")
+        elif turn:
             scan.flag(
                 "mask_turned", "The mask was drawn before the picture was turned by its EXIF, and was turned with it."
             )
@@ -59,6 +61,17 @@ def _on_picture(path: Path, mask: Scan, scan: Scan, resample: bool) -> np.ndarra
         scan.flag("mask_resampled", "The mask was resized to its picture.")
         return resize(values, scan.shape, order=0, preserve_range=True, anti_aliasing=False)
     return None
+
+
+def _fits_better(one: np.ndarray, other: np.ndarray, scan: Scan) -> bool | None:
+    """None where the picture's edges do not tell."""
+    if np.array_equal(one, other):
+        return False
+    if one.shape != scan.shape or scan.voxels.ndim < 3:
+        return None
+    regions = (np.abs(each - np.median(each)) > np.ptp(each) / 4 for each in (one, other))
+    first, second = (edge_fit(scan.voxels[None, ..., 1], region[None]) for region in regions)
+    return first > second if abs(first - second) > _CLEARLY and max(first, second) > _CLEARLY else None
 
 
 def _on_volume(path: Path, mask: Scan, scan: Scan, resample: bool, cropped: bool) -> np.ndarray | None:

@@ -1,5 +1,7 @@
 """From a mask's numbers to the task's labels. A few flat values are labels; only a soft edge is a brightness."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy import ndimage
 
@@ -35,7 +37,7 @@ def map_labels(values: np.ndarray, task: Task, given: dict[int, str] | None, fla
     if not (given or task.labels) and len(task.classes) == 1:
         return drawn_region(values, flags).astype(np.uint8)
     mappings = [given] if given else task.labels or [dict(enumerate([BACKGROUND, *task.class_names]))]
-    levels = _levels(values := _whole(values))
+    levels = _levels(values := _whole(values), [0, *(value for mapping in mappings for value in mapping)])
     unwanted = dict.fromkeys(map(int, levels), BACKGROUND) if given and _are_labels(values, levels) else {0: BACKGROUND}
     if given and BACKGROUND not in (unwanted | given).values():  # black on white
         unwanted[int(levels[-1])] = BACKGROUND
@@ -45,6 +47,14 @@ def map_labels(values: np.ndarray, task: Task, given: dict[int, str] | None, fla
             return labels
     cause = f"its values ({summary(values)}) fit none of these mappings: {'; '.join(map(str, mappings))}."
     raise InputError(Remark("unknown_values", cause, _SAY))
+
+
+def unnamed_values(values: np.ndarray, mapping: dict[int, str]) -> list[int]:
+    """The labels that become background only because `mapping` does not name them."""
+    levels = _levels(values := _whole(values), [0, *mapping])
+    paper = levels[-1] if levels[0] != 0 or mapping.get(0, BACKGROUND) != BACKGROUND else 0
+    left = np.setdiff1d(levels, [0, paper, *mapping])
+    return list(map(int, left)) if left.size and _are_labels(values, levels) else []
 
 
 def check_cover(labels: np.ndarray, values: np.ndarray, *, told: bool = False) -> None:
@@ -81,7 +91,8 @@ def _are_labels(values: np.ndarray, levels: np.ndarray) -> bool:
     marks = levels[levels > 0]
     if (levels != levels.round()).any():
         return False
-    if len(marks) < 2 or marks[-1] < _LABEL_CEILING or (values.ndim == 3 and len(marks) < _MOST_ZONES):
+    counted = len(marks) < 128 and np.array_equal(marks, np.arange(1, len(marks) + 1))
+    if len(marks) < 2 or marks[-1] < _LABEL_CEILING or counted or (values.ndim == 3 and len(marks) < _MOST_ZONES):
         return True
     if values.ndim == 2 and marks[0] < 8 and marks[-1] > 200 and len(marks) > 4:  # compression, near black and white
         return False
@@ -118,7 +129,8 @@ def _check_joining(values: np.ndarray, marks: np.ndarray, flags: list[Remark]) -
         raise InputError(Remark("several_structures", f"holds several structures (values {listed}).", _SAY))
     two_zones = values.ndim == 3 and marks.tolist() == [1, 2] and max(contacts) > 0.2
     if any(contacts) and not two_zones:
-        flags.append(Remark("values_joined", f"The values {listed} were joined as one structure.", _SAY))
+        cause = f"The mask's values {listed} touch, and may be parts of one structure or several structures."
+        flags.append(Remark("values_joined", cause, _SAY))
 
 
 def _border_share(labels: np.ndarray) -> float:
@@ -127,18 +139,18 @@ def _border_share(labels: np.ndarray) -> float:
     return float(np.mean(np.concatenate([labels.take([0, -1], axis).ravel() for axis in axes]) > 0))
 
 
-def _levels(values: np.ndarray) -> np.ndarray:
-    """The distinct values, after checking that they look like a mask's."""
+def _levels(values: np.ndarray, known: Sequence[int] = ()) -> np.ndarray:
+    """The distinct values, after checking that they look like a mask's or are all `known`."""
     flat = values.ravel(order="K")
     levels, counts = np.unique(flat[flat != 0], return_counts=True)
     if not np.isfinite(levels).all():
         raise InputError("holds NaN or infinite values. Export the mask again.")
-    if len(levels) > _LABEL_CEILING:
+    if len(levels) > _LABEL_CEILING and not np.isin(levels, known).all():
         # Compression and anti-aliasing leave most pixels on a few plateaus; an image has none.
         bins, _ = np.histogram(levels, bins=32, range=(min(levels[0], 0), levels[-1]), weights=counts)
         bins[0 if levels[0] > 0 else np.argmax(bins)] += flat.size - counts.sum()
         plateaus = np.sort(bins)[-6:].sum() / flat.size
-        many_organs = values.ndim == 3 and np.mean(values[1:] == values[:-1], where=values[1:] != 0) > 0.6
+        many_organs = np.mean(values[1:] == values[:-1], where=values[1:] != 0) > (0.6 if values.ndim == 3 else 0.8)
         if not (many_organs or _is_one_blurred_colour(values)) and (
             plateaus < 0.9 or bins[-2:].sum() < 0.02 * bins[2:].sum()
         ):
@@ -162,7 +174,7 @@ def _apply(values: np.ndarray, levels: np.ndarray, mapping: dict[int, str], task
     nearest = np.digitize(values, (known[1:] + known[:-1]) / 2)
     if not np.isin(levels, known).all():
         # Compression moves grey levels a little, and blurs edges; label numbers must be exact.
-        if values.ndim == 3 or known[-1] < _LABEL_CEILING or levels[-1] < _LABEL_CEILING:
+        if values.ndim == 3 or min(known[-1], levels[-1]) < _LABEL_CEILING or np.diff(known).min() < 8:
             return None
         marked = nearest != np.bincount(nearest.ravel()).argmax()
         if not marked.any() or (np.abs(values - known[nearest]) > 16)[marked].mean() > 0.3:

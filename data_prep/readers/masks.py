@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -9,13 +10,21 @@ from pathlib import Path
 from typing import get_args
 
 import numpy as np
-from scipy import ndimage
 
 from data_prep.dicom.structures import read_structures
 from data_prep.errors import InputError, about
 from data_prep.readers.channels import missed_by_channels
 from data_prep.readers.declared import declaration_for
 from data_prep.readers.mask_grid import most_voxels, on_grid
+from data_prep.readers.mask_names import (
+    check_structures_left_out,
+    check_values_left_out,
+    chosen_structures,
+    classes_of,
+    declared_meanings,
+    lacking,
+)
+from data_prep.readers.mask_regions import Region, paint
 from data_prep.readers.mask_values import check_cover, drawn_region, map_labels
 from data_prep.readers.pictures import PICTURE_SUFFIXES, read_drawing
 from data_prep.readers.slicer import says_nothing, slicer_segments
@@ -24,7 +33,10 @@ from data_prep.readers.structure import Origin, Structure
 from data_prep.readers.volumes import VOLUME_SUFFIXES, read_mask_volume
 from data_prep.remarks import Remark
 from data_prep.scan import Scan
-from data_prep.task import BACKGROUND, ReadOptions, Task, plain
+from data_prep.task import BACKGROUND, ReadOptions, Task
+
+_CHOOSE = "Choose with --masks and words of the path, or in a cases.csv."
+_SAME = 0.1  # the share of voxels in which two programs differ on the same contours
 
 
 @dataclass(frozen=True)
@@ -60,27 +72,26 @@ def read_labels(masks: Sequence[MaskFile], scan: Scan, task: Task, options: Read
             "A mask that a program predicted was not taken as a label.",
             "To use it, pass --automatic_masks.",
         )
-        if not files and not _matching(structures, task, options):
+        if not files and not classes_of([each.name for each in structures], task, options):
             return None
     if files:
-        if structures:
-            scan.flag(
-                "two_mask_sources",
-                "The scan has two sources of its mask. The named segments were left out.",
-                "Choose in a cases.csv.",
-            )
         regions = _class_files(files, scan, task, options)
         used = [(mask.path, origins[mask]) for mask in files]
     else:
-        chosen = _chosen_structures(masks[0].path, structures, scan, task, options)
-        regions = [(target, each.draw(scan, options.resample_masks)) for target, each in chosen]
+        chosen = chosen_structures(masks[0].path, structures, scan, task, options)
+        regions = [Region(target, each.name, each.draw(scan, options.resample_masks)) for target, each in chosen]
         used = [(each.path, each.origin) for _, each in chosen]
-    given = task.with_wholes([name for name, _ in regions])
+    given = task.with_wholes([region.target for region in regions])
     values, given, ignored = (
-        (_paint(regions, scan, task), given, None) if regions else _from_values(files, scan, task, options)
+        (paint(regions, scan, task), given, None) if regions else _from_values(files, scan, task, options)
     )
+    if files:
+        _check_second_source(structures, values, scan, task, options)
+    else:
+        left = [each for each in structures if not any(each is taken for _, taken in chosen)]
+        check_structures_left_out(left, values, scan, task, options)
     if options.drawn:
-        _keep_only(task.with_wholes(options.drawn), values, task, scan.flags)
+        _keep_only(task.with_wholes(options.drawn), values, task, scan.flags, guessed=not (given or options.labels))
     _check_sides(values, scan, task)
     origin = max((origin for _, origin in used), key=get_args(Origin).index)
     if origin == "predicted":
@@ -126,111 +137,77 @@ def _from_values(
     """Also the classes that its data set declares, and the voxels that it ignores. The site's own word comes first."""
     first = masks[0]
     if len(masks) > 1:
-        raise InputError(f"{first.path}: its image has another mask, {masks[1].path}. Choose in a cases.csv.")
+        raise InputError(f"{first.path}: its image has another mask, {masks[1].path}. {_CHOOSE}")
     declared, mapping, named, ignored = declaration_for(first.path), options.labels, list[str](), None
-    values = _values_on_grid(first.path, scan, task, options)
-    if declared and declared.ignore not in (None, *(mapping or ())):
-        ignored = values == declared.ignore
+    by_index = bool(declared and (declared.ignore or len(declared.labels) > 1))
+    values, unwanted = _values_on_grid(first.path, scan, task, options, by_index), {}
+    if declared and (ignore := [value for value in declared.ignore if value not in (mapping or ())]):
+        ignored = np.isin(values, ignore)
         values = np.where(ignored, 0, values)
-    # A picture of 0 and 255 is no fault of a data set that declares 0 and 1.
-    if declared and not mapping and (scan.affine is not None or len(declared.labels) > 1):
-        mapping, named, flags = declared.meanings(task)
-        scan.flags += flags
-        known = [0, *(value for own in declared.labels.values() for value in own)]
-        if (strays := np.setdiff1d(np.unique(values).round(), known)).size:
+    if declared and not mapping:
+        mapping, named = declared_meanings(declared, scan, task, options)
+        unwanted = {value: BACKGROUND for own in declared.labels.values() for value in own}
+        strays = np.setdiff1d(np.unique(values).round(), [0, *unwanted])
+        # A picture of 0 and 255 is no fault of a data set that declares 0 and 1.
+        if strays.size and scan.affine is None and len(unwanted) == 1 and strays[-1] > 32:
+            mapping, values = {1: named[0]}, drawn_region(values, scan.flags).astype(np.uint8)
+        elif strays.size:
             cause = f"{first.path}: holds the value {strays[0]:g}, which {declared.path.name} does not declare."
             raise InputError(Remark("unknown_values", cause, "Declare it, or pass --labels."))
     with about(first.path):
-        labels = map_labels(values, task, mapping, scan.flags)
-        check_cover(labels, values, told=bool(mapping))
+        labels = map_labels(values, task, mapping and unwanted | mapping, scan.flags)
+        check_cover(labels, values, told=bool(options.labels or (mapping and not strays.size)))
+        if mapping:
+            check_values_left_out(values, mapping, declared, labels, scan, task)
     return labels, task.with_wholes(named), ignored if ignored is not None and ignored.any() else None
 
 
-def _class_files(
-    masks: Sequence[MaskFile], scan: Scan, task: Task, options: ReadOptions
-) -> list[tuple[str, np.ndarray]]:
+def _class_files(masks: Sequence[MaskFile], scan: Scan, task: Task, options: ReadOptions) -> list[Region]:
     """None are listed for a mask that holds all classes."""
     if masks[0].target is None or len(masks) == len(task.classes) == 1:
         return []
-    if missing := _lacking([mask.target for mask in masks if mask.target], task, options):
+    if missing := lacking([mask.target for mask in masks if mask.target], task, options):
         raise InputError(f"{masks[0].path}: has no companion file for '{missing[0]}'. Add one, or set 'drawn'.")
-    if len({plain(mask.path.name + mask.path.parent.name) for mask in masks}) < len(masks) or not all(
-        mask.target for mask in masks
-    ):
-        raise InputError(f"{masks[0].path}: its image has rival masks. Choose in a cases.csv.")
+    if rival := next((mask for mask in masks if not mask.target), None):
+        raise InputError(f"{masks[0].path}: its image has rival masks, such as {rival.path}. {_CHOOSE}")
     regions = []
     for mask in masks:
         values = _values_on_grid(mask.path, scan, task, options)
         with about(mask.path):
-            regions.append((str(mask.target), drawn_region(values, scan.flags, votes=True)))
-            check_cover(regions[-1][1], values)
+            name = f"{mask.path.parent.name}/{mask.path.name}"
+            regions.append(Region(str(mask.target), name, drawn_region(values, scan.flags, votes=True)))
+            check_cover(regions[-1].voxels, values)
+    for target, count in Counter(region.target for region in regions).items():
+        if count > 1:
+            scan.flag("files_joined", f"Several files of the {target} were united.")
     return regions
 
 
-def _lacking(given: Sequence[str], task: Task, options: ReadOptions) -> list[str]:
-    """What a mask cannot do without: some class, and those that contain its classes, unless the site drew none."""
-    needed = task.with_outer(given) if given else task.class_names
-    return [name for name in needed if name in (options.drawn or needed) and name not in task.with_wholes(given)]
+def _check_second_source(
+    structures: Sequence[Structure], labels: np.ndarray, scan: Scan, task: Task, options: ReadOptions
+) -> None:
+    """A file is often an export of the segments beside it. Where it is not, nothing says which to take."""
+    if not (found := classes_of([each.name for each in structures], task, options)):
+        return
+    aside = replace(scan, flags=[], notes=[])
+    with suppress(InputError):
+        regions = [Region(target, "", structures[at].draw(aside, options.resample_masks)) for target, at in found]
+        other = paint(regions, aside, task)
+        if np.count_nonzero(other != labels) <= _SAME * np.count_nonzero(other | labels):
+            scan.note("same_mask_twice", "The mask's file was taken. The segments beside it agree with it.")
+            return
+    scan.flag("two_mask_sources", "The scan has two sources of its mask, which differ.", _CHOOSE)
 
 
-def _matching(structures: Sequence[Structure], task: Task, options: ReadOptions) -> list[tuple[str, Structure]]:
-    if options.structures:
-        asked = {plain(name): target for name, target in options.structures.items()}
-        return [(asked[plain(item.name)], item) for item in structures if plain(item.name) in asked]
-    return [(target.name, item) for target in task.classes for item in structures if target.answers_to(item.name)]
-
-
-def _chosen_structures(
-    path: Path, structures: Sequence[Structure], scan: Scan, task: Task, options: ReadOptions
-) -> list[tuple[str, Structure]]:
-    """By name. What is left out is said, unless the site has named what it wants."""
-    chosen = _matching(structures, task, options)
-    if not chosen and not options.structures and len(structures) == len(task.classes) == 1:
-        chosen = [(task.classes[0].name, structures[0])]
-        scan.flag(
-            "only_structure", f"The mask's only structure was taken, though it is not named '{task.classes[0].name}'."
-        )
-    if missing := _lacking([target for target, _ in chosen], task, options):
-        found = ", ".join(repr(item.name) for item in structures) or "none"
-        cause = f"{path}: has no structure for '{missing[0]}'; it holds {found}."
-        raise InputError(Remark("no_structure", cause, f"Name it with --structures '{{NAME: {missing[0]}}}'."))
-    for name in dict.fromkeys(plain(item.name) for _, item in chosen):
-        first, *others = (item for _, item in chosen if plain(item.name) == name)
-        if rival := next((item.path for item in others if item.path != first.path), None):
-            raise InputError(f"{first.path}: '{first.name}' is drawn again in {rival}. Choose in a cases.csv.")
-        if others:
-            cause = f"{len(others) + 1} segments have one name, and were joined."
-            scan.flag("segments_joined", cause, private=f"The name is \u201c{first.name}\u201d.")
-    taken = [item for _, item in chosen]
-    if not options.structures and (left := [f"\u201c{item.name}\u201d" for item in structures if item not in taken]):
-        cause, names = f"{len(left)} segment(s) were left out.", f"Left out: {', '.join(left)}."
-        scan.flag("segments_left_out", cause, "To choose, pass --structures.", names)
-    return chosen
-
-
-def _paint(regions: list[tuple[str, np.ndarray]], scan: Scan, task: Task) -> np.ndarray:
-    labels, given = np.zeros(scan.shape, np.uint8), {name for name, _ in regions}
-    for target in (target for target in task.classes if target.name in given):
-        region = np.any([drawn for name, drawn in regions if name == target.name], axis=0)
-        if target.inside and target.inside in given:
-            # The outer class may have been drawn as a ring around this one.
-            outer = ndimage.binary_fill_holes(task.regions(labels)[task.label_of(target.inside) - 1])
-            if np.count_nonzero(region & ~outer) > 0.1 * np.count_nonzero(region):
-                scan.flag(
-                    "cut_to_outer_class", f"Much of the {target.name} lay outside the {target.inside} and was cut off."
-                )
-            region &= outer
-        labels[region] = task.label_of(target.name)
-    return labels
-
-
-def _keep_only(drawn: Sequence[str], labels: np.ndarray, task: Task, flags: list[Remark]) -> None:
+def _keep_only(drawn: Sequence[str], labels: np.ndarray, task: Task, flags: list[Remark], *, guessed: bool) -> None:
     """In place: any other class becomes part of the one around it."""
     for target in reversed(task.classes):
         if target.name not in drawn and (stray := labels == task.label_of(target.name)).any():
             labels[stray] = task.label_of(target.inside or BACKGROUND)
             cause = f"The mask holds {target.name}, which 'drawn' does not list. It was left out."
-            flags.append(Remark("class_not_drawn", cause, "If its value means another class, pass --labels."))
+            # If nothing else is there, its value more likely means a class that was drawn.
+            code = "wrong_values" if guessed and not labels.any() else "class_not_drawn"
+            flags.append(Remark(code, cause, "If its value means another class, pass --labels."))
 
 
 def _check_sides(labels: np.ndarray, scan: Scan, task: Task) -> None:
@@ -246,10 +223,10 @@ def _check_sides(labels: np.ndarray, scan: Scan, task: Task) -> None:
             )
 
 
-def _values_on_grid(path: Path, scan: Scan, task: Task, options: ReadOptions) -> np.ndarray:
+def _values_on_grid(path: Path, scan: Scan, task: Task, options: ReadOptions, by_index: bool = False) -> np.ndarray:
     if scan.affine is not None:
         mask = read_mask_volume(path, most_voxels(scan, options.resample_masks))
         return on_grid(path, mask, scan, options.resample_masks, cropped=bool(slicer_segments(path)))
     by_colour = max(options.labels or [0]) > 255
-    drawing = read_drawing(path, indices=len(task.classes) > 1 or bool(options.labels), colours=by_colour)
+    drawing = read_drawing(path, indices=by_index or len(task.classes) > 1 or bool(options.labels), colours=by_colour)
     return on_grid(path, Scan(drawing), scan, options.resample_masks)

@@ -17,6 +17,7 @@ from data_prep.dicom.series import Series
 from data_prep.dicom.structures import referenced_series
 from data_prep.errors import InputError
 from data_prep.readers.declared import declaring_file
+from data_prep.readers.hounsfield import to_hounsfield
 from data_prep.readers.mask_values import looks_like_a_mask
 from data_prep.readers.masks import Labels, read_labels
 from data_prep.readers.scans import read_scan
@@ -35,7 +36,7 @@ from data_prep.thumbnails import COLOURS, strip
 from data_prep.writers import write_image
 
 THUMBNAIL = 160
-RULES = 2  # raise it when the same files come to be read differently: every case is then converted again
+RULES = 3  # raise it when the same files come to be read differently: every case is then converted again
 NAMED_IN_STAMPS: dict[type, str] = {  # to name another field has every site converted again
     Task: "Task name kind classes labels series mask_prefix ignored_prefix channels",
     TargetClass: "TargetClass name inside aliases snomed always behind",
@@ -92,6 +93,7 @@ def convert(case: Case, task: Task, options: ReadOptions, folder: Path, case_sta
     scan = read_scan(case.image, task, options, _drawn_on(case) if task.kind == "volume" else None)
     if not case.masks and looks_like_a_mask(scan.voxels, picture=task.kind == "picture"):
         raise InputError(f"{case.image.path}: looks like a mask, and no image is its own. Pair it in a cases.csv.")
+    to_hounsfield(scan, task, options.intercept)
     labels = read_labels(case.masks, scan, task, options) if case.masks else None
     if case.nothing_to_draw:
         labels = Labels(np.zeros(scan.shape, np.uint8), "drawn", [], None)
@@ -101,8 +103,8 @@ def convert(case: Case, task: Task, options: ReadOptions, folder: Path, case_sta
         write_image(labels.values, scan.affine, folder, "label")
         if labels.ignored is not None:
             write_image(labels.ignored.astype(np.uint8), scan.affine, folder, "ignored")
-        outlines = list(zip(task.regions(labels.values), itertools.cycle(COLOURS)))
         sizes, places = measure(labels.values, scan, task)
+        outlines = list(zip(task.regions(labels.values), itertools.cycle(COLOURS)))
     strip(scan, outlines, THUMBNAIL).save(folder / "thumbnail.jpg", quality=85)
     known: dict[str, Any] = {
         "name": case.name,

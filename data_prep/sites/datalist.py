@@ -15,11 +15,12 @@ from data_prep.readers.pictures import read_drawing, read_picture
 from data_prep.readers.volumes import read_channels, read_volume, split_channels, voxels_in
 from data_prep.scan import Scan
 from data_prep.sites.splits import SPLITS, Place, split_of
-from data_prep.storage import read_json, write_json, write_text
+from data_prep.storage import read_json, read_text, write_json, write_text
 from data_prep.task import BACKGROUND, Task
 
 R = TypeVar("R")
 DATALIST, _KEY = "datalist.json", "key.txt"
+HELD = "held.txt"  # says why a site may not be used
 SECTIONS = (*SPLITS, "unlabelled")
 
 
@@ -164,9 +165,11 @@ def load_site(folder: Path) -> PreparedSite:
 
 def load_sites(data: Path) -> list[PreparedSite]:
     """`data` holds one folder per site, or is one site."""
-    if (data / DATALIST).is_file():
-        return [load_site(data.resolve())]
     folders = sorted((path.parent for path in data.glob(f"*/{DATALIST}")), key=lambda folder: folder.name)
+    folders = [data.resolve()] if (data / DATALIST).is_file() else folders
+    for folder in folders:
+        if (folder / HELD).is_file():
+            raise InputError(f"{folder}: {read_text(folder / HELD).strip()}")
     if not folders:
         problem = "holds no prepared site" if data.is_dir() else "no such folder"
         raise InputError(f"{data}: {problem}. Give the folder that `pflfe prep` wrote.")

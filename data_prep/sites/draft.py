@@ -5,18 +5,20 @@ import itertools
 import math
 import secrets
 import shutil
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from data_prep.errors import InputError, one_of_many
 from data_prep.progress import in_parallel
+from data_prep.readers.doubts import unsettled
 from data_prep.sites.cases import Case
 from data_prep.sites.convert import RULES, CaseRecord, convert, stamp
 from data_prep.sites.datalist import DATALIST, PreparedCase, PreparedSite, load_site
 from data_prep.sites.drawn import Drawn, Holding
 from data_prep.sites.layout import SourceSite
 from data_prep.sites.ledger import Ledger, people_of
+from data_prep.sites.mask_checks import turned_alike
 from data_prep.sites.names import folded
 from data_prep.sites.people import real_id
 from data_prep.sites.splits import SPLITS, Member
@@ -41,6 +43,7 @@ class Draft:
         self.earlier = load_site(self.folder) if (self.folder / DATALIST).is_file() else None
         self.ledger = Ledger(private / source.name, self.earlier)
         self.entries: list[Entry] = []
+        self.doubted = False
         if self.earlier:
             self.earlier.check_task(task)
         elif self.folder.exists() and any(self.folder.iterdir()) and not self.ledger.folder.exists():
@@ -51,6 +54,7 @@ class Draft:
         results = in_parallel(self._read_case, cases, f"Reading {self.name}", _voxels)
         self.faults += [result for result in results if isinstance(result, str)]
         good = [(case, result) for case, result in zip(cases, results, strict=True) if isinstance(result, CaseRecord)]
+        good = self._without_doubts(good)
         taken, for_everyone = {record.id for _, record in good}, _ids_of_everyone(good)
         if for_everyone:
             self.warnings.append(f"{self.name}: most of its groups share one PatientID, which was taken as no ID.")
@@ -72,6 +76,19 @@ class Draft:
                 "patient of its own. If a patient has several, say so in a groups.csv."
             )
 
+    def _without_doubts(self, read: list[tuple[Case, CaseRecord]]) -> list[tuple[Case, CaseRecord]]:
+        """Each doubt is one fault, however many cases share it."""
+        turned = turned_alike([record.doubts for _, record in read if record.edge_fit is not None])
+        good, paths = [], defaultdict(list)
+        for case, record in read:
+            doubts = unsettled([*record.flags, *turned * bool(case.masks)], self.source.options)
+            for doubt in doubts:
+                paths[doubt.in_full].append(case.image.path)
+            good += [] if doubts else [(case, record)]
+        self.faults += [f"{self.name}: {and_more(own)}: {doubt}" for doubt, own in paths.items()]
+        self.doubted = bool(paths)
+        return good
+
     def _outlined(self) -> list[Entry]:
         return [entry for entry in self.entries if entry.member.labelled and not entry.case.nothing_to_draw]
 
@@ -88,6 +105,7 @@ class Draft:
             entry.drawn = own if self.task.classes[1:] else None
             if not own:
                 self.entries.remove(entry)
+                self.doubted = True
                 self.faults.append(
                     f"{entry.case.masks[0].path}: is empty, and may never have been drawn. Remove it, and its image "
                     "is kept as unlabelled. If there is nothing to draw, set "
@@ -101,7 +119,7 @@ class Draft:
 
     def _options(self, case: Case) -> ReadOptions:
         if case.labels:  # what the site says of its own masks does not hold for these
-            return ReadOptions(labels=case.labels, drawn=case.drawn)
+            return ReadOptions(labels=case.labels, drawn=case.drawn, intercept=self.source.options.intercept)
         return replace(self.source.options, drawn=case.drawn or self.source.options.drawn)
 
     def _read_case(self, case: Case) -> CaseRecord | str:
@@ -181,7 +199,11 @@ class Draft:
                 if groups < 3
                 else "Mend the table's splits, or prepare into a new folder."
             )
-            if groups < 3 <= max(Counter(real_id(e.record.patient) or id(e) for e in self.entries).values(), default=0):
+            if self.doubted:
+                remedy = "Mend the faults above."
+            elif (
+                groups < 3 <= max(Counter(real_id(e.record.patient) or id(e) for e in self.entries).values(), default=0)
+            ):
                 remedy = "Many scans share one PatientID. If an anonymiser did that, name the patients in a groups.csv."
             if any(entry.record.origin == "accepted" for entry in self.entries):
                 remedy = "Accepted masks only train. Add corrected ones, or put this folder into the site's archive."
@@ -244,6 +266,10 @@ def _ids_of_everyone(cases: list[tuple[Case, CaseRecord]]) -> set[str]:
     pairs = {(folded(real_id(record.patient)), folded(case.group)) for case, record in cases if case.group}
     spans = Counter(identifier for identifier, _ in pairs if identifier)
     return {identifier for identifier, count in spans.items() if count > max(2, len({each for _, each in pairs}) / 2)}
+
+
+def and_more(paths: list[Path]) -> str:
+    return f"{min(paths)} and {len(paths) - 1} more" if paths[1:] else str(paths[0])
 
 
 def _some(names: list[str]) -> str:

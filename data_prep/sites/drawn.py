@@ -83,10 +83,15 @@ def _of_a_site(task: Task, masks: Sequence[Holding], natures: dict[str, Nature])
             taken = "absent" if meaning == "finding" else "not drawn"
             other = f" If every patient has one, set 'always: [{name}]'." * (meaning == "finding")
             answer.warnings.append(f"{lack}, which counts as {taken} there. {_REMEDY}{other}")
-    sizes = np.array([mask.sizes for mask in masks if not mask.told]).reshape(-1, len(task.classes))
+    untold = [at for at, mask in enumerate(masks) if not mask.told]
+    sizes = np.array([masks[at].sizes for at in untold]).reshape(-1, len(task.classes))
     for own_sizes, target in zip(sizes.T, task.classes, strict=True):
         if target.inside and own_sizes.any() and np.array_equal(own_sizes, sizes[:, task.label_of(target.inside) - 1]):
-            answer.warnings.append(
-                f"The {target.inside} is nowhere more than its {target.name}, and counts as drawn. {_REMEDY}"
+            for at in untold:
+                answer.classes[at] = [name for name in answer.classes[at] if name != target.inside]
+            drew = ", ".join(name for name in of_the_site if name != target.inside)
+            answer.questions.append(
+                f"The {target.inside} is nowhere more than its {target.name}, and counts as not drawn. If so, set "
+                f"'drawn: [{drew}]' in site.yaml. If the masks' values mean other classes, pass --labels."
             )
     return answer

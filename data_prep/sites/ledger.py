@@ -31,6 +31,7 @@ class Ledger:
             entry["stamp"]: CaseRecord(**entry | {"flags": [Remark(**flag) for flag in entry["flags"]]})
             for entry in content.get("records", [])
         }
+        self.archive: str = content.get("archive", "")  # the source of the command that prepared it
         # Places are never forgotten, so that a case that is taken out and put back returns to its split.
         self.place_by_name: dict[str, Place] = content.get("place_by_name", {})
         self.place_by_id: dict[str, Place] = content.get("place_by_id", {})
@@ -82,7 +83,7 @@ class Ledger:
             "place_by_person": self.place_by_person,
         }
         entries = [asdict(record) | {"flags": list(map(vars, record.flags))} for record in records]
-        write_json(self.folder / "ledger.json", {"records": entries, **places})
+        write_json(self.folder / "ledger.json", {"archive": self.archive, "records": entries, **places})
 
 
 def _migrated(content: dict[str, Any]) -> dict[str, Any]:

@@ -1,16 +1,16 @@
 """Signs that a mask does not belong where it lies. They are doubts for a person to look at, and change nothing."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
-from scipy import ndimage
 
+from data_prep.readers.edges import edge_fit
+from data_prep.remarks import Remark
 from data_prep.scan import Scan
 
-_SIDE = 60  # pixels, to which a structure is brought before its edges are compared
-_MOST_SLICES = 12
 _FITS, _BETTER_BY = 0.25, 0.05
+_BETTER = "The mask fits its image better"
 _GAP = "The mask has empty slices between its first and its last"
 _JUMP = "The mask jumps aside from one slice to the next"
 _ABRUPT = "The mask ends at nearly its full width, as if the rest were not drawn"
@@ -42,7 +42,7 @@ def check_mask(scan: Scan, region: np.ndarray) -> tuple[float | None, list[str]]
     }
     doubts = [f"{doubt}: slice {', '.join(map(str, own[:8] + 1))}." for doubt, own in places.items() if own.size]
     best, how = max((edge_fit(slices, other), how) for how, other in _mistakes_undone(masks))
-    return own, doubts + [f"The mask fits its image better {how}."] * (best > max(own + _BETTER_BY, _FITS))
+    return own, doubts + [f"{_BETTER} {how}."] * (best > max(own + _BETTER_BY, _FITS))
 
 
 def _mistakes_undone(masks: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
@@ -51,27 +51,6 @@ def _mistakes_undone(masks: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
     yield "mirrored left to right", masks[:, :, ::-1]
     for shift in (-2, 2):
         yield "when it is moved by some slices", np.roll(masks, shift, 0)
-
-
-def edge_fit(slices: np.ndarray, masks: np.ndarray) -> float:
-    """From -1 to 1: the mean cosine of twice the angle between the mask's and the image's gradients. Chance gives 0."""
-    agreement = total = 0.0
-    held = np.flatnonzero(masks.any((1, 2)))
-    for index in held[:: -(-len(held) // _MOST_SLICES)]:
-        rows, columns = (np.flatnonzero(masks[index].any(axis)) for axis in (1, 0))
-        scale = max(1.0, max(np.ptp(rows), np.ptp(columns)) / _SIDE)
-        step, margin = max(1, int(scale / 2)), round(6 * scale)
-        box = tuple(slice(max(own[0] - margin, 0), own[-1] + margin, step) for own in (rows, columns))
-        of_image, of_mask = (_gradient(each[index][box], scale / step) for each in (slices, masks))
-        product = of_image * of_mask.conj()
-        agreement += float((np.abs(product) * np.cos(2 * np.angle(product))).sum())
-        total += float(np.abs(product).sum())
-    return agreement / total if total else 0.0
-
-
-def _gradient(plane: np.ndarray, sigma: float) -> np.ndarray:
-    across, down = (ndimage.gaussian_filter(plane.astype(np.float64), sigma, order) for order in ((0, 1), (1, 0)))
-    return across + 1j * down
 
 
 def site_doubts(checked: Mapping[str, tuple[float | None, list[str]]]) -> dict[str, list[str]]:
@@ -86,6 +65,17 @@ def site_doubts(checked: Mapping[str, tuple[float | None, list[str]]]) -> dict[s
         case: [*(doubt for doubt in doubts if _kind(doubt) not in usual), *[_POOR] * (fits.get(case, 1) < least)]
         for case, (_, doubts) in checked.items()
     }
+
+
+def turned_alike(doubts: Sequence[list[str]]) -> list[Remark]:
+    """One mask may fit better the wrong way round by chance. Most of a site's do so only after a faulty export."""
+    counts = Counter(doubt.removeprefix(_BETTER) for own in doubts for doubt in own if doubt.startswith(_BETTER))
+    cause = "{} of {} masks fit their images better{}"
+    return [
+        Remark("masks_turned", cause.format(count, len(doubts), how), "Look at them, and export them again.")
+        for how, count in counts.items()
+        if count > max(2, len(doubts) / 2)
+    ]
 
 
 def _kind(doubt: str) -> str:

@@ -1,17 +1,20 @@
 """Prepare every site of an archive: check all of it first, then write."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from data_prep.errors import InputError
+from data_prep.readers.doubts import unsettled
 from data_prep.readers.sources import Source
 from data_prep.schema import at_least, build
+from data_prep.sites.absent import check_kept, hold, release, settle_absent
 from data_prep.sites.cases import Case
 from data_prep.sites.convert import record_of
 from data_prep.sites.datalist import DATALIST, SECTIONS, PreparedSite, load_site
-from data_prep.sites.draft import Draft, Entry
+from data_prep.sites.draft import Draft, Entry, and_more
 from data_prep.sites.drawn import Holding, drawn_classes
 from data_prep.sites.layout import Folders, find_sites
 from data_prep.sites.ledger import Ledger
@@ -57,11 +60,13 @@ def prepare(
     seed: int = 0,
     private_dir: Path | None = None,
     folders: Folders | None = None,
+    keep: Collection[str] = (),
 ) -> Preparation:
     outcome = Preparation(private_dir or out.resolve().with_name(f"{out.resolve().name}-private"))
     _check_arguments(source, out, outcome.private_dir, site)
-    build(ReadOptions, options or {})
+    unsettled([], build(ReadOptions, options or {}))
     prepared_before = sorted(path.parent.name for path in out.glob(f"*/{DATALIST}"))
+    check_kept(keep, prepared_before)
     sources = find_sites(source, task, options or {}, site, folders, prepared_before)
     staging = out / ".staging"
     with exclusive(out):
@@ -82,17 +87,20 @@ def prepare(
                 draft.take(drawn[draft.name])
             entries += [entry for draft in drafts for entry in draft.entries]
             twins = [pair for pair in _tie_twins(entries) if pair[1].member.site in {each.name for each in drafts}]
-            outcome.warnings += [
-                f"{other.folder}: is not in this source, and stays. Training will use it: if that site was renamed or "
-                "has left, delete the folder."
-                for other in others
-            ]
+            outcome.faults, outcome.warnings = settle_absent(
+                others, drafts, source.resolve(), outcome.private_dir, keep
+            )
             deal([entry.member for entry in entries], folds, seed)
             for draft in drafts:
                 if prepared := draft.settle(folds):
+                    draft.ledger.archive = str(source.resolve())
                     draft.commit(prepared)
+                    release(draft.folder)
                     write_page(draft, prepared, twins)
                     outcome.sites.append(prepared)
+                elif draft.earlier and draft.doubted:
+                    remedy = "Mend the faults that `pflfe prep` lists and run it again, or delete the folder."
+                    hold(draft.folder, "was prepared from labels or images that are now in doubt", remedy)
                 outcome.faults += draft.faults
                 outcome.warnings += [*draft.warnings, *_flags_of(draft)]
         finally:
@@ -120,7 +128,7 @@ def _flags_of(draft: Draft) -> list[str]:
     for entry in sorted(draft.entries, key=lambda entry: entry.case.image.path):
         for flag in entry.record.flags:
             paths[flag.in_full].append(entry.case.image.path)
-    return [f"{own[0]}{f' and {len(own) - 1} more' if own[1:] else ''}: {flag}" for flag, own in paths.items()]
+    return [f"{and_more(own)}: {flag}" for flag, own in paths.items()]
 
 
 def _check_arguments(source: Path, out: Path, private: Path, site: str | None) -> None:

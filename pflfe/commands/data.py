@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 from typing import Literal
 
-from pflfe.commands.values import given, parsed
+from pflfe.commands.values import given, listed, names_in, parsed
 
 
 def new(bundle: Path, *, source: Path, classes: str = "", modality: str = "", channels: str = "") -> None:
@@ -48,6 +48,9 @@ def prep(
     always: str = "",
     folders: Literal["sites", "patients"] | None = None,
     allow_burned_in: str = "",
+    intercept: str = "",
+    confirmed: str = "",
+    keep: str = "",
 ) -> None:
     """Turn an archive into pseudonymous per-site training, validation and test splits.
 
@@ -72,12 +75,16 @@ def prep(
         always: the classes that every patient has, so that a mask without one did not draw it, as a YAML list.
         folders: sites or patients: what the folders directly in the source are.
         allow_burned_in: take images whose header says that patient details are burned into the pixels.
+        intercept: what to add to a CT that was stored without it, such as -1024.
+        confirmed: the doubts that you have looked at and found harmless, as their faults name them.
+        keep: the prepared sites that go on training although they have left the source.
     """
     from pflfe import preparation
 
     choices = given(series=series, acquisition=acquisition, channel=channel, allow_burned_in=allow_burned_in)
     choices |= given(masks=masks, resample_masks=resample_masks, automatic_masks=automatic_masks)
     choices |= parsed(given(labels=labels, structures=structures, drawn=drawn, always=always))
+    choices |= given(intercept=intercept) | listed(confirmed=confirmed) | {"keep": names_in(keep) if keep else []}
     choices |= {"site": site or None, "folds": folds, "seed": seed, "folders": folders, "private_dir": private_dir}
     preparation.prep(task, source, out, skip_bad=skip_bad, **choices)
 

@@ -20,7 +20,8 @@ REMEDIES = {
     "mask_covers_image": "Check that it is the outline, and is not inverted.",
     **dict.fromkeys(("unknown_values", "several_structures", "values_joined", "class_not_drawn"), _ONE_VALUE),
     "classes_swapped": "Check that the two are not swapped.",
-    **dict.fromkeys(("segments_left_out", "predicted_mask_left_out", "two_mask_sources"), ""),
+    **dict.fromkeys(("segments_left_out", "predicted_mask_left_out", "two_mask_sources", "only_structure"), ""),
+    **dict.fromkeys(("label_enclosed", "part_left_out", "classes_overlap", "rival_outlines"), "Check the outline."),
 }
 _WHEN_SENT = {
     "no_scan": "Send a study of images.",

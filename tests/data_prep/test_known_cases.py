@@ -21,12 +21,11 @@ REFUSED = {
     "polygons_in_json": ("polygon files are not read", None),
 }
 ONLY_WARNED = {
-    "contours_on_alternate_slices": "skip",
-    "mask_drawn_before_exif_turn": "EXIF",
     "own_prediction_in_the_archive": "a program predicted",
-    "seg_zone_with_unknown_name": "Transitional zone",
 }
 RIGHT_AND_WARNED = {
+    "contours_on_alternate_slices": "interpolated",
+    "mask_drawn_before_exif_turn": "EXIF",
     "contours_past_the_last_slice": "beyond the scan's end",
     "folder_of_organ_masks": "other structures",
     "one_patient_id_for_everyone": "placeholder",
@@ -36,7 +35,7 @@ RIGHT_AND_WARNED = {
     "slicer_other_organs": "Bladder",
 }
 RIGHT = ["dicom_photo_with_seg", "mask_on_earlier_t2", "refuge_layout", "right_eye_folder", "seg_with_deflated_frames"]
-RIGHT += ["slicer_cropped"]
+RIGHT += ["slicer_cropped", "seg_zone_with_unknown_name"]
 
 
 def opened(name):

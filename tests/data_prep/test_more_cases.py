@@ -30,7 +30,6 @@ WARNINGS = {
     "nnunet_regions_with_a_lesion": "not drawn",
     "one_hot_mask": "",
     "picai_two_sequences": "",
-    "seg_positions_contradict_references": "refer to images at other positions",
     "slicer_default_segment_names": "",
     "thin_slices_with_rounded_positions": "",
     "twelve_bit_colour_png": "",
@@ -55,11 +54,18 @@ def test_prep_gives_what_is_expected(name, tmp_path):
     (site,), (mask,) = outcome.sites, (CASES / name).glob("expected_mask.*")
     labelled = [case for case in site.cases if case.label]
     assert len(labelled) == 3 and len(site.cases) == 3 + name.startswith("monai")
-    assert "contradict" in name or all(np.array_equal(values(case.label), values(mask)) for case in labelled)
+    assert all(np.array_equal(values(case.label), values(mask)) for case in labelled)
     for image in (CASES / name).glob("expected_image.*"):
         assert any(np.abs(values(case.image) - values(image)).max() <= 2 for case in labelled)
     warnings = " ".join(each for each in outcome.warnings if "duplicate" not in each and "may not fit" not in each)
     assert WARNINGS[name] in warnings if WARNINGS[name] else not warnings
+
+
+def test_a_seg_that_contradicts_itself_is_refused_until_it_is_confirmed(tmp_path):
+    source, task = CASES / (name := "seg_positions_contradict_references") / "input", task_of(name)
+    assert "refer to images at other positions" in prepare(task, source, tmp_path / "data").faults[0]
+    outcome = prepare(task, source, tmp_path / "data", options={"confirmed": ["references_contradict"]})
+    assert not outcome.faults and len(outcome.sites[0].cases) == 3
 
 
 def test_a_dicomdir_stands_for_its_disc():

@@ -78,7 +78,7 @@ def test_a_renamed_site_or_one_prepared_later_keeps_the_splits_of_all_that_is_th
     if private_folder_lost:
         shutil.rmtree(tmp_path / "out-private")
     outcome = prepare(PROSTATE, write_site(tmp_path / "south", range(12)), tmp_path / "out", seed=7)
-    assert before.items() <= places(outcome).items() and "north: is not in this source" in outcome.warnings[0]
+    assert before.items() <= places(outcome).items() and "north: is no longer in the archive" in outcome.faults[0]
 
 
 def test_a_damaged_ledger_gets_a_remedy_that_works(tmp_path):

@@ -12,6 +12,7 @@ from pydicom.uid import RLELossless, RTStructureSetStorage, generate_uid
 
 from data_prep.errors import InputError
 from data_prep.phantoms import write_dicom_series
+from data_prep.readers.doubts import unsettled
 from data_prep.readers.masks import MaskFile, read_labels
 from data_prep.scan import LPS_TO_RAS
 from data_prep.sites.prepare import prepare
@@ -98,6 +99,15 @@ def test_contours_that_skip_slices_or_pass_the_end_are_said(tmp_path, slices, wo
     assert words in scan.flags[0] and np.flatnonzero(labels.any((0, 1))).tolist() == list(slices[:2])
 
 
+def test_contours_on_every_second_slice_are_interpolated_and_separate_parts_are_not(tmp_path):
+    wide, narrow, aside = ((0.5, 0.5), (9.5, 9.5)), ((2.5, 2.5), (7.5, 7.5)), ((10.5, 0.5), (12.5, 2.5))
+    labels = read(write_rtstruct(tmp_path / "rs.dcm", {"Prostate": [(*wide, 0), (*narrow, 2), (*narrow, 4)]}))
+    assert labels[5].sum(0).tolist() == [9, 7, 5, 5, 5, 0]
+    path = write_rtstruct(tmp_path / "rs.dcm", {"Prostate": [(*narrow, 1), (*aside, 3)]})
+    labels = read_labels([MaskFile(path)], scan := volume(), PROSTATE, ReadOptions()).values
+    assert labels.sum((0, 1)).tolist() == [0, 25, 0, 4, 0, 0] and not scan.flags
+
+
 def edited(path, change):
     change(dataset := pydicom.dcmread(path))
     dataset.save_as(path, force_encoding=True, implicit_vr=False, little_endian=True)
@@ -156,7 +166,10 @@ def test_two_sources_of_one_mask_are_said(tmp_path):
     seg, contours = write_seg(tmp_path, ["Bladder", "Prostate"]), {"Prostate": [((1.5, 2.5), (5.5, 6.5), 2)]}
     masks = [MaskFile(seg), MaskFile(save_volume(lopsided(), tmp_path / "mask.nii"))]
     labels = read_labels(masks, scan := volume(), PROSTATE, ReadOptions())
-    assert labels.files == [tmp_path / "mask.nii"] and "two sources" in scan.flags[0]
+    assert labels.files == [tmp_path / "mask.nii"] and not scan.flags and "agree" in scan.notes[0]
+    save_volume(lopsided()[::-1], tmp_path / "mask.nii")
+    read_labels(masks, scan, PROSTATE, ReadOptions())
+    assert "two sources" in unsettled(scan.flags, ReadOptions())[0]
     with pytest.raises(InputError, match=r"drawn again in .*rs\.dcm"):
         read_labels([masks[0], MaskFile(write_rtstruct(tmp_path / "rs.dcm", contours))], scan, PROSTATE, ReadOptions())
 

@@ -1,0 +1,48 @@
+"""Check that a CT is in Hounsfield units. One window serves all sites, so one that is not would spoil it for all."""
+
+import numpy as np
+
+from data_prep.scan import Scan
+from data_prep.task import Task
+
+_PADDING = -1500  # some scanners fill the corners with values below this
+_SAMPLE = 2**20
+
+
+def to_hounsfield(scan: Scan, task: Task, intercept: float | None) -> None:
+    """In place. The intercept is added only where it lacks, as an archive may hold scans of both kinds."""
+    channels = [scan.voxels, *scan.other_channels]
+    for index, rule in enumerate([task.series, *(channel.series for channel in task.channels[1:])]):
+        if scan.affine is None or not rule or rule.modality != "CT" or not (found := _fault(channels[index])):
+            continue
+        if intercept and not _fault(mended := channels[index].astype(np.float32) + np.float32(intercept)):
+            channels[index] = mended
+            scan.note("intercept_added", f"{intercept:g} was added to the CT's values.")
+            continue
+        cause, lacking = found
+        remedy = f"Pass --intercept {lacking}, or the scanner's own, or export it" if lacking else "Export it"
+        scan.flag("not_hounsfield", f"The CT's values are no Hounsfield units: {cause}.", f"{remedy} again in those.")
+    scan.voxels, *scan.other_channels = channels
+
+
+def _fault(voxels: np.ndarray) -> tuple[str, int] | None:
+    """What is wrong, and the usual intercept that mends it, if any. A crop without air, or a blanked scan, passes."""
+    step = max(1, round((voxels.size / _SAMPLE) ** (1 / 3)))
+    sample = voxels[::step, ::step, ::step].astype(np.float32).ravel()
+    low, high = float(sample.min()), float(sample.max())
+    if low > 30000:
+        return "they lie around 32768", -32768
+    body = sample[sample > -700]
+    if (
+        low < _PADDING
+        and body.size < 0.15 * np.sum(sample > _PADDING)
+        and np.sum(np.abs(body) < 110) <= 0.3 * body.size
+    ):
+        return "tissue lies near -1000, as if the intercept was added twice", 1024
+    dense = sample[sample > 200]
+    has_air = np.mean((sample > _PADDING) & (sample < -300)) > 0.001
+    if not has_air and dense.size > 0.005 * sample.size and np.mean((dense > 850) & (dense < 1200)) > 0.5:
+        return "air lies near 0 and tissue near 1000, as if it was stored without its intercept", -1024
+    if low > -20 and (high < 20 or high == 255):
+        return "they were scaled or windowed", 0
+    return None

@@ -1,0 +1,126 @@
+"""From several drawn regions to one map of labels, and the doubts about how they lie to each other."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from data_prep.scan import Scan
+from data_prep.task import Task, plain
+
+_SLIGHT = 0.1  # of the smaller region: outlines that were drawn side by side overlap by less
+_SPECK = 8  # voxels
+
+
+@dataclass(frozen=True)
+class Region:
+    target: str
+    name: str  # of its segment or file
+    voxels: np.ndarray
+
+
+def paint(regions: Sequence[Region], scan: Scan, task: Task) -> np.ndarray:
+    """A class's regions are united. Where two classes overlap the smaller keeps the voxels, whatever their order."""
+    united = {}
+    for target in task.classes:
+        if own := [region for region in regions if region.target == target.name]:
+            _check_rivals(own, [target.name, *target.aliases], scan)
+            united[target.name] = np.any([region.voxels for region in own], axis=0) if own[1:] else own[0].voxels
+    sizes = {name: np.count_nonzero(region) for name, region in united.items()}
+    labels = np.zeros(scan.shape, np.uint8)
+    for name in sorted(united, key=lambda name: (len(task.with_outer([name])), -sizes[name], name)):
+        region, outer = united[name], task.classes[task.label_of(name) - 1].inside
+        if outer in united and sizes[name]:
+            region = united[name] = _within(region, united[outer], name, str(outer), scan)
+        for label, shared in zip(*np.unique(labels[region], return_counts=True), strict=True):
+            if label and (other := task.class_names[label - 1]) not in task.with_outer([name]):
+                _flag_overlap(
+                    *sorted((name, other), key=sizes.__getitem__), shared / min(sizes[name], sizes[other]), scan
+                )
+        labels[region] = task.label_of(name)
+    return labels
+
+
+def _flag_overlap(smaller: str, larger: str, share: float, scan: Scan) -> None:
+    if share > _SLIGHT:
+        remedy = f"If it is a part of it, list it after it in the task, with 'inside: {larger}'."
+        scan.flag("classes_overlap", f"The {smaller} overlaps the {larger}, and the task keeps the two apart.", remedy)
+    else:
+        scan.note("overlap_settled", f"The {smaller} slightly overlaps the {larger}, and keeps what they share.")
+
+
+def _within(inner: np.ndarray, outer: np.ndarray, name: str, of_the_outer: str, scan: Scan) -> np.ndarray:
+    """The outer class may have been drawn around the inner one, or without it."""
+    size = np.count_nonzero(inner)
+    if np.count_nonzero(inner & outer) <= _SLIGHT * size:
+        kept = ndimage.binary_propagation(inner & ndimage.binary_dilation(outer), mask=inner)
+        kept |= inner & ndimage.binary_fill_holes(outer)
+    else:
+        kept = inner & ndimage.binary_fill_holes(outer)
+    parts, count = ndimage.label(inner)
+    lost = np.bincount(parts[inner], minlength=count + 1)[np.setdiff1d(np.arange(1, count + 1), parts[kept])]
+    if np.count_nonzero(kept) < (1 - _SLIGHT) * size or (lost >= _SPECK).any():
+        scan.flag("cut_to_outer_class", f"Much of the {name} lies outside the {of_the_outer}.", "Mend the masks.")
+    return kept
+
+
+def _check_rivals(regions: Sequence[Region], spellings: list[str], scan: Scan) -> None:
+    """Two lesions lie apart, and a zone lies within its gland. Two readers' outlines do neither."""
+
+    def kind(region: Region) -> str:
+        return max((word for word in map(plain, spellings) if word in plain(region.name)), key=len, default="")
+
+    for one, other in itertools.combinations(regions, 2):
+        smaller, larger = sorted(np.count_nonzero(each.voxels) for each in (one, other))
+        shared = np.count_nonzero(one.voxels & other.voxels)
+        alike = 2 * shared > (smaller + larger) / 2 and shared < (1 - _SLIGHT) * smaller
+        if shared < larger and (shared > _SLIGHT * smaller if kind(one) == kind(other) else alike):
+            scan.flag(
+                "rival_outlines",
+                f"Two outlines of the {one.target} overlap, and may be two readers'.",
+                "Choose a file with --masks or in a cases.csv, or a segment by its own name with --structures.",
+                f"They are \u201c{one.name}\u201d and \u201c{other.name}\u201d.",
+            )
+
+
+def has_holes(drawn: np.ndarray) -> bool:
+    return any(_holes(drawn[box]).any() for box in ndimage.find_objects(drawn.view(np.uint8)))
+
+
+def _holes(drawn: np.ndarray) -> np.ndarray:
+    """In the slices of any plane."""
+    cross = ndimage.generate_binary_structure(2, 1)
+    planes = [cross] if drawn.ndim == 2 else [np.expand_dims(cross, axis) for axis in range(3)]
+    return np.any([ndimage.binary_fill_holes(drawn, plane) for plane in planes], axis=0) & ~drawn
+
+
+def contact(region: np.ndarray, labels: np.ndarray) -> tuple[float, int]:
+    """The largest share of its surface with which a piece of `region` borders the classes, and the label that it does.
+
+    A piece that fills a hole in their slices has the share 1.
+    """
+    most, least_size = (0.0, 0), min(_SPECK, np.count_nonzero(region) / 10)
+    for outer_box in ndimage.find_objects(region.view(np.uint8)):
+        whole = _widened(outer_box, 1 + max(side.stop - side.start for side in outer_box) // 4)
+        near = labels[whole]
+        if not near.any():
+            break
+        pieces, holes = ndimage.label(region[whole])[0], _holes(near > 0)
+        for number, box in enumerate(map(_widened, ndimage.find_objects(pieces)), 1):
+            piece = pieces[box] == number
+            around = near[box][ndimage.binary_dilation(piece) & ~piece]
+            # What is drawn over a class takes nothing from it.
+            if np.count_nonzero(piece) >= least_size and around.any() and np.mean(near[box][piece] > 0) < 0.5:
+                share = float(np.mean(around > 0))
+                if holes[box][piece].mean() >= 0.5:
+                    share = 1.0
+                elif np.count_nonzero(piece) > np.count_nonzero(labels):  # it lies around them
+                    share = min(share, 0.5)
+                most = max(most, (share, int(np.bincount(around[around > 0]).argmax())))
+    return most
+
+
+def _widened(box: tuple[slice, ...], by: int = 1) -> tuple[slice, ...]:
+    return tuple(slice(max(side.start - by, 0), side.stop + by) for side in box)
