@@ -16,7 +16,7 @@ from data_prep.dicom.files import open_dataset
 from data_prep.dicom.series import Frame
 from data_prep.errors import InputError, reading
 from data_prep.limits import check_size
-from data_prep.readers.pictures import as_rgb
+from data_prep.readers.contrast import picture_of
 from data_prep.scan import Scan
 
 # The transfer syntaxes that pydicom or ITK decode here, lossless ones first.
@@ -90,9 +90,7 @@ def read_dicom_picture(path: Path) -> Scan:
         if dataset.get("PhotometricInterpretation") == "PALETTE COLOR":
             pixels = apply_color_lut(pixels, dataset)[..., :3]
         frame = Frame(path, dataset, 0)
-        return Scan(
-            as_rgb(pixels), patient=str(frame.get("PatientID") or ""), frames=[frame], burned_in=frame.burned_in
-        )
+        return picture_of(pixels, patient=str(frame.get("PatientID") or ""), frames=[frame], burned_in=frame.burned_in)
 
 
 def _decode_with_itk(dataset: Dataset) -> np.ndarray:

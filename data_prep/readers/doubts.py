@@ -20,6 +20,7 @@ _CONFIRMABLE = {
     "classes_swapped": "If they are right",
     "classes_overlap": "For the smaller to keep what they share",
     "cut_to_outer_class": "For it to be cut off",
+    "file_enclosed": "To leave a hole",
     "contours_skip": "If nothing lies there",
     "references_contradict": "If their positions are right",
     "mask_not_turned": "If that is right",

@@ -10,7 +10,7 @@ import numpy as np
 
 from data_prep.errors import InputError
 from data_prep.readers.declared import Declaration
-from data_prep.readers.mask_regions import contact, has_holes
+from data_prep.readers.mask_regions import ENCLOSED, contact, has_holes
 from data_prep.readers.mask_values import unnamed_values
 from data_prep.readers.structure import Structure
 from data_prep.remarks import Remark
@@ -20,7 +20,7 @@ from data_prep.task import BACKGROUND, ReadOptions, Task, plain
 _SAYS_NOTHING = re.compile(
     r"(segment(ation)?|seg|label(map)?|mask|roi|voi|foreground|object|region|structure|class)?\d*"
 )
-_ENCLOSED, _BORDERS = 0.5, 0.1  # of a piece's surface
+_BORDERS = 0.1  # of a piece's surface
 
 
 def classes_of(names: Sequence[str], task: Task, options: ReadOptions) -> list[tuple[str, int]]:
@@ -92,7 +92,7 @@ def check_values_left_out(
     """A value that no mapping names is background, and would leave a hole in a class that encloses it."""
     for value in unnamed_values(values, mapping):
         share, label = contact(np.abs(values - float(value)) < 0.5, labels)
-        if share > _ENCLOSED:
+        if share > ENCLOSED:
             target, known = task.class_names[label - 1], declared.labels if declared else {}
             name = "".join([f" ({name})" for name, own in known.items() if value in own][-1:])
             said = ", ".join(
@@ -148,9 +148,9 @@ def check_structures_left_out(
             if holes or akin:
                 share, label = contact(item.draw(replace(scan, flags=[]), options.resample_masks), labels)
         target = task.class_names[label - 1]
-        if share > (_BORDERS if target in akin else _ENCLOSED):
+        if share > (_BORDERS if target in akin else ENCLOSED):
             code, how = (
-                ("label_enclosed", "lies enclosed in") if share > _ENCLOSED else ("part_left_out", "may be a part of")
+                ("label_enclosed", "lies enclosed in") if share > ENCLOSED else ("part_left_out", "may be a part of")
             )
             remedy = (
                 f"Pass --structures with every segment that is the {target}, and any other as '{{NAME: {BACKGROUND}}}'."

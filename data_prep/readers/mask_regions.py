@@ -11,6 +11,7 @@ from data_prep.scan import Scan
 from data_prep.task import Task, plain
 
 _SLIGHT = 0.1  # of the smaller region: outlines that were drawn side by side overlap by less
+ENCLOSED = 0.5  # of a piece's surface
 _SPECK = 8  # voxels
 
 
@@ -36,9 +37,8 @@ def paint(regions: Sequence[Region], scan: Scan, task: Task) -> np.ndarray:
             region = united[name] = _within(region, united[outer], name, str(outer), scan)
         for label, shared in zip(*np.unique(labels[region], return_counts=True), strict=True):
             if label and (other := task.class_names[label - 1]) not in task.with_outer([name]):
-                _flag_overlap(
-                    *sorted((name, other), key=sizes.__getitem__), shared / min(sizes[name], sizes[other]), scan
-                )
+                smaller, larger = sorted((name, other), key=sizes.__getitem__)
+                _flag_overlap(smaller, larger, shared / sizes[smaller], scan)
         labels[region] = task.label_of(name)
     return labels
 
@@ -117,7 +117,7 @@ def contact(region: np.ndarray, labels: np.ndarray) -> tuple[float, int]:
                 if holes[box][piece].mean() >= 0.5:
                     share = 1.0
                 elif np.count_nonzero(piece) > np.count_nonzero(labels):  # it lies around them
-                    share = min(share, 0.5)
+                    share = min(share, ENCLOSED)
                 most = max(most, (share, int(np.bincount(around[around > 0]).argmax())))
     return most
 

@@ -24,7 +24,7 @@ from data_prep.readers.mask_names import (
     declared_meanings,
     lacking,
 )
-from data_prep.readers.mask_regions import Region, paint
+from data_prep.readers.mask_regions import ENCLOSED, Region, contact, has_holes, paint
 from data_prep.readers.mask_values import check_cover, drawn_region, map_labels
 from data_prep.readers.pictures import PICTURE_SUFFIXES, read_drawing
 from data_prep.readers.slicer import says_nothing, slicer_segments
@@ -103,6 +103,19 @@ def read_labels(masks: Sequence[MaskFile], scan: Scan, task: Task, options: Read
     scan.flags += missed_by_channels(scan, values > 0)
     scan.flags[:] = dict.fromkeys(scan.flags)
     return Labels(values, origin, list(dict.fromkeys(path for path, _ in used)), given or None, ignored)
+
+
+def check_files_left_out(
+    paths: Sequence[Path], labels: np.ndarray, scan: Scan, task: Task, options: ReadOptions
+) -> None:
+    """The masks of other structures are read only where a class has a hole that one of them may fill."""
+    for path in paths if paths and has_holes(labels > 0) else ():
+        with suppress(InputError):
+            share, label = contact(_values_on_grid(path, replace(scan, flags=[]), task, options) > 0, labels)
+            if share > ENCLOSED:
+                cause = f"A mask that has no class lies enclosed in the {task.class_names[label - 1]}."
+                remedy = "If it is a part of it, add its name to the class's 'aliases' in the task."
+                scan.flag("file_enclosed", cause, remedy, f"It is {path.name}.")
 
 
 def mask_digest(path: Path) -> str:

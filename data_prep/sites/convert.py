@@ -19,7 +19,7 @@ from data_prep.errors import InputError
 from data_prep.readers.declared import declaring_file
 from data_prep.readers.hounsfield import to_hounsfield
 from data_prep.readers.mask_values import looks_like_a_mask
-from data_prep.readers.masks import Labels, read_labels
+from data_prep.readers.masks import Labels, check_files_left_out, read_labels
 from data_prep.readers.scans import read_scan
 from data_prep.readers.sources import files_of
 from data_prep.readers.structure import Origin
@@ -76,7 +76,7 @@ class CaseRecord:
 
 def stamp(case: Case, task: Task, options: ReadOptions) -> str:
     """Changes whenever the case would convert differently, and needs no reading."""
-    paths = files_of(case.image, task, [mask.path for mask in case.masks])
+    paths = files_of(case.image, task, [*(mask.path for mask in case.masks), *case.others])
     paths += dict.fromkeys(filter(None, map(declaring_file, (case.image.path, *(mask.path for mask in case.masks)))))
     files = [
         (os.path.relpath(path, case.image.path), (status := path.stat()).st_size, status.st_mtime_ns)
@@ -88,8 +88,8 @@ def stamp(case: Case, task: Task, options: ReadOptions) -> str:
     return hashlib.sha256((spelled(facts, NAMED_IN_STAMPS) + rare).encode()).hexdigest()[:24]
 
 
-def convert(case: Case, task: Task, options: ReadOptions, folder: Path, case_stamp: str) -> CaseRecord:
-    """Writes image, label and thumbnail into `folder`."""
+def read_case(case: Case, task: Task, options: ReadOptions) -> tuple[Scan, Labels | None]:
+    """Doubts go to the scan's flags, and `unsettled` picks those that are faults."""
     scan = read_scan(case.image, task, options, _drawn_on(case) if task.kind == "volume" else None)
     if not case.masks and looks_like_a_mask(scan.voxels, picture=task.kind == "picture"):
         raise InputError(f"{case.image.path}: looks like a mask, and no image is its own. Pair it in a cases.csv.")
@@ -97,6 +97,14 @@ def convert(case: Case, task: Task, options: ReadOptions, folder: Path, case_sta
     labels = read_labels(case.masks, scan, task, options) if case.masks else None
     if case.nothing_to_draw:
         labels = Labels(np.zeros(scan.shape, np.uint8), "drawn", [], None)
+    elif labels:
+        check_files_left_out(case.others, labels.values, scan, task, options)
+    return scan, labels
+
+
+def convert(case: Case, task: Task, options: ReadOptions, folder: Path, case_stamp: str) -> CaseRecord:
+    """Writes image, label and thumbnail into `folder`."""
+    scan, labels = read_case(case, task, options)
     image = write_image(scan.stacked(), scan.affine, folder, "image")
     sizes, places, outlines = None, list[Place](), []
     if labels is not None:

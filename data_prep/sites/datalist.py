@@ -68,6 +68,7 @@ class PreparedSite:
     alias: str = ""  # its name in a federation across hospitals
     channels: list[str] = field(default_factory=list)
     key: str = field(default="", repr=False, compare=False)  # without it, a bundle's list of cases tells nothing
+    stretched: bool = True  # False for an earlier release's, whose deep pictures have little contrast
 
     @property
     def name(self) -> str:
@@ -160,7 +161,8 @@ def load_site(folder: Path) -> PreparedSite:
         classes, channels = list(content["labels"].values())[1:], list(content.get("modality", {}).values())
         cases.sort(key=lambda case: case.id)
         key = (folder / _KEY).read_text(encoding="utf-8") if (folder / _KEY).is_file() else ""
-        return PreparedSite(folder, content["kind"], classes, folds, cases, channels=channels, key=key)
+        stretched = content.get("format_version", 1) > 2
+        return PreparedSite(folder, content["kind"], classes, folds, cases, "", channels, key, stretched)
 
 
 def load_sites(data: Path) -> list[PreparedSite]:

@@ -21,6 +21,7 @@ from data_prep.sites.ledger import Ledger, people_of
 from data_prep.sites.mask_checks import turned_alike
 from data_prep.sites.names import folded
 from data_prep.sites.people import real_id
+from data_prep.sites.presence import Place
 from data_prep.sites.splits import SPLITS, Member
 from data_prep.storage import close
 from data_prep.task import ReadOptions, Task
@@ -93,11 +94,8 @@ class Draft:
         return [entry for entry in self.entries if entry.member.labelled and not entry.case.nothing_to_draw]
 
     def holdings(self) -> list[Holding]:
-        def holding(case: Case, record: CaseRecord) -> Holding:
-            always = () if case.drawn else self.task.classes_named(self.source.options.always or ())
-            return Holding(record.sizes or [], record.places, record.named, self._options(case).drawn, always)
-
-        return [holding(entry.case, entry.record) for entry in self._outlined()]
+        found = ((entry.case, entry.record) for entry in self._outlined())
+        return [holding_of(self.task, self.source, case, own.sizes or [], own.places, own.named) for case, own in found]
 
     def take(self, drawn: Drawn) -> None:
         """The answer to `holdings`."""
@@ -117,20 +115,13 @@ class Draft:
         self.warnings += [f"{self.name}: {guess}" for guess in drawn.warnings]
         self.faults += [f"{self.name}: {question}" for question in drawn.questions]
 
-    def _options(self, case: Case) -> ReadOptions:
-        if case.labels:  # what the site says of its own masks does not hold for these
-            return ReadOptions(labels=case.labels, drawn=case.drawn, intercept=self.source.options.intercept)
-        return replace(self.source.options, drawn=case.drawn or self.source.options.drawn)
-
     def _read_case(self, case: Case) -> CaseRecord | str:
-        case_stamp = stamp(case, self.task, self._options(case))
+        case_stamp = stamp(case, self.task, options := options_for(self.source, case))
         record = self.ledger.records.get(case_stamp)
         try:
             with one_of_many(case.image.path):
-                if not (
-                    record and record.rules == RULES and all(path.is_file() for path in self._files(record).values())
-                ):
-                    record = convert(case, self.task, self._options(case), self.staging / case_stamp, case_stamp)
+                if not (record and record.rules == RULES and all(map(Path.is_file, self._files(record).values()))):
+                    record = convert(case, self.task, options, self.staging / case_stamp, case_stamp)
         except InputError as error:
             return str(error)
         if record.burned_in and not self.source.options.allow_burned_in:
@@ -237,16 +228,21 @@ class Draft:
         self.ledger.forget_files()
         self.folder.mkdir(exist_ok=True)
         close(self.folder)
-        changed = []
+        changed: dict[str, list[str]] = defaultdict(list)
         for record in records:
             for name, target in self._files(record).items():
                 if (staged := self.staging / record.stamp / name).is_file():
                     target.parent.mkdir(parents=True, exist_ok=True)
-                    if name.startswith("label") and target.is_file() and not filecmp.cmp(staged, target, shallow=False):
-                        changed.append(record.name)
+                    if target.is_file() and not filecmp.cmp(staged, target, shallow=False):
+                        changed[name.partition(".")[0]].append(record.name)
                     shutil.move(staged, target)
-        if changed:
-            self.warnings.append(f"{self.name}: the masks of {len(changed)} case(s) have changed: {_some(changed)}")
+        if masks := changed["label"]:
+            self.warnings.append(f"{self.name}: the masks of {len(masks)} case(s) have changed: {_some(masks)}")
+        if changed["image"] and self.task.kind == "picture" and self.earlier and not self.earlier.stretched:
+            self.warnings.append(
+                f"{self.name}: the contrast of {len(changed['image'])} picture(s) was stretched. Train again: a model "
+                "of an earlier release scores too low on them."
+            )
         site.save()
         self.ledger.save(site, records, [entry.people for entry in self.entries])
         kept = {path for record in records for path in self._files(record).values()}
@@ -259,6 +255,19 @@ class Draft:
         before = {case.id for case in self.earlier.cases} if self.earlier else set()
         if gone := before - {record.id for record in records}:
             self.warnings.append(f"{self.name}: {len(gone)} earlier case(s) have changed or left the source.")
+
+
+def options_for(site: SourceSite, case: Case) -> ReadOptions:
+    if case.labels:  # what the site says of its own masks does not hold for these
+        return ReadOptions(labels=case.labels, drawn=case.drawn, intercept=site.options.intercept)
+    return replace(site.options, drawn=case.drawn or site.options.drawn)
+
+
+def holding_of(
+    task: Task, site: SourceSite, case: Case, sizes: list[float], places: list[Place], named: list[str] | None
+) -> Holding:
+    always = () if case.drawn else task.classes_named(site.options.always or ())
+    return Holding(sizes, places, named, options_for(site, case).drawn, always)
 
 
 def _ids_of_everyone(cases: list[tuple[Case, CaseRecord]]) -> set[str]:

@@ -1,4 +1,4 @@
-"""Small synthetic archives that release 0.2.0 got wrong. They are not in the repository, so these tests can skip."""
+"""Small synthetic archives that releases got wrong. They are not in the repository, so these tests can skip."""
 
 import json
 
@@ -24,6 +24,7 @@ ONLY_WARNED = {
     "own_prediction_in_the_archive": "a program predicted",
 }
 RIGHT_AND_WARNED = {
+    "a_mask_file_for_each_lesion": "were united",
     "contours_on_alternate_slices": "interpolated",
     "mask_drawn_before_exif_turn": "EXIF",
     "contours_past_the_last_slice": "beyond the scan's end",
@@ -36,11 +37,17 @@ RIGHT_AND_WARNED = {
 }
 RIGHT = ["dicom_photo_with_seg", "mask_on_earlier_t2", "refuge_layout", "right_eye_folder", "seg_with_deflated_frames"]
 RIGHT += ["slicer_cropped", "seg_zone_with_unknown_name"]
+RIGHT += ["thirty_six_classes_in_a_picture", "two_ignored_values_in_pictures"]
+
+
+def folder_of(name):
+    return next(path for path in (REAL / "cases" / name, REAL / "new-cases" / name) if path.is_dir())
 
 
 def opened(name):
-    expected = json.loads((REAL / "cases" / name / "expected.json").read_text())
-    return read_task(expected["task"]), REAL / "cases" / name / "input", expected["options"]
+    expected = json.loads((folder_of(name) / "expected.json").read_text())
+    task = str(folder_of(name) / "task") if expected["task"] == "./task" else expected["task"]
+    return read_task(task), folder_of(name) / "input", expected["options"]
 
 
 def prepared(name, out, **options):
@@ -49,7 +56,7 @@ def prepared(name, out, **options):
 
 
 def assert_expected_masks(name, outcome):
-    (path,), (site,) = (REAL / "cases" / name).glob("expected_mask.*"), outcome.sites
+    (path,), (site,) = folder_of(name).glob("expected_mask.*"), outcome.sites
     assert not outcome.faults and len({case.group for case in site.cases}) == len(site.cases) == 3
     for case in site.cases:
         if path.suffix == ".png":
@@ -92,6 +99,30 @@ def test_the_scan_that_is_read(name, note, flag):
     task, source, options = opened(name)
     scan = read_scan(source, task, ReadOptions(**options))
     assert note in " ".join(scan.notes) and (flag in scan.flags[0] if flag else not scan.flags)
+
+
+def test_a_declared_organ_that_one_mask_lacks_was_not_drawn(tmp_path):
+    outcome = prepared("declared_class_missing_in_one_mask", tmp_path)
+    assert not outcome.faults and sum(case.drew("rectum") for case in outcome.sites[0].cases) == 2
+    assert any("rectum" in warning and "'drawn'" in warning for warning in outcome.warnings)
+
+
+def test_class_files_that_overlap(tmp_path):
+    assert "lesion overlaps the gland" in prepared(name := "class_files_one_within_another", tmp_path).faults[0]
+    assert_expected_masks(name, prepared(name, tmp_path, confirmed=["classes_overlap"]))
+
+
+def test_both_ignored_values_are_ignored(tmp_path):
+    for case in prepared(name := "two_ignored_values_in_pictures", tmp_path).sites[0].cases:
+        expected = np.asarray(Image.open(folder_of(name) / "expected_ignored.png"))
+        assert np.array_equal(np.asarray(Image.open(case.ignored)) > 0, expected > 0)
+
+
+def test_a_ct_without_its_intercept(tmp_path):
+    fault = prepared(name := "ct_without_its_intercept", tmp_path).faults[0]
+    assert fault.startswith("south: ") and "--intercept -1024" in fault
+    outcome = prepared(name, tmp_path, intercept=-1024)
+    assert [case.read()[0].voxels.min() for site in outcome.sites for case in site.cases] == [-1000] * 6
 
 
 def test_signed_grey_values_give_the_whole_ramp():

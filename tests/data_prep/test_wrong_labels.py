@@ -146,6 +146,17 @@ def test_a_segment_that_is_left_out_lies_enclosed_unless_it_is_drawn_over_the_cl
     assert_gives(ORGAN, LIVER, slicer_site(source, [ORGAN, CORE], [("Liver", 0, 1), ("Mass", 1, 1)]))
 
 
+def test_a_file_that_is_left_out_lies_enclosed(tmp_path):
+    for case in range(3):
+        save_volume(volume(case).voxels, tmp_path / f"set/p{case}/ct.nii")
+        for name, region in (("liver", ORGAN & ~CORE), ("tumour", CORE), ("kidney", BESIDE)):
+            save_volume(region.astype(np.uint8), tmp_path / f"set/p{case}/segmentations/{name}.nii")
+    fault = fault_of(LIVER, source := tmp_path / "set")
+    assert re.search(r"lies enclosed in the liver.*'aliases'.*tumour\.nii", fault)
+    assert_gives(ORGAN, Task("liver", "volume", [TargetClass("liver", aliases=["tumour"])]), source)
+    assert_gives(ORGAN & ~CORE, LIVER, source, confirmed=["file_enclosed"])
+
+
 def test_a_zone_of_an_unknown_name_is_not_dropped_from_its_gland(tmp_path):
     source = slicer_site(tmp_path / "set", [ORGAN + 2 * BESIDE], [("PZ", 0, 1), ("Binnenzone", 0, 2)])
     assert re.search("may be a part of the prostate.*Binnenzone", fault_of(PROSTATE, source))
