@@ -47,7 +47,9 @@ def assert_labels(outcome, expected):
     ],
 )
 def test_a_file_for_each_lesion_gives_all_lesions(tmp_path, names):
-    assert_labels(prepared(archive(tmp_path, names[0], {names[1]: FIRST, names[2]: SECOND})), FIRST | SECOND)
+    outcome = prepared(archive(tmp_path, names[0], {names[1]: FIRST, names[2]: SECOND}))
+    assert_labels(outcome, FIRST | SECOND)
+    assert any("united" in warning for warning in outcome.warnings)
 
 
 @pytest.mark.parametrize(
@@ -78,6 +80,13 @@ def test_rivals_are_a_fault_until_the_site_chooses(tmp_path, names, words):
     outcome = prepared(tmp_path)
     assert not outcome.sites and all(" mask" in fault and "cases.csv" in fault for fault in outcome.faults[:3])
     assert_labels(prepared(tmp_path, masks=words), FIRST)
+
+
+def test_numbered_masks_that_overlap_are_rivals_too(tmp_path):
+    archive(tmp_path, "c{}.png", {"c{}_mask_1.png": FIRST, "c{}_mask_2.png": np.roll(FIRST, 1, 0)})
+    outcome = prepared(tmp_path)
+    assert not outcome.sites and "overlap" in outcome.faults[0] and "--masks" in outcome.faults[0]
+    assert_labels(prepared(tmp_path, masks="mask_1"), FIRST)
 
 
 def test_another_organ_is_no_label_where_a_case_lacks_the_wanted_one(tmp_path):
