@@ -145,13 +145,14 @@ def score(
     other_labels: str = "",
     resample_masks: bool = False,
     only_paired: bool = False,
+    folders: str = "",
     surface_tolerance: float = 2,
 ) -> None:
     """Score another tool's masks, or a second reader's, and write the tables and the page of `compare`.
 
     Args:
         task: prostate, polyp, fundus, or the folder of your own bundle.
-        reference: a folder of masks, one with a folder for each site, or prepared data.
+        reference: an archive as `prep` takes it, a folder of masks alone, or prepared data.
         other: masks of the same names, or the results of `pflfe segment`.
         out: where cases.csv, metrics.json, the tables and the page go.
         name: of its row, by default that of the folder.
@@ -159,13 +160,14 @@ def score(
         other_labels: the same for the other masks.
         resample_masks: resample masks that lie on another grid than their reference.
         only_paired: leave out the references that have no partner.
+        folders: sites or patients: what the folders directly in the reference are, where the files cannot tell.
         surface_tolerance: of the surface Dice, in mm or pixels.
     """
     from pflfe import api
 
     options = {"resample_masks": resample_masks, "only_paired": only_paired, "surface_tolerance": surface_tolerance}
     maps = parsed(given(labels=labels, other_labels=other_labels))
-    api.score(task, reference, other, out, name=name, **options, **maps)
+    api.score(task, reference, other, out, name=name, **options, **maps, **given(folders=folders))
 
 
 def publish(model: Path, out: Path, *, licence: str = "", authors: str = "", trust: bool = False) -> None:

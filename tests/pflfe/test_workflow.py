@@ -15,6 +15,7 @@ import pflfe
 from pflfe.federation import rounds
 from tests.federations import same
 from tests.flare import SITES, Wired, assert_same_weights, with_their_secrets
+from tests.scored import alike
 from tests.support import ROOT, TINY, slow_but, snapshot
 
 KEYS = TINY | {"algorithm": "pflfe", "sites": SITES}
@@ -84,7 +85,7 @@ def test_a_bundle_holds_what_the_federation_was_given(data, tmp_path):
     flipped = compose("@preprocessing", {"_target_": "Flipd", "keys": BOTH, "spatial_axis": 1})
     scores = pflfe.train("prostate", data, tmp_path, **KEYS | {"federation::preprocessing": flipped})
     assert "Flipd" in (tmp_path / "sites" / SITES[0] / "configs/inference.yaml").read_text()
-    assert pflfe.evaluate(tmp_path, data)["sites"] == scores["sites"]
+    assert alike(pflfe.evaluate(tmp_path, data)["sites"]) == alike(scores["sites"])
 
 
 @pytest.mark.slow
@@ -109,7 +110,7 @@ def test_a_config_of_monais_parts_learns_and_gives_its_scores_again(data, tmp_pa
     }
     scores = pflfe.train("prostate", data, tmp_path / "run", **KEYS | stock | {"rounds": 8, "steps_per_round": 30})
     assert scores["dice_acli"] > 0.65
-    assert pflfe.evaluate(tmp_path / "run", data)["sites"] == scores["sites"]
+    assert alike(pflfe.evaluate(tmp_path / "run", data)["sites"]) == alike(scores["sites"])
     pflfe.train("prostate", data, tmp_path / "lc_fed", **KEYS | stock | {"algorithm": "lc_fed"})
     assert pflfe.evaluate(tmp_path / "lc_fed", data)["algorithm"] == "lc_fed"
 
@@ -173,7 +174,7 @@ def test_keys_of_inference_change_without_training_again(data, tmp_path, monkeyp
     changed = {"mirror": "none", "level": 0.2, "postprocessing::transforms::0::level": "@level"}
     after = pflfe.train("prostate", data, tmp_path, **keys | changed)
     assert same(model(tmp_path), weights) and after["dice_acli"] != before["dice_acli"]
-    assert pflfe.evaluate(tmp_path, data)["sites"] == after["sites"]
+    assert alike(pflfe.evaluate(tmp_path, data)["sites"]) == alike(after["sites"])
     with pytest.raises(pflfe.InputError, match="'neighbours' was 1, and is now 0"):
         pflfe.train("prostate", data, tmp_path, **keys, neighbours=0)
     shutil.rmtree(tmp_path / "checkpoints")

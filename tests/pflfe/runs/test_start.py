@@ -11,6 +11,7 @@ from pflfe import InputError, evaluate, train
 from pflfe.clinic.site_bundle import read_card
 from pflfe.evaluation.change import change
 from tests.federations import same
+from tests.scored import alike
 from tests.support import ROOT, TINY, flags, python, snapshot
 
 ONE_STEP = TINY | {"rounds": 1, "steps_per_round": 1}
@@ -25,7 +26,7 @@ def test_one_step_later_each_site_has_its_model_and_sees_it_beside_the_old(two_s
     before = json.loads((two_sites / "metrics.json").read_text())
     scores = train("prostate", data, tmp_path, start_from=two_sites, **ONE_STEP)
     for name, old in before["sites"].items():
-        assert scores["sites"][name]["before"]["cases"] == old["cases"]
+        assert alike(scores["sites"][name]["before"]["cases"]) == alike(old["cases"])
         assert scores["sites"][name]["dice"] == pytest.approx(old["dice"], abs=0.02) and old["dice"] > 0.7
     assert "before -> now" in capsys.readouterr().out and "warnings" not in scores
     for new, old in ((f"sites/{A}", f"sites/{A}"), (f"sites/{C}", "shared"), ("shared", "shared")):

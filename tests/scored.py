@@ -1,0 +1,10 @@
+"""Scores as training and `evaluate` both give them."""
+
+_OF_TRAINING = ("validation_dice", "confidence", "confidence_by_class", "edges_reached")
+_OF_EVALUATE = ("in_use", "flags", "withheld")
+
+
+def alike(scores):
+    if isinstance(scores, dict):
+        return {key: alike(value) for key, value in scores.items() if key not in (*_OF_TRAINING, *_OF_EVALUATE)}
+    return list(map(alike, scores)) if isinstance(scores, list) else scores
