@@ -49,6 +49,8 @@ def export_bundle(run: Run, site: Site, network: nn.Module, scores: dict[str, An
         "test_patients": len({case["group"] for case in scores["cases"] if not case.get(SEEN)}),
         "training_patients": run.patients(site.name),
     }
+    if site.settings.task.kind == "picture" and not run.data[site.name].stretched:
+        card["unstretched"] = True  # an earlier release prepared its pictures
     names = [name for name in site.settings.task.class_names if name not in site.unlearned]
     if tested and (unchecked := [name for name in names if name not in scores["classes"]]):
         card["unchecked_classes"] = unchecked
