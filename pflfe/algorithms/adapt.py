@@ -60,7 +60,7 @@ class FineTune(Unadapted):
     def supervise(self, site: Site) -> None:
         if site.has_masks:
             fit_masks(site, site.model)
-        elif site.round == 1:
+        elif site.round == 1 and not site.recipe.is_a_trial:
             print(f"Site {site.name}: {_adapt_statistics(site)}", flush=True)
 
 
@@ -73,8 +73,13 @@ def _adapt_statistics(site: Site) -> str:
     agreement = f"Its outlines agree with the common model's at a Dice of {(overlap := _agreement(site, original)):.2f}"
     if overlap >= _LEAST_AGREEMENT:
         return f"the model is normalised for its scans. {agreement}."
+    if not site.validation.count():  # its bundle would take the site's scans for usual, and flag none as unlike them
+        raise InputError(
+            f"Site {site.name}: adapting went astray. {agreement}, and without masks nothing can tell which is right. "
+            "Outline some of its scans, prepare the site again, and adapt into a new folder."
+        )
     site.model.load_state_dict(original.state_dict())
-    return f"adapting went astray. {agreement}, so that one is kept as it is. Check it before relying on it."
+    return f"adapting went astray. {agreement}, so that one is kept as it is, and is scored."
 
 
 def _scans(site: Site) -> Iterator[Batch]:

@@ -101,6 +101,6 @@ def outside_the_plan(config: Config, site: PreparedSite) -> list[str]:
             way = ("from foot to head", "from front to back", "from side to side")[axis]
             warnings.append(
                 f"{site.name}: its scans' {kind} {way} is {figure.usual():.3g} mm, and the model was planned for "
-                f"{low:g} to {high:g}. It may do poorly here: check its outlines, or train a new one with this site."
+                f"{low:g} to {high:g}. It may do poorly here."
             )
     return warnings

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from data_prep.errors import InputError
 from data_prep.sites.datalist import PreparedSite
 from pflfe.config.keys import Settings
 from pflfe.console import print_problems
@@ -59,9 +60,19 @@ class Run:
         trained = all(self.settings.rounds in self.checkpoints.held(name) for name in self.data)
         if not self.folder.is_finished(record, overwrite=overwrite, exported=exported, can_export=trained):
             for site in self.data.values() if self.start or self.settings.encoder_weights else ():
-                print_problems("warning", outside_the_plan(self.config, site))
+                self._check_against_the_plan(site)
             self.try_one_case()
             self.folder.claim(record, overwrite=overwrite)
+
+    def _check_against_the_plan(self, site: PreparedSite) -> None:
+        """A new bundle takes the site's scans for usual, so only a score could show that the model fails on them."""
+        outside = outside_the_plan(self.config, site)
+        if outside and not site.outlined("test", self.settings.fold) and not self.folder.begun_record():
+            raise InputError(
+                f"{outside[0]} It has no test case with a mask, so nothing would show that. Outline some of its scans, "
+                "and prepare the site again."
+            )
+        print_problems("warning", [f"{each} Look at its test score, or train anew with this site." for each in outside])
 
     def try_one_case(self) -> None:
         keep_memory()

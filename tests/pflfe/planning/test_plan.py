@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -98,6 +99,10 @@ def test_a_later_hospital_takes_the_plan_and_is_told_what_lies_outside_it(pflfe,
     pflfe("train", *pair, tmp_path / "run", **TINY, sites="north")
     write_archive(tmp_path / "archive", (32, 24, 6), (1.5, 1.5, 5), LEFT_AND_RIGHT, sites=["west"], patients=4)
     pflfe("prep", pair[0], tmp_path / "archive", tmp_path / "data")
+    bare = load_site(shutil.copytree(tmp_path / "data/west", tmp_path / "bare"))
+    replace(bare, cases=[replace(case, label=None, place="unlabelled") for case in bare.cases]).save()
+    with pytest.raises(SystemExit, match=r"is 5 mm.*Outline some of its scans"):
+        pflfe("adapt", tmp_path / "run", bare.folder, tmp_path / "later")
     capsys.readouterr()
     pflfe("adapt", tmp_path / "run", tmp_path / "data", tmp_path / "later", algorithm="fine_tune")
     assert re.search(r"spacing from foot to head is 5 mm, and the model was planned", capsys.readouterr().err)
