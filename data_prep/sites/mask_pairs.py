@@ -1,139 +1,138 @@
-"""Two folders of masks, paired by their names."""
+"""Pair another tool's masks with the references, as prep pairs masks with images, and read them as prep does."""
 
-import math
-from collections import Counter, defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from data_prep.errors import InputError
+from data_prep.readers.declared import declaration_for
 from data_prep.readers.masks import MaskFile, read_labels
-from data_prep.readers.pictures import read_drawing
-from data_prep.readers.sources import RESULT, Source, stem, survey
-from data_prep.readers.volumes import read_mask_volume
+from data_prep.readers.sources import RESULT, Source, survey
 from data_prep.scan import Scan
 from data_prep.sites import names
 from data_prep.sites.cases import Case, Listing
-from data_prep.sites.datalist import DATALIST, PreparedCase, load_sites
-from data_prep.sites.names import Key
-from data_prep.sites.tables import apply_groups
+from data_prep.sites.names import Key, Name
+from data_prep.sites.pairing import Pairs
+from data_prep.sites.references import Reference, masks_in, with_own_values, without_copies
+from data_prep.sites.rivals import settle
 from data_prep.task import ReadOptions, Task
-
-Masks = dict[Key, list[MaskFile]]
 
 
 @dataclass(frozen=True)
 class Pair:
-    site: str
-    name: str
-    group: str
-    references: list[MaskFile]
+    reference: Reference
     others: list[MaskFile]
-    prepared: PreparedCase | None = None
 
-    @property
-    def reference(self) -> Path:
-        return self.references[0].path
+    def read_other(self, grid: Scan, task: Task, options: ReadOptions) -> np.ndarray:
+        """Its doubts go to the grid's flags."""
+        first = self.others[0].path
+        options = with_own_values(options, first, task)
+        try:
+            values = _values(self.others, grid, task, options)
+        except InputError as error:
+            raise InputError(str(error).replace("--labels", "--other_labels")) from error
+        if not (options.labels or declaration_for(first)) and (theirs := self._reference_values(task)):
+            alike = values
+            with suppress(InputError):  # then they cannot be the reference's
+                alike = _values(self.others, replace(grid, flags=[]), task, replace(options, labels=theirs))
+            if not np.array_equal(alike, values):
+                spelled = ", ".join(f"{value}: {name}" for value, name in sorted(theirs.items()) if value)
+                raise InputError(
+                    f"{first}: nothing says what its values mean, and the reference's are not in the task's order. "
+                    f"If they are the reference's, pass --other_labels '{{{spelled}}}'. If not, give their own."
+                )
+        return values
 
-    def read(
-        self, task: Task, of_the_reference: ReadOptions, of_the_other: ReadOptions
-    ) -> tuple[Scan, np.ndarray, np.ndarray, list[str]]:
-        """The reference's grid, both masks on it, and the classes that the reference drew."""
-        if task.kind == "volume":
-            grid = read_mask_volume(self.reference, None)
-        else:
-            grid = Scan(read_drawing(self.reference, indices=True))
-        other = _labels(self.others, grid, task, of_the_other)[0]
-        if self.prepared:
-            return grid, grid.voxels, self.prepared.judged(other), list(filter(self.prepared.drew, task.class_names))
-        truth, drawn, ignored = _labels(self.references, grid, task, of_the_reference)
-        return grid, truth, other if ignored is None else np.where(ignored, 0, other), drawn
+    def _reference_values(self, task: Task) -> dict[int, str] | None:
+        if self.reference.prepared or not self.reference.case.masks:
+            return None
+        declared = declaration_for(self.reference.path)
+        return self.reference.options.labels or (declared.meanings(task)[0] if declared else None)
 
 
-def _labels(
-    masks: list[MaskFile], grid: Scan, task: Task, options: ReadOptions
-) -> tuple[np.ndarray, list[str], np.ndarray | None]:
-    if not options.labels and masks[0].path.with_name(RESULT).is_file():  # `pflfe segment` wrote it
-        step = 255 / len(task.classes) if task.kind == "picture" else 1
-        options = replace(options, labels={math.ceil(task.label_of(name) * step): name for name in task.class_names})
+def _values(masks: Sequence[MaskFile], grid: Scan, task: Task, options: ReadOptions) -> np.ndarray:
     labels = read_labels(masks, grid, task, options)
     assert labels is not None
-    return labels.values, labels.named or task.class_names, labels.ignored
+    return labels.values
 
 
-def pair_masks(reference: Path, other: Path, task: Task, *, only_paired: bool) -> tuple[list[Pair], list[str]]:
-    """Also warnings. The reference may be prepared data. Otherwise any folders of several cases are sites."""
-    is_prepared = (reference / DATALIST).is_file() or any(reference.glob(f"*/{DATALIST}"))
-    cases, warnings = (_prepared(reference, task), []) if is_prepared else _listed(reference, task)
-    theirs, by_name, pairs, unpaired = _masks(other, task), defaultdict(list), [], []
-    for key in theirs:
-        by_name[key[-1:]].append(key)
-    namesakes = Counter(key[-1:] for key in cases)
-    for key, case in cases.items():
-        alone = len(found := by_name[key[-1:]]) == 1 and namesakes[key[-1:]] == 1
-        if masks := theirs.pop(found[0] if alone else key, None):
-            pairs.append(replace(case, others=masks))
-        else:
-            unpaired.append(case.reference)
-    if unpaired and not (pairs and only_paired):
+def pair_masks(
+    references: Sequence[Reference], other: Path, task: Task, options: ReadOptions, *, only_paired: bool
+) -> tuple[list[Pair], list[str]]:
+    """Also warnings. An image that its site declared as having nothing to draw may be without a partner."""
+    cases, spare = _attached(references, other, task)
+    settle(listing := Listing(cases), other, task, options)
+    if listing.faults:
+        raise InputError(listing.faults[0])
+    pairs = [Pair(reference, case.masks) for reference, case in zip(references, cases, strict=True) if case.masks]
+    unpaired = [reference for reference, case in zip(references, cases, strict=True) if not case.masks]
+    lacking = [reference for reference in unpaired if not reference.case.nothing_to_draw]
+    if not pairs or (lacking and not only_paired):
         raise InputError(
-            f"{other}: has no mask for {len(unpaired)} of the {len(cases)} cases, such as {unpaired[0]}. Name each as "
-            "its reference, and give an empty one where nothing was found. To leave them out, pass --only_paired true."
+            f"{other}: has no mask for {len(unpaired)} of the {len(references)} cases, such as "
+            f"{(lacking or unpaired)[0].path}. Name each as its reference, and give an empty one where nothing was "
+            "found. To leave them out, pass --only_paired true."
         )
-    warnings += [f"{len(unpaired)} of the {len(cases)} reference masks had no partner, and were left out."] * bool(
-        unpaired
-    )
-    warnings += [
-        f"{len(theirs)} mask(s) have no reference, such as {own[0].path.name}." for own in [*theirs.values()][:1]
-    ]
+    warnings = []
+    if unpaired:
+        warnings.append(f"{len(unpaired)} of the {len(references)} reference masks had no partner, and were left out.")
+    if spare:
+        warnings.append(f"{len(spare)} mask(s) have no reference, such as {spare[0].name}.")
     return pairs, warnings
 
 
-def _masks(folder: Path, task: Task) -> Masks:
-    """Where some files are named as masks, the others are images."""
+def _attached(references: Sequence[Reference], folder: Path, task: Task) -> tuple[list[Case], list[Path]]:
+    """For each reference a case with the other masks, and the masks that belong to none."""
     if not folder.is_dir():
         raise InputError(f"{folder}: is no folder. Give one that holds masks.")
-    named = {path: names.parse(path.relative_to(folder), task) for path in survey(folder, task).files}
-    if not named:
-        raise InputError(f"{folder}: holds no mask of a {task.kind}. Masks in DICOM are read by `pflfe prep`.")
-    masked, masks = any(name.is_mask for name in named.values()), defaultdict(list)
+    contents = survey(folder, task)
+    masks = masks_in(folder, contents, task)
+    # A result of `pflfe segment` holds its mask in DICOM too.
+    dicom = [file for file in contents.dicom if file.is_mask and not file.path.with_name(RESULT).is_file()]
+    if not masks and not dicom:
+        raise InputError(f"{folder}: holds no mask of a {task.kind}. Check the path, and that the task fits the data.")
+    # Each reference stands where an image would.
+    sources = [Source(folder / str(number), own.case.image.dicom) for number, own in enumerate(references)]
+    keys = [_spellings(own.keys) for own in references]
+    images: dict[Key, list[Source]] = {}
+    for source, own in zip(sources, keys, strict=True):
+        for key in own:
+            images.setdefault(key, []).append(source)
+    site, known = Pairs(folder, task, images, sources, [], Listing()), {key[-1] for key in images}
+    named = {path: _without_channel(name, known) for path, name in masks.items()}
     for path, name in named.items():
-        of_a_class = (
-            next((own for own in names.derived_from(name, task) if own.target), None) if task.classes[1:] else None
-        )
-        if of_a_class or name.is_mask or name.target or not masked:
-            own = of_a_class or name
-            masks[own.key].append(MaskFile(path, own.target))
-    return dict(masks)
+        site.attach(path, name)
+    site.attach_dicom(dicom, [])
+    cases = [site.cases[source.path] for source in sources]
+    for case, own in zip(cases, keys, strict=True):
+        case.masks = _closest(case.masks, named, own, task)
+    taken = {mask.path for case in cases for mask in case.masks}
+    whole = {path for path, name in named.items() if known.intersection(name.key[-1:])}
+    for case in cases:
+        alike = [mask for mask in case.masks if mask.path in whole]  # the others are parts, such as 7_mask_2
+        case.masks = [*without_copies(alike, task), *(mask for mask in case.masks if mask not in alike)]
+    return cases, [path for path in (*masks, *(file.path for file in dicom)) if path not in taken]
 
 
-def _prepared(data: Path, task: Task) -> dict[Key, Pair]:
-    cases: dict[Key, Pair] = {}
-    for site in load_sites(data):
-        site.check_task(task)
-        for case in site.cases:
-            if case.label and not case.nothing_to_draw:
-                cases[names.folded(site.name), case.id] = Pair(
-                    site.name, case.id, case.group, [MaskFile(case.label)], [], case
-                )
-    return cases
+def _spellings(keys: Sequence[Key]) -> list[Key]:
+    """One for each file name, also without the _0000 of nnU-Net's first channel."""
+    bare = [own[0] for own in map(names.channel_of, keys) if own and own[1] == 0]
+    return list({key[-1]: key for key in reversed([*keys, *bare])}.values())
 
 
-def _listed(folder: Path, task: Task) -> tuple[dict[Key, Pair], list[str]]:
-    masks, listings = _masks(folder, task), defaultdict[Path, Listing](Listing)
-    tops = [own[0].path.relative_to(folder).parts[0] for key, own in masks.items() if key[1:]]
-    of_sites = len(tops) == len(masks) > len(set(tops)) and not any(map(names.is_part_of_a_site, tops))
-    of_sites = of_sites and not any(map(names.person_in, tops))
-    cases = {}
-    for key, own in masks.items():
-        home = folder / own[0].path.relative_to(folder).parts[0] if of_sites else folder
-        cases[key] = home, Case("/".join(key[of_sites:]) or stem(own[0].path), Source(own[0].path), own)
-        listings[home].cases.append(cases[key][1])
-    for home, listing in listings.items():
-        if (home / "groups.csv").is_file():
-            apply_groups(home / "groups.csv", listing)
-    return {
-        key: Pair(home.resolve().name, case.name, case.group or names.person_in(case.name) or case.name, case.masks, [])
-        for key, (home, case) in cases.items()
-    }, [warning for listing in listings.values() for warning in listing.warnings]
+def _without_channel(name: Name, known: set[str]) -> Name:
+    own = names.channel_of(name.key)
+    return replace(name, key=own[0]) if own and own[1] == 0 and name.key[-1] not in known else name
+
+
+def _closest(masks: list[MaskFile], named: dict[Path, Name], keys: Sequence[Key], task: Task) -> list[MaskFile]:
+    """Beside north/7, the file south/7 is a mask of another site's case."""
+
+    def fits(name: Name) -> bool:
+        return any(own.key in keys for own in (name, *names.derived_from(name, task)))
+
+    homes = {mask.path.parent for mask in masks if mask.path in named and fits(named[mask.path])}
+    return [mask for mask in masks if mask.path.parent in homes or not homes]

@@ -2,18 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 from data_prep.errors import InputError
-from data_prep.progress import in_parallel
 from data_prep.schema import at_least
 from data_prep.sites.datalist import PreparedSite
-from data_prep.sites.mask_pairs import Pair, pair_masks
+from data_prep.sites.layout import Folders, site_options
+from data_prep.sites.mask_pairs import pair_masks
+from data_prep.sites.references import find_references
 from data_prep.storage import read_json, write_json
-from data_prep.task import ReadOptions, Task
+from data_prep.task import Task
 from pflfe import __version__
+from pflfe.comparison.masks import refuse, score_pairs
 from pflfe.comparison.page import RUNS, check_output, write_comparison
 from pflfe.comparison.plan import Row
 from pflfe.comparison.results import Comparison, Runs, collect
@@ -21,8 +22,7 @@ from pflfe.comparison.site_scores import Scored
 from pflfe.console import print_problems
 from pflfe.evaluation.measures import TOLERANCE
 from pflfe.evaluation.outcomes import every_site
-from pflfe.evaluation.scoring import score_labels, site_means, summarise
-from pflfe.evaluation.seen import SEEN
+from pflfe.evaluation.scoring import site_means, summarise
 from pflfe.evaluation.stored import todays_cases, uncounted
 from pflfe.provenance import commit
 
@@ -36,6 +36,7 @@ class Scoring:
     other_labels: dict[int, str] | None = None
     resample_masks: bool = False
     only_paired: bool = False
+    folders: Folders | None = None
     surface_tolerance: float = TOLERANCE
 
 
@@ -45,22 +46,15 @@ def score_folders(task: Task, reference: Path, other: Path, out: Path, asked: Sc
     check_output(out)
     if (out / RUNS).exists() or ((out / _METRICS).exists() and "masks_of" not in read_json(out / _METRICS)):
         raise InputError(f"{out}: holds other results, which would be replaced. Choose another folder.")
-    pairs, warnings = pair_masks(reference, other, task, only_paired=asked.only_paired)
-    options = [
-        ReadOptions(labels=own, resample_masks=asked.resample_masks, automatic_masks=True)
-        for own in (asked.labels, asked.other_labels)
-    ]
-
-    def scored(pair: Pair) -> tuple[dict[str, Any], int]:
-        grid, truth, predicted, drawn = pair.read(task, *options)
-        if doubt := next((flag for flag in grid.flags if flag.code == "no_spacing"), None):
-            raise InputError(f"{pair.reference}: {doubt}")
-        scores = score_labels(predicted, truth, grid, task, drawn, tolerance)
-        return {"id": pair.name, "group": pair.group, **scores, SEEN: None}, truth.size
-
-    sites: dict[str, list[dict[str, Any]]] = {}
-    for pair, (case, _) in zip(pairs, in_parallel(scored, pairs, "Scoring", itemgetter(1)), strict=True):
-        sites.setdefault(pair.site, []).append(case)
+    given = {"resample_masks": asked.resample_masks, "automatic_masks": True}
+    references, found = find_references(reference, task, given | {"labels": asked.labels}, asked.folders)
+    refuse([fault for site in found for fault in site.listing.faults])
+    if not references:
+        raise InputError(f"{reference}: holds no mask of a {task.kind}. Check the path, and the task.")
+    options = site_options(other, given | {"labels": asked.other_labels}, task)
+    pairs, notes = pair_masks(references, other, task, options, only_paired=asked.only_paired)
+    sites, doubts = score_pairs(pairs, task, options, tolerance)
+    warnings = [*notes, *(warning for site in found for warning in site.listing.warnings), *doubts]
     name = asked.name or other.resolve().name
     metrics = {"task": task.name, "masks_of": name, "surface_tolerance": tolerance, "warnings": warnings}
     metrics |= summarise({site: site_means(cases, task) for site, cases in sites.items()})
@@ -68,7 +62,7 @@ def score_folders(task: Task, reference: Path, other: Path, out: Path, asked: Sc
     facts = {"Cases": str(len(pairs)), "pflfe": __version__, "Commit": commit() or "not recorded"}
     title = f"{task.name.capitalize()}: {name} against {reference.resolve().name}"
     results = collect([(Row(name, "", []), runs)], name, task)
-    facts |= {"Note": " ".join(warnings).rstrip(".")} if warnings else {}
+    facts |= {"Note": " ".join(notes).rstrip(".")} if notes else {}
     write_comparison(Comparison(title, task, results, facts, tolerance), out)
     write_json(out / _METRICS, metrics)
     print_problems("warning", warnings)

@@ -82,11 +82,15 @@ def score_case(segment: Segment, case: PreparedCase, task: Task, tolerance: floa
 def score_labels(
     predicted: np.ndarray, truth: np.ndarray, grid: Scan, task: Task, drawn: Collection[str], tolerance: float
 ) -> dict[str, Any]:
-    pairs = list(zip(task.class_names, task.regions(predicted), task.regions(truth), strict=True))
-    classes = {
-        target: _score_region(ours, theirs, grid, tolerance) for target, ours, theirs in pairs if target in drawn
-    }
-    undrawn = [target for target, ours, _ in pairs if target not in drawn and ours.any()]
+    pairs = zip(task.class_names, task.regions(predicted), task.regions(truth), strict=True)
+    return of_the_drawn({name: _score_region(ours, theirs, grid, tolerance) for name, ours, theirs in pairs}, drawn)
+
+
+def of_the_drawn(classes: dict[str, dict[str, Any]], drawn: Collection[str]) -> dict[str, Any]:
+    """A case's scores, from those of every class. An outline of a class that was not drawn is only counted."""
+    outlined = [name for name, own in classes.items() if own.get("predicted_ml") or own.get("predicted_pixels")]
+    undrawn = [name for name in outlined if name not in drawn]
+    classes = {name: own for name, own in classes.items() if name in drawn}
     return {**case_means(classes), "classes": classes} | ({UNDRAWN: undrawn} if undrawn else {})
 
 

@@ -1,0 +1,113 @@
+"""Score pairs of masks on the classes that the references drew, by prep's rule."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from data_prep.errors import InputError, one_of_many
+from data_prep.progress import in_parallel
+from data_prep.sites.draft import holding_of
+from data_prep.sites.drawn import Holding, drawn_classes, measure
+from data_prep.sites.mask_pairs import Pair
+from data_prep.sites.names import person_in
+from data_prep.sites.people import real_id
+from data_prep.sites.references import Reference
+from data_prep.task import ReadOptions, Task
+from pflfe.evaluation.scoring import of_the_drawn, score_labels
+from pflfe.evaluation.seen import SEEN
+
+_MOST_FAULTS = 10
+_EXPECTED = ("empty_mask", "predicted_label")  # the flags that say nothing of a mask that is scored
+
+
+@dataclass(frozen=True)
+class _Scored:
+    reference: Reference
+    group: str
+    classes: dict[str, dict[str, Any]]  # also those that were not drawn
+    holding: Holding
+    flags: list[tuple[str, Path]]
+    voxels: int
+
+
+def refuse(faults: Sequence[str]) -> None:
+    """To leave a case out might flatter the masks, so any fault stops the command."""
+    if faults:
+        more = [f"... and {len(faults) - _MOST_FAULTS} more."] * (len(faults) > _MOST_FAULTS)
+        hint = "An option of `pflfe prep` that `score` lacks goes into a site.yaml in the folder of those masks."
+        raise InputError("\n".join([*faults[:_MOST_FAULTS], *more, hint]))
+
+
+def score_pairs(
+    pairs: Sequence[Pair], task: Task, options: ReadOptions, tolerance: float
+) -> tuple[dict[str, list[dict[str, Any]]], list[str]]:
+    """Each site's cases, and warnings. `options` are those of the other masks."""
+
+    def scored(pair: Pair) -> _Scored | str:
+        try:
+            with one_of_many(pair.reference.path):
+                return _score(pair, task, options, tolerance)
+        except InputError as error:
+            return str(error)
+
+    results = in_parallel(scored, pairs, "Scoring", lambda own: 0 if isinstance(own, str) else own.voxels)
+    refuse([own for own in results if isinstance(own, str)])
+    sites, flagged = defaultdict(list), defaultdict(list)
+    for own in (own for own in results if isinstance(own, _Scored)):
+        sites[own.reference.site.name].append(own)
+        for flag, path in own.flags:
+            flagged[flag].append(path)
+    drawn, warnings = _drawn(sites, task)
+    warnings += [f"{own[0]}{f' and {len(own) - 1} more' if own[1:] else ''}: {flag}" for flag, own in flagged.items()]
+    return {
+        site: [
+            # Nobody has said which scans the masks' maker learned from.
+            {"id": each.reference.name, "group": each.group, **of_the_drawn(each.classes, classes), SEEN: None}
+            for each, classes in zip(own, drawn[site], strict=True)
+        ]
+        for site, own in sites.items()
+    }, warnings
+
+
+def _score(pair: Pair, task: Task, options: ReadOptions, tolerance: float) -> _Scored:
+    reference, case = pair.reference, pair.reference.case
+    scan, labels = reference.read(task)
+    if doubt := next((flag for flag in scan.flags if flag.code == "no_spacing"), None):
+        raise InputError(f"{reference.path}: {doubt}")
+    predicted = pair.read_other(grid := replace(scan, flags=[]), task, options)
+    predicted = predicted if labels.ignored is None else np.where(labels.ignored, 0, predicted)
+    sides = ((scan, reference.path), (grid, pair.others[0].path))
+    return _Scored(
+        reference,
+        case.group or real_id(scan.patient) or person_in(reference.name) or case.folder or reference.name,
+        score_labels(predicted, labels.values, scan, task, task.class_names, tolerance)["classes"],
+        holding_of(task, reference.site, case, *measure(labels.values, scan, task), labels.named),
+        [(flag.in_full, path) for side, path in sides for flag in side.flags if flag.code not in _EXPECTED],
+        labels.values.size,
+    )
+
+
+def _drawn(sites: dict[str, list[_Scored]], task: Task) -> tuple[dict[str, list[list[str]]], list[str]]:
+    """For each site and case, and a warning for each guess. Prepared data says so itself."""
+    if any(each.reference.prepared for own in sites.values() for each in own):
+        prepared = {site: filter(None, (each.reference.prepared for each in own)) for site, own in sites.items()}
+        return {site: [list(filter(case.drew, task.class_names)) for case in own] for site, own in prepared.items()}, []
+    masks = {site: [each.holding for each in own if each.reference.case.masks] for site, own in sites.items()}
+    answers, drawn, faults = drawn_classes(task, masks), {}, []
+    for site, answer in answers.items():
+        of_the_site = [name for name in task.class_names if any(name in own for own in answer.classes)]
+        said = iter(answer.classes)
+        drawn[site] = [next(said) if each.reference.case.masks else of_the_site for each in sites[site]]
+        faults += [f"{site}: {question}" for question in answer.questions]
+        faults += [
+            f"{each.reference.path}: is empty, and may never have been drawn. Remove it. If there is nothing to draw, "
+            f"set 'drawn: [{', '.join(task.class_names)}]' in site.yaml."
+            for each, own in zip(sites[site], drawn[site], strict=True)
+            if not own
+        ]
+    refuse(faults)
+    return drawn, [f"{site}: {guess}" for site, answer in answers.items() for guess in answer.warnings]
