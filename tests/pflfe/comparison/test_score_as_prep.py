@@ -82,7 +82,7 @@ def test_values_mean_what_a_data_set_declares_and_are_never_guessed(tmp_path):
     files = (
         each("reference/{}", boxes(1, 2, 3)) | each("other/{}", boxes(1, 2, 3)) | {"reference/dataset.json": REGIONS}
     )
-    with pytest.raises(api.InputError, match="--other_labels '{1: kidney, 2: tumour, 3: masses}'"):
+    with pytest.raises(api.InputError, match=r"--other_labels '\{1: kidney, 2: tumour, 3: masses\}'"):
         score(tmp_path, KIDNEY, files)
     assert score(tmp_path, KIDNEY, {}, other_labels={1: "kidney", 2: "tumour", 3: "masses"})["dice_acli"] == 1
     assert score(tmp_path, KIDNEY, {"other/dataset.json": REGIONS})["dice_acli"] == 1

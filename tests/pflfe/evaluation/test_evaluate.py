@@ -42,6 +42,27 @@ def test_a_run_is_scored_with_every_model_on_every_site(pflfe, run, data, tmp_pa
     assert page.count("<img") == 1 + 3 * 2
 
 
+def test_the_scans_that_segment_would_flag_or_withhold_are_counted(pflfe, run, data, tmp_path, capsys):
+    site = load_site(shutil.copytree(data / "synthetic-b", tmp_path / "synthetic-b"))
+    for path in (path for case in site.cases[:2] for path in (case.image, case.label)):
+        scan = nib.load(path)
+        nib.save(nib.Nifti1Image(np.array(scan.dataobj), scan.affine @ np.diag([1, 1, 4, 1])), path)  # sparse slices
+    pflfe("segment", site.folder, model=run / SITE, output_dir=tmp_path / "results")
+    results = [json.loads(path.read_text()) for path in tmp_path.glob("results/*/result.json")]
+    flagged = sum(bool(result["flags"]) for result in results)
+    capsys.readouterr()
+    counts = evaluate(run / SITE, site.folder, tmp_path / "out", split="all")["in_use"]
+    assert [counts[key] for key in ("scans", "flagged", "withheld")] == [5, flagged, 2]
+    rows = read_table(tmp_path / "out/cases.csv")
+    assert {row["case"] for row in rows if row["withheld"] == "True"} == {case.id for case in site.cases[:2]}
+    printed = capsys.readouterr()
+    for text in (
+        printed.out + printed.err,
+        *((tmp_path / "out" / name).read_text() for name in ("report.html", "metrics.json")),
+    ):
+        assert "would withhold measurements of 2 of the 5" in text and "sparse_slices" in text
+
+
 def test_a_wrong_mask_heads_the_worst_cases(run, data, tmp_path):
     site = load_site(shutil.copytree(data / "synthetic-b", tmp_path / "<b>"))
     wrong = nib.load(site.cases[3].label)
