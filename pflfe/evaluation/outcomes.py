@@ -1,4 +1,4 @@
-"""Count the structures that were found, missed and falsely outlined, as Metrics Reloaded asks beside Dice."""
+"""Count the structures that were found, missed and falsely outlined, which a mean Dice does not show."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
