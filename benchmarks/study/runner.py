@@ -16,7 +16,7 @@ from pflfe.comparison.runner import Recipes, Runner
 class StudyRunner(Runner):
     """Here `data` holds a prepared folder per task."""
 
-    def run(self, job: PlannedRun) -> float:
+    def run(self, job: PlannedRun) -> float | None:
         setting = setting_of(job)
         data = (self.runs / "tuning-data" if setting.tuning else self.data) / setting.task
         dice = _OfOneSetting(Recipes(setting.files, setting.keys, self.runs), data, job).run(job)

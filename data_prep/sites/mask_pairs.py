@@ -9,6 +9,8 @@ import numpy as np
 
 from data_prep.errors import InputError
 from data_prep.readers.declared import declaration_for
+from data_prep.readers.doubts import unsettled
+from data_prep.readers.mask_names import declared_meanings
 from data_prep.readers.masks import MaskFile, read_labels
 from data_prep.readers.sources import RESULT, Source, survey
 from data_prep.scan import Scan
@@ -18,7 +20,7 @@ from data_prep.sites.names import Key, Name
 from data_prep.sites.pairing import Pairs
 from data_prep.sites.references import Reference, masks_in, with_own_values, without_copies
 from data_prep.sites.rivals import settle
-from data_prep.task import ReadOptions, Task
+from data_prep.task import BACKGROUND, ReadOptions, Task
 
 
 @dataclass(frozen=True)
@@ -27,14 +29,16 @@ class Pair:
     others: list[MaskFile]
 
     def read_other(self, grid: Scan, task: Task, options: ReadOptions) -> np.ndarray:
-        """Its doubts go to the grid's flags."""
+        """The doubts that are no faults go to the grid's flags."""
         first = self.others[0].path
         options = with_own_values(options, first, task)
         try:
             values = _values(self.others, grid, task, options)
+            if doubts := unsettled(grid.flags, options):
+                raise InputError(f"{first}: {doubts[0].in_full}")
         except InputError as error:
             raise InputError(str(error).replace("--labels", "--other_labels")) from error
-        if not (options.labels or declaration_for(first)) and (theirs := self._reference_values(task)):
+        if not (options.labels or declaration_for(first)) and (theirs := self._reference_values(grid, task)):
             alike = values
             with suppress(InputError):  # then they cannot be the reference's
                 alike = _values(self.others, replace(grid, flags=[]), task, replace(options, labels=theirs))
@@ -46,11 +50,14 @@ class Pair:
                 )
         return values
 
-    def _reference_values(self, task: Task) -> dict[int, str] | None:
+    def _reference_values(self, grid: Scan, task: Task) -> dict[int, str] | None:
         if self.reference.prepared or not self.reference.case.masks:
             return None
-        declared = declaration_for(self.reference.path)
-        return self.reference.options.labels or (declared.meanings(task)[0] if declared else None)
+        options, declared = self.reference.options, declaration_for(self.reference.path)
+        if options.labels or not declared:
+            return options.labels
+        unwanted = {value: BACKGROUND for own in declared.labels.values() for value in own}
+        return unwanted | declared_meanings(declared, replace(grid, flags=[]), task, options)[0]
 
 
 def _values(masks: Sequence[MaskFile], grid: Scan, task: Task, options: ReadOptions) -> np.ndarray:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from data_prep.errors import InputError
+from data_prep.readers.doubts import unsettled
 from data_prep.readers.masks import Labels, MaskFile, read_labels
 from data_prep.readers.pictures import read_drawing
 from data_prep.readers.sources import RESULT, Contents, Source, stem, survey
@@ -57,6 +58,8 @@ class Reference:
         else:
             scan, labels = read_case(self.case, task, self.options)
         assert labels is not None
+        if doubts := unsettled(scan.flags, self.site.options):
+            raise InputError(f"{self.path}: {doubts[0].in_full}")
         return scan, labels
 
 
@@ -90,18 +93,17 @@ def find_references(
 
 
 def masks_in(folder: Path, contents: Contents, task: Task) -> dict[Path, Name]:
-    """Where names suggest that images lie among them, a file that is not named as a mask must look like one."""
+    """A file that is not named as a mask must look like one, unless none does, as with a tool's probabilities."""
     named = {path: names.parse(path.relative_to(folder), task) for path in contents.files}
     plain = [path for path, name in named.items() if not (name.is_mask or _class_in(name, task).target)]
     beside_masks, content = len(plain) < len(named), Content()
-    has_namesakes = len({named[path].key[-1:] for path in plain}) < len(plain)
 
     def is_image(path: Path) -> bool:
-        if beside_masks and any(map(names.is_part_of_a_site, path.relative_to(folder).parts[:-1])):
-            return True
-        return (beside_masks or has_namesakes) and not content.holds_masks(path)
+        in_images = any(map(names.is_part_of_a_site, path.relative_to(folder).parts[:-1]))
+        return (beside_masks and in_images) or not content.holds_masks(path)
 
     images = set(filter(is_image, plain))
+    images = set() if len(images) == len(named) and not contents.dicom else images
     return {path: name for path, name in named.items() if path not in images}
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from data_prep.errors import InputError, one_of_many
 from data_prep.progress import in_parallel
-from data_prep.sites.draft import holding_of
+from data_prep.sites.draft import and_more, holding_of
 from data_prep.sites.drawn import Holding, drawn_classes, measure
 from data_prep.sites.mask_pairs import Pair
 from data_prep.sites.names import person_in
@@ -62,7 +62,7 @@ def score_pairs(
         for flag, path in own.flags:
             flagged[flag].append(path)
     drawn, warnings = _drawn(sites, task)
-    warnings += [f"{own[0]}{f' and {len(own) - 1} more' if own[1:] else ''}: {flag}" for flag, own in flagged.items()]
+    warnings += [f"{and_more(own)}: {flag}" for flag, own in flagged.items()]
     return {
         site: [
             # Nobody has said which scans the masks' maker learned from.
@@ -76,8 +76,6 @@ def score_pairs(
 def _score(pair: Pair, task: Task, options: ReadOptions, tolerance: float) -> _Scored:
     reference, case = pair.reference, pair.reference.case
     scan, labels = reference.read(task)
-    if doubt := next((flag for flag in scan.flags if flag.code == "no_spacing"), None):
-        raise InputError(f"{reference.path}: {doubt}")
     predicted = pair.read_other(grid := replace(scan, flags=[]), task, options)
     predicted = predicted if labels.ignored is None else np.where(labels.ignored, 0, predicted)
     sides = ((scan, reference.path), (grid, pair.others[0].path))

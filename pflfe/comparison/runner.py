@@ -58,7 +58,8 @@ class Recipes:
     def config(self, job: PlannedRun) -> Config:
         if job.adapts and job.after:
             placement = {key: value for key, value in self.keys.items() if key in _PLACEMENT}
-            return as_begun(self.runs / job.name, load_adapt_config(self.runs / job.after.name, placement | job.keys))
+            adapting = load_adapt_config(self.runs / job.after.name, placement | job.keys, self.recipe({}).content)
+            return as_begun(self.runs / job.name, adapting)
         return as_begun(self.runs / job.name, self.recipe(job.keys))
 
 
@@ -84,7 +85,7 @@ class Runner:
             config = self.recipes.config(job)
             config.override({"dataset_dir": self.data, "output_dir": folder})
             metrics = build_federation(config).run(federated_in, self.cache)
-            draw_outlines(folder, metrics, self.data)
+            draw_outlines(folder, metrics, self.data, config.content)
         return metrics["dice_acli"]
 
     def run_all(self, jobs: Sequence[PlannedRun], workers: int) -> dict[PlannedRun, str]:

@@ -35,8 +35,6 @@ class SavedModel:
 
     def segment(self, scan: Scan) -> Outlined:
         result = self.examine(scan)
-        if not hasattr(result, "findings"):
-            return Outlined(result, {FLAGS: [], WITHHELD: []})
         codes = list(dict.fromkeys(flag.code for flag in result.findings.flags))
         return Outlined(result.labels, {FLAGS: codes, WITHHELD: sorted(result.findings.withheld)})
 

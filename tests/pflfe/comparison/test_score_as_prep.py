@@ -93,6 +93,7 @@ def test_values_mean_what_a_data_set_declares_and_are_never_guessed(tmp_path):
     [
         ("p_00{}", "p_00{}_0000"),
         ("p_00{}_0000", "p_00{}"),
+        ("p_00{}", "p_00{}_0000/mask"),
         ("c{}_gt", "masks/C{}"),
         ("c{}", "c{}_lesion"),
         ("north/c{}", "c{}/segmentation"),
