@@ -6,7 +6,7 @@ import nibabel as nib
 import numpy as np
 import pytest
 
-from data_prep.sites.datalist import load_site
+from data_prep.sites.datalist import load_site, load_sites
 from pflfe import evaluate, load
 from pflfe.evaluation.metrics import dice
 from tests.support import ROOT, TINY, read_table
@@ -32,7 +32,8 @@ def test_a_run_is_scored_with_every_model_on_every_site(pflfe, run, data, tmp_pa
         assert [(case["id"], case["classes"]) for case in own["cases"]] == [
             (case["id"], case["classes"]) for case in theirs["cases"]
         ]
-    assert trained.items() <= scores.items() and not scores["warnings"]
+    assert trained.items() <= scores.items()
+    assert all("would withhold" in warning for warning in scores["warnings"])  # a tiny model is unsure elsewhere
     (case,) = load_site(data / "synthetic-a").section("test")
     crossed = dice(load(run / SITE).segment(case.image).labels > 0, case.read()[1] > 0)
     assert scores["models"]["synthetic-b"]["sites"]["synthetic-a"]["dice"] == crossed
@@ -46,7 +47,7 @@ def test_the_scans_that_segment_would_flag_or_withhold_are_counted(pflfe, run, d
     site = load_site(shutil.copytree(data / "synthetic-b", tmp_path / "synthetic-b"))
     for path in (path for case in site.cases[:2] for path in (case.image, case.label)):
         scan = nib.load(path)
-        nib.save(nib.Nifti1Image(np.array(scan.dataobj), scan.affine @ np.diag([1, 1, 4, 1])), path)  # sparse slices
+        nib.save(nib.Nifti1Image(np.asarray(scan.dataobj), scan.affine @ np.diag([1, 1, 4, 1])), path)  # sparse slices
     pflfe("segment", site.folder, model=run / SITE, output_dir=tmp_path / "results")
     results = [json.loads(path.read_text()) for path in tmp_path.glob("results/*/result.json")]
     flagged = sum(bool(result["flags"]) for result in results)
@@ -61,6 +62,18 @@ def test_the_scans_that_segment_would_flag_or_withhold_are_counted(pflfe, run, d
         *((tmp_path / "out" / name).read_text() for name in ("report.html", "metrics.json")),
     ):
         assert "would withhold measurements of 2 of the 5" in text and "sparse_slices" in text
+
+
+def test_training_says_when_test_and_validation_part(pflfe, run, data, tmp_path, capsys):
+    assert "warnings" not in json.loads((run / "metrics.json").read_text())
+    for site in load_sites(shutil.copytree(data, tmp_path / "data")):
+        (case,) = site.section("test")
+        mask = nib.load(case.label)
+        nib.save(nib.Nifti1Image(np.roll(mask.dataobj, 20, 0), mask.affine), case.label)
+    keys = TINY | {"algorithm": "pflfe", "rounds": 1, "steps_per_round": 1, "learning_rate": 1e-6, "start_from": run}
+    pflfe("train", "prostate", tmp_path / "data", tmp_path / "run", **keys)
+    (warning,) = json.loads((tmp_path / "run/metrics.json").read_text())["warnings"]
+    assert "the test Dice of prostate is 0." in warning and warning in capsys.readouterr().err
 
 
 def test_a_wrong_mask_heads_the_worst_cases(run, data, tmp_path):
