@@ -14,7 +14,7 @@ Place = list[float]  # a region's radius, and then its centre as seen from the i
 Nature = Literal["organ", "finding", "unclear"]
 
 _FINDING = re.compile(
-    r"l[eaä]+sion|tumou?r|cancer|maligna|neoplas|metasta|nodul|cyst|polyp|abscess|infarct|stroke|isch[ae]+mi|edema"
+    r"l[eaä]+sion|tumou?r|cancer|maligna|neoplas|metasta|nodul|cyst(?!ic)|polyp|abscess|infarct|stroke|isch[ae]+mi|edema"
     r"|necro|h[ae]+morrhag|bleed|effusion|pneumothorax|emboli|thromb|aneurysm|plaque|calcif|stone|fracture|exudat"
     r"|drusen|ulcer|wound|caries|implant|enhancing|(?<!\w)(\w+[^r]omas?|mass(es)?|scars?|mets?|gtv\w*|wmh)(?!\w)"
 )

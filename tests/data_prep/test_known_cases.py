@@ -108,7 +108,8 @@ def test_a_declared_organ_that_one_mask_lacks_was_not_drawn(tmp_path):
 
 
 def test_class_files_that_overlap(tmp_path):
-    assert "lesion overlaps the gland" in prepared(name := "class_files_one_within_another", tmp_path).faults[0]
+    name = "class_files_one_within_another"
+    assert "lesion overlaps the gland" in prepared(name, tmp_path).faults[0]
     assert_expected_masks(name, prepared(name, tmp_path, confirmed=["classes_overlap"]))
 
 
