@@ -10,7 +10,7 @@ import numpy as np
 
 from data_prep.errors import InputError
 from data_prep.readers.declared import Declaration
-from data_prep.readers.mask_regions import ENCLOSED, contact, has_holes
+from data_prep.readers.mask_regions import ENCLOSED, contact, contacts, has_holes
 from data_prep.readers.mask_values import unnamed_values
 from data_prep.readers.structure import Structure
 from data_prep.remarks import Remark
@@ -90,8 +90,7 @@ def check_values_left_out(
     task: Task,
 ) -> None:
     """A value that no mapping names is background, and would leave a hole in a class that encloses it."""
-    for value in unnamed_values(values, mapping):
-        share, label = contact(np.abs(values - float(value)) < 0.5, labels)
+    for value, (share, label) in contacts(values, unnamed_values(values, mapping), labels).items():
         if share > ENCLOSED:
             target, known = task.class_names[label - 1], declared.labels if declared else {}
             name = "".join([f" ({name})" for name, own in known.items() if value in own][-1:])

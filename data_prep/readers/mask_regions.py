@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 
 import numpy as np
 from scipy import ndimage
@@ -96,30 +97,43 @@ def _holes(drawn: np.ndarray) -> np.ndarray:
     return np.any([ndimage.binary_fill_holes(drawn, plane) for plane in planes], axis=0) & ~drawn
 
 
+def contacts(values: np.ndarray, wanted: Sequence[int], labels: np.ndarray) -> dict[int, tuple[float, int]]:
+    """The `contact` of each wanted value, each within its own box, as a map may hold a hundred organs."""
+    ranks = np.zeros(values.shape, np.uint16)
+    if wanted:
+        whole = values.round() if values.dtype.kind == "f" else values
+        held = np.isin(whole, wanted)
+        ranks[held] = np.searchsorted(wanted, whole[held]) + 1
+    boxes = enumerate(map(_surroundings, ndimage.find_objects(ranks)), 1)
+    return {wanted[rank - 1]: contact(ranks[box] == rank, labels[box]) for rank, box in boxes}
+
+
 def contact(region: np.ndarray, labels: np.ndarray) -> tuple[float, int]:
     """The largest share of its surface with which a piece of `region` borders the classes, and the label that it does.
 
     A piece that fills a hole in their slices has the share 1.
     """
     most, least_size = (0.0, 0), min(_SPECK, np.count_nonzero(region) / 10)
-    for outer_box in ndimage.find_objects(region.view(np.uint8)):
-        whole = _widened(outer_box, 1 + max(side.stop - side.start for side in outer_box) // 4)
-        near = labels[whole]
-        if not near.any():
+    for whole in map(_surroundings, ndimage.find_objects(region.view(np.uint8))):
+        if not (near := labels[whole]).any():
             break
-        pieces, holes = ndimage.label(region[whole])[0], _holes(near > 0)
+        pieces, holes = ndimage.label(region[whole])[0], cache(partial(_holes, near > 0))
         for number, box in enumerate(map(_widened, ndimage.find_objects(pieces)), 1):
             piece = pieces[box] == number
-            around = near[box][ndimage.binary_dilation(piece) & ~piece]
+            around, size = near[box][ndimage.binary_dilation(piece) & ~piece], np.count_nonzero(piece)
             # What is drawn over a class takes nothing from it.
-            if np.count_nonzero(piece) >= least_size and around.any() and np.mean(near[box][piece] > 0) < 0.5:
+            if size >= least_size and around.any() and np.mean(near[box][piece] > 0) < 0.5:
                 share = float(np.mean(around > 0))
-                if holes[box][piece].mean() >= 0.5:
+                if holes()[box][piece].mean() >= 0.5:
                     share = 1.0
-                elif np.count_nonzero(piece) > np.count_nonzero(labels):  # it lies around them
-                    share = min(share, ENCLOSED)
+                elif share > ENCLOSED and size > np.count_nonzero(near):  # it lies around them
+                    share = ENCLOSED
                 most = max(most, (share, int(np.bincount(around[around > 0]).argmax())))
     return most
+
+
+def _surroundings(box: tuple[slice, ...]) -> tuple[slice, ...]:
+    return _widened(box, 1 + max(side.stop - side.start for side in box) // 4)
 
 
 def _widened(box: tuple[slice, ...], by: int = 1) -> tuple[slice, ...]:
