@@ -126,6 +126,24 @@ def test_a_ct_without_its_intercept(tmp_path):
     assert [case.read()[0].voxels.min() for site in outcome.sites for case in site.cases] == [-1000] * 6
 
 
+def test_two_raters_are_not_united(tmp_path):
+    fault = prepared("bids_two_raters", tmp_path).faults[0]
+    assert "desc-rater2" in fault and "--masks desc-rater1" in fault
+    outcome = prepared("bids_two_raters", tmp_path, masks="desc-rater1")
+    assert not outcome.faults and all(case.label for case in outcome.sites[0].cases)
+
+
+def test_a_brain_mask_is_no_lesion(tmp_path):
+    outcome = prepared("bids_brain_mask_as_the_label", tmp_path)
+    assert not any(case.label for case in outcome.sites[0].cases) and "brain" in outcome.warnings[0]
+
+
+def test_pictures_in_nifti(pflfe, tmp_path):
+    pflfe("new", tmp_path / "task", source=(source := folder_of("pictures_in_nifti") / "input"))
+    outcome = prepare(read_task(str(tmp_path / "task")), source, tmp_path / "data")
+    assert not outcome.faults and [case.label.suffix for case in outcome.sites[0].cases] == [".png"] * 3
+
+
 def test_signed_grey_values_give_the_whole_ramp():
     task, source, _ = opened("signed_grey_picture")
     shades = np.unique(read_scan(source, task).voxels)
