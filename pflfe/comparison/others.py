@@ -57,7 +57,7 @@ def score_folders(task: Task, reference: Path, other: Path, out: Path, asked: Sc
     warnings = [*notes, *(warning for site in found for warning in site.listing.warnings), *doubts]
     name = asked.name or other.resolve().name
     metrics = {"task": task.name, "masks_of": name, "surface_tolerance": tolerance, "warnings": warnings}
-    metrics |= summarise({site: site_means(cases, task) for site, cases in sites.items()})
+    metrics |= summarise({site: site_means(cases, task.class_names) for site, cases in sites.items()})
     runs = {site: [Scored(name, 0, None, cases)] for site, cases in sites.items()}
     facts = {"Cases": str(len(pairs)), "pflfe": __version__, "Commit": commit() or "not recorded"}
     title = f"{task.name.capitalize()}: {name} against {reference.resolve().name}"

@@ -15,7 +15,7 @@ from pflfe.evaluation.measures import TOLERANCE, Case, case_means, holds, measur
 from pflfe.evaluation.metrics import across_sites, dice, surface_scores
 from pflfe.evaluation.outcomes import FALSE, UNDRAWN, counted, every_case, every_site, outcome_of, outcome_table
 from pflfe.evaluation.seen import SEEN
-from pflfe.evaluation.stored import earlier_rules
+from pflfe.evaluation.stored import earlier_rules, todays_cases
 
 
 class Outlined(NamedTuple):
@@ -46,19 +46,19 @@ def score_site(
         return {SEEN: None} if seen is None else {SEEN: True} if case.id in seen else {}
 
     steps = progress(cases, f"Scoring {name}", len(cases)) if cases else ()
-    return site_means([score_case(segment, case, task, tolerance) | marked(case) for case in steps], task)
+    return site_means([score_case(segment, case, task, tolerance) | marked(case) for case in steps], task.class_names)
 
 
-def site_means(scored: Sequence[Case], task: Task) -> dict[str, Any]:
+def site_means(scored: Sequence[Case], classes: Sequence[str]) -> dict[str, Any]:
     """`cases` are those that have a Dice. Those with nothing to find are kept as `empty_cases`."""
     cases, empty = ([case for case in scored if holds(case) == wanted] for wanted in (True, False))
     site: dict[str, Any] = {"dice": None}
     if cases:
         site = {key: fmean(case[key] for case in cases) for key in cases[0] if key.startswith("dice")}
-        site["classes"] = {target: fmean(own) for target in task.class_names if (own := _dice_of(target, cases))}
+        site["classes"] = {target: fmean(own) for target in classes if (own := _dice_of(target, cases))}
         site["measures"] = measured({"": cases})
     counts = counted(scored)
-    site |= {"outcomes": {target: counts[target] for target in task.class_names if target in counts}, "cases": cases}
+    site |= {"outcomes": {target: counts[target] for target in classes if target in counts}, "cases": cases}
     if empty:
         outlined = [case["id"] for case in empty if any(own["outcome"] == FALSE for own in case["classes"].values())]
         site |= {"empty_cases": empty, "nothing_to_draw": {"cases": len(empty), "outlined": outlined}}
@@ -151,6 +151,9 @@ def print_figures(metrics: dict[str, Any]) -> None:
 
 
 def print_sites(metrics: dict[str, Any]) -> None:
+    if warnings := earlier_rules(metrics):
+        sites = {name: site_means(todays_cases(own), list(own["classes"])) for name, own in metrics["sites"].items()}
+        metrics = summarise(sites | {name: {"dice": None, "cases": []} for name in metrics.get("unscored_sites", ())})
     classes = list(metrics["classes"]) if len(metrics["classes"]) > 1 else []
     rows: list[list[object]] = [["site", "test cases", "Dice", *classes]]
     for name, site in metrics["sites"].items():
@@ -158,11 +161,11 @@ def print_sites(metrics: dict[str, Any]) -> None:
     print_table(rows)
     if any("-" in row[1:] for row in rows):
         print("-: no test case there holds it. A case's Dice is the mean over the classes that its mask holds.")
-    sites = every_site(metrics).items()
-    if lines := [((name, target), own) for name, site in sites for target, own in site.get("outcomes", {}).items()]:
+    counts = {name: site.get("outcomes", {}) for name, site in every_site(metrics).items()}
+    if lines := [((name, target), each) for name, own in counts.items() for target, each in own.items()]:
         print_table(outcome_table(["site", "class"], lines))
     print_figures(metrics)
-    print_problems("warning", earlier_rules(metrics))
+    print_problems("warning", warnings)
 
 
 def count_seen(site: dict[str, Any]) -> int:

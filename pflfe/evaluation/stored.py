@@ -31,7 +31,7 @@ def earlier_rules(metrics: Mapping[str, Any]) -> list[str]:
     count = sum("outcome" not in own and _is_absent(own) for own in scores)
     return [
         f"An earlier release scored this run, and gave {count} empty reference(s) a Dice of 1 or 0. "
-        "Score it again with `pflfe evaluate`."
+        "The table leaves those out, and metrics.json is as it was. `pflfe evaluate` writes today's scores."
     ] * bool(count)
 
 

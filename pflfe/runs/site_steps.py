@@ -81,8 +81,10 @@ def finish(run: Run, site: Site) -> dict[str, Any]:
         _validate(run, site, time.monotonic() - started)
         own.save(site)
     network = run.algorithm.deployed(site)
-    cases = run.data[site.name].section("test", run.settings.fold)
-    score = partial(score_site, cases=cases, task=run.settings.task, name=site.name, seen=_seen_before(run, site.name))
+    data, seen = run.data[site.name], _seen_before(run, site.name)
+    cases = [case for case in data.section("test", run.settings.fold) if case.id not in seen]
+    known = not run.start or run.start.seen(site.name).speaks_for(data)
+    score = partial(score_site, cases=cases, task=run.settings.task, name=site.name, seen=() if known else None)
     scores = score(partial(with_confidence, run.segmenter.without(site.unlearned), network))
     if scores["cases"] and run.start and (bundle := run.start.bundle(site.name)):
         old = open_model(bundle, {"device": str(site.device), **TRUSTED})
@@ -90,7 +92,7 @@ def finish(run: Run, site: Site) -> dict[str, Any]:
         scores["before"] = {"model": old.card, **change(before, scores, len(run.recipe.sites)), **before}
     export_bundle(run, site, network, scores)
     if site.validation.count():
-        validated = run.data[site.name].outlined("validation", run.settings.fold)
+        validated = data.outlined("validation", run.settings.fold)
         scores[VALIDATION] = by_patient(validated, validate(network, site).dice, run.settings.task.class_names)
     own.prune(site, keep=1)
     return scores
@@ -126,7 +128,7 @@ def seen_test_warnings(run: Run, site: str) -> list[str]:
     if count := len(tested & _seen_before(run, site)):
         return [
             f"{site}: the model to start from has learned from the patients of {count} of the {len(tested)} test "
-            "case(s), which flatters the scores. Keep its fold, and the prepared data with its splits."
+            "case(s). That flatters a score, so they are left out. Keep its fold, and the prepared data's splits."
         ]
     fold = run.start.lineage(site)[0].get("fold", run.settings.fold)
     if tested and fold != run.settings.fold and not run.start.seen(site).speaks_for(run.data[site]):

@@ -14,7 +14,7 @@ from pflfe.comparison.tables import build_tables
 from pflfe.comparison.wording import caption
 from pflfe.evaluation.measures import DICE
 from pflfe.evaluation.scoring import Outlined, print_sites, score_site, summarise
-from tests.support import save_volume, volume
+from tests.support import PROSTATE, ROOT, save_volume, volume
 
 TASK = Task("liver", "volume", [TargetClass("liver"), TargetClass("lesion")])
 
@@ -115,5 +115,21 @@ def test_an_earlier_releases_scores_enter_a_table_by_todays_rules(tmp_path, caps
         ["1", "1", "1 of 2"],
     ]
     assert "An earlier release scored old" in caption(comparison)
-    print_sites(metrics | {"classes": {}})
-    assert "gave 2 empty reference(s) a Dice of 1 or 0" in capsys.readouterr().err
+    print_sites(metrics)
+    printed = capsys.readouterr()
+    assert "Dice_ACli 0.4000" in printed.out and "gave 2 empty reference(s) a Dice of 1 or 0" in printed.err
+
+
+@pytest.mark.parametrize("folder", ["format1/stored", "format1/stored-0.4", "format2/stored"])
+def test_where_every_case_has_the_structure_a_stored_dice_is_unchanged(folder):
+    run = ROOT / "tests" / folder / "finished"
+    runs = {site: [own] for site, own in read_run(run, "old", 0).items()}
+    comparison = Comparison("", PROSTATE, collect([(Row("old", "unet", []), runs)], "old", PROSTATE), {})
+    stored = json.loads((run / "metrics.json").read_text())
+    assert comparison.results[0].estimate(DICE).mean == pytest.approx(stored["dice_acli"])
+    assert build_tables(comparison)[2].rows[1] == [
+        "old",
+        str(sum(len(own[0].cases) for own in runs.values())),
+        "0",
+        "0",
+    ]

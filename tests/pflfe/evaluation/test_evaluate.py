@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from data_prep.sites.datalist import load_site, load_sites
-from pflfe import evaluate, load
+from pflfe import evaluate, load, train
 from pflfe.evaluation.metrics import dice
 from tests.support import ROOT, TINY, read_table
 
@@ -74,6 +74,14 @@ def test_training_says_when_test_and_validation_part(pflfe, run, data, tmp_path,
     pflfe("train", "prostate", tmp_path / "data", tmp_path / "run", **keys)
     (warning,) = json.loads((tmp_path / "run/metrics.json").read_text())["warnings"]
     assert "the test Dice of prostate is 0." in warning and warning in capsys.readouterr().err
+
+
+def test_training_scores_no_case_that_the_model_to_start_from_has_learned(run, data, tmp_path):
+    site = load_site(data / "synthetic-a")
+    fold = next(fold for fold in range(5) if site.section("test", fold)[0] in site.section("training"))
+    keys = TINY | {"algorithm": "local", "rounds": 1, "steps_per_round": 1, "start_from": run, "fold": fold}
+    scores = train("prostate", site.folder, tmp_path, **keys)
+    assert (scores["dice_acli"], scores["unscored_sites"]) == (None, ["synthetic-a"])
 
 
 def test_a_wrong_mask_heads_the_worst_cases(run, data, tmp_path):
