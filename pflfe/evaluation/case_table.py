@@ -44,8 +44,14 @@ class CaseTable:
         names = [key for key in self.rows[0] if key == "case" or key in set(varied) - {*_TITLES, *_SIZES, "group"}]
         numbers = [key for key in _TITLES if key in self.rows[0]]
         rows = [
-            [str(row[key]).replace("_", " ") if key in ("outcome", FLAGS) else str(row[key]) for key in names]
+            [_cell(row, key) for key in names]
             + ["-" if row.get(key) is None else f"{row[key]:.{_TITLES[key][1]}f}" for key in numbers]
             for row in sorted(self.rows, key=lambda row: (row["outcome"] == EMPTY, row["dice"] or 0))[:_MOST_SHOWN]
         ]
         return [[*(key.replace("_", " ").capitalize() for key in names), *(_TITLES[key][0] for key in numbers)], *rows]
+
+
+def _cell(row: Mapping[str, Any], key: str) -> str:
+    if key == FLAGS:  # their codes would push the scores off the page
+        return str(len(row[key].split()))
+    return str(row[key]).replace("_", " ") if key == "outcome" else str(row[key])

@@ -53,9 +53,9 @@ class SavedModel:
             raise InputError(f"{data}: has no case with a mask to score. Add masks, or pass --split all.")
         unknown = [site for site in sites if site.name in every_site(summary) and not seen.speaks_for(site)]
         warnings = [*seen_warnings(scores), *self.doubts(unknown, split, fold)]
-        warnings += withheld_warnings(self.card["site"], summary["in_use"])
         if missing := self.card.get("missing_classes"):
             warnings.append(f"The model of {self.card['site']} lacks {' and '.join(missing)}, and scores 0 on that.")
+        warnings += withheld_warnings(self.card["site"], summary["in_use"])
         heading = {"task": self.task.name, "algorithm": self.card["algorithm"], "fold": fold, "split": split}
         return {**heading, "surface_tolerance": tolerance, "model": self.card, **summary, "warnings": warnings}
 
