@@ -47,8 +47,9 @@ class Ball(Examiner):
             scan, replace(Prediction.drawn(labels, self.task, ()), by_a_person=False), self.task, given or {}
         )
         findings.details |= {"confidence": 0.95, "distance_to_training": 1.0}
+        findings.details["confidence_by_class"] = dict.fromkeys(self.task.class_names, 0.95)
         findings.flags, findings.notes = scan.flags + findings.flags, scan.notes + findings.notes
-        self.measures.add_interval(findings, HeldOut(0, 1))
+        self.measures.add_intervals(findings, self.task, dict.fromkeys(self.task.class_names, HeldOut(0, 1)))
         return replace(super().examine(scan), labels=labels, findings=findings)
 
 
