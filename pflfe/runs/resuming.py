@@ -10,7 +10,7 @@ from typing import Any
 from data_prep.schema import convert
 from pflfe.clinic.strangers import naming_zips
 from pflfe.config.content import OPEN, PRESET, UNRECORDED, Config
-from pflfe.config.keys import PLACEMENT, REMEMBERED, keys_with
+from pflfe.config.keys import PLACEMENT, REMEMBERED, Settings, keys_with
 from pflfe.config.stored import stored_run
 from pflfe.runs.declaration import build_federation
 from pflfe.runs.folder import RunFolder, differing
@@ -27,7 +27,8 @@ def train_in(asked: Config, data: Path, run: Path) -> dict[str, Any]:
 def config_for(run: Path, asked: Config) -> Config:
     """Says what the run keeps that `asked` would have set otherwise."""
     config = as_begun(run, asked)
-    kept = [key for key in differing(asked.content, config.content) if key in asked.content and key in config.content]
+    wanted = {"fold": Settings.fold} | asked.content
+    kept = [key for key in differing(wanted, config.content) if key in wanted and key in config.content]
     if kept := [key for key in kept if key not in ("federation", PRESET, *asked.given, *asked.content.get(OPEN, ()))]:
         whose = f"{run} has begun, and" if RunFolder(run).begun_record() else "The model to start from"
         print(f"{whose} keeps its own {', '.join(kept)}.", flush=True)
@@ -55,6 +56,8 @@ def _with_its_start(asked: Config) -> Config:
         return asked
     if asked.content.get("closer_look") and not model["closer_look"]:
         model.setdefault("patch_size", None)  # today's is that of a close view
+    if "fold" not in asked.given and not asked.content.get("fold"):
+        model |= Start(Path(str(start))).fold()
     imports = list(dict.fromkeys([*asked.content.get("imports", ()), *model.get("imports", ())]))
     content = asked.content | {key: value for key, value in model.items() if value is not None or key in asked.content}
     config = _with_given(content | ({"imports": imports} if imports else {}), asked)

@@ -18,6 +18,7 @@ from pflfe.federation.checkpoints import save_weights
 from pflfe.runs.bundle_files import LOGGING, copy_files
 from pflfe.runs.checked import recorded_keys
 from pflfe.runs.export import write_common_model
+from pflfe.runs.start import Start
 from pflfe.site.site import Site
 
 FROM_THE_WHOLE_MODEL = ("fine_tune", "unadapted")
@@ -69,6 +70,7 @@ def load_adapt_config(folder: Path, overrides: Mapping[str, Any], users: Mapping
             config = load_recipe(shared, name, {**(users or {}), **overrides})
             if name == WHOLE_MODEL and not whole:  # a zip has its encoder only within the whole model
                 config.override({"algorithm": "adapt"})
+            config.override(Start(shared).fold())
             return with_given_keys(config, overrides)
     if _holder(folder, FROZEN_ENCODER):
         raise InputError(

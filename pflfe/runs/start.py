@@ -26,6 +26,7 @@ from pflfe.clinic.site_bundle import (
 from pflfe.clinic.strangers import as_named, opened
 from pflfe.config.content import Config
 from pflfe.config.keys import INPUT, SHAPE, THIS_RUN, keys_with
+from pflfe.config.load import run_around
 from pflfe.console import print_problems
 from pflfe.evaluation.seen import Seen, seen_by
 from pflfe.federation.checkpoints import Checkpoints
@@ -71,6 +72,12 @@ class Start:
             ["imports", "network_def", "inferer", "usual_scans", *keys_with(INPUT)]
         )
         return {key: value for key, value in keys.items() if key not in ("task", "mirror", *_NOT_OF_A_MODEL)}
+
+    def fold(self) -> dict[str, int]:
+        """Give the key of the fold that it was tested on. It has learned from the test patients of any other."""
+        sites = RunFolder(run_around(self.root) or self.root).sites
+        bundle = self.common or min(sites.glob("[!.]*/"), default=None)
+        return {"fold": fold} if bundle and (fold := read_card(bundle).get("fold")) else {}
 
     def lineage(self, site: str | None) -> list[dict[str, Any]]:
         """Without a site it is for the common model, and names none."""

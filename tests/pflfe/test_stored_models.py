@@ -272,6 +272,13 @@ def test_a_published_zip_adapts_with_its_encoder_frozen(pflfe, tmp_path, capsys)
         pflfe("adapt", STORED / "finished/sites/north", DATA, tmp_path / "other")
 
 
+@pytest.mark.parametrize(("route", "keys", "fold"), [("start", {}, 2), ("adapt", {}, 2), ("fine_tune", {"fold": 0}, 0)])
+def test_a_model_goes_on_with_the_fold_that_it_never_learned_from(pflfe, shared, tmp_path, route, keys, fold):
+    edit_json(shared / "models/model.json", lambda card: card | {"fold": 2})
+    routes(pflfe, shared, tmp_path / "out")[route](**keys)
+    assert json.loads((tmp_path / "out/metrics.json").read_text())["fold"] == fold
+
+
 def with_weights(value, ending="weight"):
     def spoil(folder):
         for path in folder.glob("models/*.pt"):

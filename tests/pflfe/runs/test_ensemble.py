@@ -10,8 +10,8 @@ from monai.bundle import ckpt_export, onnx_export
 
 from data_prep.sites.datalist import load_site
 from pflfe import evaluate, load
+from pflfe.clinic.held_out import confidence
 from pflfe.clinic.site_model import open_model
-from pflfe.clinic.trust import confidence
 from pflfe.networks import Ensemble
 from tests.support import ROOT, TINY, flags, python, snapshot
 
