@@ -109,6 +109,10 @@ def _attached(references: Sequence[Reference], folder: Path, task: Task) -> tupl
         for key in own:
             images.setdefault(key, []).append(source)
     site, known = Pairs(folder, task, images, sources, [], Listing()), {key[-1] for key in images}
+    below_the_site: dict[Key, list[Source]] = {}
+    for key, own_sources in images.items():
+        below_the_site.setdefault(key[1:], []).extend(own_sources)
+    site.images = below_the_site | images  # 7 is then no namesake of healthy/7
     named = {path: _without_channel(name, known) for path, name in masks.items()}
     for path, name in named.items():
         site.attach(path, name)

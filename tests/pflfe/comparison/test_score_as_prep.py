@@ -8,7 +8,8 @@ import pytest
 
 import pflfe as api
 from data_prep.storage import write_text
-from tests.support import REAL, needs_real_data, read_table, save_volume, volume
+from tests.data_prep.test_nothing_to_draw import archive
+from tests.support import REAL, disc, needs_real_data, read_table, save_picture, save_volume, volume
 
 SHAPE = (24, 24, 8)
 KIDNEY = [{"name": "kidney"}, {"name": "masses", "inside": "kidney"}, {"name": "tumour", "inside": "masses"}]
@@ -137,6 +138,14 @@ def test_an_archive_is_read_with_its_images_its_table_and_a_file_for_each_lesion
         (1, "0"),
         (1, "1"),
     ]
+
+
+def test_images_with_nothing_to_draw_are_paired_apart_from_their_namesakes(tmp_path):
+    for number in range(10):
+        save_picture(np.uint8(disc(8)) * 255, tmp_path / f"tool/{number}.png")
+        save_picture(np.uint8(disc(3 * (number < 2))) * 255, tmp_path / f"tool/healthy/{number}.png")
+    scores = api.score("polyp", archive(tmp_path / "ward"), tmp_path / "tool", tmp_path / "out")
+    assert scores["dice_acli"] == 1 and list(scores["outcomes"]["polyp"].values()) == [10, 0, 2, 8, 0]
 
 
 @needs_real_data
