@@ -113,11 +113,19 @@ def maker_of(relative: Path, task: Task) -> str:
 
 def other_words(text: str, task: Task) -> list[str]:
     """Those words of a mask's name that may name a structure which the task lacks."""
+    found = re.findall(r"[^\W\d_]+", _without_classes(text, task))
+    return [word for word in found if not (is_mask_word(word) or _REVISION.fullmatch(word))]
+
+
+def names_a_class(text: str, task: Task) -> bool:
+    return _without_classes(text, task) != folded(words(text))
+
+
+def _without_classes(text: str, task: Task) -> str:
     text = folded(words(text))
     for target in task.classes:
         text = re.sub(rf"(?<![^\W\d_])(?:{_spelled(target)})(?![^\W\d_])", " ", text)
-    found = re.findall(r"[^\W\d_]+", text)
-    return [word for word in found if not (is_mask_word(word) or _REVISION.fullmatch(word))]
+    return text
 
 
 def channel_of(key: Key) -> tuple[Key, int] | None:

@@ -18,6 +18,8 @@ from data_prep.sites import names
 from data_prep.sites.bids import pair_bids
 from data_prep.sites.cases import Case, Listing
 from data_prep.sites.names import Key, Name
+from data_prep.sites.presence import is_a_structure
+from data_prep.sites.rivals import holds
 from data_prep.sites.roles import sort_files
 from data_prep.task import ReadOptions, Task
 
@@ -47,6 +49,7 @@ def pair(root: Path, contents: Contents, task: Task, options: ReadOptions) -> Li
     site.attach_dicom(contents.dicom, studies)
     listing.cases = sorted([*listing.cases, *site.cases.values(), *studies], key=lambda case: case.name)
     _drop_other_organs(listing, site.strangers)
+    _refuse_lone_strangers(listing, site.strangers, task, options)
     _mark_monai_labels(listing)
     if task.kind == "picture" and not all(case.masks for case in listing.cases):
         _refuse_polygons(contents.json, listing)
@@ -177,6 +180,22 @@ def _drop_other_organs(listing: Listing, strangers: set[Path]) -> None:
         dropped += others
     if dropped:
         listing.warnings.append(f"{dropped[0].path}: {len(dropped)} mask(s) of other structures were passed over.")
+
+
+def _refuse_lone_strangers(listing: Listing, strangers: set[Path], task: Task, options: ReadOptions) -> None:
+    """A mask that is named after another structure is no label, until the site chooses it by that word."""
+    for case in list(listing.cases):
+        for mask in (m for m in case.masks if m.path in strangers and not (m.target or m.is_dicom)):
+            foreign = set(names.other_words(stem(mask.path), task)) - set(names.other_words(case.name, task))
+            if holds(mask.path.name, options.masks) or names.names_a_class(stem(mask.path), task):
+                continue
+            if word := next(filter(is_a_structure, sorted(foreign)), None):
+                listing.faults.append(
+                    f"{mask.path}: is named after the {word}, which is no class of the task. If it is the task's mask "
+                    f"all the same, pass --masks {word}."
+                )
+                listing.cases.remove(case)
+                break
 
 
 def _organ(mask: Path) -> str:

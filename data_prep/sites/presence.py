@@ -23,6 +23,16 @@ _STAYS, _WANDERS = 0.75, 1.5  # in radii
 _ALIKE = 0.75  # the standard deviation of the sizes' logarithms
 
 
+def is_a_structure(word: str) -> bool:
+    """True for an English word for a finding, or for an organ that DICOM lists for segmentations."""
+    from pydicom.sr.codedict import codes  # slow to import, and seldom needed
+
+    organs = (*codes.cid7192.concepts.values(), *codes.cid4031.concepts.values())
+    return bool(_FINDING.search(word)) or any(
+        each.meaning.casefold() in (word, word.removesuffix("s")) for each in organs
+    )
+
+
 def place_of(region: np.ndarray, scan: Scan) -> Place:
     """In millimetres, or in widths of the picture."""
     if not region.any():

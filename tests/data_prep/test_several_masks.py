@@ -7,7 +7,7 @@ from data_prep.errors import InputError
 from data_prep.readers.volumes import read_mask_volume
 from data_prep.sites.prepare import prepare
 from data_prep.task import TargetClass, Task
-from tests.support import disc, lopsided, photograph, save_picture, save_volume
+from tests.support import PROSTATE, disc, lopsided, oblique_affine, photograph, save_picture, save_volume
 
 SPOT = Task("spot", "picture", [TargetClass("lesion", aliases=["nodule"])])
 FIRST, SECOND = disc(6, centre=(10, 12)), disc(8, centre=(28, 40))
@@ -102,3 +102,20 @@ def test_a_channel_within_another_survives_and_two_that_cross_are_refused(tmp_pa
     assert np.array_equal(mask.voxels, 2 * gland - inner)
     with pytest.raises(InputError, match="overlap, and neither holds the other"):
         read_mask_volume(save_volume(np.stack([np.roll(gland, 3, 0), gland], -1), tmp_path / "b.nii"), None)
+
+
+@pytest.mark.parametrize(
+    ("name", "word"),
+    [("bladder_mask", "bladder"), ("tumor_seg", "tumor"), ("anatomy_mask", None), ("prostate_and_bladder_seg", None)],
+)
+def test_a_lone_mask_that_is_named_after_another_structure_is_a_fault_until_it_is_chosen(tmp_path, name, word):
+    labels = np.zeros((20, 20, 6), np.uint8)
+    labels[5:12, 5:12, 2:4] = 1
+    for case in range(3):
+        image = np.random.default_rng(case).normal(100, 10, labels.shape) + 100 * labels
+        save_volume(image, tmp_path / f"site/patient{case}/image.nii.gz", oblique_affine())
+        save_volume(labels, tmp_path / f"site/patient{case}/{name}.nii.gz", oblique_affine())
+    faults = prepare(PROSTATE, tmp_path / "site", tmp_path / "data").faults
+    assert f"--masks {word}" in faults[0] if word else not faults
+    outcome = prepare(PROSTATE, tmp_path / "site", tmp_path / "data", options={"masks": word} if word else {})
+    assert not outcome.faults and [bool(case.label) for case in outcome.sites[0].cases] == [True] * 3
