@@ -12,7 +12,8 @@ from data_prep.remarks import Remark
 from pflfe.networks.layout import channels_last
 
 Network = Callable[[Tensor], Tensor]  # from a batch of slices or patches to each class's logits
-_LEAST_GAIN = 0.003  # of confidence: less is chance, for an organ that is nearly symmetric
+# Less than these is chance, for an organ that is nearly symmetric: a gain in confidence, and a cosine of two trends.
+_LEAST_GAIN, _LEAST_OPPOSITION = 0.003, 0.2
 _DIRECTIONS = ("left to right", "front to back", "head to foot")
 
 
@@ -34,7 +35,8 @@ def mirror_flags(
     network: Network, items: Tensor, features: Tensor, affine: Tensor, reference: dict[str, Any]
 ) -> list[Remark]:
     """`affine` is that of the preprocessed scan, whose axes are slices, rows and columns."""
-    suspects = [0] if reference.get("trend") and float(_trend(features) @ torch.tensor(reference["trend"])) < 0 else []
+    trend = reference.get("trend")
+    suspects = [0] if trend and float(_trend(features) @ torch.tensor(trend)) < -_LEAST_OPPOSITION else []
     if axes := reference.get("surer_upright"):
         gains = _upright_gains(network, items)
         suspects += [axis for axis in axes if gains[axis] < -_LEAST_GAIN]
