@@ -40,7 +40,7 @@ def prepared(pflfe, phantoms, data, tmp_path_factory):
         for seed in range(6):
             picture, labels = eye(seed)
             save_picture(picture, folder / task / f"images/{seed}.png")
-            save_picture(labels, folder / task / f"masks/{seed}.png")
+            save_picture(labels.clip(max=1 if task == "polyp" else 2), folder / task / f"masks/{seed}.png")
         pflfe("prep", task, folder / task, folder / f"{task}-data")
     pflfe("prep", "prostate_zones", phantoms / "sites/synthetic-a", folder / "prostate_zones-data")
     others = {task: folder / f"{task}-data" for task in ("prostate_zones", "polyp", "fundus")}

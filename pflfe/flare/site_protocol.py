@@ -265,7 +265,7 @@ class SiteProtocol:
         if site.round != run.settings.rounds:
             raise BadMessage("the end before the last round")
         if not run.folder.metrics.is_file():
-            export_shared(run.folder.shared, run.config, run.algorithm, site)
+            export_shared(run.folder.shared, run.config, run.algorithm, site, run.data.values())
             site_steps.conclude(run, [site], [site_steps.finish(run, site)])
         metrics = read_json(run.folder.metrics)
         print_scores(metrics, run.folder)

@@ -17,7 +17,6 @@ from pflfe.clinic.large_volumes import coarsened
 from pflfe.clinic.segmenter import Segmenter
 from pflfe.evaluation.measures import Case
 from pflfe.evaluation.scoring import Outlined, score_case
-from pflfe.evaluation.seen import SEEN
 from pflfe.runs.run import Run
 from pflfe.site.site import Site
 
@@ -32,10 +31,9 @@ def with_confidence(segmenter: Segmenter, network: nn.Module, scan: Scan) -> Out
     return Outlined(working.restored(prediction.labels), {BY_CLASS: prediction.confidences(task), EDGES: reached})
 
 
-def calibrate(run: Run, site: Site, network: nn.Module, scored: Sequence[Case]) -> dict[str, Any]:
+def calibrate(run: Run, site: Site, network: nn.Module, tested: Sequence[Case]) -> dict[str, Any]:
     """What is added to the bundle's reference.json. Validation cases make up for few test cases."""
     data, segmenter = run.data[site.name], run.segmenter.without(site.unlearned)
-    tested = [case for case in scored if not case.get(SEEN)]
     seen = run.start.seen(site.name).among(data) if run.start else set()
     cases = chosen(case for case in data.outlined("validation", run.settings.fold) if case.id not in seen)
     cases = cases[: max(_MOST_CASES - len(tested), 0)]

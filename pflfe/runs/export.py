@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Collection
 from itertools import islice
 from pathlib import Path
 from statistics import fmean
@@ -10,6 +11,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from data_prep.sites.datalist import PreparedSite
 from data_prep.storage import atomic, read_json, write_text
 from pflfe.algorithms import Algorithm
 from pflfe.catalog import BASE
@@ -20,7 +22,7 @@ from pflfe.config.keys import INFERENCE, INPUT, Choices, keys_of, keys_with
 from pflfe.config.load import load_files
 from pflfe.config.migrate import TRAINED
 from pflfe.evaluation.outcomes import every_case
-from pflfe.evaluation.seen import SEEN, Seen, digests_of, listed_in, write_lists
+from pflfe.evaluation.seen import Seen, digests_of, listed_in, write_lists
 from pflfe.networks.composite import Composite
 from pflfe.planning.plan import FILE, plan_text
 from pflfe.runs.bundle_files import write_bundle
@@ -40,17 +42,15 @@ _OF_THE_MODEL = {"network_def": "network"} | {
 
 
 def export_bundle(run: Run, site: Site, network: nn.Module, scores: dict[str, Any]) -> None:
-    tested = [case["dice"] for case in scores["cases"] if not case.get(SEEN)]
+    tested = [case["dice"] for case in scores["cases"]]
     card = {
         "site": site.name,
-        **_card(site, site.name),
+        **_card(site, site.name, [run.data[site.name]]),
         "test_dice": fmean(tested) if tested else None,
         "test_cases": len(tested),
-        "test_patients": len({case["group"] for case in scores["cases"] if not case.get(SEEN)}),
+        "test_patients": len({case["group"] for case in scores["cases"]}),
         "training_patients": run.patients(site.name),
     }
-    if site.settings.task.kind == "picture" and not run.data[site.name].stretched:
-        card["unstretched"] = True  # an earlier release prepared its pictures
     names = [name for name in site.settings.task.class_names if name not in site.unlearned]
     if tested and (unchecked := [name for name in names if name not in scores["classes"]]):
         card["unchecked_classes"] = unchecked
@@ -72,10 +72,12 @@ def export_bundle(run: Run, site: Site, network: nn.Module, scores: dict[str, An
         write_lists(scratch, run.folder.root, run.data[site.name], _learned_from(run, site.name))
 
 
-def write_common_model(folder: Path, config: Config, algorithm: Algorithm, site: Site) -> None:
+def write_common_model(
+    folder: Path, config: Config, algorithm: Algorithm, site: Site, data: Collection[PreparedSite]
+) -> None:
     """Only what the server has seen: no score, no statistics of scans, and not the site's count of batches."""
     state = site.model.state_dict()
-    card = {"site": "common", "common": True, **_card(site, None), "test_dice": None, "test_cases": 0}
+    card = {"site": "common", "common": True, **_card(site, None, data), "test_dice": None, "test_cases": 0}
     write_bundle(
         folder,
         _inference(config, site.model),
@@ -90,8 +92,10 @@ def write_common_model(folder: Path, config: Config, algorithm: Algorithm, site:
     )
 
 
-def _card(site: Site, whose: str | None) -> dict[str, Any]:
+def _card(site: Site, whose: str | None, data: Collection[PreparedSite]) -> dict[str, Any]:
     card = heading(site.settings)
+    if site.settings.task.kind == "picture" and data and not any(each.stretched for each in data):
+        card["unstretched"] = True  # an earlier release prepared its pictures
     if site.unlearned:
         card["missing_classes"] = site.unlearned
     if site.settings.start_from:

@@ -1,12 +1,13 @@
 """RUN/shared: the shared weights, and the configs with which a hospital can join later. It holds nothing of a site."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from data_prep.errors import InputError
+from data_prep.sites.datalist import PreparedSite
 from data_prep.storage import atomic, write_text
 from pflfe.algorithms import Algorithm
 from pflfe.clinic.site_bundle import ENCODER, FROZEN_ENCODER, RECIPES, WEIGHTS, WHOLE_MODEL, load_recipe
@@ -24,7 +25,9 @@ from pflfe.site.site import Site
 FROM_THE_WHOLE_MODEL = ("fine_tune", "unadapted")
 
 
-def export_shared(folder: Path, config: Config, algorithm: Algorithm, site: Site) -> None:
+def export_shared(
+    folder: Path, config: Config, algorithm: Algorithm, site: Site, data: Collection[PreparedSite] = ()
+) -> None:
     """Writes nothing where the sites share neither a whole model nor a whole encoder."""
     encoder, settings = site.encoder_names() if site.recipe.split else set(), site.settings
     has_encoder = bool(encoder) and encoder <= algorithm.shared(site)
@@ -36,7 +39,7 @@ def export_shared(folder: Path, config: Config, algorithm: Algorithm, site: Site
             _write_config(scratch / FROZEN_ENCODER, config, algorithm, **RECIPES[FROZEN_ENCODER])
             copy_files(config.root, scratch, "LICENSE", "configs/metadata.json", LOGGING)
         if algorithm.has_common_model(site):
-            write_common_model(scratch, config, algorithm, site)
+            write_common_model(scratch, config, algorithm, site, data)
             budget = {"rounds": -(-settings.rounds // 4), "learning_rate": settings.fine_tuning_rate}
             _write_config(scratch / WHOLE_MODEL, config, algorithm, **RECIPES[WHOLE_MODEL], **budget)
 
