@@ -3,7 +3,7 @@
 import importlib
 import re
 
-_OURS = ("transforms", "pflfe.networks", "pflfe.site", "pflfe.clinic.measures", "pflfe.clinic.trust")
+_OURS = ("transforms", "pflfe.looks", "pflfe.networks", "pflfe.site", "pflfe.clinic.measures", "pflfe.clinic.trust")
 # By name and not by module: beside these, MONAI keeps classes that save files or import what an argument names.
 _TRANSFORMS = """
     Identity EnsureChannelFirst EnsureType CastToType ToTensor
