@@ -7,25 +7,27 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 from monai.data import MetaTensor
 from monai.inferers import PatchInferer, SimpleInferer, SlidingWindowInferer
 from torch import Tensor, nn
 
-from data_prep.errors import InputError, explained
+from data_prep.errors import explained
 from data_prep.scan import Scan
 from data_prep.schema import convert
 from data_prep.task import Task
+from pflfe import looks
 from pflfe.clinic.features import Noted
 from pflfe.clinic.held_out import HeldOut, confidence
 from pflfe.clinic.large_volumes import coarsened
-from pflfe.clinic.search import Points, Search, confirmed, covered, dot
+from pflfe.config.old_looks import with_ways_of_looking
+from pflfe.looks import WholeImage, way_of_looking
+from pflfe.looks.viewer import Points, Seen, Viewer
 from pflfe.networks.inferer import Mirror, NeighbourInferer, ViewInferer, VolumeInferer
 from pflfe.networks.outputs import ClassLogits
-from transforms.closer_look import CloserLook
+from transforms import CloserLook
 from transforms.postprocessing import Postprocessing
 from transforms.preprocessing import Preprocessing
-from transforms.samples import Sample, as_sample, in_place_of, without_metadata
+from transforms.samples import as_sample
 
 
 @dataclass(frozen=True)
@@ -54,15 +56,12 @@ class Prediction:
         )
 
 
-@dataclass
-class _Seen:
-    """On the scan's grid, before post-processing."""
-
-    probabilities: np.ndarray
-    image: MetaTensor
-    where: Callable[[], np.ndarray]
-    passed_over: np.ndarray | None = None  # marked, and not to be outlined
-    unconfirmed: bool = False
+def _of_today(look: Any, task: Task) -> WholeImage | None:
+    if not isinstance(look, CloserLook):
+        return look
+    named = {"task": {"kind": task.kind}, "look": {"_target_": "transforms.CloserLook", **look.arguments}}
+    own = with_ways_of_looking(named)["look"]
+    return own and getattr(looks, own.pop("_target_").rpartition(".")[2])(**own)
 
 
 class Segmenter:
@@ -72,12 +71,12 @@ class Segmenter:
         preprocessing: Any,
         inferer: Any,
         postprocessing: Any,
-        closer_look: CloserLook | None = None,
+        closer_look: WholeImage | None = None,
         neighbours: int | None = None,
         mirror: str | None = None,
     ) -> None:
         """An inferer of MONAI's takes batches, so ours feeds it, with `neighbours` and `mirror`."""
-        self.task, self.closer_look = task, closer_look
+        self.task, self.closer_look = task, _of_today(closer_look, task)
         self.preprocessing = Preprocessing(preprocessing, pictures=task.kind == "picture")
         self.postprocessing = Postprocessing(postprocessing, task)
         self.inferer, self.neighbours = inferer, neighbours or 0
@@ -100,88 +99,26 @@ class Segmenter:
 
     def predict(self, network: nn.Module, scan: Scan, at: Points = ()) -> Prediction:
         """A model with a `closer_look` also looks `at` these voxels."""
-        whole, logits = as_sample(scan), ClassLogits(network, self.task, self.window).eval()
-        look = self.closer_look
-        if look and look.size:
-            seen = self._search(logits, scan, whole, look, at)
-        else:
-            seen = self._one_pass(logits, scan, whole)
-        if not self._checked:
-            self.preprocessing.check_round_trip(scan, with_label=False)
-            self.postprocessing.check(scan.shape, scan.affine, background=logits.background)
-            self._checked = True
-        if look and not look.size and scan.affine is None:
-            seen = self._look_again(logits, scan, whole, look, seen, at)
-        found = self._labels(logits, scan, seen), seen.probabilities, seen.image, seen.where
+        logits = ClassLogits(network, self.task, self.window).eval()
+        viewer = Viewer(
+            as_sample(scan),
+            self.task,
+            self.preprocessing,
+            partial(self._infer, logits),
+            self._completed,
+            partial(self._labels, logits, scan),
+            confidence,
+            self.postprocessing.keeps_one_part,
+        )
+        seen = way_of_looking(self.closer_look, self.task, logits.spatial_dims).infer(viewer, at)
+        found = viewer.labels(seen), seen.probabilities, seen.image, seen.where
         return Prediction(*found, self.missing, seen.unconfirmed, bfloat16=self.bfloat16)
 
-    def _one_pass(
-        self,
-        network: ClassLogits,
-        scan: Scan,
-        sample: Sample,
-        crop: CloserLook | None = None,
-        flip: tuple[int, ...] = (),
-    ) -> _Seen:
-        image = self.preprocessing(sample)["image"]
-        on_grid = self._infer(network, without_metadata(image).flip(flip)).flip(flip)
-        return self._seen(scan, image, on_grid, torch.ones(()).expand(1, *image.shape[1:]), crop)
-
-    def _search(self, network: ClassLogits, scan: Scan, sample: Sample, look: CloserLook, at: Points) -> _Seen:
-        image, single = self.preprocessing(sample)["image"], self.postprocessing.keeps_one_part
-
-        def infer(view: Tensor, mirror: Mirror | None = None) -> Tensor:
-            return self._completed(self._infer(network, view, mirror).float().cpu())
-
-        search = Search(look, image, self.task, infer, glance=partial(infer, mirror="none"))
-        to_grid = np.linalg.solve(image.affine.numpy(), sample["image"].affine.numpy())
-        points = [(to_grid @ [*[*each, 0][:3], 1])[:3] for each in at]
-        found, shape = search(points, single=single), image.shape[1:]
-        looked = covered(found.squares, shape) if found.squares and single else torch.ones(()).expand(1, *shape)
-        seen = self._seen(scan, image, torch.from_numpy(found.probabilities), looked)
-        seen.image = in_place_of(image, (found.squares or [search.middle()])[0].view(search.grid, look.size))
-        if found.passed_over.any():
-            seen.passed_over = self._to_scan_grid(scan, image, torch.from_numpy(found.passed_over).float()) > 0
-        return seen
-
-    def _look_again(
-        self, network: ClassLogits, scan: Scan, whole: Sample, look: CloserLook, first: _Seen, at: Points
-    ) -> _Seen:
-        """At a picture's own pixels."""
-
-        def closely(region: np.ndarray) -> _Seen | None:
-            flip = (-1,) if look.mirrored else ()
-            if square := look.crop(region):
-                return self._one_pass(network, scan, look.cut(whole, square), look, flip)
-            return self._one_pass(network, scan, whole, flip=flip) if flip and region.any() else None
-
-        if not look.candidates:
-            first = (closely(dot(scan.shape, at[-1], min(scan.shape) / 8)) if at else None) or first
-            return closely(self._labels(network, scan, first) > 0) or first
-
-        def with_its_place(part: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-            return (seen.probabilities, seen.where()) if (seen := closely(part)) else None
-
-        probabilities, passed_over, unconfirmed = confirmed(look, first.probabilities, with_its_place, at)
-        return _Seen(probabilities, first.image, first.where, passed_over, unconfirmed)
-
-    def _seen(
-        self, scan: Scan, image: MetaTensor, on_grid: Tensor, looked: Tensor, crop: CloserLook | None = None
-    ) -> _Seen:
-        # Back to the scan's grid first, and only then a threshold: the outline keeps the scan's resolution.
-        probabilities = self._completed(torch.from_numpy(self._to_scan_grid(scan, image, on_grid, crop))).numpy()
-        return _Seen(probabilities, image, lambda: self._to_scan_grid(scan, image, looked.contiguous(), crop)[0] > 0.5)
-
-    def _to_scan_grid(
-        self, scan: Scan, image: MetaTensor, values: Tensor, crop: CloserLook | None = None
-    ) -> np.ndarray:
-        back = self.preprocessing.inverse(values, image)
-        back = crop.inverse({"image": back})["image"] if crop else back
-        if back.shape[1:] != scan.shape:
-            raise InputError("'preprocessing' changes the grid in a step that cannot be undone. Remove that step.")
-        return without_metadata(back).float().cpu().numpy()
-
-    def _labels(self, network: ClassLogits, scan: Scan, seen: _Seen) -> np.ndarray:
+    def _labels(self, network: ClassLogits, scan: Scan, seen: Seen) -> np.ndarray:
+        if not self._checked:  # only a pass shows whether the network has a background channel
+            self.preprocessing.check_round_trip(scan, with_label=False)
+            self.postprocessing.check(scan.shape, scan.affine, background=network.background)
+            self._checked = True
         chosen = seen.probabilities if seen.passed_over is None else np.where(seen.passed_over, 0, seen.probabilities)
         return self.postprocessing(chosen, scan.affine, background=network.background)
 

@@ -127,10 +127,10 @@ def views_of(segmenter: Segmenter, case: PreparedCase) -> list[Sample]:
     scan, labels = case.read()
     sample = as_sample(scan, None if labels is None else case.judged(segmenter.task.regions(labels), -1))
     look = segmenter.closer_look
-    closer = [look.cut(sample, square) for square in look.examples(labels > 0)] if look and labels is not None else []
+    views = look.examples(sample, labels > 0) if look and labels is not None else [sample]
     acquired = {} if scan.affine is None else {"pixel_mm": pixel_mm(scan.affine), "slice_mm": scan.slice_mm}
     known = {"drawn": list(map(case.drew, segmenter.task.class_names)), "patient": case.group}
-    return [segmenter.preprocessing(view) | acquired | known for view in (sample, *closer)]
+    return [segmenter.preprocessing(view) | acquired | known for view in views]
 
 
 def _admit_without_masks(site: Site, algorithm: Algorithm, folder: Path) -> None:

@@ -12,10 +12,8 @@ from data_prep.errors import InputError
 from data_prep.sites.datalist import PreparedCase, PreparedSite
 from data_prep.storage import atomic, exclusive
 from pflfe.config.keys import Settings
-from pflfe.site.looks import Looks
-from pflfe.site.patches import Patches
+from pflfe.looks import WholeImage, way_of_looking
 from pflfe.site.slices import SliceFile, Slices
-from transforms.closer_look import CloserLook
 from transforms.samples import Sample
 
 Views = Callable[[PreparedCase], list[Sample]]
@@ -25,21 +23,17 @@ def cached(
     cases: Iterable[list[Sample]],
     folder: Path,
     settings: Settings,
-    look: CloserLook | None = None,
+    look: WholeImage | None = None,
     ignores: bool = False,
 ) -> Slices:
     """With `ignores`, labels may be negative."""
     files = SliceFile(folder / "images", np.float16), SliceFile(folder / "labels", np.int16 if ignores else np.uint8)
-    if look and look.size:
-        depth, share = settings.patch_size[0] if settings.patch_size else None, settings.foreground_share
-        return Looks(*files, settings.neighbours, look=look, depth=depth, close_share=share).fill(cases)
-    if settings.patch_size:
-        return Patches(*files, 0, size=settings.patch_size, foreground_share=settings.foreground_share).fill(cases)
-    return Slices(*files, settings.neighbours).fill(cases)
+    look = way_of_looking(look, settings.task, 3 if settings.patch_size else 2)
+    return Slices(*files, settings.neighbours, look, settings.patch_size, settings.foreground_share).fill(cases)
 
 
 def cache_site(
-    site: PreparedSite, settings: Settings, views: Views, folder: Path, look: CloserLook | None = None
+    site: PreparedSite, settings: Settings, views: Views, folder: Path, look: WholeImage | None = None
 ) -> tuple[Slices, Slices]:
     """The training slices, unlabelled ones included, and the validation slices.
 

@@ -3,17 +3,15 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 
 from data_prep.errors import InputError
-from pflfe.networks.inferer import neighbourhoods
+from pflfe.looks.whole import Random, WholeImage
 from transforms.batch import Batch, sent
 from transforms.samples import Sample, without_metadata
-
-Random = np.random.Generator | None  # in training, for items that can vary
 
 
 class BatchSource(Protocol):
@@ -52,11 +50,15 @@ class SliceFile:
 
 @dataclass
 class Slices:
-    """The items are slices. Labelled ones come first, so that image i has label i."""
+    """The items are those of the way of looking. Labelled scans come first, so that slice i has label i."""
 
     images: SliceFile
     labels: SliceFile
     neighbours: int
+    look: WholeImage = field(default_factory=WholeImage)
+    patch_size: list[int] | None = None
+    foreground_share: float = 0.0
+    notes: dict[int, Any] = field(default_factory=dict)
     scans: list[np.ndarray] = field(default_factory=list)  # the items of each labelled scan's first view
     coarsest_pixel_mm: float | None = None  # among the scans as they were acquired
     widest_slice_mm: float | None = None
@@ -71,7 +73,7 @@ class Slices:
         drawn: list[list[bool]] = []
         for views in cases:
             for view in views:
-                context.append(self._items(view))
+                context.append(self.look.items(self, view))
                 patients += [view.get("patient", "")] * len(context[-1])
                 self.images.append(view["image"])
                 if "pixel_mm" in view:
@@ -88,24 +90,17 @@ class Slices:
         self.patients = np.array(patients)
         return self
 
-    def _items(self, view: Sample) -> np.ndarray:
-        """A row for each, of a view that is about to be added."""
-        return self.images.count + neighbourhoods(view["image"].shape[1], self.neighbours)
-
     def count(self, *, labelled: bool = True) -> int:
         return len(self.drawn if labelled else self.context)
 
     def take(self, index: np.ndarray, device: torch.device, *, labelled: bool = True, rng: Random = None) -> Batch:
         """`drawn` stays on the host, where it is read."""
-        image, label = self._read(index, labelled, rng)
+        image, label = self.look.draw(self, self.context[index], labelled, rng)
         batch = {"image": sent(image, device).float()}
         if label is not None:
             drawn = self.drawn[index].repeat(len(label) // len(index), 0)  # an item may give several slices
             batch |= {"label": sent(label, device) / 255, "drawn": torch.from_numpy(drawn)}
         return batch
-
-    def _read(self, index: np.ndarray, labelled: bool, rng: Random) -> tuple[torch.Tensor, torch.Tensor | None]:
-        return self.images[self.context[index]].flatten(1, 2), self.labels[index] if labelled else None
 
 
 @dataclass

@@ -8,8 +8,10 @@ from monai.transforms import Compose
 
 from data_prep.scan import Scan
 from pflfe.evaluation.metrics import dice
+from pflfe.looks import CropToRegion
 from tests.support import FUNDUS, disc, oblique_affine, photograph, volume
-from transforms import CentreCrop, CloserLook, KeepLargest, PadToSquare, Resize, Standardise, ToSlices
+from transforms import CentreCrop, KeepLargest, PadToSquare, Resize, Standardise, ToSlices
+from transforms.grid import Window
 from transforms.regions import to_labels
 from transforms.samples import as_sample
 
@@ -53,9 +55,9 @@ def test_standardising_removes_the_scanners_units():
 
 def test_a_closer_look_holds_the_region_and_goes_back_in_place():
     region = disc(5, centre=(6, 48))
-    sample = (look := CloserLook(2)).cut(as_sample(Scan(photograph()), region[None]), look.crop(region))
+    sample = (crop := Window()).apply(as_sample(Scan(photograph()), region[None]), CropToRegion(2).around(region))
     assert sample["image"].shape == (3, 18, 18)
-    assert np.array_equal(look.inverse(sample)["label"][0], region)
+    assert np.array_equal(crop.inverse(sample)["label"][0], region)
 
 
 def test_the_largest_part_is_kept_and_the_cup_stays_in_the_disc():

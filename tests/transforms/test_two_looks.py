@@ -4,13 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from transforms import (
-    CloserLook,
-    DivideShading,
-    RandomBalloon,
-    RandomBladder,
-    RandomReflection,
-)
+from pflfe.looks import FindThenOutline
+from transforms import DivideShading, RandomBalloon, RandomBladder, RandomReflection
 from transforms.closer_look import Square
 from transforms.samples import placed
 
@@ -30,7 +25,7 @@ def test_a_square_anywhere_cuts_what_numpy_does_and_puts_it_back(seed):
 
 
 def test_a_window_is_sized_to_the_structure_and_never_narrower_than_a_third_of_the_field():
-    look = CloserLook(1.6, size=32, field_mm=150)
+    look = FindThenOutline(32, 1.6, field_mm=150)
     assert look.around(np.s_[10:60, 30:50], pixel_mm=1) == Square(-5, 0, 80)
     assert look.around(np.s_[49:51, 49:51], pixel_mm=0.5) == Square(0, 0, 100)
 

@@ -14,14 +14,16 @@ import pflfe as api
 from data_prep.phantoms import SCANNERS, make_phantom
 from data_prep.scan import Scan
 from data_prep.task import TargetClass, Task
-from pflfe.clinic.search import Search, confirmed
+from pflfe.clinic.held_out import confidence
 from pflfe.clinic.segmenter import Segmenter
 from pflfe.evaluation.metrics import dice
+from pflfe.looks import CropToCandidates, FindThenOutline
+from pflfe.looks.search import Search
+from pflfe.looks.viewer import Seen, Viewer
 from pflfe.networks import NeighbourInferer, ViewInferer
-from pflfe.site.looks import Looks
-from pflfe.site.slices import SliceFile
+from pflfe.site.slices import SliceFile, Slices
 from tests.support import POLYP, PROSTATE, TINY, oblique_affine
-from transforms import CloserLook, KeepLargest, Resize, Threshold, ToSlices
+from transforms import KeepLargest, Resize, Threshold, ToSlices
 from transforms.samples import placed
 
 SHAPE = (150, 150, 24)
@@ -46,11 +48,16 @@ def scan_of(*boxes):
 
 
 def predicted(scan, task=PROSTATE, single=True, candidates=3):
-    look = CloserLook(1.6, size=48, candidates=candidates)
+    look = FindThenOutline(48, 1.6, candidates=candidates)
     steps = [Threshold(), *[KeepLargest()] * single]
     return Segmenter(task, [ToSlices(), Resize(150)], SimpleInferer(), steps, look).predict(
         Echo(len(task.classes)), scan
     )
+
+
+def searched(look, grid, task, infer, single):
+    viewer = Viewer({}, task, None, lambda view, mirror: infer(view), torch.clone, None, confidence, single)
+    return Search(look, grid, viewer)()
 
 
 def fits(labels, box):
@@ -74,7 +81,7 @@ def test_of_two_places_that_look_alike_closely_the_first_look_chooses():
         """Only the first look, whose view is wider, doubts the balloon."""
         return view if view.shape[-1] == 80 else torch.where(view > 0.92, 0.35, view)
 
-    found = Search(CloserLook(1.6, size=80), grid, PROSTATE, infer, infer)(single=True)
+    found = searched(FindThenOutline(80, 1.6), grid, PROSTATE, infer, single=True)
     assert found.squares[0].centre == pytest.approx([35, 35], abs=1)
     assert found.passed_over[balloon].mean() > 0.9  # and so the result is flagged
 
@@ -84,7 +91,7 @@ def test_only_the_close_looks_are_mirrored_and_all_are_in_the_inferers_precision
     monkeypatch.setattr("pflfe.devices.has_bfloat16", lambda _: True)
     network, calls = Echo(1), []
     network.register_forward_pre_hook(lambda _, given: calls.append((len(given[0]), torch.is_autocast_enabled("cpu"))))
-    parts = [ToSlices(), Resize(150)], ViewInferer(None, bfloat16=bfloat16), [Threshold()], CloserLook(1.6, size=48)
+    parts = [ToSlices(), Resize(150)], ViewInferer(None, bfloat16=bfloat16), [Threshold()], FindThenOutline(48, 1.6)
     labels = Segmenter(PROSTATE, *parts, mirror="horizontal").segment(network, scan_of((SMALL, 0.99)))
     assert fits(labels, SMALL) and calls[0] == (1, bfloat16) and set(calls[1:]) == {(2, bfloat16)}
 
@@ -126,11 +133,11 @@ def test_the_search_frames_classes_that_touch_as_training_does(seed, single, tmp
     for channel, (width, height) in zip(grid, rng.integers(10, 32, (3, 2)), strict=True):
         channel[2:6, top : top + height, left : left + width] = 0.95
         left += width
-    look, scan = CloserLook(1.6, size=160), placed(grid, np.diag([3, 1, 1, 1.0]))
+    look, scan = FindThenOutline(160, 1.6), placed(grid, np.diag([3, 1, 1, 1.0]))
     files = SliceFile(tmp_path / "images", np.float16), SliceFile(tmp_path / "labels", np.uint8)
-    training = Looks(*files, 0, look=look, depth=8, close_share=1).fill([[{"image": scan, "label": scan}]])
+    training = Slices(*files, 0, look, [8, 160, 160], 1).fill([[{"image": scan, "label": scan}]])
     close_view = training.take(np.zeros(1, int), torch.device("cpu"))["image"][0]
-    found = Search(look, scan, task, torch.clone, torch.clone)(single=single)
+    found = searched(look, scan, task, torch.clone, single)
     assert found.squares and dice(found.probabilities > 0.5, grid.numpy() > 0.5) > 0.98
     for square in found.squares:
         torch.testing.assert_close(square.view(grid, look.size), close_view, atol=1e-3, rtol=0)
@@ -177,6 +184,11 @@ def test_its_checks_know_a_usual_scan_from_a_mirrored_one(model):
     assert not [flag for flag in usual if "unsure" not in flag] and "mirrored head to foot" in " ".join(mirrored)
 
 
+def confirmed(look, first, closely, at=()):
+    seen = look.confirmed(Seen(first, None, None), closely, at)
+    return seen.probabilities, seen.passed_over, seen.unconfirmed
+
+
 def test_a_pictures_looks_are_averaged_and_a_part_that_is_lost_is_flagged_unless_it_is_pointed_to():
     first = np.zeros((1, 40, 40), np.float32)
     first[0, 2:10, 2:10], first[0, 25:35, 25:35] = 0.9, 0.8
@@ -184,9 +196,9 @@ def test_a_pictures_looks_are_averaged_and_a_part_that_is_lost_is_flagged_unless
     def closely(part):
         own = np.zeros((40, 40), np.float32)
         own[np.s_[2:10, 2:10] if part[5, 5] else np.s_[25:35, 25:35]] = 1
-        return own[None] * (1.0 if part[5, 5] else 0.1 if part.sum() == 100 else 0.7), own
+        return Seen(own[None] * (1.0 if part[5, 5] else 0.1 if part.sum() == 100 else 0.7), None, lambda: own)
 
-    look = CloserLook(candidates=2)
+    look = CropToCandidates(candidates=2)
     probabilities, _, unconfirmed = confirmed(look, first, closely)
     assert probabilities[0, [5, 30], [5, 30]] == pytest.approx([0.95, 0.45]) and unconfirmed
     probabilities, _, unconfirmed = confirmed(look, first, closely, at=[(30, 30)])
@@ -200,7 +212,7 @@ def test_a_pictures_looks_are_averaged_and_a_part_that_is_lost_is_flagged_unless
 def test_a_region_under_the_peak_is_flagged_and_not_outlined_unless_it_is_pointed_to(chance, at, passed_over, flagged):
     first = np.zeros((1, 40, 40), np.float32)
     first[0, 2:10, 2:10] = chance
-    _, passed, unconfirmed = confirmed(CloserLook(candidates=2, peak=0.75), first, lambda part: None, at)
+    _, passed, unconfirmed = confirmed(CropToCandidates(candidates=2, peak=0.75), first, lambda part: None, at)
     assert (passed.sum(), unconfirmed) == (passed_over, flagged)
 
 
@@ -219,7 +231,7 @@ class Lopsided(torch.nn.Conv2d):
 def test_a_second_look_in_the_mirror_evens_out_a_networks_leaning(half_width, mirrored, left_and_right):
     pixels = np.zeros((3, 64, 64), np.uint8)
     pixels[:, 26:38, 32 - half_width : 32 + half_width] = 255
-    look = CloserLook(2.5, candidates=2, mirrored=mirrored)
+    look = CropToCandidates(2.5, candidates=2, mirrored=mirrored)
     segmenter = Segmenter(POLYP, [ToSlices(), Resize(64)], NeighbourInferer(), [Threshold()], look)
     chances = segmenter.predict(Lopsided(), Scan(np.moveaxis(pixels, 0, -1), None)).probabilities[0]
     assert chances[32, [29, 35]] == pytest.approx(left_and_right, abs=0.01)

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from pflfe.site.looks import Looks
-from pflfe.site.slices import SliceFile
-from transforms import CloserLook
+from pflfe.looks import FindThenOutline
+from pflfe.site.slices import SliceFile, Slices
 from transforms.samples import placed
 
 CPU = torch.device("cpu")
@@ -18,8 +17,8 @@ def looks(folder, depth=16, neighbours=0, enlarge=1.0):
     box[:, 8:16, 30:50, 60:80] = 1
     scan = placed(box, np.diag([3, 2, 2, 1.0]))
     files = SliceFile(folder / "images", np.float16), SliceFile(folder / "labels", np.uint8)
-    look = CloserLook(1.6, size=32, field_mm=160, enlarge=enlarge)
-    slices = Looks(*files, neighbours, look=look, depth=depth, close_share=2 / 3)
+    look = FindThenOutline(32, 1.6, field_mm=160, enlarge=enlarge)
+    slices = Slices(*files, neighbours, look, depth and [depth, 32, 32], 2 / 3)
     return slices.fill([[{"image": scan, "label": scan}], [{"image": scan}]])
 
 

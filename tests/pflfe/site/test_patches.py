@@ -3,9 +3,9 @@ import pytest
 import torch
 from monai.transforms import Compose, OneOf, RandFlipd
 
+from pflfe.looks import Patches
 from pflfe.networks.patches import cut_patch, tiles
-from pflfe.site.patches import Patches
-from pflfe.site.slices import SliceFile
+from pflfe.site.slices import SliceFile, Slices
 from transforms import RandomAffine, RandomBlur, RandomFlip, RandomTilt
 from transforms.augmentation import Augmentation
 
@@ -30,7 +30,7 @@ def two_scans(folder, share):
         label[0, -1, 30, 5] = label[1, 0, 3, 35] = 1
         cases.append([{"image": value + 10 * label.sum(0, keepdim=True), "label": label}])
     files = SliceFile(folder / "images", np.float16), SliceFile(folder / "labels", np.uint8)
-    return Patches(*files, 0, size=[4, 8, 8], foreground_share=share).fill(cases)
+    return Slices(*files, 0, Patches(), [4, 8, 8], share).fill(cases)
 
 
 @pytest.mark.parametrize("share", [0, 0.6, 1])

@@ -1,0 +1,21 @@
+"""The ways of looking that `closer_look` can name. Each draws the training views and infers, so the two agree."""
+
+from data_prep.errors import InputError
+from data_prep.task import Task
+from pflfe.looks.crops import CropToCandidates, CropToRegion
+from pflfe.looks.find_then_outline import FindThenOutline
+from pflfe.looks.patches import Patches
+from pflfe.looks.whole import WholeImage
+
+__all__ = ["CropToCandidates", "CropToRegion", "FindThenOutline", "Patches", "WholeImage"]
+
+
+def way_of_looking(named: WholeImage | None, task: Task, spatial_dims: int) -> WholeImage:
+    """Where a config names none, a 2D network sees whole slices, and a 3D one patches."""
+    look = named or (Patches() if spatial_dims == 3 else WholeImage())
+    if not isinstance(look, WholeImage) or task.kind not in look.kinds or spatial_dims not in look.spatial_dims:
+        raise InputError(
+            f"{type(look).__name__} in 'closer_look' is no way for a {spatial_dims}D network to look at a {task.kind}. "
+            "Name another class of pflfe.looks, or set it to null for one look."
+        )
+    return look

@@ -1,0 +1,61 @@
+"""What a way of looking infers with: one network, and the steps between it and one scan."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from monai.data import MetaTensor
+from torch import Tensor
+
+from data_prep.errors import InputError
+from data_prep.task import Task
+from transforms.grid import Window
+from transforms.preprocessing import Preprocessing
+from transforms.samples import Sample, without_metadata
+
+Points = Sequence[Sequence[float] | np.ndarray]
+_CROP = Window()
+
+
+@dataclass
+class Seen:
+    """What was found, on the scan's grid and before post-processing."""
+
+    probabilities: np.ndarray
+    image: MetaTensor
+    where: Callable[[], np.ndarray]
+    passed_over: np.ndarray | None = None  # marked, and not to be outlined
+    unconfirmed: bool = False
+
+
+@dataclass(frozen=True)
+class Viewer:
+    sample: Sample  # the scan, before preprocessing
+    task: Task
+    preprocessing: Preprocessing
+    infer: Callable[..., Tensor]  # the probabilities for a view of any size, optionally with another `mirror`
+    completed: Callable[[Tensor], Tensor]  # with the classes that the network never learned
+    labels: Callable[[Seen], np.ndarray]
+    confidence: Callable[[np.ndarray, np.ndarray], float | None]
+    keeps_one_part: bool
+
+    def one_pass(self, window: dict[str, list[int]] | None = None, flip: tuple[int, ...] = ()) -> Seen:
+        """Look at the whole scan, or at a `window` of its own pixels."""
+        image = self.preprocessing(_CROP.apply(self.sample, window) if window else self.sample)["image"]
+        on_grid = self.infer(without_metadata(image).flip(flip)).flip(flip)
+        return self.seen(image, on_grid, torch.ones(()).expand(1, *image.shape[1:]), cropped=bool(window))
+
+    def seen(self, image: MetaTensor, on_grid: Tensor, looked: Tensor, *, cropped: bool = False) -> Seen:
+        # Back to the scan's grid first, and only then a threshold: the outline keeps the scan's resolution.
+        probabilities = self.completed(torch.from_numpy(self.on_scan_grid(image, on_grid, cropped=cropped))).numpy()
+        return Seen(
+            probabilities, image, lambda: self.on_scan_grid(image, looked.contiguous(), cropped=cropped)[0] > 0.5
+        )
+
+    def on_scan_grid(self, image: MetaTensor, values: Tensor, *, cropped: bool = False) -> np.ndarray:
+        back = self.preprocessing.inverse(values, image)
+        back = _CROP.inverse({"image": back})["image"] if cropped else back
+        if back.shape[1:] != self.sample["image"].shape[1:]:
+            raise InputError("'preprocessing' changes the grid in a step that cannot be undone. Remove that step.")
+        return without_metadata(back).float().cpu().numpy()
