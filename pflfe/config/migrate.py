@@ -3,6 +3,7 @@
 from typing import Any
 
 from pflfe.catalog import BASE, read_config
+from pflfe.config.old_looks import with_ways_of_looking
 
 TRAINED = "pflfe.bundle.trained"
 # Format 1 did not store a key that no file gave. These are the values that it then had.
@@ -36,6 +37,8 @@ _WITHOUT_A_WORKFLOW: dict[str, Any] = {
 
 def migrated_record(record: dict[str, Any]) -> dict[str, Any]:
     """A run.json."""
+    if isinstance(record.get("config"), dict):
+        record = record | {"config": with_ways_of_looking(record["config"])}
     if record.get("format_version") != 1:
         return record
     return record | {"config": _precision(record["config"]) | _training(record["config"])}
@@ -43,6 +46,7 @@ def migrated_record(record: dict[str, Any]) -> dict[str, Any]:
 
 def migrated_config(content: dict[str, Any]) -> dict[str, Any]:
     """One of a trained bundle. These bear no version, and today's come back as they are."""
+    content = with_ways_of_looking(content)
     if "optimizer" in content:
         return _training(content)
     if "evaluator" in content or "run" not in content:  # the second is cut short

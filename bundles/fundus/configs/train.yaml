@@ -43,7 +43,7 @@ network_def:
 # From the picture to the network, in training and in inference alike.
 # One network learns from whole photographs and from crops; at inference its first pass says where to crop.
 image_size: 256
-closer_look: {_target_: transforms.CloserLook, margin: 1.8}
+closer_look: {_target_: pflfe.looks.CropToRegion, margin: 1.8}
 preprocessing:
   _target_: monai.transforms.Compose
   transforms:

@@ -39,7 +39,7 @@ preprocessing:
   transforms:
     - {_target_: transforms.ToSlices}
     - {_target_: transforms.Resize, size: "@image_size"}
-closer_look: {_target_: transforms.CloserLook, _disabled_: $not @two_looks, margin: 2}
+closer_look: {_target_: pflfe.looks.CropToRegion, _disabled_: $not @two_looks, margin: 2}
 
 augmentation:
   _target_: monai.transforms.Compose

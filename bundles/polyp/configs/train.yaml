@@ -51,7 +51,7 @@ preprocessing:
     - {_target_: transforms.ToSlices}
     - {_target_: transforms.Resize, size: "@image_size"}
 # The two likeliest regions get a second look, at the picture's own pixels and in the mirror.
-closer_look: {_target_: transforms.CloserLook, margin: 2.5, candidates: 2, peak: 0.75, mirrored: true}
+closer_look: {_target_: pflfe.looks.CropToCandidates, margin: 2.5, candidates: 2, peak: 0.75, mirrored: true}
 
 augmentation:
   _target_: monai.transforms.Compose

@@ -61,7 +61,7 @@ preprocessing:
 # Both views are cut from that grid. The first look finds the gland, and the close one outlines it.
 patch_size: $[16] + 2 * [max(@image_size // 4, 32)]
 closer_look:
-  _target_: transforms.CloserLook
+  _target_: pflfe.looks.FindThenOutline
   size: $(@patch_size or [@image_size])[-1]
   field_mm: 160
   margin: 1.6

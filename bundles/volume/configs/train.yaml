@@ -61,7 +61,7 @@ preprocessing:
     - {_target_: transforms.SpaceSlices, _disabled_: $not @slice_mm, slice_mm: "@slice_mm"}
 
 closer_look:
-  _target_: transforms.CloserLook
+  _target_: pflfe.looks.FindThenOutline
   _disabled_: $not @two_looks
   size: $(@patch_size or [@image_size])[-1]
   field_mm: "@search_mm"
