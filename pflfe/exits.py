@@ -6,13 +6,15 @@ import io
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+
+from pflfe import _hidden
 
 
 @contextmanager
 def short_errors() -> Iterator[None]:
     """Raises SystemExit, which alone passes through MONAI's config parser without fifty lines of traceback."""
-    _refuse_hidden_packages()
+    if problem := _hidden("data_prep") or _hidden("transforms"):
+        raise SystemExit(f"error: {problem}")
     from data_prep.errors import InputError
 
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show must not stop the work
@@ -35,12 +37,3 @@ def require_extra(extra: str, *packages: str) -> None:
         from data_prep.errors import InputError
 
         raise InputError(f"this needs {missing[0]}, which is not installed. Install the extra: pflfe[{extra}].")
-
-
-def _refuse_hidden_packages() -> None:
-    for package, ours in (("transforms", "closer_look.py"), ("data_prep", "limits.py")):
-        spec = importlib.util.find_spec(package)
-        if spec and spec.origin and not Path(spec.origin).with_name(ours).exists():
-            raise SystemExit(
-                f"error: {spec.origin}: hides pflfe's own '{package}' package. Rename it, or run from another folder."
-            )

@@ -6,20 +6,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from pflfe.commands.values import parsed
+from pflfe.commands.values import names_in, parsed
 from pflfe.exits import require_extra
 
 _NOT_FOR_AN_OUTLINE = ("clearml", "ignite", "matplotlib", "mlflow", "pandas", "tensorboard", "tensorboardX")
 
 
 def segment(scan: Path, *, model: Path, output_dir: Path, **keys: str) -> None:
-    """Outline new scans with a site's bundle.
+    """Outline and measure new scans with a trained model.
+
+    Example: pflfe segment scan.zip --model run/sites/north --output_dir results --psa 6.5
+    Keys: rtstruct series acquisition channel device trust
 
     Args:
         scan: a file, a DICOM series or study, a zip, or a folder of them.
-        model: the site's bundle, RUN/sites/SITE, or a published zip.
-        output_dir: gets a folder per scan, with its report, mask and measurements.
-        keys: --psa, --rtstruct, --probabilities, --series, --acquisition, --channel, --device or --trust.
+        output_dir: where each scan gets a folder with its report, mask and measurements.
+        psa: the patient's PSA in ng/mL, from which a prostate model works out the PSA density.
+        probabilities: also write each class's probabilities.
+        keys: any other key of the model's inference.yaml.
     """
     with _quick_imports():
         from pflfe.clinic.site_bundle import load_config
@@ -32,15 +36,34 @@ def segment(scan: Path, *, model: Path, output_dir: Path, **keys: str) -> None:
 
 
 def serve(*, model: Path | None = None, task: str | None = None, **keys: str) -> None:
-    """Keep a site's model loaded behind a web page and a DICOM node.
+    """Run the web page on which readers correct and sign outlines, and a DICOM node.
+
+    Usage: pflfe serve (--model MODEL | --task TASK) [FLAGS]
+    Example: pflfe serve --model run/sites/north --pacs ARCHIVE@10.0.0.5:104
+    Keys: rtstruct device trust
 
     Args:
-        model: the site's bundle, RUN/sites/SITE, or a published zip.
-        task: in place of a model, to draw the first masks by hand: prostate, polyp, fundus or a bundle's folder.
-        keys: --port, --dicom_port, --ae_title, --pacs AE@HOST:PORT, --store, --keep_days, --max_upload_mb,
-            --hold_for_review, --organisation, --session_minutes, --quiet_seconds, --retry_seconds, --rtstruct,
-            --device, --trust. Beyond this machine also --host, --senders, --token_file, --user_header, and for TLS
-            --certificate, --key and --dicom_ca, or --protected_network where something else encrypts.
+        task: in place of a model, a task such as prostate, to draw the first masks by hand.
+        store: the folder for scans and results, with patient details. The default is pflfe-store.
+        host: the address to listen on. The default, 127.0.0.1, serves only this machine.
+        port: the web page's port. The default is 8000.
+        dicom_port: the DICOM node's port. The default is 11112.
+        ae_title: the DICOM node's AE title. The default is PFLFE.
+        pacs: where results are sent, as AE_TITLE@HOST:PORT.
+        hold_for_review: with false, the model's result goes to the PACS at once, before a reader signs it.
+        organisation: the name that a verified report gives, by default the model's site.
+        keep_days: how many days images are kept. The default is 30.
+        max_upload_mb: the size limit of one upload or study. The default is 2048.
+        session_minutes: how long an idle reader stays signed in. The default is 30.
+        quiet_seconds: how long to wait for more images before a received study is outlined. The default is 10.
+        retry_seconds: how long to wait before a failed delivery to the PACS is tried again. The default is 30.
+        senders: who may send to the DICOM node, such as ARCHIVE@10.0.0.5,10.0.1.0/24. Other machines need it.
+        token_file: a file with a secret of at least 16 characters. Whoever has it sees every scan.
+        user_header: the HTTP header in which a proxy names the reader. It needs a token.
+        certificate: a PEM certificate, with which the page is served over HTTPS.
+        key: the certificate's private key.
+        dicom_ca: the certificate authority of the DICOM peers. With it, DICOM uses mutual TLS.
+        protected_network: state that a proxy or the network encrypts the page, in place of a certificate.
     """
     from data_prep.errors import InputError
     from data_prep.schema import build
@@ -49,8 +72,7 @@ def serve(*, model: Path | None = None, task: str | None = None, **keys: str) ->
     if bool(model) == bool(task):
         raise InputError("Give --model RUN/sites/SITE or, to draw the first masks without one, --task prostate.")
     of_the_model: dict[str, str] = {name: keys.pop(name) for name in ("rtstruct", "device", "trust") if name in keys}
-    senders = [sender for sender in keys.pop("senders", "").split(",") if sender.strip()]
-    settings = build(ServeSettings, {**keys, "senders": senders})
+    settings = build(ServeSettings, {**keys, "senders": names_in(keys.get("senders", ""))})
     require_extra("serve", "cheroot", "flask", "pynetdicom", "python_multipart")
 
     from pflfe.clinic.site_model import open_model, open_task
@@ -67,11 +89,13 @@ def serve(*, model: Path | None = None, task: str | None = None, **keys: str) ->
 
 
 def account(store: Path, name: str | None = None, *, remove: bool = False) -> None:
-    """Give a reader an account or a new password, which is asked for or read from a pipe.
+    """Give a reader an account or a new password. The password is asked for, or read from a pipe.
+
+    Usage: pflfe account STORE [NAME] [FLAGS]
+    Example: pflfe account pflfe-store "A Reader"
 
     Args:
-        store: the store of `pflfe serve`, which may be running.
-        name: as reports are to give it. Without one, the accounts are listed.
+        name: the reader's name, as reports are to give it. Without one, the accounts are listed.
         remove: end this reader's account and sessions.
     """
     require_extra("serve", "flask")
@@ -83,11 +107,12 @@ def account(store: Path, name: str | None = None, *, remove: bool = False) -> No
 
 
 def accesses(store: Path, *, patient: str | None = None) -> None:
-    """List who opened, signed or deleted what.
+    """List who opened, signed or deleted which scan.
+
+    Example: pflfe accesses pflfe-store --patient 12345
 
     Args:
-        store: the store of `pflfe serve`, which may be running.
-        patient: only the scans with this patient ID.
+        patient: list only the scans with this patient ID.
     """
     from pflfe.console import print_table
     from pflfe.service.access_log import COLUMNS, AccessLog
@@ -98,8 +123,9 @@ def accesses(store: Path, *, patient: str | None = None) -> None:
 def reviewed(store: Path, out: Path) -> None:
     """Write the scans that were accepted or corrected as an archive for `pflfe prep`.
 
+    Example: pflfe reviewed pflfe-store archive/north/reviewed
+
     Args:
-        store: the store of `pflfe serve`, which may be running.
         out: a new folder, or one that this command wrote, which then grows. It may lie in the site's own archive.
     """
     from pflfe.service.archive import export_reviewed

@@ -11,10 +11,12 @@ if TYPE_CHECKING:
 
 
 def server(kit: Path, *, listen: str = "") -> None:
-    """Coordinator: keep the federation's server running.
+    """Keep the federation's server running.
+
+    Example: pflfe server coordinator
 
     Args:
-        kit: the coordinator's kit.
+        kit: the folder of the coordinator's kit.
         listen: an IPv4 address of this machine. By default every interface, or only loopback for localhost.
     """
     opened = _kit(kit, of_a_site=False)
@@ -24,13 +26,13 @@ def server(kit: Path, *, listen: str = "") -> None:
 
 
 def survey(kit: Path, out: Path, *, wait_seconds: float = 600, silence_seconds: float = 60) -> None:
-    """Coordinator: write a page on the data of all hospitals that have run `pflfe join`, before any training.
+    """Write a page on the data of all hospitals that have run `pflfe join`, before any training.
+
+    Example: pflfe survey coordinator survey
 
     Args:
-        kit: the coordinator's kit, on the machine where `pflfe server` runs.
         out: the folder for survey.html and survey.json.
         wait_seconds: how long to wait for the first site, and after its answer for the others'.
-        silence_seconds: after how long without a sign of life a site counts as missing.
     """
     opened = _kit(kit, of_a_site=False)
     from pflfe.flare import federate as job
@@ -54,23 +56,19 @@ def federate(
     late_seconds: float = 600,
     **keys: str,
 ) -> None:
-    """Coordinator: run a job, or a study of many, across the hospitals. The same command again resumes.
+    """Run a job, or a study of many, across the hospitals. The same command again resumes.
+
+    Example: pflfe federate coordinator prostate out --preset cpu --min_sites 3
+    Keys: algorithm rounds keys
 
     Args:
-        kit: the coordinator's kit, on the machine where `pflfe server` runs.
-        task: prostate, polyp, fundus, or the folder of your own bundle.
-        out: where the shared weights and the summary scores go.
-        preset: cpu, paper, or a YAML file to lay over train.yaml.
-        algorithms: such as fedavg,pflfe_plus. Any of these four lists makes it a study, with the tables of `compare`.
-        architectures: any of unet,fcn,res_unet,unetpp.
-        folds: such as 0,1,2.
-        seeds: such as 0,1,2.
-        reference: the method that a study's differences are taken to, by default pflfe or the first.
+        out: the folder for the shared weights and the summary scores.
+        algorithms: the methods to compare, such as fedavg,pflfe_plus. This list, or any of the next three, makes the
+            job a study with the tables of `compare`.
         wait_seconds: how long to wait for a missing site or server.
-        silence_seconds: after how long without a sign of life, or in one transfer, a party counts as missing.
         late_seconds: with --min_sites, how long to wait for the others once that many have answered.
-        keys: any key of the config, such as --algorithm fedavg or --min_sites 3. From three sites on, updates are
-            masked unless --secure_aggregation is false.
+        min_sites: the fewest sites with which a round goes on. By default it needs all.
+        secure_aggregation: with false, updates are sent unmasked. They are masked from three sites on.
     """
     opened, config = _kit(kit, of_a_site=False), _config(task, preset, keys)
     from pflfe.flare import federate as job
@@ -88,7 +86,9 @@ def federate(
 
 
 def status(out: Path) -> None:
-    """Coordinator: list what is queued, running and done, and whom it waits for.
+    """List which runs are queued, running and done, and which sites they wait for.
+
+    Example: pflfe status out
 
     Args:
         out: the output folder of `pflfe federate`, which may be running.
@@ -101,13 +101,13 @@ def status(out: Path) -> None:
 
 
 def recipe(task: str, file: Path, *, preset: str = "", **keys: str) -> None:
-    """Coordinator: write what a job asks of each hospital's set-up, for `pflfe check --recipe`. It holds no secret.
+    """Write what a job asks of each hospital's set-up, for `pflfe check --recipe`. It holds no secret.
+
+    Example: pflfe recipe prostate recipe.json --preset cpu
 
     Args:
-        task: prostate, polyp, fundus, or the folder of your own bundle.
-        file: such as recipe.json.
-        preset: the job's.
-        keys: the job's.
+        file: the JSON file to write.
+        keys: any key of the task's config, as it will be given to `pflfe federate`.
     """
     config = _config(task, preset, keys)
     from pflfe.flare.agreement import write_recipe
@@ -119,15 +119,16 @@ def recipe(task: str, file: Path, *, preset: str = "", **keys: str) -> None:
 def check(
     kit: str = "", task: str = "", data: str = "", *, preset: str = "", recipe: Path | None = None, **keys: str
 ) -> None:
-    """Hospital: check the machine, the data and the recipe, and with a kit the certificate and the way to the server.
+    """Check the machine, the data, the recipe and, with a kit, the connection to the server.
+
+    Usage: pflfe check [KIT] TASK DATA [FLAGS]
+    Example: pflfe check prostate data/north --recipe recipe.json
 
     Args:
-        kit: this hospital's kit. Before there is one, give just the task and the data.
-        task: prostate, polyp, fundus, or the folder of your own bundle.
-        data: this hospital's site, as prep wrote it.
-        preset: cpu, paper, or a YAML file to lay over train.yaml.
+        kit: the folder of this hospital's kit. Leave it out until you have one.
+        data: this hospital's site, as `pflfe prep` wrote it.
         recipe: the coordinator's file from `pflfe recipe`.
-        keys: any key of the config, as it will be given to `join`.
+        keys: any key of the task's config, as it will be given to `pflfe join`.
     """
     from data_prep.errors import InputError
 
@@ -157,24 +158,26 @@ def join(
     score_patients: int = 3,
     **keys: str,
 ) -> None:
-    """Hospital: take part in the coordinator's job, and end with this site's bundle. The same command again resumes.
+    """Take part in the coordinator's job, and end with this site's model. The same command again resumes.
+
+    Example: pflfe join kit prostate data/north jobs --stay true
+    Keys: device
 
     Args:
-        kit: this hospital's kit.
-        task: prostate, polyp, fundus, or the folder of your own bundle.
-        data: this hospital's site, as prep wrote it.
-        run: where its checkpoints, audit log, scores and bundle go.
-        preset: needed only where the coordinator's preset changes more than plain numbers, as paper does.
-        stay: serve job after job, as a study needs. Each gets a folder in `run`.
-        allow_algorithms: decline any but these, such as fedavg,pflfe_plus.
-        max_steps: decline a run whose rounds times steps per round are more.
-        max_jobs: with --stay, decline runs beyond so many.
+        kit: the folder of this hospital's kit.
+        data: this hospital's site, as `pflfe prep` wrote it.
+        run: the folder for its checkpoints, audit log, scores and bundle.
+        preset: the job's preset. It is needed only if it changes more than plain numbers, as `paper` does.
+        stay: serve job after job, as a study needs. Each gets a folder in RUN.
+        allow_algorithms: decline any algorithm but these, such as fedavg,pflfe_plus.
+        max_steps: decline a run whose rounds times steps per round exceed this number.
+        max_jobs: with --stay, decline any runs beyond this number.
         allow_personal_weights: agree to algorithms that show this site's own weights to the others.
         allow_survey: answer `pflfe survey` with counts and rounded ranges.
         survey_patients: the fewest patients behind any figure of a survey or a plan.
         score_patients: the fewest patients behind an update, and behind a loss or Dice that the coordinator is told.
-        keys: any key of the config, which a job then cannot change. Updates leave masked, unless this hospital agrees
-            to plain ones with --secure_aggregation false.
+        secure_aggregation: with false, this hospital agrees to send its updates unmasked.
+        keys: any other key of the task's config, which a job then cannot change.
     """
     from data_prep.schema import at_least
 

@@ -4,7 +4,9 @@ from pathlib import Path
 
 
 def provision(federation: Path, out: Path) -> None:
-    """For a trial: write a kit for the coordinator and one for each hospital, with all their keys.
+    """Write the kits of the coordinator and all hospitals at once, for a trial.
+
+    Example: pflfe provision federation.yaml kits
 
     Args:
         federation: a YAML file with `server`, `sites` and optionally `port`.
@@ -17,7 +19,9 @@ def provision(federation: Path, out: Path) -> None:
 
 
 def establish(federation: Path, authority: Path, kit: Path) -> None:
-    """Coordinator: begin a federation in which hospitals keep their own keys. The same command again renews the kit.
+    """Begin a federation in which hospitals keep their own keys. The same command again renews the kit.
+
+    Example: pflfe establish federation.yaml authority coordinator
 
     Args:
         federation: a YAML file with `server` and optionally `port`.
@@ -33,10 +37,12 @@ def establish(federation: Path, authority: Path, kit: Path) -> None:
 
 
 def request(site: str, kit: Path) -> None:
-    """Hospital: make this site's private key, and a request for a new or renewed certificate.
+    """Make this site's private key, and a request for a new or renewed certificate.
+
+    Example: pflfe request north kit
 
     Args:
-        site: the name that was agreed with the coordinator.
+        site: the site's name, as it was agreed with the coordinator.
         kit: a new folder, or this site's kit to renew it.
     """
     from pflfe.flare import enrolment
@@ -45,13 +51,15 @@ def request(site: str, kit: Path) -> None:
 
 
 def approve(site: str, request: Path, authority: Path, kit: Path) -> None:
-    """Coordinator: sign a hospital's request, and add it to the federation's sites.
+    """Sign a hospital's request, and add it to the federation's sites.
+
+    Example: pflfe approve north north.request.zip authority coordinator
 
     Args:
         site: the name that the request must bear.
         request: the hospital's SITE.request.zip. Make sure that it comes from there.
         authority: the folder that `pflfe establish` wrote.
-        kit: the coordinator's kit.
+        kit: the folder of the coordinator's kit.
     """
     from pflfe.flare import enrolment, kits
 
@@ -60,12 +68,14 @@ def approve(site: str, request: Path, authority: Path, kit: Path) -> None:
 
 
 def install(answer: Path, kit: Path, *, fingerprint: str) -> None:
-    """Hospital: complete the kit with the coordinator's answer.
+    """Complete this hospital's kit with the coordinator's answer.
+
+    Example: pflfe install north.signed.zip kit --fingerprint SHA256:...
 
     Args:
-        answer: SITE.signed.zip.
+        answer: the coordinator's file SITE.signed.zip.
         kit: the folder that `pflfe request` wrote.
-        fingerprint: the authority's, as the coordinator told it.
+        fingerprint: the authority's fingerprint, which the coordinator tells you by another route than the files.
     """
     from pflfe.flare import enrolment
 
@@ -74,11 +84,12 @@ def install(answer: Path, kit: Path, *, fingerprint: str) -> None:
 
 
 def remove(site: str, kit: Path) -> None:
-    """Coordinator: turn a hospital away from now on. A running server follows at once.
+    """Turn a hospital away from now on. A running server follows at once.
+
+    Example: pflfe remove north coordinator
 
     Args:
-        site: its name, which cannot be used again.
-        kit: the coordinator's kit.
+        site: the hospital's name, which cannot be used again.
     """
     from pflfe.flare import enrolment, kits
 

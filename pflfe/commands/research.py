@@ -7,14 +7,14 @@ from pflfe.commands.values import given, listed, names_in, parsed
 
 
 def train(task: str, data: Path, run: Path, *, preset: str = "", **keys: str) -> None:
-    """Train across the prepared sites and export a bundle for each. The same command again resumes.
+    """Train across the prepared sites, and export a model for each. The same command again resumes.
+
+    Example: pflfe train prostate data run --preset cpu
+    Keys: algorithm rounds device trust keys
 
     Args:
-        task: prostate, polyp, fundus, or the folder of your own bundle.
-        data: the folder that prep wrote.
-        run: where history, scores and the sites' bundles go.
-        preset: cpu, paper, or a YAML file to lay over train.yaml.
-        keys: any key of the config, such as --algorithm fedavg, --rounds 20 or --start_from RUN.
+        run: the folder for the history, the scores and the sites' bundles.
+        start_from: a finished run or a model, whose weights this run starts from.
     """
     from pflfe.catalog import training_configs
 
@@ -26,13 +26,13 @@ def train(task: str, data: Path, run: Path, *, preset: str = "", **keys: str) ->
 
 
 def plan(task: str, data: Path, *, preset: str = "", **keys: str) -> None:
-    """Say what training would choose for this data, and why.
+    """Say which settings training would choose for this data, and why.
+
+    Example: pflfe plan ./abdomen data --preset cpu
 
     Args:
         task: the folder of your own bundle.
-        data: the folder that prep wrote.
-        preset: cpu, or a YAML file to lay over train.yaml.
-        keys: any key of the config, which the plan then keeps.
+        keys: any key of the task's config, which the plan then keeps. docs/your-own-task.md explains them.
     """
     from pflfe import api
 
@@ -40,14 +40,18 @@ def plan(task: str, data: Path, *, preset: str = "", **keys: str) -> None:
 
 
 def evaluate(data: Path, out: Path, *, model: Path, split: Literal["test", "all"] = "test", **keys: str) -> None:
-    """Score a saved model on labelled data.
+    """Score a saved model on every site of labelled data.
+
+    Example: pflfe evaluate data scores --model run
+    Keys: device trust
 
     Args:
-        data: the folder that prep wrote. Every site in it is scored.
-        out: where metrics.json and report.html go.
-        model: a site's bundle, or a run, of which every site's model is scored.
-        split: test, or all for every case that has a mask.
-        keys: --fold, --surface_tolerance, --device, --trust, or a key of the bundle such as --mirror none.
+        out: the folder for metrics.json and report.html.
+        model: a site's bundle, a published zip, or a run, of which every site's model is scored.
+        split: which cases to score: `test`, or `all` that have a mask.
+        fold: the fold whose test cases are scored, by default the one that the model was trained for.
+        surface_tolerance: the tolerance of the surface Dice, in mm or pixels. The default is 2.
+        keys: any other key of the model's evaluate.yaml.
     """
     from pflfe import api
 
@@ -57,12 +61,14 @@ def evaluate(data: Path, out: Path, *, model: Path, split: Literal["test", "all"
 def adapt(run: Path, data: Path, out: Path, **keys: str) -> None:
     """Give a hospital that was not in the federation its own model. By default the shared encoder stays frozen.
 
+    Example: pflfe adapt run/shared data-new run-new --algorithm fine_tune
+    Keys: rounds device trust keys
+
     Args:
         run: a finished run, its `shared` folder, or a published zip of its common model.
-        data: the new site, as prep wrote it. It needs no masks where the run has a common model.
-        out: where its scores and its bundle go.
-        keys: --algorithm fine_tune to go on from the whole common model, or unadapted to keep that as it is;
-            --trust; or any key of the config, such as --rounds 50.
+        data: the new site, as `pflfe prep` wrote it. It needs no masks where the run has a common model.
+        out: the folder for the site's scores and its bundle.
+        algorithm: give fine_tune to go on training the whole common model, or unadapted to keep that as it is.
     """
     from data_prep.sites.datalist import load_sites
     from pflfe.runs.resuming import train_in
@@ -77,12 +83,13 @@ def adapt(run: Path, data: Path, out: Path, **keys: str) -> None:
 
 
 def ensemble(out: Path, *bundles: str, trust: bool = False) -> None:
-    """Join bundles, such as one site's from several folds, into one that averages their probabilities.
+    """Join several models into one that averages their probabilities.
+
+    Example: pflfe ensemble joined runs/fold0/sites/north runs/fold1/sites/north
 
     Args:
         out: a new folder for the joined bundle.
-        bundles: two or more of one task and preset.
-        trust: they may name code that is neither ours nor MONAI's.
+        bundles: two or more models of one task and preset, such as one site's from several folds.
     """
     from pflfe.runs.ensemble import write_ensemble
 
@@ -99,29 +106,25 @@ def compare(
     architectures: str = "",
     seeds: str = "",
     folds: str = "",
-    unseen: str = "",
+    unseen: bool | None = None,
     reference: str = "",
     workers: str = "",
     others: str = "",
     preset: str = "",
     **keys: str,
 ) -> None:
-    """Train algorithms by networks by seeds by folds, and write tables and a page. The same command again resumes.
+    """Train several methods, and compare them in tables and a page. The same command again resumes.
+
+    Example: pflfe compare prostate data study --preset cpu --algorithms local,fedavg,pflfe_plus --seeds 0,1,2
+    Keys: rounds device keys
 
     Args:
-        task: prostate, polyp, fundus, or the folder of your own bundle.
-        data: the folder that prep wrote.
-        out: where the runs, the tables and the page go.
-        algorithms: such as fedavg,fedavg_ft,pflfe. By default all; with --unseen, the six of the paper's tables.
-        architectures: any of unet,fcn,res_unet,unetpp.
-        seeds: such as 0,1,2.
-        folds: such as 0,1,2.
+        out: the folder for the runs, the tables and the page.
+        algorithms: the methods, such as fedavg,fedavg_ft,mine.Median. The default is all of ours, and with --unseen
+            the six of the paper's tables.
         unseen: leave each site out in turn, and adapt to it afterwards.
-        reference: the method that differences are taken to, by default pflfe.
-        workers: how many runs at a time, by default one per core.
-        others: folders that `pflfe score` wrote, as [a, b]. Each becomes a row.
-        preset: cpu, paper, or a YAML file to lay over train.yaml.
-        keys: any key of the config, for all runs alike.
+        workers: how many runs train at a time, by default one per core.
+        others: folders that `pflfe score` wrote, such as a,b. Each becomes a row of the tables.
     """
     from pflfe.catalog import training_configs
 
@@ -131,7 +134,8 @@ def compare(
 
     asked: dict[str, Any] = listed(algorithms=algorithms, architectures=architectures, seeds=seeds, folds=folds)
     asked |= given(unseen=unseen, reference=reference, workers=workers, preset=preset)
-    api.compare(task, data, out, others=names_in(others) if others else (), **asked, **parsed(keys))
+    folders = [others] if others and Path(others).is_dir() else names_in(others)  # a folder's name may hold a comma
+    api.compare(task, data, out, others=folders, **asked, **parsed(keys))
 
 
 def score(
@@ -148,20 +152,21 @@ def score(
     folders: str = "",
     surface_tolerance: float = 2,
 ) -> None:
-    """Score another tool's masks, or a second reader's, and write the tables and the page of `compare`.
+    """Score another tool's masks, or a second reader's, with the tables and the page of `compare`.
+
+    Example: pflfe score prostate data their-masks scores --name "their tool"
 
     Args:
-        task: prostate, polyp, fundus, or the folder of your own bundle.
-        reference: an archive as `prep` takes it, a folder of masks alone, or prepared data.
-        other: masks of the same names, or the results of `pflfe segment`.
-        out: where cases.csv, metrics.json, the tables and the page go.
-        name: of its row, by default that of the folder.
-        labels: the class of each value in the reference masks, as a YAML map.
-        other_labels: the same for the other masks.
+        reference: the true masks: an archive as `prep` takes it, a folder of masks alone, or prepared data.
+        other: the masks to score, under the same names, or the results of `pflfe segment`.
+        out: the folder for cases.csv, metrics.json, the tables and the page.
+        name: the name of the row in the tables, by default that of the folder.
+        labels: the class of each value in the reference masks, such as "{1: liver, 2: spleen}".
+        other_labels: the class of each value in the other masks.
         resample_masks: resample masks that lie on another grid than their reference.
-        only_paired: leave out the references that have no partner.
-        folders: sites or patients: what the folders directly in the reference are, where the files cannot tell.
-        surface_tolerance: of the surface Dice, in mm or pixels.
+        only_paired: leave out the references that have no mask to score.
+        folders: whether the folders directly in the reference are `sites` or `patients`, where the files cannot tell.
+        surface_tolerance: the tolerance of the surface Dice, in mm or pixels.
     """
     from pflfe import api
 
@@ -171,14 +176,15 @@ def score(
 
 
 def publish(model: Path, out: Path, *, licence: str = "", authors: str = "", trust: bool = False) -> None:
-    """Write a model as one zip in the layout of MONAI's model zoo, with a model card and nothing private.
+    """Write a model as one zip for MONAI's model zoo, with a model card and nothing private.
+
+    Example: pflfe publish run model.zip --licence CC-BY-4.0
 
     Args:
         model: a site's bundle, or a run, of which the common model is taken.
         out: a new file that ends in .zip.
-        licence: its name, such as CC-BY-4.0, or a file with its text. Without one, all rights are reserved.
-        authors: whom the card names.
-        trust: the bundle may name code that is neither ours nor MONAI's.
+        licence: the licence's name, such as CC-BY-4.0, or a file with its text. Without one, all rights are reserved.
+        authors: the authors that the model card names.
     """
     from pflfe import api
 

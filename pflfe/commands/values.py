@@ -1,17 +1,20 @@
 """From the texts of a command line to values."""
 
 import re
-from typing import Any
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, get_args, get_origin
 
 _OF_A_SCAN = {"series": str}  # a UID such as 1.20 is no number
 
 
-def given(**options: str) -> dict[str, Any]:
-    return {name: text for name, text in options.items() if text}
+def given(**options: str | bool | None) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value not in ("", None)}
 
 
 def listed(**options: str) -> dict[str, list[str]]:
-    """Of names or numbers, such as fedavg,pflfe."""
+    """Split each list of plain names or numbers, such as fedavg,pflfe."""
     return {name: re.findall(r"[\w.+-]+", text) for name, text in given(**options).items()}
 
 
@@ -26,10 +29,14 @@ def parsed(keys: dict[str, str]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for name, text in keys.items():
         kind = None if text in ("null", "~") or text.startswith("$") else TYPES.get(name, _OF_A_SCAN.get(name))
+        is_list = list in map(get_origin, (kind, *get_args(kind)))
         try:
-            values[name] = (
-                text if kind in (str, str | None) else names_in(text) if kind == list[str] | None else from_yaml(text)
-            )
+            if kind in (str, str | None):
+                values[name] = text
+            elif kind == list[str] | None:
+                values[name] = names_in(text)
+            else:
+                values[name] = from_yaml(f"[{text}]" if is_list and "," in text and "[" not in text else text)
         except yaml.YAMLError as error:
             if not text.startswith("@"):
                 raise InputError(
@@ -40,7 +47,21 @@ def parsed(keys: dict[str, str]) -> dict[str, Any]:
 
 
 def names_in(text: str) -> list[str]:
-    """Of one name or a list. YAML would read 010 as 8, and refuse @home."""
-    if not (text.startswith("[") and text.endswith("]")):
-        return [text]
-    return ["".join(parts).strip() for parts in re.findall(r"""\s*(?:'([^']*)'|"([^"]*)"|([^,]+))\s*,?""", text[1:-1])]
+    """Split a,b or [a, b] into names. One with a comma stands in quotes. YAML would read 010 as 8, and refuse @home."""
+    inside = text[1:-1] if text.startswith("[") and text.endswith("]") else text
+    names = ("".join(parts).strip() for parts in re.findall(r"""\s*(?:'([^']*)'|"([^"]*)"|([^,]+))\s*,?""", inside))
+    return [name for name in names if name]
+
+
+def find_own_modules(flags: Mapping[str, Any]) -> None:
+    """Let Python import from the working folder if the user's flags or preset name a module there, as in mine.Median.
+
+    What a stored model or run names never has this effect.
+    """
+    lines = [f"{name}: {value}" for name, value in flags.items()]
+    if (preset := Path(flags.get("preset", ""))).suffix in (".yaml", ".yml") and preset.is_file():
+        lines.append(preset.read_text(encoding="utf-8", errors="replace"))
+    paths = re.findall(r"(?:algorithms?|_target_)\W+(.*)", "\n".join(lines))
+    modules = re.findall(r"(\w+)\.[\w.]+", " ".join(paths))
+    if any(Path(f"{name}.py").is_file() or Path(name).is_dir() for name in modules):
+        sys.path.append(str(Path.cwd()))  # last, so that it replaces no library; worker processes inherit it

@@ -62,9 +62,31 @@ def _locate(source: str) -> Path:
         return Path(huggingface_hub.hf_hub_download(source, _FILE, revision=revision))
     except Exception as error:
         raise InputError(
-            f"{source}: could not be downloaded ({last_line(error)}). With no internet, fetch "
+            f"{source}: could not be downloaded. {_why(error)} Or fetch "
             f"https://huggingface.co/{source}/resolve/{revision}/{_FILE} elsewhere and pass --pretrained FILE."
         ) from error
+
+
+def _why(error: BaseException) -> str:
+    """Find the first cause, as the hub's library reports most failures as a file that is missing from its cache."""
+    causes = [error]
+    while cause := causes[-1].__cause__:
+        causes.append(cause)
+    for cause in causes:
+        kind, status = type(cause).__name__, getattr(getattr(cause, "response", None), "status_code", None)
+        if kind == "OfflineModeIsEnabled":
+            return "HF_HUB_OFFLINE forbids downloads. Unset it."
+        if status == 407 or (kind == "ProxyError" and "407" in str(cause)):
+            return "The proxy asks for a password (HTTP 407). Set HTTPS_PROXY to http://USER:PASSWORD@HOST:PORT."
+        if kind == "ProxyError":
+            return f"The proxy refused the connection ({last_line(cause)}). Ask for access to huggingface.co."
+        if status == 429:
+            return "The hub has had too many requests from this address (HTTP 429). Try later, or set HF_TOKEN."
+        if status in (401, 403, 404):
+            return f"The hub has no such file, or denies access (HTTP {status}). Check the name, or set HF_TOKEN."
+        if status:
+            return f"The hub answered with HTTP {status}. Try later."
+    return f"The cause is: {last_line(causes[-1]).rstrip('.')}. Check the connection, and any proxy in HTTPS_PROXY."
 
 
 def _read(path: Path) -> dict[str, Tensor]:

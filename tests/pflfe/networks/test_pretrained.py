@@ -1,3 +1,7 @@
+import functools
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
 import huggingface_hub
 import pytest
 import torch
@@ -71,4 +75,53 @@ def test_a_download_is_announced_and_its_failure_gives_the_offline_route(monkeyp
     monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_, revision: None)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
     with pytest.raises(InputError, match=r"no route.*--pretrained FILE"):
+        load_pretrained(ResNet18Encoder(3, Layers("batch")), NAME)
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    """A hub on loopback that refuses with `status`. It is the proxy too, so that no request leaves the machine."""
+
+    class Refusal(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_error(server.status)
+
+        do_GET = do_CONNECT = do_HEAD
+
+    server = HTTPServer(("127.0.0.1", 0), Refusal)
+    threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+    for name in ("http_proxy", "https_proxy", "all_proxy", "no_proxy"):
+        for spelling in (name, name.upper()):
+            monkeypatch.setenv(spelling, "" if name == "no_proxy" else f"http://127.0.0.1:{server.server_port}")
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("time.sleep", lambda _: None)  # between the library's attempts
+    huggingface_hub.close_session()
+    yield server
+    huggingface_hub.close_session()
+    server.shutdown()
+    server.server_close()
+
+
+@pytest.mark.parametrize(
+    ("scheme", "status", "cause"),
+    [
+        ("http", 429, r"too many requests.*HTTP 429.*Try later"),
+        ("http", 407, r"proxy asks for a password \(HTTP 407\)"),
+        ("https", 407, r"proxy asks for a password \(HTTP 407\)"),
+        ("https", 403, r"proxy refused the connection \(403"),
+        ("http", 404, r"no such file.*HTTP 404"),
+        ("http", 503, r"HTTP 503. Try later"),
+        ("http", "down", r"Connection refused. Check the connection"),
+        ("http", "offline", r"HF_HUB_OFFLINE forbids downloads"),
+    ],
+)
+def test_a_failed_download_names_its_cause(hub, monkeypatch, scheme, status, cause):
+    hub.status = status
+    if status == "down":
+        hub.shutdown()
+        hub.server_close()
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", status == "offline")
+    download = functools.partial(huggingface_hub.hf_hub_download, endpoint=f"{scheme}://127.0.0.1:{hub.server_port}")
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    with pytest.raises(InputError, match=f"{cause}.*--pretrained FILE"):
         load_pretrained(ResNet18Encoder(3, Layers("batch")), NAME)

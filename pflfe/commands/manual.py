@@ -1,0 +1,114 @@
+"""The text of `--help`, written from each command's signature and docstring.
+
+Fire's own help cannot group commands, and shows short flags that it does not resolve.
+"""
+
+import inspect
+import re
+import shutil
+import textwrap
+from collections.abc import Callable, Iterable, Mapping
+from inspect import Parameter
+
+Command = Callable[..., None]
+
+# What a name means in every command whose docstring does not say otherwise.
+_SHARED = {
+    "task": "a task that `pflfe tasks` lists, such as prostate, or the folder of your own bundle.",
+    "data": "the folder that `pflfe prep` wrote.",
+    "kit": "the folder of the coordinator's kit, on the machine where `pflfe server` runs.",
+    "model": "a site's bundle, RUN/sites/SITE, or a published zip.",
+    "store": "the store of `pflfe serve`, which may be running.",
+    "preset": "a preset that `pflfe tasks` lists, such as cpu, or a YAML file to lay over the task's train.yaml.",
+    "keys": "any other key of the task's config. docs/training.md explains them all.",
+    "algorithm": "the federated method, such as fedavg, or your own class, such as mine.Median in ./mine.py.",
+    "architectures": "the networks to compare, out of unet,fcn,res_unet,unetpp.",
+    "rounds": "the number of federated rounds.",
+    "folds": "the folds to repeat each run on, such as 0,1,2.",
+    "seeds": "the random seeds to repeat each run with, such as 0,1,2.",
+    "reference": "the method that the others are compared with, by default pflfe or else the first.",
+    "device": "where to compute: cpu, cuda, cuda:N or mps. By default a GPU is used if one works.",
+    "trust": "let a model run code that is neither pflfe's nor MONAI's. Give it only if you trust the model's author.",
+    "series": "the number or UID of the DICOM series to read, where a study has several.",
+    "acquisition": "which of several acquisitions in one series to read, counted from 1.",
+    "channel": "which channel of a volume to read, counted from 0.",
+    "rtstruct": "also write the outline of a DICOM scan as an RTSTRUCT.",
+    "silence_seconds": "how long a party may give no sign of life, or take for a transfer, before it is missing.",
+}
+
+
+def overview(groups: Mapping[str, Iterable[Command]]) -> str:
+    parts = ["Usage: pflfe COMMAND ...\n\nTrain segmentation models across hospitals without sharing images."]
+    for user, commands in groups.items():
+        rows = {command.__name__: re.split(r"(?<=\.)\s", _summary(command))[0] for command in commands}
+        parts.append(_table(f"For a {user}", rows, 10))
+    return "\n\n".join([*parts, "`pflfe COMMAND --help` explains a command. `pflfe --version` prints the version."])
+
+
+def help_of(command: Command) -> str:
+    parameters, meaning = inspect.signature(command).parameters, meanings(command)
+    letters = {name: f"-{letter}, " for letter, name in short_flags(command).items()}
+    arguments, flags = {}, {}
+    for name, text in meaning.items():
+        each = parameters.get(name)
+        if each and each.default not in (each.empty, None, "") and each.default is not False:
+            text += f" The default is {str(each.default).lower()}."
+        if each and each.kind in (each.POSITIONAL_OR_KEYWORD, each.VAR_POSITIONAL):
+            arguments[name.upper()] = text
+        else:
+            flags["--KEY VALUE" if name == "keys" else f"{letters.get(name, '')}--{name}"] = text
+    width = max(map(len, [*arguments, *flags]), default=0)
+    tables = [_table(title, rows, width) for title, rows in (("Arguments", arguments), ("Flags", flags)) if rows]
+    head = [f"Usage: {usage(command)}", _wrapped(_summary(command)), f"Example:\n  {_section(command, 'Example')}"]
+    return "\n\n".join([*head, *tables])
+
+
+def usage(command: Command) -> str:
+    parameters = inspect.signature(command).parameters.values()
+    words = [spelled(each) for each in parameters if each.kind is not each.VAR_KEYWORD and each.default is each.empty]
+    words += ["[FLAGS]"] * (len(words) < len(parameters))
+    return _section(command, "Usage") or " ".join(["pflfe", command.__name__, *words])
+
+
+def spelled(parameter: Parameter) -> str:
+    """Write a required argument as the line of usage shows it."""
+    flag = f"--{parameter.name} " if parameter.kind is parameter.KEYWORD_ONLY else ""
+    return flag + parameter.name.upper() + "..." * (parameter.kind is parameter.VAR_POSITIONAL)
+
+
+def meanings(command: Command) -> dict[str, str]:
+    """Explain the parameters, and the keys that the docstring explains under `Args:` or names under `Keys:`.
+
+    The name `keys` stands for all others, where the command takes any.
+    """
+    own = dict(re.findall(r"^(\w+): (.*(?:\n .*)*)", _section(command, "Args"), re.MULTILINE))
+    names = [name for name in inspect.signature(command).parameters if name != "keys"]
+    names += [*own, *_section(command, "Keys").split()]
+    texts = {name: " ".join((_SHARED | own)[name].split()) for name in sorted(names, key=lambda name: name == "keys")}
+    return {name: text[0].upper() + text[1:] for name, text in texts.items()}
+
+
+def short_flags(command: Command) -> dict[str, str]:
+    """Give each letter to the first flag that starts with it, so that adding a flag changes none."""
+    parameters = inspect.signature(command).parameters.values()
+    return {each.name[0]: each.name for each in reversed(list(parameters)) if each.kind is each.KEYWORD_ONLY}
+
+
+def _summary(command: Command) -> str:
+    return inspect.cleandoc(command.__doc__ or "").partition("\n\n")[0]
+
+
+def _section(command: Command, title: str) -> str:
+    found = re.search(rf"^{title}:\s(.+?)(\n\n|\n(?=\w)|\Z)", inspect.cleandoc(command.__doc__ or ""), re.M | re.S)
+    return textwrap.dedent(found[1]) if found else ""
+
+
+def _table(title: str, rows: Mapping[str, str], width: int) -> str:
+    return "\n".join([f"{title}:", *(_wrapped(text, f"  {name:{width}}  ") for name, text in rows.items())])
+
+
+def _wrapped(text: str, start: str = "") -> str:
+    columns = min(max(shutil.get_terminal_size((120, 0)).columns, 60), 120)
+    return textwrap.fill(
+        text, columns, initial_indent=start, subsequent_indent=" " * len(start), break_on_hyphens=False
+    )
