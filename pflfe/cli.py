@@ -87,7 +87,7 @@ def _collected(command: Command, calls: list[functools.partial[None]]) -> Callab
         bound = signature.bind_partial(*arguments, **flags)
         if missing := [spelled(each) for each in required if bound.arguments.get(each.name, ...) is ...]:
             raise InputError(
-                f"`pflfe {command.__name__}` also needs {' and '.join(missing)}.\n"
+                f"`pflfe {command.__name__}` also needs {', '.join(missing)}.\n"
                 f"Usage: {usage(command)}\n`pflfe {command.__name__} --help` gives an example."
             )
         for name, text in bound.arguments.items():

@@ -29,8 +29,7 @@ def segment(scan: Path, *, model: Path, output_dir: Path, **keys: str) -> None:
         from pflfe.clinic.site_bundle import load_config
         from pflfe.clinic.strangers import naming_zips
 
-    config = load_config(model, parsed(keys))
-    config.override({"input": scan, "output_dir": output_dir})
+    config = load_config(model, parsed(keys) | {"input": scan, "output_dir": output_dir})
     with naming_zips():
         config.get("evaluator").run()
 

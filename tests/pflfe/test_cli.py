@@ -195,3 +195,8 @@ def test_the_wheel_prepares_trains_and_segments_from_any_folder(phantoms, tmp_pa
     done = python("-c", script, cwd=tmp_path, PYTHONPATH=str(tmp_path / "installed"))
     assert done.stdout.startswith(str(tmp_path / "installed/pflfe/bundles")), done.stderr
     assert (tmp_path / "out/new-scan/mask.nii.gz").is_file(), done.stderr
+
+
+def test_segment_takes_the_short_flags_of_its_help(pflfe, run, phantoms, tmp_path):
+    pflfe("segment", phantoms / "new-scan", "-m", run / "sites/synthetic-b", "-o", tmp_path / "out")
+    assert (tmp_path / "out/new-scan/mask.nii.gz").is_file()

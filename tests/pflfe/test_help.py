@@ -93,7 +93,7 @@ def test_a_missing_argument_gets_a_short_message(pflfe, capsys, name):
 
 
 def test_only_the_missing_arguments_are_named(pflfe):
-    with pytest.raises(SystemExit, match=r"also needs SCAN and --output_dir OUTPUT_DIR\.\nUsage: pflfe segment SCAN"):
+    with pytest.raises(SystemExit, match=r"also needs SCAN, --output_dir OUTPUT_DIR\.\nUsage: pflfe segment SCAN"):
         pflfe("segment", "-m", "model")
 
 

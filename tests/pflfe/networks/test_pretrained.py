@@ -13,6 +13,7 @@ from pflfe.networks.blocks import Layers
 from pflfe.networks.encoders import ResNet18Encoder
 from pflfe.networks.pretrained import load_pretrained
 from tests.hub import downloaded
+from tests.support import TINY
 
 NAME = "timm/resnet18.a1_in1k"
 
@@ -125,3 +126,16 @@ def test_a_failed_download_names_its_cause(hub, monkeypatch, scheme, status, cau
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     with pytest.raises(InputError, match=f"{cause}.*--pretrained FILE"):
         load_pretrained(ResNet18Encoder(3, Layers("batch")), NAME)
+
+
+def test_the_manuals_way_to_train_without_weights_downloads_nothing(pflfe, prepared, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("pflfe.networks.pretrained._locate", lambda source: pytest.fail(f"{source} was asked for"))
+    keys = TINY | {
+        "preset": "cpu_resnet18",
+        "pretrained": "null",
+        "widths": [4, 4, 4, 4],
+        "image_size": 64,
+        "rounds": 1,
+    }
+    pflfe("train", "polyp", prepared["polyp"], tmp_path / "run", **keys)
+    assert (tmp_path / "run/metrics.json").is_file() and "stay random" not in capsys.readouterr().err
