@@ -7,7 +7,6 @@ import torch
 
 from data_prep.sites.datalist import load_site
 from pflfe import evaluate, load
-from pflfe.algorithms import adapt
 from tests.federations import same
 from tests.support import TINY, flags, python, snapshot
 
@@ -78,13 +77,7 @@ def test_a_late_site_without_masks_gets_a_model_with_every_check(pflfe, run, two
         pflfe("adapt", run, site.folder, tmp_path / "other", algorithm="fine_tune")
 
 
-@pytest.mark.parametrize(("least", "kept"), [(0.5, False), (1, True)])
-def test_without_masks_only_statistics_change_and_not_even_those_if_the_outlines_move_too_far(
-    pflfe, two_sites, data, tmp_path, capsys, monkeypatch, least, kept
-):
-    monkeypatch.setattr(adapt, "_LEAST_AGREEMENT", least)
+def test_without_masks_the_common_model_is_kept_as_it_is(pflfe, two_sites, data, tmp_path):
     pflfe("adapt", two_sites, data / "synthetic-c", tmp_path, algorithm="fine_tune", labelled_patients=0)
-    assert ("kept as it is" in capsys.readouterr().out) == kept
     new, old = (torch.load(each / "models/model.pt") for each in (tmp_path / "sites/synthetic-c", two_sites / "shared"))
-    changed = {name.rpartition(".")[2] for name in old if not torch.equal(new[name], old[name])}
-    assert changed == (set() if kept else {"running_mean", "running_var", "num_batches_tracked"})
+    assert new.keys() == old.keys() and all(torch.equal(new[name], old[name]) for name in old)
