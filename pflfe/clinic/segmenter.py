@@ -98,7 +98,7 @@ class Segmenter:
         return working.restored(self.predict(network, working.scan).labels)
 
     def predict(self, network: nn.Module, scan: Scan, at: Points = ()) -> Prediction:
-        """A model with a `closer_look` also looks `at` these voxels."""
+        """A model that looks twice also looks `at` these voxels."""
         logits = ClassLogits(network, self.task, self.window).eval()
         viewer = Viewer(
             as_sample(scan),

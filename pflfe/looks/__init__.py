@@ -10,12 +10,16 @@ from pflfe.looks.whole import WholeImage
 __all__ = ["CropToCandidates", "CropToRegion", "FindThenOutline", "Patches", "WholeImage"]
 
 
-def way_of_looking(named: WholeImage | None, task: Task, spatial_dims: int) -> WholeImage:
-    """Where a config names none, a 2D network sees whole slices, and a 3D one patches."""
+def way_of_looking(named: WholeImage | None, task: Task, spatial_dims: int | None = None) -> WholeImage:
+    """Refuse one that does not fit. Where a config names none, a 2D network sees whole slices, and a 3D one patches."""
     look = named or (Patches() if spatial_dims == 3 else WholeImage())
-    if not isinstance(look, WholeImage) or task.kind not in look.kinds or spatial_dims not in look.spatial_dims:
-        raise InputError(
-            f"{type(look).__name__} in 'closer_look' is no way for a {spatial_dims}D network to look at a {task.kind}. "
-            "Name another class of pflfe.looks, or set it to null for one look."
-        )
-    return look
+    if not isinstance(look, WholeImage) or task.kind not in look.kinds:
+        unfit = f"a {task.kind}"
+    elif spatial_dims and spatial_dims not in look.spatial_dims:
+        unfit = f"a {spatial_dims}D network"
+    else:
+        return look
+    raise InputError(
+        f"{type(look).__name__} in 'closer_look' is no way of looking for {unfit}. "
+        "Name another class of pflfe.looks, or set it to null for one look."
+    )

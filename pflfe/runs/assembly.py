@@ -16,6 +16,7 @@ from pflfe.clinic.segmenter import Segmenter
 from pflfe.config.keys import Settings
 from pflfe.console import print_problems
 from pflfe.devices import find_device
+from pflfe.looks import way_of_looking
 from pflfe.networks.fast_layers import use_fast_layers
 from pflfe.networks.frozen import frozen_state
 from pflfe.networks.layout import spatial_dims
@@ -62,7 +63,10 @@ def build_recipe(federation: Federation, names: Sequence[str]) -> Recipe:
         elif settings.pretrained and not settings.start_from:
             load_pretrained(getattr(network, "encoder", network), settings.pretrained)
     if frozen_state(network) and not (settings.pretrained or settings.encoder_weights or settings.start_from):
-        remedy = "With no weights to hand, choose another 'encoder', as the polyp bundle's --preset resnet18 does."
+        remedy = (
+            "To train without pretrained weights, choose an 'encoder' that trains whole, "
+            "as with --preset resnet18 --pretrained null."
+        )
         print_problems("warning", [f"The encoder's frozen layers stay random, as 'pretrained' is null. {remedy}"])
     return recipe
 
@@ -126,8 +130,8 @@ def blank_site(federation: Federation, names: Sequence[str], scratch: Path) -> S
 def views_of(segmenter: Segmenter, case: PreparedCase) -> list[Sample]:
     scan, labels = case.read()
     sample = as_sample(scan, None if labels is None else case.judged(segmenter.task.regions(labels), -1))
-    look = segmenter.closer_look
-    views = look.examples(sample, labels > 0) if look and labels is not None else [sample]
+    look = way_of_looking(segmenter.closer_look, segmenter.task)
+    views = [sample] if labels is None else look.examples(sample, labels > 0)
     acquired = {} if scan.affine is None else {"pixel_mm": pixel_mm(scan.affine), "slice_mm": scan.slice_mm}
     known = {"drawn": list(map(case.drew, segmenter.task.class_names)), "patient": case.group}
     return [segmenter.preprocessing(view) | acquired | known for view in views]
