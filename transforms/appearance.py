@@ -12,7 +12,13 @@ from transforms.batch import Batch, BatchAugmentation, on_device
 
 
 class RandomBlur(BatchAugmentation):
-    """Gaussian blur with a sigma, in pixels, between the two bounds."""
+    """Blur each slice with a Gaussian, whose sigma is drawn between two bounds.
+
+    Args:
+        min_sigma: The least sigma in pixels, such as 0.1.
+        max_sigma: The greatest sigma in pixels, such as 2.
+        prob: The chance that an image is changed, such as 0.5.
+    """
 
     def __init__(self, min_sigma: float = 0.1, max_sigma: float = 2.0, prob: float = 0.5) -> None:
         super().__init__(prob)
@@ -33,7 +39,13 @@ class RandomBlur(BatchAugmentation):
 
 
 class RandomIntensity(BatchAugmentation):
-    """Multiply by up to 1 +- `scale`, and add up to +- `shift`."""
+    """Multiply each image by a random factor, and add a random amount.
+
+    Args:
+        scale: The factor lies within 1 +- this, such as 0.25.
+        shift: The amount lies within +- this, such as 0.25.
+        prob: The chance that an image is changed, such as 1.
+    """
 
     def __init__(self, scale: float = 0.0, shift: float = 0.0, prob: float = 1.0) -> None:
         super().__init__(prob)
@@ -46,7 +58,12 @@ class RandomIntensity(BatchAugmentation):
 
 
 class RandomGamma(BatchAugmentation):
-    """Raise each image, over its own range, to a power between 1 / `gamma` and `gamma`."""
+    """Raise each image, over its own range, to a random power.
+
+    Args:
+        gamma: The power lies between this and its reciprocal, such as 1.5.
+        prob: The chance that an image is changed, such as 0.3.
+    """
 
     def __init__(self, gamma: float = 1.5, prob: float = 0.3) -> None:
         super().__init__(prob)
@@ -62,7 +79,12 @@ class RandomGamma(BatchAugmentation):
 
 
 class RandomBiasField(BatchAugmentation):
-    """Multiply the signal by a smooth field, as a receive coil does. Its logarithm stays near +- `strength`."""
+    """Multiply the signal by a smooth field, as a receive coil does.
+
+    Args:
+        strength: The field's logarithm stays near +- this, such as 0.4.
+        prob: The chance that an image is changed, such as 0.3.
+    """
 
     def __init__(self, strength: float = 0.4, prob: float = 0.3) -> None:
         super().__init__(prob)
@@ -76,7 +98,12 @@ class RandomBiasField(BatchAugmentation):
 
 
 class RandomNoise(BatchAugmentation):
-    """Add Gaussian noise with a standard deviation of up to `std`."""
+    """Add Gaussian noise.
+
+    Args:
+        std: The greatest standard deviation, such as 0.1.
+        prob: The chance that an image is changed, such as 0.2.
+    """
 
     def __init__(self, std: float = 0.1, prob: float = 0.2) -> None:
         super().__init__(prob)

@@ -25,7 +25,12 @@ def shift_hue(image: Tensor, turns: Tensor | float) -> Tensor:
 class RandomColourJitter(BatchAugmentation):
     """Change brightness, contrast, saturation and hue, each image by its own amounts, in an order drawn per batch.
 
-    The first three are factors of up to 1 +- their setting; `hue` is a share of the colour circle.
+    Args:
+        brightness: Its factor lies within 1 +- this, such as 0.4.
+        contrast: Its factor lies within 1 +- this, such as 0.4.
+        saturation: Its factor lies within 1 +- this, such as 0.2.
+        hue: The greatest turn, as a share of the colour circle, such as 0.1.
+        prob: The chance that an image is changed, such as 0.8.
     """
 
     def __init__(
@@ -54,6 +59,12 @@ class RandomColourJitter(BatchAugmentation):
 
 
 class RandomGrey(BatchAugmentation):
+    """Turn an RGB picture grey.
+
+    Args:
+        prob: The chance that an image is changed, such as 0.2.
+    """
+
     def __init__(self, prob: float = 0.2) -> None:
         super().__init__(prob)
 

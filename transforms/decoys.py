@@ -10,9 +10,14 @@ from transforms.batch import Batch, BatchAugmentation, drawn_in, on_device
 
 
 class RandomBalloon(BatchAugmentation):
-    """A smooth disc with a dark rim through all slices, like an endorectal coil. It never covers a label.
+    """Paint a smooth disc with a dark rim through all slices, like an endorectal coil. It never covers a label.
 
-    Its radius lies between the two bounds, as a share of the image's side. The greys are for standardised images.
+    The greys are for standardised images.
+
+    Args:
+        min_radius: The least radius, as a share of the image's side, such as 0.075.
+        max_radius: The greatest radius, such as 0.16.
+        prob: The chance that an image is changed, such as 0.4.
     """
 
     def __init__(self, min_radius: float = 0.075, max_radius: float = 0.16, prob: float = 0.4) -> None:
@@ -33,9 +38,14 @@ class RandomBalloon(BatchAugmentation):
 
 
 class RandomBladder(BatchAugmentation):
-    """A smooth ball of any grey with a dark wall, which rests on the labels' last slice. 2D images stay as they are.
+    """Paint a smooth ball of any grey with a dark wall, which rests on the labels' last slice.
 
-    Its radius is about the labels' own, and about `slices` across the slices. The greys are for standardised images.
+    Its radius within a slice is about the labels' own. The greys are for standardised images. 2D images stay as they
+    are.
+
+    Args:
+        slices: Its usual radius across the slices, such as 7.5.
+        prob: The chance that an image is changed, such as 0.4.
     """
 
     in_3d = True

@@ -61,7 +61,12 @@ class GridTransform(MapTransform, InvertibleTransform):
 
 
 class ToSlices(GridTransform):
-    """Swap and flip axes so that slices lie nearest to `plane`, as a radiologist views them. A picture is one slice."""
+    """Swap and flip axes so that slices lie nearest to a plane, as a radiologist views them. A picture is one slice.
+
+    Args:
+        plane: One of axial, coronal and sagittal.
+        keys: The entries to change, such as [image, label].
+    """
 
     def __init__(self, plane: Literal["axial", "coronal", "sagittal"] = "axial", keys: Keys = KEYS) -> None:
         super().__init__(keys)
@@ -105,7 +110,12 @@ class Window(GridTransform):
 
 
 class CentreCrop(Window):
-    """Keep at most `field_mm` of each slice, around its centre."""
+    """Keep the middle of each slice.
+
+    Args:
+        field_mm: The most that is kept along rows and columns, such as 160.
+        keys: The entries to change, such as [image, label].
+    """
 
     def __init__(self, field_mm: float, keys: Keys = KEYS) -> None:
         super().__init__(keys)
@@ -118,7 +128,12 @@ class CentreCrop(Window):
 
 
 class PadToSquare(Window):
-    """Pad each slice with zeros to a square of at least `field_mm`."""
+    """Pad each slice with zeros to a square.
+
+    Args:
+        field_mm: The square's least side, such as 160.
+        keys: The entries to change, such as [image, label].
+    """
 
     def __init__(self, field_mm: float = 0.0, keys: Keys = KEYS) -> None:
         super().__init__(keys)
@@ -130,7 +145,12 @@ class PadToSquare(Window):
 
 
 class Resize(GridTransform):
-    """Resize each slice to a square. Labels become the share of each new pixel that they cover."""
+    """Resize each slice to a square. Labels become the share of each new pixel that they cover.
+
+    Args:
+        size: The square's side in pixels, such as 256. It is at least 32.
+        keys: The entries to change, such as [image, label].
+    """
 
     def __init__(self, size: int, keys: Keys = KEYS) -> None:
         super().__init__(keys)
@@ -146,7 +166,12 @@ class Resize(GridTransform):
 
 
 class SpaceSlices(GridTransform):
-    """Resample the slices to lie `slice_mm` apart, unless they are within a fifth of that. It follows `ToSlices`."""
+    """Resample the slices to a given distance, unless they are within a fifth of it. It follows `ToSlices`.
+
+    Args:
+        slice_mm: The distance between slices, such as 3.
+        keys: The entries to change, such as [image, label].
+    """
 
     def __init__(self, slice_mm: float, keys: Keys = KEYS) -> None:
         super().__init__(keys)

@@ -33,7 +33,12 @@ class OnScores(MapTransform):
 
 
 class Threshold(OnScores):
-    """Set probabilities of `level` or less to zero. It is one number, or one for each class."""
+    """Set low probabilities to zero.
+
+    Args:
+        level: What is kept lies above this, such as 0.5, or [0.5, 0.3] for one level to each class.
+        keys: The entry that holds the probabilities, such as pred.
+    """
 
     def __init__(self, level: float | list[float] = 0.5, keys: Keys = "pred") -> None:
         super().__init__(keys)
@@ -48,7 +53,12 @@ class Threshold(OnScores):
 
 
 class KeepLargest(OnScores):
-    """Keep the largest connected part of each class, or of these `classes`, which count from 1."""
+    """Keep the largest connected part of each class.
+
+    Args:
+        keys: The entry that holds the probabilities, such as pred.
+        classes: Only these classes, counted from 1, such as [1, 3]. By default it is all.
+    """
 
     def __init__(self, keys: Keys = "pred", classes: list[int] | None = None) -> None:
         super().__init__(keys)

@@ -12,7 +12,12 @@ from transforms.batch import Batch, BatchAugmentation, on_device, sent
 
 
 class RandomFlip(BatchAugmentation):
-    """A horizontal flip swaps left and right; a vertical one reverses the rows."""
+    """Mirror the image and its label.
+
+    Args:
+        direction: Either horizontal, which swaps left and right, or vertical, which reverses the rows.
+        prob: The chance that an image is changed, such as 0.5.
+    """
 
     def __init__(self, direction: Literal["horizontal", "vertical"], prob: float = 0.5) -> None:
         super().__init__(prob)
@@ -23,7 +28,11 @@ class RandomFlip(BatchAugmentation):
 
 
 class RandomReflection(BatchAugmentation):
-    """Replace one half of a picture by the other's reflection. Without the lesion's half, it is a healthy picture."""
+    """Replace one half of a picture by the other's reflection. Without the lesion's half, it is a healthy picture.
+
+    Args:
+        prob: The chance that an image is changed, such as 0.2.
+    """
 
     def change(self, batch: Batch) -> Batch:
         rows, columns = batch["image"].shape[-2:]
@@ -44,7 +53,14 @@ class RandomReflection(BatchAugmentation):
 
 
 class RandomAffine(BatchAugmentation):
-    """Rotate by up to `degrees`, zoom in or out by up to a factor of `zoom`, shift by up to `shift` of the side."""
+    """Rotate, zoom and shift the image and its label within the slices.
+
+    Args:
+        degrees: The greatest rotation either way, such as 15.
+        zoom: The greatest factor in or out, such as 1.4.
+        shift: The greatest shift, as a share of the side, such as 0.1.
+        prob: The chance that an image is changed, such as 0.8.
+    """
 
     def __init__(self, degrees: float = 0.0, zoom: float = 1.0, shift: float = 0.0, prob: float = 1.0) -> None:
         super().__init__(prob)
@@ -61,7 +77,13 @@ class RandomAffine(BatchAugmentation):
 
 
 class RandomTilt(BatchAugmentation):
-    """Move 3D patches across their slices: tilt them until an edge rises by up to `slices`, and stretch by `zoom`."""
+    """Tilt and stretch 3D patches across their slices.
+
+    Args:
+        slices: An edge rises by up to so many slices, such as 2.
+        zoom: The greatest factor by which they are stretched or squeezed, such as 1.2.
+        prob: The chance that an image is changed, such as 0.3.
+    """
 
     in_3d = True
 

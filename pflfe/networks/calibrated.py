@@ -29,7 +29,14 @@ class Gate(nn.Module):
 
 
 class Calibrated(Composite):
-    """Takes the last layer out of `network`'s decoder; what remains is the shared body."""
+    """LC-Fed's network takes the last layer out of a decoder. What remains is the shared body.
+
+    Args:
+        network: The network to build around, such as "@network_def".
+        deepest_channels: The channels of its deepest feature, such as 96.
+        sites: The number of sites, such as 4.
+        site: This site's place among them, from 0, such as 2.
+    """
 
     codes: Tensor
     head_weights: Tensor
@@ -81,7 +88,16 @@ class Calibrated(Composite):
 
 
 class CalibratedWhole(Calibrated):
-    """For a network that is all of a piece: the gate follows its layer `deepest`, and it stops before `head`."""
+    """LC-Fed's network, around one that has no separate encoder and decoder.
+
+    Args:
+        network: The network to build around, such as "@network_def".
+        deepest_channels: The channels of its deepest feature, such as 96.
+        sites: The number of sites, such as 4.
+        site: This site's place among them, from 0, such as 2.
+        deepest: The name of the layer that the gate follows, such as bottleneck.
+        head: The name of the last layer, before which the body stops, such as output_block.conv.conv.
+    """
 
     def __init__(
         self, network: nn.Module, deepest_channels: int, sites: int, site: int, deepest: str, head: str

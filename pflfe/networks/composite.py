@@ -20,7 +20,12 @@ class Composite(nn.Module):
 
 
 class Mixture(Composite):
-    """alpha times the logits of a personal network, plus 1 - alpha times those of the common one."""
+    """APFL's network mixes the logits of a personal network with those of the common one.
+
+    Args:
+        network: The network to build around, such as "@network_def".
+        alpha: The personal network's share at the start, such as 0.5.
+    """
 
     def __init__(self, network: nn.Module, alpha: float = 0.5) -> None:
         super().__init__()
@@ -35,7 +40,14 @@ class Mixture(Composite):
 
 
 class Routed(Composite):
-    """An image goes to the personal network of the site that the selector is sure of, or else to the common one."""
+    """An image goes to the personal network of the site that the selector is sure of, or else to the common one.
+
+    Args:
+        network: The network to build around, such as "@network_def".
+        in_channels: The channels of an image, such as 3.
+        sites: The number of sites, such as 4.
+        threshold: The selector is sure above this probability, such as 0.9.
+    """
 
     def __init__(self, network: nn.Module, in_channels: int, sites: int, threshold: float) -> None:
         super().__init__(in_channels=in_channels, sites=sites, threshold=threshold)
@@ -58,7 +70,12 @@ class Routed(Composite):
 
 
 class Ensemble(nn.Module):
-    """The logits of the members' mean probabilities. With more channels than `classes`, those are a softmax."""
+    """Several networks give the logits of their mean probabilities.
+
+    Args:
+        members: The networks, such as ["@first", "@second"].
+        classes: The number of the task's classes, such as 2. Outputs with more channels are a softmax.
+    """
 
     def __init__(self, members: list[nn.Module], classes: int) -> None:
         super().__init__()

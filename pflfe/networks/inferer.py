@@ -22,9 +22,14 @@ def neighbourhoods(count: int, neighbours: int) -> np.ndarray:
 
 
 class NeighbourInferer(Inferer):
-    """Probabilities for (channels, slices, rows, columns): each slice with its neighbours, over mirrored passes.
+    """Give probabilities for (channels, slices, rows, columns): each slice with its neighbours, over mirrored passes.
 
-    With `bfloat16`, a device that has it computes in it. That is quicker, and moves a few pixels at an outline's edge.
+    Args:
+        neighbours: The slices on either side that the network sees as channels, such as 1.
+        mirror: One of none, horizontal and both, which take 1, 2 and 4 passes.
+        batch_size: The slices that go through the network at once, such as 2.
+        bfloat16: With true, a device that has this type computes in it. That is quicker, and moves a few pixels at an
+            outline's edge.
     """
 
     def __init__(
@@ -57,10 +62,16 @@ class VolumeInferer(Inferer):
 
 
 class ViewInferer(Inferer):
-    """MONAI's sliding window over a view of any size: of `patch_size`, or for a 2D network of its rows and columns.
+    """Slide MONAI's window over a view of any size.
 
     Too few slices are made up by repeating the ends, so that a structure that the scan cuts is outlined up to them.
-    `bfloat16` is as in NeighbourInferer.
+
+    Args:
+        patch_size: The window's slices, rows and columns, such as [16, 96, 96]. A 2D network uses the last two. With
+            null, the view is taken whole.
+        overlap: The share of a window that the next one covers too, such as 0.25.
+        bfloat16: With true, a device that has this type computes in it. That is quicker, and moves a few pixels at an
+            outline's edge.
     """
 
     def __init__(self, patch_size: list[int] | None, overlap: float = 0.25, *, bfloat16: bool = False) -> None:

@@ -15,9 +15,11 @@ _LIKELIEST = 0.01  # of the pixels
 class DiceCrossEntropy(nn.Module):
     """Dice plus binary cross-entropy for each class. MONAI's DiceCELoss makes classes compete, and ours may be nested.
 
-    Without `per_image`, Dice is taken over the whole batch, which suits volumes with many empty slices.
-    Dice hardly sees a false outline in an empty image. With an `empty_weight`, such as 0.3, the cross-entropy of that
-    image's likeliest pixels takes its place.
+    Args:
+        per_image: With true, each image has its own Dice. One over the whole batch suits volumes with many empty
+            slices.
+        empty_weight: Dice hardly sees a false outline in an empty image. With a weight, such as 0.3, the cross-entropy
+            of that image's likeliest pixels takes its place. It needs `per_image`.
     """
 
     def __init__(self, per_image: bool = False, empty_weight: float | None = None) -> None:

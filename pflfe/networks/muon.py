@@ -12,7 +12,15 @@ _FEWEST_FILTERS = 5  # a head's few rows have nothing to be orthogonal to
 
 
 class Muon(torch.optim.AdamW):
-    """A kernel steps along its momentum made orthogonal, as far as under AdamW. All else is left to AdamW."""
+    """A kernel steps along its momentum made orthogonal, as far as under AdamW. All else is left to AdamW.
+
+    It takes all of AdamW's arguments, and training gives it the weights and the learning rate.
+
+    Args:
+        betas: AdamW's two rates of decay, such as [0.9, 0.999]. The first is also the kernels' momentum.
+        weight_decay: How far weights shrink in a step, per unit of learning rate, such as 0.01.
+        fused: With true, AdamW's part of a step is one quick operation.
+    """
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:

@@ -9,7 +9,12 @@ OUTPUT_WIDTH = 256
 
 
 class Projector(nn.Module):
-    """The paper's layers, on one vector an image. Its first batch sets the input's width and draws the weights."""
+    """The paper's layers, on one vector an image. Its first batch sets the input's width and draws the weights.
+
+    Args:
+        hidden: The width of the hidden layer, such as 512.
+        outputs: The length of a projection, such as 256.
+    """
 
     def __init__(self, hidden: int = 512, outputs: int = OUTPUT_WIDTH) -> None:
         super().__init__()

@@ -18,7 +18,12 @@ _DECODERS = {"unet": UNetDecoder, "fcn": FCNDecoder, "res_unet": UNetDecoder, "u
 
 
 class SegmentationNetwork(nn.Module):
-    """Gives one logit per class and pixel. The encoder returns a list of features, the deepest last."""
+    """An encoder and a decoder give one logit per class and pixel.
+
+    Args:
+        encoder: A module that returns a list of features, the deepest last, such as "@my_encoder".
+        decoder: A module that turns that list into logits, such as "@my_decoder".
+    """
 
     def __init__(self, encoder: nn.Module, decoder: nn.Module) -> None:
         super().__init__()
@@ -41,9 +46,20 @@ def build_network(
     flat_levels: int = 0,
     adapted_blocks: int = 6,
 ) -> SegmentationNetwork:
-    """`widths` are the channels of each level, finest first. With ResNet-18 they size the decoder alone.
+    """Build one of our networks.
 
-    In 3D, the first `flat_levels` work within each slice, which suits thick slices. `adapted_blocks` is for DINOv2.
+    Args:
+        in_channels: The channels of an image, such as 3 for a picture, or for a slice with its two neighbours.
+        classes: The number of the task's classes, such as 1.
+        widths: The channels of each level, finest first, such as [16, 32, 64]. With ResNet-18 they size the decoder
+            alone.
+        architecture: One of unet, fcn, res_unet and unetpp.
+        encoder: One of plain, resnet18 and dinov2_small.
+        first_stride: The first layer's stride, such as 2, which halves the rows and columns.
+        norm: One of batch, instance and group.
+        spatial_dims: Either 2 or, with the plain encoder, 3.
+        flat_levels: In 3D, so many of the first levels work within each slice, such as 1 for thick slices.
+        adapted_blocks: So many of DINOv2's last blocks are adapted, such as 6.
     """
     kind = PRETRAINED.get(convert(encoder, EncoderName, "encoder"))
     if spatial_dims not in ((2,) if kind else (2, 3)):

@@ -22,6 +22,12 @@ _DARK = 12  # of 255: the black around a fundus camera's field
 
 
 class Polyps(Regions):
+    """Count the outlined regions, and give each one's box, diameter and area.
+
+    Args:
+        plausible_ml: A picture has no volume, so leave this out, or give null.
+    """
+
     title = "Polyp outlines"
     lesions = True
     coded: ClassVar[Coded] = {
@@ -57,6 +63,12 @@ class Polyps(Regions):
 
 
 class Fundus(Regions):
+    """Measure the optic disc and cup, and their vertical ratio.
+
+    Args:
+        plausible_ml: A picture has no volume, so leave this out, or give null.
+    """
+
     title = "Optic disc and cup"
     coded: ClassVar[Coded] = {"vertical_cup_to_disc_ratio": (_RATIO, ("{ratio}", "UCUM", "ratio"), None)}
 

@@ -25,7 +25,11 @@ _BY_ELLIPSOID = ("126029", "DCM", "LWH method for volume of ellipsoid")
 
 
 class Prostate(Regions):
-    """Of all classes together, so that a model of the zones still reports the gland."""
+    """Measure all classes together, so that a model of the zones still reports the gland.
+
+    Args:
+        plausible_ml: The least and the most volume of the whole gland, such as [10, 350]. One outside is flagged.
+    """
 
     title = "Prostate volume"
     interval_note = Regions.interval_note[:-1] + ", and leaves out any error of the PSA."
@@ -102,7 +106,11 @@ class Prostate(Regions):
 
 
 class ProstateZones(Prostate):
-    """Also each zone's volume, and the PSA over the transition zone's."""
+    """Measure the gland, each zone's volume, and the PSA over the transition zone's.
+
+    Args:
+        plausible_ml: The least and the most volume of the whole gland, such as [10, 350]. One outside is flagged.
+    """
 
     title = "Prostate and zone volumes"
 

@@ -27,7 +27,12 @@ STRAY_SHARE = 0.1  # of the mask: smaller islands are the usual specks
 
 
 class Regions:
-    """The size of each class. The base of the others."""
+    """Measure the size of each class. The other measurements derive from this.
+
+    Args:
+        plausible_ml: The least and the most volume of each class in turn, such as [800, 3500, 50, 900]. A most of 0 is
+            no limit.
+    """
 
     title = "Segmentation"
     interval_note = "The interval is meant to hold the volume of an expert's outline in 9 of 10 scans{}."
@@ -38,7 +43,6 @@ class Regions:
     plausible_ml: Sequence[float] = ()
 
     def __init__(self, plausible_ml: list[float] | None = None) -> None:
-        """The least and the most of each class in turn, such as [800, 3500, 50, 900]. A most of 0 is no limit."""
         self.plausible_ml = plausible_ml or ()
 
     def check(self, task: Task) -> None:
