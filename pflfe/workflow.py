@@ -10,6 +10,7 @@ from data_prep.errors import InputError
 from data_prep.schema import at_least
 from pflfe.clinic.batch import segment_all
 from pflfe.clinic.measures import INPUTS
+from pflfe.clinic.site_bundle import load_config
 from pflfe.clinic.site_model import SiteModel
 from pflfe.config.content import OPEN
 from pflfe.evaluation.measures import TOLERANCE
@@ -84,7 +85,10 @@ class Evaluation:
 
     @cached_property
     def model(self) -> SavedModel:
-        model = self.load()
+        # The evaluate.yaml that an earlier release stored lists neither, and MONAI's command builds it as it is.
+        lacked = {"measurements", "checks"} - self.load.keywords.keys()
+        own = load_config(Path(self.load.keywords["bundle_root"])) if lacked else {}
+        model = self.load(**{key: own.get(key) for key in lacked})
         return SavedModel(model.examine, model.task, model.card, model.root)
 
     def score(self) -> dict[str, Any]:

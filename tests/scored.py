@@ -1,6 +1,6 @@
 """Scores as training and `evaluate` both give them."""
 
-_OF_TRAINING = ("validation_dice", "confidence", "confidence_by_class", "edges_reached")
+_OF_TRAINING = ("validation_dice", "confidence", "confidence_by_class", "edges_reached", "padded")
 _OF_EVALUATE = ("in_use", "flags", "withheld")
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from data_prep.scan import Scan
+from data_prep.scan import VIEW_AXES, Scan, reorientation
 from data_prep.task import Task
 
 END, SIDE = "end", "side"
@@ -13,6 +13,7 @@ _NEAR_PIXELS = 2
 _ALL_AROUND = 0.9  # a flat area that borders this share of a structure is its background, and no margin
 # Of the largest slice's area, in an end slice. In 50 whole prostates it is at most 0.45, and rarely above 0.3.
 CUT, _PERHAPS_CUT = 0.45, 0.3
+_WIDEST = 0.6
 # The same in the slice before it. A network that sees nothing beyond the end slice may outline little there.
 _PERHAPS_CUT_NEXT = 0.5
 
@@ -36,11 +37,10 @@ class Edges:
 
         They have names of their own, as it can be usual for a structure to reach one of them and not the others.
         """
-        reached = {
-            name: END
-            for name, (last, before) in self._from_each_end(region).items()
-            if last > _PERHAPS_CUT or (last and before > _PERHAPS_CUT_NEXT)
-        }
+        reached = {}
+        for name, (last, before) in self._from_each_end(region).items():
+            if last > _PERHAPS_CUT or (last and before > _PERHAPS_CUT_NEXT):
+                reached |= {name: END} | ({f"{name}, at its widest": END} if last > _WIDEST else {})
         return reached | ({side: SIDE} if (side := self._side_touched(region)) else {})
 
     def _from_each_end(self, region: np.ndarray) -> dict[str, list[float]]:
@@ -74,6 +74,17 @@ class Edges:
 
     def _viewed(self, array: np.ndarray) -> np.ndarray:
         return self._scan.as_viewed(array, self._plane)
+
+
+def scanned_part(scan: Scan) -> tuple[slice, ...]:
+    """The scan without the blank slices at its two ends."""
+    part = [slice(0, length) for length in scan.shape]
+    if scan.affine is not None:
+        axis = int(reorientation(scan.affine, VIEW_AXES[scan.plane or "axial"])[:, 0].argmin())
+        others = tuple({0, 1, 2} - {axis})
+        if len(held := np.flatnonzero(scan.voxels.min(others) < scan.voxels.max(others))):
+            part[axis] = slice(int(held[0]), int(held[-1]) + 1)
+    return tuple(part)
 
 
 def _rim(slices: np.ndarray) -> np.ndarray:

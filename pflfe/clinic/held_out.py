@@ -75,13 +75,14 @@ class HeldOut:
             own = reference.get(KEY, {})
             return build(cls, own["classes"].get(name, {}) if "classes" in own else own, KEY)
         members = [cls.stored(member, name) for member in reference["members"]]
+        edges = Counter(edge for each in members for edge in each.usual_edges)
         return cls(
             max((each.cases for each in members), default=0),
             _mean(each.overconfidence for each in members if each.cases) or 0.0,
             _mean(each.dice for each in members),
             max((each.patients for each in members), default=0),
             _mean(each.confidence for each in members),
-            sorted({edge for each in members for edge in each.usual_edges}),
+            sorted(edge for edge, count in edges.items() if 2 * count > sum(bool(each.cases) for each in members)),
         )
 
     def confidence_limit(self, min_dice: float) -> float:

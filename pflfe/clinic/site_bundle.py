@@ -64,7 +64,8 @@ def filled(config: Config, source: Config) -> Config:
             value = found[value["key"]] | changes if changes else found.get(value["key"])
         content[key] = value
     measures = pydoc.locate(str(Config(content).written("measurements::_target_")))
-    for each in getattr(measures, "inputs", ()):  # so only a model that has a use for a number has a key for it
+    # Only a model that has a use for a number has a key for it, and only where it takes new scans.
+    for each in getattr(measures, "inputs", ()) if "dataset" in content else ():
         content = {each.key: None} | content
         content["evaluator"] = content["evaluator"] | {each.key: f"@{each.key}"}
     return Config(content | {key: value for key, value in taken.items() if key not in config.content}, config.root)

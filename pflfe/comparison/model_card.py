@@ -109,7 +109,7 @@ def _of_the_run(run: Path, card: dict[str, Any]) -> tuple[list[list[str]], str]:
         scores, said = of_the_study, "Each score is the mean of that site's own models over the folds and seeds of the "
         said += "study that this run is part of, with its 95% interval."
     said += " The common model was not scored itself, and may differ from those." * bool(card.get("common"))
-    said += f" There is none that rests on fewer than {FEWEST_PATIENTS} patients."
+    said += f" A dash stands for a score of fewer than {FEWEST_PATIENTS} patients, which is not given, to protect them."
     sites = [
         name for name, digest in record["data"].items() if digest == "elsewhere" or (run / "sites" / name).is_dir()
     ]

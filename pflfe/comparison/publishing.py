@@ -13,6 +13,7 @@ from data_prep.errors import InputError
 from data_prep.storage import FORMAT_VERSION, atomic, read_json, read_text
 from pflfe.catalog import BASE, read_config
 from pflfe.clinic.held_out import KEY, without_scores_of_few
+from pflfe.clinic.padding import PADDED
 from pflfe.clinic.site_bundle import CARD, CONFIG, REFERENCE, WEIGHTS, load_config, load_recipe, read_card, read_weights
 from pflfe.clinic.site_model import SiteModel, open_model
 from pflfe.clinic.strangers import as_named, opened
@@ -83,7 +84,9 @@ def _add_what_the_sites_know(common: SiteModel, sites: list[Path]) -> None:
         same = (torch.equal(weights.get(name, each[None]), each) for name, each in encoder.items() if each.ndim)
         if read_card(site).get("training_patients", 0) >= FEWEST_PATIENTS and KEY in own:
             members.append(
-                own if common.card["algorithm"] == "pflfe_plus" or (encoder and all(same)) else {KEY: own[KEY]}
+                own
+                if common.card["algorithm"] == "pflfe_plus" or (encoder and all(same))
+                else {key: own[key] for key in (KEY, PADDED) if key in own}
             )
     if members:
         common.reference = {"members": members}

@@ -14,7 +14,7 @@ from pflfe.config.content import PRESET, RECORD
 from pflfe.config.keys import JOB, keys_with
 from pflfe.evaluation.intervals import FEWEST_PATIENTS
 from pflfe.evaluation.measures import ABSENT, DICE, figure_of
-from pflfe.evaluation.outcomes import FALSE, FOUND
+from pflfe.evaluation.outcomes import EMPTY, FALSE, FOUND
 
 _SENTENCES = {
     "better": "Better than {} beyond chance: {}.",
@@ -38,17 +38,30 @@ def answer(comparison: Comparison) -> str:
     best, names = comparison.best[0], [comparison.label(each.row) for each in comparison.best]
     dice = DICE.text(figure_of(best.estimate(DICE)))
     if len(comparison.results) == 1:
-        return f"{names[0]} scores a Dice of {dice}."
+        return " ".join([f"{names[0]} scores a Dice of {dice}.", *_false_outlines(comparison)])
     pairs = [(each.row, best.row) for each in comparison.results]
     pairs += [(each.row, each.reference) for each in comparison.results if each.reference != best.row]
     groups: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for row, base in pairs:
         if not {comparison.label(row), comparison.label(base)} <= set(names):
             groups[comparison.label(base)][comparison.contrast(row, base).kind].append(comparison.label(row))
-    said = [f"{' and '.join(names)} {'tie for' if names[1:] else 'has'} the highest Dice, {dice}."]
+    said = [
+        f"{' and '.join(names)} {'tie for' if names[1:] else 'has'} the highest Dice, {dice}.",
+        *_false_outlines(comparison),
+    ]
     for name, kinds in groups.items():
         said += [text.format(name, "; ".join(kinds[kind])) for kind, text in _SENTENCES.items() if kind in kinds]
     return " ".join(said + [_ONE_SEED] * any("one seed" in kinds for kinds in groups.values()))
+
+
+def _false_outlines(comparison: Comparison) -> list[str]:
+    counts = {comparison.label(each.row): each.outcomes() for each in comparison.best}
+    return [
+        f"Dice leaves out that {name} falsely outlined {own[FALSE]:g} "
+        f"of {own[FALSE] + own.get(EMPTY, 0):g} absent structure(s)."
+        for name, own in counts.items()
+        if own.get(FALSE)
+    ]
 
 
 def caption(comparison: Comparison) -> str:

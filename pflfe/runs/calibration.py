@@ -14,6 +14,7 @@ from data_prep.sites.datalist import PreparedCase
 from pflfe.clinic.edges import Edges
 from pflfe.clinic.held_out import BY_CLASS, EDGES, KEY, HeldOut, Trial
 from pflfe.clinic.large_volumes import coarsened
+from pflfe.clinic.padding import PADDED, is_padded
 from pflfe.clinic.segmenter import Segmenter
 from pflfe.evaluation.measures import Case
 from pflfe.evaluation.scoring import Outlined, score_case
@@ -28,7 +29,8 @@ def with_confidence(segmenter: Segmenter, network: nn.Module, scan: Scan) -> Out
     prediction, task = segmenter.predict(network, (working := coarsened(scan)).scan), segmenter.task
     edges, regions = Edges(working.scan, task), zip(task.class_names, task.regions(prediction.labels), strict=True)
     reached = {name: own for name, region in regions if (own := list(edges.reached_by(region)))}
-    return Outlined(working.restored(prediction.labels), {BY_CLASS: prediction.confidences(task), EDGES: reached})
+    said = {BY_CLASS: prediction.confidences(task), EDGES: reached, PADDED: is_padded(scan)}
+    return Outlined(working.restored(prediction.labels), said)
 
 
 def calibrate(run: Run, site: Site, network: nn.Module, tested: Sequence[Case]) -> dict[str, Any]:
@@ -52,9 +54,11 @@ def try_case(segmenter: Segmenter, network: nn.Module, case: PreparedCase) -> Ca
 
 def fitted_to(cases: Iterable[Case]) -> dict[str, Any]:
     """Each class is calibrated on the cases that drew it."""
-    trials = defaultdict(list)
+    trials, padded = defaultdict(list), False
     for case in cases:
+        padded |= case[PADDED]
         for name in (name for name in case["classes"] if name in case[BY_CLASS]):
             dice, edges = case["classes"][name].get("dice"), case[EDGES].get(name, ())
             trials[name].append(Trial(case["group"], case[BY_CLASS][name], dice, edges))
-    return {KEY: {"classes": {name: asdict(HeldOut.fitted(own)) for name, own in trials.items()}}} if trials else {}
+    classes = {name: asdict(HeldOut.fitted(own)) for name, own in trials.items()}
+    return {KEY: {"classes": classes}, PADDED: padded} if classes else {}

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import nibabel as nib
@@ -196,3 +197,15 @@ def test_the_stores_reviews_become_an_archive(pflfe):
         for row in read_table(Path("reviewed/cases.csv"))
     }
     assert volumes == {(verdict, volume) for verdict, _, volume in SIGNED.values() if volume}
+
+
+def test_evaluate_counts_the_flags_of_the_models_own_checks_by_both_commands(pflfe):
+    bundle, keys = "finished/sites/north", {"dataset_dir": "data/north", "output_dir": "two", "split": "all"}
+    pflfe("segment", "data/north", model=bundle, output_dir="segmented")
+    expected = Counter(code for path in Path("segmented").glob("*/result.json") for code in read(path)["flag_codes"])
+    done = python(
+        "-m", "monai.bundle", "run", *flags(keys | {"config_file": f"{bundle}/configs/evaluate.yaml"}), cwd=Path.cwd()
+    )
+    assert done.returncode == 0, done.stderr
+    for metrics in (api.evaluate(bundle, "data/north", split="all"), read("two/metrics.json")):
+        assert metrics["in_use"]["flags"] == expected and expected

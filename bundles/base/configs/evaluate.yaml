@@ -15,6 +15,8 @@ neighbours: {_target_: pflfe.bundle.trained, key: neighbours}
 mirror: {_target_: pflfe.bundle.trained, key: mirror}
 inferer: {_target_: pflfe.bundle.trained, key: inferer}
 postprocessing: {_target_: pflfe.bundle.trained, key: postprocessing}
+measurements: {_target_: pflfe.bundle.trained, key: measurements}
+checks: {_target_: pflfe.bundle.trained, key: checks}
 
 evaluator:
   _target_: pflfe.workflow.Evaluation
@@ -32,6 +34,8 @@ evaluator:
   mirror: "@mirror"
   inferer: "@inferer"
   postprocessing: "@postprocessing"
+  measurements: "@measurements"
+  checks: "@checks"
   output_dir: "@output_dir"
 
 initialize: {_target_: pflfe.bundle.check}

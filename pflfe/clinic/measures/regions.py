@@ -50,12 +50,14 @@ class Regions:
         findings = Findings(withheld=resting_on(prediction.missing, task))
         suffix, word, unit = ("area_percent", "area", "%") if scan.affine is None else ("volume_ml", "volume", "mL")
         regions = dict(zip(task.class_names, task.regions(prediction.labels), strict=True))
+        edges = Edges(scan, task)
+        reached = {name: edges.reached_by(region) for name, region in regions.items()}
         for index, (name, region) in enumerate(regions.items()):
             said = in_words([name])
             size = None if name in findings.withheld else size_of(scan, region)
             interval = f"{name}_volume_interval_ml" * (scan.affine is not None)
             decimals = 2 if scan.affine is not None and size and size < 10 else 1
-            label = f"{said.capitalize()} {word}"
+            label = f"{said.capitalize()} {word}" + " within the scan" * bool(reached[name] and scan.affine is not None)
             findings.measurements.append(
                 Measurement(f"{name}_{suffix}", label, size, unit, decimals, True, False, interval, classes=(name,))
             )
@@ -67,7 +69,7 @@ class Regions:
         if absent and prediction.labels.any():
             say = findings.note if prediction.by_a_person else findings.flag
             say("no_outline", f"No {in_words(absent, 'or')} was outlined.")
-        _flag_edges(findings, Edges(scan, task), regions, prediction.held_out)
+        _flag_edges(findings, reached, prediction)
         flag_extent(findings, scan, prediction, "The outline", task.series.plane or "axial")
         return findings
 
@@ -130,22 +132,23 @@ def touches_edge(region: np.ndarray, visible: np.ndarray) -> bool:
     return bool((region & ~ndimage.binary_erosion(visible, np.ones((1, 3, 3)), mask=region)).any())
 
 
-def _flag_edges(
-    findings: Findings, edges: Edges, regions: Mapping[str, np.ndarray], held_out: Mapping[str, HeldOut]
-) -> None:
+def _flag_edges(findings: Findings, reached: Mapping[str, Mapping[str, str]], prediction: Prediction) -> None:
     """Flag a class that the scan may cut off, unless the held-out scans show that to be usual for it."""
-    reached = {name: edges.reached_by(region) for name, region in regions.items()}
-    usual = {name: set(own.usual_edges) for name, own in held_out.items()}
+    usual = {name: set(own.usual_edges) for name, own in prediction.held_out.items()}
     for kind, code, cause in (
         (END, "perhaps_cut", "The scan may end inside the {}, so the volume may be too small."),
         (SIDE, "at_edge", "The outline of the {} touches the edge of the scan."),
     ):
         met = {name: {edge for edge in own if own[edge] == kind} for name, own in reached.items()}
-        if unusual := [name for name in met if met[name] - usual.get(name, set())]:
+        unusual = [name for name in met if met[name] - usual.get(name, set())]
+        if unusual and kind == END and prediction.by_a_person:  # who has seen the end slices
+            findings.note(code, cause.format(in_words(unusual)))
+        elif unusual:
             findings.flag(code, cause.format(in_words(unusual)), "Check that the whole scan was given.")
             findings.unbounded.update(unusual)
         elif names := [name for name in met if met[name]]:
-            findings.note("usual_edge", f"The {in_words(names)} may go on beyond the scan, as is usual for this task.")
+            cause = f"The {in_words(names)} may go on beyond the scan, as is usual for this task."
+            findings.note("usual_edge", f"{cause} Only the part within the scan is measured.")
 
 
 def flag_extent(

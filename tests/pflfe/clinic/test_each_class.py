@@ -105,7 +105,7 @@ def test_a_scan_of_another_kind_has_no_interval_and_no_volume_where_the_model_is
 
 
 def test_a_class_is_calibrated_only_on_the_cases_that_drew_it():
-    said = {"confidence_by_class": {"cord": 0.9, "mandible": 0.9}, "edges_reached": {}}
+    said = {"confidence_by_class": {"cord": 0.9, "mandible": 0.9}, "edges_reached": {}, "padded": False}
     cases = [
         {"group": "a", "classes": {"cord": {"dice": 0.7}, "mandible": {"dice": 0.9}}, **said},
         {"group": "b", "classes": {"cord": {"dice": 0.5}}, **said},

@@ -94,3 +94,22 @@ def test_a_model_withholds_the_volume_of_a_scan_whose_upper_half_is_padding(mode
     reported = model.examine(Scan(scan.voxels * (np.arange(scan.shape[2]) < 7), scan.affine), {"psa": 6}).as_json()
     assert reported["volume_ml"] is reported["volume_interval_ml"] is reported["psa_density"] is None
     assert {"gland_cut", "gland_perhaps_cut"} & set(reported["flag_codes"])
+
+
+@pytest.mark.parametrize("axes", [(0, 1, 2), (2, 0, 1)])
+def test_a_whole_scan_between_blank_slices_gets_the_result_of_the_scan_alone(model, scan, axes):
+    margins = [(0, 0), (0, 0), (5, 2)]
+    padded = Scan(np.pad(scan.voxels, margins).transpose(axes), scan.affine[:, [*axes, 3]])
+    alone, between = model.examine(Scan(scan.voxels, scan.affine)), model.examine(padded)
+    assert np.array_equal(between.labels, np.pad(alone.labels, margins).transpose(axes))
+    assert between.findings.flags == alone.findings.flags
+    assert between.findings.values() == pytest.approx(alone.findings.values())
+
+
+def test_a_structure_that_usually_tapers_into_an_end_is_flagged_where_it_is_widest_there():
+    scan, tapering = Scan(TISSUE[..., :7], AFFINE), GLAND[..., :7].copy()
+    tapering[26:, :, 6] = 0
+    held_out = {"prostate": HeldOut(usual_edges=list(Edges(scan, PROSTATE).reached_by(tapering > 0)))}
+    for labels, codes in ((tapering, []), (GLAND[..., :7], ["perhaps_cut"])):
+        findings = Regions()(scan, dataclasses.replace(predicted(scan, labels), held_out=held_out), PROSTATE, {})
+        assert [flag.code for flag in findings.flags] == codes and "within the scan" in findings.headline

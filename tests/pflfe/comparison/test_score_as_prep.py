@@ -52,6 +52,13 @@ def test_a_tool_that_finds_nothing_scores_nothing(tmp_path):
     assert {row["seen_in_training"] for row in read_table(tmp_path / "out/cases.csv")} == {"unknown"}
 
 
+def test_a_perfect_dice_does_not_stand_alone_where_healthy_patients_were_outlined(tmp_path):
+    references = {f"reference/{n}": boxes(int(n < 6), shift=3 * (n % 6)) for n in range(10)}
+    others = {f"other/{n}": boxes(int(n < 9), shift=3 * (n % 6)) for n in range(10)}
+    assert score(tmp_path, ["lesion"], references | others)["dice_acli"] == 1
+    assert "falsely outlined 3 of 4 absent" in (tmp_path / "out/comparison.html").read_text()
+
+
 def test_healthy_patients_alone_give_only_their_false_outlines(tmp_path):
     files = each("reference/{}", boxes()) | each("other/{}", boxes()) | {"other/1": boxes(1)}
     assert score(tmp_path, ["lesion"], files)["dice_acli"] is None
