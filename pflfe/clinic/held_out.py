@@ -18,7 +18,8 @@ KEY = "held_out"  # in a bundle's reference.json
 BY_CLASS, EDGES = "confidence_by_class", "edges_reached"  # in result.json, and beside a test case's scores
 # Two outlines with a Dice of D differ in the logarithm of their volumes by at most about 2 (1 - D).
 _REACH = 1.8  # a little less, chosen on the tuning patients
-POOR_DICE, _BELOW_USUAL = 0.6, 0.05
+_POOR_DICE, _BELOW_USUAL = 0.6, 0.05
+_ENOUGH_PATIENTS = 3  # to lower a limit
 _FOUND, _OFTEN = 0.5, 0.25  # a Dice, and a share of the cases
 
 
@@ -50,6 +51,11 @@ class HeldOut:
     patients: int = 0  # behind that mean
     confidence: float | None = None  # the mean over the outlines
     usual_edges: list[str] = field(default_factory=list)  # of a scan, as a spinal cord reaches the lower end
+    was_poor: bool = False  # all that a published model tells of a Dice of too few patients
+
+    @property
+    def poor(self) -> bool:
+        return self.was_poor if self.dice is None else self.dice < _POOR_DICE
 
     @classmethod
     def fitted(cls, trials: Iterable[Trial]) -> "HeldOut":
@@ -83,14 +89,16 @@ class HeldOut:
             max((each.patients for each in members), default=0),
             _mean(each.confidence for each in members),
             sorted(edge for edge, count in edges.items() if 2 * count > sum(bool(each.cases) for each in members)),
+            any(each.was_poor for each in members),
         )
 
     def confidence_limit(self, min_dice: float) -> float:
         """The confidence that suggests `min_dice`. A class that is usually less sure has a lower limit, as a thin one
         would otherwise always be flagged.
         """
-        usual = 1 - self.overconfidence * (1 - self.confidence) if self.confidence else math.inf
-        return 1 - (1 - min(min_dice, max(usual - _BELOW_USUAL, POOR_DICE))) / self.overconfidence
+        known = self.confidence is not None and self.patients >= _ENOUGH_PATIENTS
+        usual = 1 - self.overconfidence * (1 - (self.confidence or 0)) if known else math.inf
+        return 1 - (1 - min(min_dice, max(usual - _BELOW_USUAL, _POOR_DICE))) / self.overconfidence
 
     def volume_factor(self, sure: float) -> float:
         """How many times too large or too small a volume may be. It grows with the doubt, and with fewer cases."""
@@ -105,7 +113,10 @@ def without_scores_of_few(reference: Mapping[str, Any], fewest: int) -> dict[str
         told["members"] = [without_scores_of_few(member, fewest) for member in told["members"]]
     if classes := told.get(KEY, {}).get("classes"):
         unscored = {"dice": None, "confidence": None}  # which gives the Dice, with the overconfidence
-        kept = {name: own if own["patients"] >= fewest else own | unscored for name, own in classes.items()}
+        kept = {
+            name: own if own["patients"] >= fewest else own | unscored | {"was_poor": HeldOut(**own).poor}
+            for name, own in classes.items()
+        }
         told[KEY] = {"classes": kept}
     return told
 

@@ -13,7 +13,7 @@ from data_prep.scan import Scan, pixel_mm
 from data_prep.schema import at_least, fraction
 from data_prep.task import Task
 from pflfe.clinic.features import describe
-from pflfe.clinic.held_out import BY_CLASS, POOR_DICE, HeldOut
+from pflfe.clinic.held_out import BY_CLASS, HeldOut
 from pflfe.clinic.measures.findings import Findings, in_words
 from pflfe.clinic.mirroring import describe_orientation, mirror_flags
 from pflfe.clinic.segmenter import Prediction
@@ -122,15 +122,12 @@ class Checks:
 
     def _tell_of_poor_classes(self, findings: Findings, held_out: Mapping[str, HeldOut]) -> None:
         for name, own in held_out.items():
-            if own.dice is not None and own.dice < self.min_dice:
-                figures = f"a Dice of {own.dice:.2f} on held-out patients"
-                if own.dice < POOR_DICE:
-                    cause = f"The model outlined the {in_words([name])} poorly when it was tested: {figures}."
-                    findings.flag("tested_poorly", cause, "Check that outline slice by slice.")
-                else:
-                    findings.note(
-                        "tested_weakly", f"The model's outlines of the {in_words([name])} had only {figures}."
-                    )
+            said, figure = in_words([name]), "" if own.dice is None else f" (Dice {own.dice:.2f})"
+            if own.poor:
+                cause = f"The model outlined the {said} poorly when it was tested on held-out patients{figure}."
+                findings.flag("tested_poorly", cause, "Check that outline slice by slice.")
+            elif own.dice is not None and own.dice < self.min_dice:
+                findings.note("tested_weakly", f"The model's {said} was only fair on held-out patients{figure}.")
 
 
 def coarsest_grid(references: Iterable[Mapping[str, Any]]) -> dict[str, float]:

@@ -115,6 +115,9 @@ def test_a_class_is_calibrated_only_on_the_cases_that_drew_it():
     assert (cord.overconfidence, cord.dice, mandible.overconfidence, mandible.dice) == pytest.approx((4, 0.6, 1, 0.9))
     handed_on = without_scores_of_few({"members": [reference]}, 2)
     assert [HeldOut.stored(handed_on, name).dice for name in ("cord", "mandible")] == pytest.approx([0.6, None])
+    cases[0]["classes"]["mandible"]["dice"] = 0.4
+    mandible = HeldOut.stored(without_scores_of_few(fitted_to(cases), 2), "mandible")
+    assert examined([0.999] * 3, {"wall": mandible}).as_json()["flags"][0].count("poorly when") and not mandible.dice
 
 
 @pytest.mark.parametrize(("usual", "limit"), [(0.97, 0.9), (0.87, 0.845), (0.7, 0.8)])

@@ -7,6 +7,7 @@ import pflfe as api
 from pflfe.algorithms import ALGORITHMS
 from pflfe.networks import build_network
 from tests.flare import SITES, Wired, assert_same_weights, with_their_secrets
+from tests.scored import alike
 from tests.support import TINY
 
 SMALL = TINY | {"preset": "cpu_3d", "patch_size": [8, 32, 32], "batch_size": 2}
@@ -45,7 +46,7 @@ def test_flat_levels_keep_slices_apart_and_deeper_ones_mix_and_halve_them(archit
 def assert_its_bundle_gives_the_runs_score(data, run, **keys):
     scores = api.train("prostate", data, run, **ONE_STEP | keys | {"postprocessing::transforms::0::level": 0.1})
     again = api.evaluate(run / "sites/synthetic-b", data / "synthetic-b")
-    assert again["sites"]["synthetic-b"] == scores["sites"]["synthetic-b"] and again["dice_acli"] > 0
+    assert alike(again["sites"]["synthetic-b"]) == alike(scores["sites"]["synthetic-b"]) and again["dice_acli"] > 0
 
 
 @pytest.mark.parametrize("algorithm", [*ALGORITHMS, "fedavg_ft"])
