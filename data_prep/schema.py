@@ -1,24 +1,29 @@
-"""Check names and types of settings against a dataclass, whether they come from YAML or a command line."""
+"""Check the names, types and bounds of settings with pydantic, whether they come from YAML or a command line."""
 
 import copy
 import dataclasses
 import functools
 import math
 import re
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, NotRequired, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import yaml
+from annotated_types import Ge, Interval
+from typing_extensions import TypedDict
 
 from data_prep.errors import InputError, last_line, unknown_name
 from data_prep.storage import read_text
 
 T = TypeVar("T")
-_TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
-_WANTED = {bool: "true or false", int: "a whole number", float: "a number", str: "text", list: "a list"}
+Count = Annotated[int, Ge(1)]
+Whole = Annotated[int, Ge(0)]
+Amount = Annotated[float, Ge(0)]
+Fraction = Annotated[float, Interval(ge=0, le=1)]
+_WANTED = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+_MAP = "a map of keys to values"
 
 
 class _Loader(yaml.SafeLoader):
@@ -55,46 +60,107 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 
 def build(schema: type[T], values: object, where: str = "") -> T:
-    if not isinstance(values, Mapping):
-        raise InputError(f"'{where}' must be a map of keys to values, not {values!r}.")
-    hints = get_type_hints(schema)
-    for name in values:
-        if name not in hints:
-            raise unknown_name(f"{where} key".strip(), name, hints)
-    for field in dataclasses.fields(schema):  # type: ignore[arg-type]
-        if field.name not in values and field.default is field.default_factory is dataclasses.MISSING:
-            raise InputError(f"The {where or 'config'} lacks the key '{field.name}'. Add it.")
-    return schema(**{name: convert(value, hints[name], name) for name, value in values.items()})
+    """Make a dataclass from a map of its fields. `where` is that map's key, for messages."""
+    return convert(values, schema, where)
 
 
 def convert(value: Any, hint: Any, name: str) -> Any:
+    """Give `value` the type of `hint`, within its bounds, or refuse it under that `name`."""
+    return _validator(hint, name)(value)
+
+
+def types_of(schema: type) -> dict[str, Any]:
+    """Give the type of each field of a dataclass, with its bounds."""
+    hints = get_type_hints(schema, include_extras=True)
+    return {each.name: hints[each.name] for each in dataclasses.fields(schema)}
+
+
+@functools.cache
+def _validator(hint: Any, name: str) -> Callable[[Any], Any]:
+    from pydantic import TypeAdapter  # not for `pflfe --help`
+
+    return TypeAdapter(_as_people_write(hint, name)).validate_python
+
+
+def _as_people_write(hint: Any, name: str) -> Any:
+    """Let the type take one item for a list, a word for None and any spelling of a choice, and word its errors."""
     origin, arguments = get_origin(hint), get_args(hint)
+    inner: Any = (_as_people_write(each, name) for each in arguments)
+    if origin is Annotated:
+        return _worded(Annotated[next(inner), *arguments[1:]], lambda value, _: _outside(arguments[1], name, value))
     if origin in (UnionType, Union) and NoneType in arguments:
-        absent = value is None or str(value).lower() in ("null", "none")
-        return None if absent else convert(value, arguments[0], name)
+        return _worded(
+            next(inner) | None, before=lambda value: None if str(value).lower() in ("null", "none") else value
+        )
     if origin is Literal:
-        for choice in arguments:
-            if bare(choice) == bare(str(value)):
-                return choice
-        raise unknown_name(name, value, arguments)
-    if isinstance(hint, type) and dataclasses.is_dataclass(hint):
-        return build(hint, value, name)
+        spelled = {bare(choice): choice for choice in arguments}
+        return _worded(hint, lambda value, _: unknown_name(name, value, arguments), lambda v: spelled.get(bare(str(v))))
     if origin is list:
-        return [convert(item, arguments[0], name) for item in (value if isinstance(value, list | tuple) else [value])]
-    if origin is dict and isinstance(value, Mapping):
-        return {convert(k, arguments[0], name): convert(v, arguments[1], name) for k, v in value.items()}
-    if hint is bool and str(value).lower() in _TRUTH:
-        return _TRUTH[str(value).lower()]
-    if hint is str and type(value) in (str, int, float):
-        return str(value)
-    if hint in (int, float) and not isinstance(value, bool):
-        with suppress(TypeError, ValueError):
-            number = float(value)
-            if math.isfinite(number) and (hint is float or number.is_integer()):
-                return hint(number)
-    if hint not in _WANTED and origin is not dict:
-        return value
-    raise InputError(f"'{name}' must be {_WANTED.get(hint, 'a map of keys to values')}, not {value!r}.")
+        return _worded(origin[next(inner)], before=lambda value: value if isinstance(value, list | tuple) else [value])
+    if origin is dict:
+        return _worded(origin[*inner], lambda value, _: _not(_MAP, name, value))
+    if isinstance(hint, type) and dataclasses.is_dataclass(hint):
+        return _of_its_fields(hint, name)
+    if hint in _WANTED:
+        before = {int: _number, float: _number, str: _text}.get(hint)
+        return _worded(hint, lambda value, _: _not(_WANTED[hint], name, value), before)
+    return Any  # such as a component, which MONAI builds
+
+
+def _of_its_fields(schema: type, where: str) -> Any:
+    from pydantic import AfterValidator, with_config
+
+    def refusal(values: Any, errors: list[Any]) -> InputError:
+        if not isinstance(values, Mapping):
+            return _not(_MAP, where, values)
+        if unknown := [each["loc"][0] for each in errors if each["type"] != "missing"]:
+            return unknown_name(f"{where} key".strip(), unknown[0], hints)
+        return InputError(f"The {where or 'config'} lacks the key '{errors[0]['loc'][0]}'. Add it.")
+
+    hints = {name: _as_people_write(hint, name) for name, hint in types_of(schema).items()}
+    for each in dataclasses.fields(schema):
+        if not (each.default is each.default_factory is dataclasses.MISSING):
+            hints[each.name] = NotRequired[hints[each.name]]
+    keys = TypedDict("keys", hints)  # type: ignore[misc]
+    return Annotated[
+        _worded(with_config(extra="forbid")(keys), refusal), AfterValidator(lambda values: schema(**values))
+    ]
+
+
+def _worded(
+    hint: Any, refusal: Callable[[Any, list[Any]], InputError] | None = None, before: Callable[[Any], Any] | None = None
+) -> Any:
+    from pydantic import ValidationError, WrapValidator
+
+    def validate(value: Any, handler: Callable[[Any], Any]) -> Any:
+        try:
+            return handler(before(value) if before else value)
+        except ValidationError as error:
+            raise refusal(value, error.errors()) if refusal else error from None
+
+    return Annotated[hint, WrapValidator(validate)]
+
+
+def _number(value: Any) -> float | None:
+    """YAML leaves 1e-4 as text, and pydantic would take true for 1."""
+    try:
+        return float(value) if not isinstance(value, bool) and math.isfinite(float(value)) else None
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
+def _text(value: Any) -> str | None:
+    return str(value) if isinstance(value, str) or type(value) in (int, float) else None
+
+
+def _not(wanted: str, name: str, value: Any) -> InputError:
+    return InputError(f"'{name}' must be {wanted}, not {value!r}.")
+
+
+def _outside(bound: Any, name: str, value: Any) -> InputError:
+    if isinstance(bound, Interval):
+        return InputError(f"'{name}' must lie between {bound.ge} and {bound.le}, not {value}.")
+    return InputError(f"'{name}' must be {f'at least {bound.ge}' if isinstance(bound, Ge) else bound}, not {value}.")
 
 
 def bare(choice: str) -> str:
@@ -105,10 +171,10 @@ def bare(choice: str) -> str:
 def fraction(**values: float) -> None:
     for name, value in values.items():
         if not 0 <= value <= 1:
-            raise InputError(f"'{name}' must lie between 0 and 1, not {value}.")
+            raise _outside(Interval(ge=0, le=1), name, value)
 
 
 def at_least(minimum: float, **values: float) -> None:
     for name, value in values.items():
         if value < minimum:
-            raise InputError(f"'{name}' must be at least {minimum}, not {value}.")
+            raise _outside(Ge(minimum), name, value)

@@ -21,13 +21,13 @@ from pflfe.clinic.site_model import open_model
 from pflfe.clinic.strangers import naming_zips
 from pflfe.config.content import OPEN
 from pflfe.config.keys import keys_of
-from pflfe.config.load import load_files
+from pflfe.config.load import load_task
+from pflfe.config.unread import refuse_unread
 from pflfe.evaluation.page import check_output, write_evaluation
 from pflfe.evaluation.saved_model import across_models
 from pflfe.evaluation.tables import COMMON, models_in, print_evaluation
 from pflfe.planning.plan import plan_here, print_plan
 from pflfe.runs.assembly import choose_sites
-from pflfe.runs.checked import check_training
 from pflfe.runs.folder import RunFolder
 from pflfe.runs.resuming import train_in
 
@@ -120,14 +120,13 @@ def train(task: Place, data: Place, run: Place, *, preset: Place | None = None, 
 
     `task` is a bundle's name or folder, `preset` a name or a YAML file, and `keys` are any of the config's.
     """
-    config = load_files(training_configs(str(task), None if preset is None else str(preset)), keys)
-    return train_in(config, Path(data), Path(run))
+    return train_in(load_task(task, preset, keys), Path(data), Path(run))
 
 
 def plan(task: Place, data: Place, *, preset: Place | None = None, **keys: Any) -> dict[str, Any]:
     """Print what `train` would choose from `data`, and why. Returns those keys."""
-    config = load_files(training_configs(str(task), None if preset is None else str(preset)), keys)
-    sites = choose_sites(Path(data), check_training(config))
+    refuse_unread(config := load_task(task, preset, keys))
+    sites = choose_sites(Path(data), config.settings)
     if not config.content.get(OPEN):
         print(f"{task} leaves nothing to plan: its config gives every key.")
         return {}
@@ -146,9 +145,9 @@ def evaluate(
     """
 
     def evaluator(bundle: Path) -> Any:
-        config = load_config(bundle, {**keys, "split": split}, "evaluate.yaml")
-        config.override({"dataset_dir": Path(data)})
-        return config.get("evaluator")
+        return load_config(bundle, {**keys, "split": split, "dataset_dir": Path(data)}, "evaluate.yaml").get(
+            "evaluator"
+        )
 
     if out is not None:
         check_output(Path(out))

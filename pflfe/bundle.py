@@ -3,13 +3,14 @@
 import itertools
 import sys
 import traceback
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pflfe.exits import short_errors
 
 if TYPE_CHECKING:
-    from pflfe.config.content import Config
+    from pflfe.config.build import Recipe
 
 __all__ = ["calling_config", "check", "run", "segment", "train", "trained"]
 _PATHS = ("input", "dataset_dir", "output_dir", "start_from")
@@ -28,29 +29,35 @@ def check() -> None:
 
 
 def run(workflow: Any) -> None:
-    """For `run`: a fault that the user can mend ends in one line."""
+    """For `run`: a fault that the user can mend ends in one line.
+
+    Args:
+        workflow: What to run, such as "@federation".
+    """
     with short_errors():
         workflow.run()
 
 
-def calling_config() -> "Config":
-    """MONAI hands a component only its arguments, so the whole config is taken from the parser in a caller's frame."""
-    from data_prep.errors import InputError
-    from pflfe.config.content import Config
-    from pflfe.config.load import with_keys
+def calling_config() -> "Recipe":
+    """Give a component the whole config that it is part of, where MONAI hands it only its arguments."""
+    from pflfe.config.load import resolve
 
-    if not (parsers := _callers("ConfigParser")):
-        raise InputError("This is for a config that MONAI reads. From Python, call pflfe.train or pflfe.load.")
-    return with_keys(Config({}, _running_bundle()), _without_meta(parsers[0].get()))
+    parser, folder = _calling()
+    return resolve(folder.parent, bundle=parser.get())
 
 
 def trained(key: str) -> Any:
-    """That id of the model in `bundle_root`, so that no second config repeats it and drifts."""
+    """Build an id of the model in `bundle_root`, so that no second config repeats it and drifts.
+
+    Args:
+        key: The id to take, such as network_def.
+    """
     from pflfe.clinic.site_bundle import load_config, untrained
+    from pflfe.config.load import resolve
 
     # The calling config may be the model's own, so none of its keys gives trust.
-    root = calling_config().root
-    return (untrained(root, {}) or load_config(root)).get(key, required=False)
+    task = untrained(root := calling_config().root, {})
+    return (resolve(root, bundle=task) if task else load_config(root)).get(key, required=False)
 
 
 def train() -> None:
@@ -62,71 +69,66 @@ def train() -> None:
 segment = train  # the same for inference and evaluation
 
 
+def _calling() -> tuple[Any, Path]:
+    """Find MONAI's parser, and the folder of the files that it read. MONAI offers a component no way to either."""
+    from monai.bundle import ConfigParser, ConfigWorkflow
+
+    from data_prep.errors import InputError
+
+    owners = [frame.f_locals.get("self") for frame, _ in traceback.walk_stack(sys._getframe())]
+    if not (parsers := [each for each in owners if isinstance(each, ConfigParser)]):
+        raise InputError("This is for a config that MONAI reads. From Python, call pflfe.train or pflfe.load.")
+    folders = (each.config_root_path for each in owners if isinstance(each, ConfigWorkflow))
+    return parsers[0], next(folders, Path("configs")).resolve()
+
+
 def _workflow() -> Any:
     import torch
 
     from pflfe.clinic.site_bundle import check_inference, load_config
-    from pflfe.config.migrate import is_trained
-    from pflfe.config.stored import TRUST, trusts
-    from pflfe.runs.bundle_files import FOR_OTHER_TOOLS
-    from pflfe.runs.checked import check_training
+    from pflfe.config.content import is_trained
+    from pflfe.config.load import resolve
+    from pflfe.config.stored import trusts
     from pflfe.runs.resuming import config_for
 
-    config, parser = _as_asked(), _callers("ConfigParser")[0]
-    users = {key: value for key, value in config.given.items() if key != TRUST or _given_files()}
-    # As MONAI does before `run`, for a bundle's own scripts. Those in another `bundle_root` could hide any library.
-    sys.path.insert(1, str(config.root if trusts(users, config.root) else _running_bundle()))
+    parser, folder = _calling()
+    sys.path.insert(1, str(folder.parent))  # as MONAI does before `run`, for a bundle's own scripts
+    defaults, users = _parted(parser, folder)
+    config = resolve(folder.parent, bundle=defaults, given=users)
+    if trusts(users, config.root):  # the scripts in another `bundle_root` could hide any library
+        sys.path.insert(1, str(config.root))
     if is_trained(config.content.get("evaluator")):  # inference.json, which only points at inference.yaml
-        keys = {key: value for key, value in users.items() if value != FOR_OTHER_TOOLS.get(key, ...)}
-        return load_config(config.root, keys).build("evaluator", parser)
+        return load_config(config.root, users).build("evaluator", parser)
     if "evaluator" in config.content:
-        config.content.pop(TRUST, None)
         return check_inference(config, users).build("evaluator", parser)
-    if folder := config.get("output_dir", required=False):
-        config = config_for(Path(folder), config)
-    torch.manual_seed(check_training(config).seed)
+    if out := config.get("output_dir", required=False):
+        config = config_for(Path(out), config)
+    torch.manual_seed(config.settings.seed)
     return config.build("federation", parser)
 
 
-def _callers(kind: str) -> list[Any]:
-    """Of that class of monai.bundle, innermost first."""
-    import monai.bundle
+def _parted(parser: Any, folder: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Part MONAI's keys into the defaults, which stand so in a file of the bundle, and those that the user gave."""
+    from data_prep.errors import InputError
+    from data_prep.schema import read_yaml
+    from pflfe.catalog import presets_of, read_config
 
-    owners = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(sys._getframe()))
-    return [owner for owner in owners if isinstance(owner, getattr(monai.bundle, kind))]
-
-
-def _running_bundle() -> Path:
-    return next((each.config_root_path.resolve().parent for each in _callers("ConfigWorkflow")), Path.cwd())
-
-
-def _given_files() -> Any:
-    """Find the `config_file` of MONAI's `run`. Without it, the user's keys cannot be told from a file's."""
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    scripts = (frame for frame in frames if frame.f_globals["__name__"] == "monai.bundle.scripts")
-    return next(filter(None, (frame.f_locals.get("config_file") for frame in scripts)), None)
-
-
-def _as_asked() -> "Config":
-    """From the files that MONAI's `run` was given, and the keys in which its parser differs from them."""
-    from monai.bundle import ConfigParser
-    from monai.utils import ensure_tuple
-
-    from pflfe.config.load import load_files
-
-    if not (files := _given_files()):
-        return calling_config()
-    parser, plain = _callers("ConfigParser")[0], ConfigParser.load_config_files(files)
-    typed = _as_typed(parser)
-    changed = {
-        key: value for key, value in _without_meta(parser.get()).items() if key not in plain or value != plain[key]
-    }
-    changed = {key: value for key, value in changed.items() if not any(each.startswith(f"{key}::") for each in typed)}
-    return load_files(list(map(Path, ensure_tuple(files))), changed | typed)
+    content, typed, training = parser.get(), _as_typed(parser), folder / "train.yaml"
+    own = read_config(training) if training.is_file() and "task" in content and "evaluator" not in content else {}
+    own = own if own.get("task") == content.get("task") else {}  # MONAI lets a preset's `extends` replace its task's
+    files = []
+    for path in {*folder.glob("*.yaml"), *folder.glob("*.json"), *(presets_of(training).values() if own else ())}:
+        with suppress(InputError):  # one that MONAI was not given
+            files.append(read_yaml(path))
+    changed = {key: value for key, value in content.items() if all(each.get(key, ...) != value for each in files)}
+    defaults = own | {key: value for key, value in content.items() if key not in changed}
+    for key in [key for key in changed if key == "_meta_" or any(each.startswith(f"{key}::") for each in typed)]:
+        defaults[key] = changed.pop(key)
+    return defaults, changed | typed
 
 
 def _as_typed(parser: Any) -> dict[str, Any]:
-    """The keys of the command line. Fire reads the folder 2024_01 as a number, and the PSA 6,5 as a pair."""
+    """Give the keys of the command line. Fire reads the folder 2024_01 as a number, and the PSA 6,5 as a pair."""
     from fire.parser import DefaultParseValue
 
     from pflfe.config.keys import TYPES
@@ -142,7 +144,3 @@ def _as_typed(parser: Any) -> dict[str, Any]:
         elif isinstance(value, tuple) and not texts[key].startswith("(") and key not in TYPES:
             typed[key] = texts[key]
     return typed
-
-
-def _without_meta(content: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in content.items() if key != "_meta_"}

@@ -66,22 +66,10 @@ def _lineage(path: Path) -> list[Path]:
 
 def _base(content: Mapping[str, Any], where: Path) -> Path:
     known = {path.relative_to(BUNDLES).as_posix(): path for path in BUNDLES.glob("*/configs/*.yaml")}
-    with about(where):
-        if (name := str(content["extends"])) not in known:
-            raise unknown_name("config to extend,", name, known)
-    if isinstance(own := content.get("task"), dict) and _is_another_organ(own, known[name]):
-        return known["volume/configs/train.yaml"]
-    return known[name]
-
-
-def _is_another_organ(task: dict[str, Any], extended: Path) -> bool:
-    """A recipe for one organ's volumes, with its field, flips and measurements, is wrong for a task without it."""
-    theirs = read_config(extended).get("task", {})
-    names = [
-        {str(each.get("name")).lower() for each in own.get("classes") or () if isinstance(each, dict)}
-        for own in (task, theirs)
-    ]
-    return task.get("kind") == theirs.get("kind") == "volume" and not set.intersection(*names)
+    name = str(content["extends"])
+    if not (path := known.get(name) or known.get(f"{name}/configs/train.yaml")):
+        raise InputError(f"{where}: {unknown_name('config to extend,', name, known)}")
+    return path
 
 
 def read_task(task: str) -> Task:

@@ -7,16 +7,17 @@ from pathlib import Path
 from typing import Any, Literal
 
 from data_prep.errors import InputError
-from data_prep.schema import at_least
+from data_prep.schema import Amount
 from pflfe.clinic.batch import segment_all
 from pflfe.clinic.measures import INPUTS
 from pflfe.clinic.site_bundle import load_config
 from pflfe.clinic.site_model import SiteModel
 from pflfe.config.content import OPEN
+from pflfe.config.load import resolve
 from pflfe.evaluation.measures import TOLERANCE
 from pflfe.evaluation.saved_model import SavedModel
 from pflfe.evaluation.tables import models_in, print_evaluation
-from pflfe.planning.plan import plan_here, plan_text, planned, print_plan
+from pflfe.planning.plan import plan_here, plan_text, print_plan
 from pflfe.runs.assembly import choose_sites
 from pflfe.runs.declaration import Federation, build_federation
 from pflfe.runs.folder import RunFolder
@@ -26,7 +27,14 @@ __all__ = ["Evaluation", "FederatedTraining", "Inference"]
 
 
 class FederatedTraining(Federation):
-    """Trains across the prepared sites in `dataset_dir`, scores them, and exports a bundle for each."""
+    """Trains across the prepared sites in `dataset_dir`, scores them, and exports a bundle for each.
+
+    Each component that is to run is a further argument, under the name of its key, such as `loss: "@loss"`.
+
+    Args:
+        config: The whole config, from `pflfe.bundle.calling_config`. The plain keys, such as `rounds`, come from it.
+        network: The network to train, such as "@network_def".
+    """
 
     def run(self, federated_in: Path | None = None, cache: Path | None = None) -> dict[str, Any]:
         """Returns the content of metrics.json.
@@ -40,7 +48,7 @@ class FederatedTraining(Federation):
         folder = _given("output_dir", self.output_dir)
         if self.config.content.get(OPEN):
             print_plan(plan := plan_here(self.config, data))
-            return build_federation(planned(self.config, plan)).run(federated_in, cache)
+            return build_federation(resolve(self.config, plan=plan.values)).run(federated_in, cache)
         if cache and (text := plan_text(self.config.content)):
             cache /= hashlib.sha256(text.encode()).hexdigest()[:12]
         run = Run(
@@ -54,7 +62,14 @@ class FederatedTraining(Federation):
 
 
 class Inference:
-    """Segments the path in each `image` of `dataset`, and writes results. `model` holds SiteModel's arguments."""
+    """Segments the path in each `image` of `dataset`, and writes results.
+
+    The model's ids and the options of `pflfe segment` are further arguments, as base/configs/inference.yaml lists them.
+
+    Args:
+        dataset: The scans, such as [{image: scans/one}].
+        output_dir: The folder for the results.
+    """
 
     def __init__(self, *, dataset: Sequence[Mapping[str, Any]], output_dir: str | None, **model: Any) -> None:
         self.dataset, self.output_dir = dataset, output_dir
@@ -67,7 +82,17 @@ class Inference:
 
 
 class Evaluation:
-    """Scores a site's model on the labelled cases of each prepared site. `model` holds SiteModel's arguments."""
+    """Scores a site's model on the labelled cases of each prepared site.
+
+    The model's ids are further arguments, as base/configs/evaluate.yaml lists them.
+
+    Args:
+        dataset_dir: The folder of the prepared sites.
+        output_dir: The folder for the scores.
+        split: Either test or all.
+        fold: The fold whose test cases are scored. By default it is the model's own.
+        surface_tolerance: The distance within which two surfaces agree, in mm or for pictures in pixels.
+    """
 
     def __init__(
         self,
@@ -76,11 +101,10 @@ class Evaluation:
         output_dir: str | None,
         split: Literal["test", "all"] = "test",
         fold: int | None = None,
-        surface_tolerance: float = TOLERANCE,
+        surface_tolerance: Amount = TOLERANCE,
         **model: Any,
     ) -> None:
         self.dataset_dir, self.output_dir, self.split, self.fold = dataset_dir, output_dir, split, fold
-        at_least(0, surface_tolerance=surface_tolerance)
         self.tolerance, self.load = surface_tolerance, partial(SiteModel, **model)
 
     @cached_property

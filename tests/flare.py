@@ -9,8 +9,7 @@ from dataclasses import replace
 import torch
 
 from pflfe.algorithms import ALGORITHMS
-from pflfe.catalog import training_configs
-from pflfe.config.load import load_files
+from pflfe.config.load import load_task
 from pflfe.flare.agreement import settle_masking
 from pflfe.flare.exchange import Interrupted
 from pflfe.flare.kits import Parties
@@ -18,7 +17,6 @@ from pflfe.flare.provisioning import provision
 from pflfe.flare.server_protocol import JobPlan, ServerProtocol
 from pflfe.flare.site_plan import SitePlan
 from pflfe.flare.site_protocol import SiteProtocol
-from pflfe.runs.checked import check_training
 from tests.support import TINY
 
 FEDERATED = [name for name, kind in ALGORITHMS.items() if not kind.pools_images]
@@ -45,9 +43,7 @@ def with_their_secrets(hospitals, run):
 
 
 def config_of(task="prostate", **keys):
-    config = load_files(training_configs(task), keys)
-    check_training(config)
-    return config
+    return load_task(task, None, keys)
 
 
 class Wired:
@@ -58,8 +54,8 @@ class Wired:
     """
 
     def __init__(self, data, folder, own=None, consent=None, task="prostate", names=SITES, absent=(), **keys):
-        self.job, self.folder, self.names, self.wire = config_of(task, **TINY | keys), folder, names, []
-        settle_masking(self.job, len(names))
+        self.job = settle_masking(config_of(task, **TINY | keys), len(names))
+        self.folder, self.names, self.wire = folder, names, []
         (folder / "server").mkdir(parents=True, exist_ok=True)
         if self.job.content["secure_aggregation"] and not (folder / "kits").exists():
             provision(Parties("localhost", names), folder / "kits")
@@ -69,11 +65,11 @@ class Wired:
             mine, run = (own or {}).get(name, {}), folder / name
             config, places = config_of(task, **mine), (data / name, run, run / "checkpoints", run / "cache")
             kit = str(folder / "kits/sites" / name)
-            plan = SitePlan(name, kit, config.content, str(config.root), list(mine), *map(str, places), consent)
+            plan = SitePlan(name, kit, dict(config.content), str(config.root), list(mine), *map(str, places), consent)
             self.sites[name] = SiteProtocol(plan)
         out, fewest = folder / "server", keys.get("min_sites", len(names))
         clients, places = {name: name for name in self.sites}, (str(out), str(out / "checkpoints"))
-        self.plan = JobPlan(self.job.content, str(self.job.root), names, clients, fewest, *places, 60, 60)
+        self.plan = JobPlan(dict(self.job.content), str(self.job.root), names, clients, fewest, *places, 60, 60)
 
     def conduct(self, on_the_way=lambda site, message, reply: None, twice=False, job=None, finish=True):
         def send(message, names, enough):

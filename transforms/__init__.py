@@ -6,7 +6,6 @@ Postprocessing works on `pred`.
 """
 
 from transforms.appearance import RandomBiasField, RandomBlur, RandomGamma, RandomIntensity, RandomNoise
-from transforms.closer_look import CloserLook
 from transforms.colour import RandomColourJitter, RandomGrey
 from transforms.decoys import RandomBalloon, RandomBladder
 from transforms.grid import CentreCrop, PadToSquare, Resize, SpaceSlices, ToSlices
@@ -16,7 +15,6 @@ from transforms.spatial import RandomAffine, RandomFlip, RandomReflection, Rando
 
 __all__ = [
     "CentreCrop",
-    "CloserLook",
     "DivideShading",
     "KeepLargest",
     "PadToSquare",

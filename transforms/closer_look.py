@@ -36,10 +36,3 @@ class Square:
 
     def _margins(self, shape: Sequence[int]) -> list[int]:
         return margins_of({"corner": (self.top, self.left), "window": (self.side, self.side), "size": shape[-2:]})
-
-
-class CloserLook:
-    """The arguments of a way of looking, as releases up to 0.5.0 stored them."""
-
-    def __init__(self, **arguments: object) -> None:
-        self.arguments = arguments

@@ -21,6 +21,7 @@ from pflfe.algorithms.local import Local
 from pflfe.algorithms.pflfe import PFLFE
 from pflfe.algorithms.pflfe_plus import PFLFEPlus
 from pflfe.algorithms.scaffold import Scaffold
+from pflfe.config.keys import FINE_TUNED
 
 __all__ = ["ALGORITHMS", "Algorithm", "fit_masks"]
 
@@ -42,7 +43,6 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
     "pflfe": PFLFE,
     "pflfe_plus": PFLFEPlus,
 }
-FINE_TUNED = "_ft"  # after a global method's name
 _NAMED = ALGORITHMS | {name + FINE_TUNED: kind for name, kind in ALGORITHMS.items() if issubclass(kind, FedAvg)}
 _NAMED |= {"adapt": Adapt, "fine_tune": FineTune, "unadapted": Unadapted}
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from data_prep.schema import fraction
+from data_prep.schema import Fraction
 from pflfe.algorithms.base import Algorithm
 from pflfe.networks import Mixture
 from pflfe.site.site import Site
@@ -17,11 +17,8 @@ from transforms.batch import Batch
 
 @dataclass(frozen=True)
 class APFL(Algorithm):
-    alpha: float = 0.5
+    alpha: Fraction = 0.5
     learn_alpha: bool = True
-
-    def __post_init__(self) -> None:
-        fraction(alpha=self.alpha)
 
     def setup(self, site: Site) -> None:
         site.add("mixture", Mixture(site.model, self.alpha)).alpha.requires_grad_(self.learn_alpha)

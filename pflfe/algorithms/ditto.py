@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from data_prep.schema import at_least
+from data_prep.schema import Amount
 from pflfe.algorithms.base import Algorithm, fit_masks
 from pflfe.algorithms.fedprox import pull
 from pflfe.site.site import Site
@@ -13,10 +13,7 @@ from pflfe.site.site import Site
 
 @dataclass(frozen=True)
 class Ditto(Algorithm):
-    ditto_lambda: float = 0.1
-
-    def __post_init__(self) -> None:
-        at_least(0, ditto_lambda=self.ditto_lambda)
+    ditto_lambda: Amount = 0.1
 
     def setup(self, site: Site) -> None:
         site.add("personal", copy.deepcopy(site.model))

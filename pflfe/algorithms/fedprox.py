@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
-from data_prep.schema import at_least
+from data_prep.schema import Amount
 from pflfe.algorithms.base import fit_masks
 from pflfe.algorithms.fedavg import FedAvg
 from pflfe.site.site import Site
@@ -14,10 +14,7 @@ from pflfe.site.site import Site
 
 @dataclass(frozen=True)
 class FedProx(FedAvg):
-    mu: float = 0.01
-
-    def __post_init__(self) -> None:
-        at_least(0, mu=self.mu)
+    mu: Amount = 0.01
 
     def supervise(self, site: Site) -> None:
         fit_masks(site, site.model, before_step=pull(site.model, site.model, self.mu))

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.optim.adam import adam
 
-from data_prep.schema import at_least, fraction
+from data_prep.schema import Amount, Fraction
 from pflfe.algorithms.base import Algorithm, PerParameter, fit_masks
 from pflfe.networks import Routed
 from pflfe.site.aggregation import Reply, Tensors, by_site
@@ -35,13 +35,9 @@ class FedSM(Algorithm):
     reveals_personal_weights = True
     needs_every_site = True
 
-    softpull_lambda: float = 0.7
-    selector_threshold: float = 0.9
-    selector_learning_rate: float = 0.01
-
-    def __post_init__(self) -> None:
-        fraction(softpull_lambda=self.softpull_lambda, selector_threshold=self.selector_threshold)
-        at_least(0, selector_learning_rate=self.selector_learning_rate)
+    softpull_lambda: Fraction = 0.7
+    selector_threshold: Fraction = 0.9
+    selector_learning_rate: Amount = 0.01
 
     def setup(self, site: Site) -> None:
         channels = site.example().shape[1]

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from data_prep.schema import at_least
+from data_prep.schema import Amount
 from pflfe.algorithms.base import Algorithm, example_features
 from pflfe.networks import Calibrated, CalibratedWhole
 from pflfe.networks.split import find_head
@@ -25,10 +25,7 @@ class LCFed(Algorithm):
     reveals_personal_weights = True
     needs_every_site = True
 
-    contrast_weight: float = 0.1
-
-    def __post_init__(self) -> None:
-        at_least(0, contrast_weight=self.contrast_weight)
+    contrast_weight: Amount = 0.1
 
     def setup(self, site: Site) -> None:
         common = site.model, example_features(site)[-1].shape[1], len(site.recipe.sites), site.index

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from data_prep.schema import at_least
+from data_prep.schema import Whole
 from pflfe.algorithms.base import Algorithm
 from pflfe.site.site import Site
 
@@ -11,10 +11,7 @@ from pflfe.site.site import Site
 class LGFedAvg(Algorithm):
     splits_network = True
 
-    warmup_rounds: int | None = None  # by default half of the rounds
-
-    def __post_init__(self) -> None:
-        at_least(0, warmup_rounds=self.warmup_rounds or 0)
+    warmup_rounds: Whole | None = None  # by default half of the rounds
 
     def shared(self, site: Site) -> set[str]:
         return site.names("model") if site.round <= self._warmup(site) else site.names_in(site.decoder)

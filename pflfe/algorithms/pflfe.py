@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from data_prep.errors import InputError
-from data_prep.schema import at_least, fraction
+from data_prep.schema import Amount, Fraction, Whole
 from pflfe.algorithms.base import component, example_features
 from pflfe.algorithms.fedper import FedPer
 from pflfe.networks.enhancement_loss import CosineDistance, spread
@@ -22,29 +22,23 @@ from pflfe.site.site import Site
 from pflfe.site.validation import separation
 from transforms.batch import Batch, two_views
 
-_COSINE = CosineDistance()
+_PROJECTOR, _COSINE = Projector(), CosineDistance()
 
 
 @dataclass(frozen=True)
 class PFLFE(FedPer):
     stages: ClassVar[tuple[str, ...]] = ("enhance", "supervise")
 
-    enhance_steps: int | None = None  # by default a fifth of steps_per_round, rounded up
-    enhance_learning_rate: float = 1e-4
-    tau: float = 0.99
-    projector_width: int = 512
-    projector: nn.Module | None = component()  # by default the paper's, of that width
+    enhance_steps: Whole | None = None  # by default a fifth of steps_per_round, rounded up
+    enhance_learning_rate: Amount = 1e-4
+    tau: Fraction = 0.99
+    projector: nn.Module = component(_PROJECTOR)
     enhancement_loss: Loss = component(_COSINE)
-
-    def __post_init__(self) -> None:
-        at_least(0, enhance_steps=self.enhance_steps or 0, enhance_learning_rate=self.enhance_learning_rate)
-        at_least(1, projector_width=self.projector_width)
-        fraction(tau=self.tau)
 
     def setup(self, site: Site) -> None:
         if site.settings.batch_size < 2:
             raise InputError("pFLFE's projector normalises over the batch. Set 'batch_size' to at least 2.")
-        projector = copy.deepcopy(Projector(self.projector_width) if self.projector is None else self.projector)
+        projector = copy.deepcopy(self.projector)
         with torch.no_grad():  # lazy layers take their size, and draw their weights on the processor
             projector.eval()(self.pooling()(example_features(site)).cpu())
         site.add("projector", projector)

@@ -6,6 +6,7 @@ site's personal model, and the teacher that outlines its scans without masks.
 """
 
 import copy
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, cast
@@ -13,35 +14,39 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from data_prep.schema import at_least, fraction
-from pflfe.algorithms.base import Algorithm, PerParameter
+from data_prep.schema import Amount, Fraction
+from pflfe.algorithms.base import Algorithm, PerParameter, component
 from pflfe.algorithms.plus_parts import Contrast, Correction
 from pflfe.algorithms.pseudo_labels import PseudoLabelled
+from pflfe.console import print_problems
 from pflfe.networks.outputs import ClassLogits
+from pflfe.networks.pixel_projector import PixelProjector, PrototypeContrast
 from pflfe.site.aggregation import Tensors
 from pflfe.site.site import Site
 from transforms.batch import Batch
 
+_CONTRAST = PrototypeContrast()
+
 
 @dataclass(frozen=True)
 class PFLFEPlus(Algorithm):
-    round_momentum: float = 0.5
-    personal_memory: float = 0.7
-    teach_after: float = 0.6  # of the rounds; 1 ignores scans without masks
-    projector_weight: float = 1.0
-    correction_memory: float = 0.9
+    round_momentum: Fraction = 0.5
+    personal_memory: Fraction = 0.7
+    teach_after: Fraction = 0.6  # of the rounds; 1 ignores scans without masks
+    projector_weight: Amount = 1.0
+    correction_memory: Fraction = 0.9
     paste_boxes: bool = False
-
-    def __post_init__(self) -> None:
-        at_least(0, projector_weight=self.projector_weight)
-        fraction(correction_memory=self.correction_memory)
-        fraction(round_momentum=self.round_momentum, personal_memory=self.personal_memory, teach_after=self.teach_after)
+    pixel_projector: Callable[..., nn.Module] | None = component(PixelProjector)
+    contrastive_loss: Callable[..., Tensor] | None = component(_CONTRAST)
 
     def setup(self, site: Site) -> None:
         site.add("personal", copy.deepcopy(site.model))
         site.add("previous", PerParameter(site.model))
-        if self.projector_weight:
-            site.add("contrast", Contrast(site))
+        if self.projector_weight and self.pixel_projector and self.contrastive_loss:
+            site.add("contrast", Contrast(site, self.pixel_projector, self.contrastive_loss))
+        elif self.projector_weight:
+            lack = "'federation' does not list both 'pixel_projector' and 'contrastive_loss', so neither runs."
+            print_problems("warning", [f"{lack} If that is meant, set 'projector_weight' to 0."])
         if self.correction_memory:
             site.add("correction", Correction(site))
 
@@ -69,9 +74,9 @@ class PFLFEPlus(Algorithm):
 
         def objective(batch: Batch) -> Tensor:
             loss = site.recipe.loss(model(batch["image"]), batch["label"])
-            return (
-                loss + self.projector_weight * site.parts["contrast"](batch["label"]) if self.projector_weight else loss
-            )
+            if "contrast" not in site.parts:
+                return loss
+            return loss + self.projector_weight * site.parts["contrast"](batch["label"])
 
         with ExitStack() as hooks:
             for part in added:

@@ -1,6 +1,7 @@
 """What `pflfe_plus` hooks onto a network while it trains. The network stays as it is, and may be anybody's."""
 
 import copy
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 import torch
@@ -9,7 +10,6 @@ from torch import Tensor, nn
 from data_prep.errors import InputError
 from pflfe.console import print_problems
 from pflfe.networks.layout import spatial_dims
-from pflfe.networks.pixel_projector import PixelProjector
 from pflfe.networks.split import find_head, find_levels
 from pflfe.site.site import Site
 
@@ -17,13 +17,13 @@ from pflfe.site.site import Site
 class Contrast(nn.Module):
     """The projector's loss on the features of the network's last pass."""
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Site, projector: Callable[..., nn.Module], loss: Callable[..., Tensor]) -> None:
         super().__init__()
-        self.levels = find_levels(site.model, site.example())
+        self.levels, self.loss = find_levels(site.model, site.example()), copy.deepcopy(loss)
         self.features: dict[nn.Module, Tensor] = {}
         if self.levels:
             classes = len(site.settings.task.classes)
-            self.projector = PixelProjector(list(self.levels.values()), classes, spatial_dims(site.model))
+            self.projector = projector(list(self.levels.values()), classes, spatial_dims(site.model))
         else:
             print_problems("warning", ["The network has no coarser convolutional levels, so it gets no projector."])
 
@@ -36,7 +36,7 @@ class Contrast(nn.Module):
 
     def forward(self, label: Tensor) -> Tensor:
         features, self.features = list(self.features.values()), {}
-        return self.projector(features, label) if self.levels else label.new_zeros(())
+        return self.loss(*self.projector(features), label) if self.levels else label.new_zeros(())
 
 
 class Correction(nn.Module):

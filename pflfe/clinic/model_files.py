@@ -15,7 +15,7 @@ from data_prep.errors import InputError, reading
 from data_prep.storage import read_json
 from data_prep.task import Task
 from pflfe.clinic.strangers import MAX_UNPACKED_BYTES
-from pflfe.config.content import Config
+from pflfe.config.build import Recipe
 from pflfe.config.stored import COPY_AGAIN
 from pflfe.networks import Ensemble, SegmentationNetwork
 
@@ -51,7 +51,7 @@ def read_weights(path: Path) -> dict[str, Tensor]:
     return weights
 
 
-def trial_network(config: Config, weights: Path) -> nn.Module:
+def trial_network(config: Recipe, weights: Path) -> nn.Module:
     """Build the config's network with unset kernels, and stop as soon as it outgrows the file of its `weights`."""
     with torch.random.fork_rng([]), _WithinItsWeights(weights):
         network = config.get("network_def")

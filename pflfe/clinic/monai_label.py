@@ -22,7 +22,11 @@ __all__ = ["LoadScan", "WholeScanInferer"]
 
 
 class LoadScan(MapTransform):
-    """A path becomes the scan's own values. Pictures lie as MONAI reads them: (3, columns, rows)."""
+    """A path becomes the scan's own values. Pictures lie as MONAI reads them: (3, columns, rows).
+
+    Args:
+        evaluator: The bundle's workflow, such as "@evaluator".
+    """
 
     def __init__(self, evaluator: Any) -> None:
         super().__init__("image")
@@ -35,6 +39,12 @@ class LoadScan(MapTransform):
 
 
 class WholeScanInferer(Inferer):
+    """Segments a whole scan, and gives its labels.
+
+    Args:
+        evaluator: The bundle's workflow, such as "@evaluator".
+    """
+
     def __init__(self, evaluator: Any) -> None:
         self.model: SiteModel = evaluator.load()
 

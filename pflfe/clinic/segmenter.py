@@ -15,16 +15,13 @@ from data_prep.errors import explained
 from data_prep.scan import Scan
 from data_prep.schema import convert
 from data_prep.task import Task
-from pflfe import looks
 from pflfe.clinic.features import Noted
 from pflfe.clinic.held_out import HeldOut, confidence
 from pflfe.clinic.large_volumes import coarsened
-from pflfe.config.old_looks import with_ways_of_looking
 from pflfe.looks import WholeImage, way_of_looking
 from pflfe.looks.viewer import Points, Seen, Viewer
 from pflfe.networks.inferer import Mirror, NeighbourInferer, ViewInferer, VolumeInferer
 from pflfe.networks.outputs import ClassLogits
-from transforms import CloserLook
 from transforms.postprocessing import Postprocessing
 from transforms.preprocessing import Preprocessing
 from transforms.samples import as_sample
@@ -56,14 +53,6 @@ class Prediction:
         )
 
 
-def _of_today(look: Any, task: Task) -> WholeImage | None:
-    if not isinstance(look, CloserLook):
-        return look
-    named = {"task": {"kind": task.kind}, "look": {"_target_": "transforms.CloserLook", **look.arguments}}
-    own = with_ways_of_looking(named)["look"]
-    return own and getattr(looks, own.pop("_target_").rpartition(".")[2])(**own)
-
-
 class Segmenter:
     def __init__(
         self,
@@ -76,7 +65,7 @@ class Segmenter:
         mirror: str | None = None,
     ) -> None:
         """An inferer of MONAI's takes batches, so ours feeds it, with `neighbours` and `mirror`."""
-        self.task, self.closer_look = task, _of_today(closer_look, task)
+        self.task, self.closer_look = task, closer_look
         self.preprocessing = Preprocessing(preprocessing, pictures=task.kind == "picture")
         self.postprocessing = Postprocessing(postprocessing, task)
         self.inferer, self.neighbours = inferer, neighbours or 0

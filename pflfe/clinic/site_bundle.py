@@ -1,7 +1,6 @@
 """The files of a site's bundle, and its configs."""
 
 import hashlib
-import pydoc
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -16,17 +15,17 @@ from data_prep.schema import build
 from data_prep.storage import read_json
 from data_prep.task import Task
 from pflfe import __version__
-from pflfe.catalog import BASE, is_model
+from pflfe.catalog import BASE, is_model, read_config
 from pflfe.clinic.measures import INPUTS
 from pflfe.clinic.model_files import check_card, check_reference, read_weights, trial_network
 from pflfe.clinic.strangers import as_named, naming_zips, opened
-from pflfe.config.content import Config
-from pflfe.config.load import load_files
-from pflfe.config.migrate import is_trained
+from pflfe.config.build import Recipe
+from pflfe.config.content import Keys, is_trained, without
+from pflfe.config.export import filled
+from pflfe.config.load import resolve
 from pflfe.config.stored import (
     COPY_AGAIN,
     TRUST,
-    Keys,
     UnknownKey,
     check_stored_evaluation,
     stored_model,
@@ -52,36 +51,17 @@ def config_file(bundle: Path, name: str) -> Path:
     return own if own.is_file() and not is_model(bundle) else BASE / "configs" / name
 
 
-def filled(config: Config, source: Config) -> Config:
-    """`config` with each id that it takes from the trained model written out, and with all that those refer to."""
-    content: dict[str, Any] = {}
-    taken: dict[str, Any] = {}
-    for key, value in config.content.items():
-        if is_trained(value):
-            taken |= (found := source.extract(["imports", value["key"]]))
-            changes = {name: item for name, item in value.items() if name not in ("_target_", "key")}
-            content |= {name: None for name in found if name not in content and name != key}  # holds their place
-            value = found[value["key"]] | changes if changes else found.get(value["key"])
-        content[key] = value
-    measures = pydoc.locate(str(Config(content).written("measurements::_target_")))
-    # Only a model that has a use for a number has a key for it, and only where it takes new scans.
-    for each in getattr(measures, "inputs", ()) if "dataset" in content else ():
-        content = {each.key: None} | content
-        content["evaluator"] = content["evaluator"] | {each.key: f"@{each.key}"}
-    return Config(content | {key: value for key, value in taken.items() if key not in config.content}, config.root)
-
-
-def check_inference(config: Config, users: Keys) -> Config:
+def check_inference(config: Recipe, users: Keys) -> Recipe:
     """Complete and check an inference or evaluation config that the user has handed to MONAI's command."""
-    takes_a_model = any(map(is_trained, config.content.values()))
-    source = (untrained(config.root, users) or _model_of(config.root, users)) if takes_a_model else config
-    config = _checked(filled(config, source))
-    if is_model(config.root):
+    content, root = without(config.content, [TRUST]), config.root
+    takes_a_model = any(map(is_trained, content.values()))
+    config = _checked(content, (untrained(root, users) or _model_of(root, users)) if takes_a_model else content, root)
+    if is_model(root):
         _check_files(config)
     return config
 
 
-def untrained(folder: Path, users: Keys) -> Config | None:
+def untrained(folder: Path, users: Keys) -> Keys | None:
     """Read what a task's bundle declares, for those of MONAI's tools that need no weights."""
     path = folder / "configs/train.yaml"
     return stored_task(path, users) if path.is_file() and not is_model(folder) else None
@@ -90,7 +70,7 @@ def untrained(folder: Path, users: Keys) -> Config | None:
 @naming_zips()
 def load_config(
     bundle: Path, overrides: Keys | None = None, name: str = "inference.yaml", users: Keys | None = None
-) -> Config:
+) -> Recipe:
     """Open a model's folder or zip: our own config of that `name`, with the model's ids and then the `overrides`.
 
     `trust`, among the `overrides`, lets the model name any code. `users` is the user's own config, where there is one.
@@ -100,16 +80,17 @@ def load_config(
     model = _model_of(folder, users)
     if name != Path(CONFIG).name and (own := folder / "configs" / name).is_file():
         check_stored_evaluation(own, as_named(own), users)
-    config = filled(Config(load_files([BASE / "configs" / name]).content, model.root), model)
-    config.override({key: value for key, value in keys.items() if key != TRUST})
-    _check_files(_checked(config := filled(config, config)))
+    given = without(keys, [TRUST, "bundle_root"])
+    _check_files(config := _checked(read_config(BASE / "configs" / name), model, folder.resolve(), given))
     return config
 
 
 @naming_zips()
-def load_recipe(folder: Path, name: str, users: Keys) -> Config:
+def load_recipe(folder: Path, name: str, users: Keys) -> Recipe:
     """Open one of the RECIPES of a federation's shared model."""
-    config = stored_recipe(folder / name, as_named(folder / name), users, RECIPES[name])
+    config = resolve(
+        folder.resolve(), bundle=stored_recipe(folder / name, as_named(folder / name), users, RECIPES[name])
+    )
     if name == WHOLE_MODEL:
         _check_weights(config)
     else:
@@ -120,29 +101,31 @@ def load_recipe(folder: Path, name: str, users: Keys) -> Config:
 
 def read_classes(folder: Path) -> list[str]:
     """Name the classes of a model's task. That needs no trust, as nothing is built."""
-    return build(Task, _model_of(folder, {TRUST: True}).content.get("task"), "task").class_names
+    return build(Task, _model_of(folder, {TRUST: True}).get("task"), "task").class_names
 
 
-def _model_of(folder: Path, users: Keys) -> Config:
+def _model_of(folder: Path, users: Keys) -> Keys:
     _require_site(folder)
     with _of_a_later_release(folder, UnknownKey):
         return stored_model(folder / CONFIG, as_named(folder / CONFIG), users, INPUTS)
 
 
-def _checked(config: Config) -> Config:
-    with _of_a_later_release(config.root, InputError):
-        config.check({"evaluator", *_LEFT_UNREAD})
+def _checked(own: Keys, model: Keys, root: Path, given: Keys | None = None) -> Recipe:
+    with _of_a_later_release(root, InputError):
+        content = resolve(root, bundle=filled(own, model), settled=given or {}).content
+        config = resolve(root, bundle=filled(content, content))  # the user may have given other measurements
+        config.refuse_unknown({"evaluator", *_LEFT_UNREAD})
     return config
 
 
-def _check_files(config: Config) -> None:
+def _check_files(config: Recipe) -> None:
     card, network = read_card(config.root), _check_weights(config)
     with about(config.root / CONFIG):
         task = build(Task, config.get("task"), "task")
     check_reference(config.root / REFERENCE, card, network, task)
 
 
-def _check_weights(config: Config) -> nn.Module:
+def _check_weights(config: Recipe) -> nn.Module:
     weights = read_weights(path := config.root / WEIGHTS)
     network = trial_network(config, path)
     try:

@@ -16,7 +16,7 @@ from data_prep.schema import build, convert
 from data_prep.storage import read_json
 from data_prep.task import ReadOptions, Task
 from pflfe import __version__
-from pflfe.catalog import read_task, training_configs
+from pflfe.catalog import read_task
 from pflfe.clinic.features import noting
 from pflfe.clinic.held_out import KEY
 from pflfe.clinic.large_volumes import coarsened
@@ -25,12 +25,12 @@ from pflfe.clinic.measures.findings import SPOIL_ANY_OUTLINE, SPOIL_THE_MODELS, 
 from pflfe.clinic.measures.inputs import Given
 from pflfe.clinic.padding import PADDED, without_padding
 from pflfe.clinic.result import EMPTY, NO_WEIGHTS, Result
-from pflfe.clinic.search import Points
 from pflfe.clinic.segmenter import Prediction, Segmenter
 from pflfe.clinic.site_bundle import CARD, COPY_AGAIN, REFERENCE, load_config, load_weights, model_notes
 from pflfe.clinic.trust import Checks
-from pflfe.config.load import load_files
+from pflfe.config.load import load_task
 from pflfe.devices import find_device
+from pflfe.looks.viewer import Points
 from pflfe.memory import keep_memory
 from pflfe.networks.layout import laid_out
 
@@ -91,7 +91,7 @@ class SiteModel(Examiner):
         with explained("'evaluator' has a wrong argument", "Mend the config."):
             self.segmenter = Segmenter(self.task, **segmenter)
         self.checks = clinical_parts(self.task, measurements, checks)[1]
-        self.looks_closely = self.segmenter.closer_look is not None
+        self.looks_closely = bool((look := self.segmenter.closer_look) and look.looks_twice)
         keep_memory()
         self.card = load_weights(self.root, network)
         if self.task.kind == "picture" and read_json(self.root / CARD).get("format_version", 1) <= 2:
@@ -155,7 +155,7 @@ def open_model(folder: Path, keys: Mapping[str, Any] | None = None) -> SiteModel
 
 def open_task(task: str, site: str, rtstruct: object = False) -> Examiner:
     """A task's bundle, by its name or path, without any weights."""
-    return Examiner(read_task(task), load_files(training_configs(task)).get("measurements"), site, rtstruct)
+    return Examiner(read_task(task), load_task(task).get("measurements"), site, rtstruct)
 
 
 def clinical_parts(task: Task, measurements: object, checks: object) -> tuple[Regions, Checks]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from pflfe.commands.values import given, listed, parsed
 
 if TYPE_CHECKING:
-    from pflfe.config.content import Config
+    from pflfe.config.build import Recipe
     from pflfe.flare.kits import Kit
 
 
@@ -202,7 +202,7 @@ def _kit(folder: Path, *, of_a_site: bool) -> "Kit":
     return open_kit(folder, of_a_site=of_a_site)
 
 
-def _config(task: str, preset: str, keys: dict[str, str]) -> "Config":
+def _config(task: str, preset: str, keys: dict[str, str]) -> "Recipe":
     from pflfe.catalog import training_configs
 
     files = training_configs(task, preset or None)

@@ -10,6 +10,7 @@ import torch
 from data_prep.errors import InputError, unknown_name
 from data_prep.schema import at_least
 from data_prep.storage import make_folder
+from pflfe.algorithms import ALGORITHMS
 from pflfe.comparison.others import other_row
 from pflfe.comparison.page import NAME, RUNS, check_output, write_comparison
 from pflfe.comparison.plan import Plan, PlannedRun, Row, all_jobs
@@ -17,10 +18,11 @@ from pflfe.comparison.results import Comparison, collect, read_row
 from pflfe.comparison.runner import Recipes, Runner
 from pflfe.comparison.wording import facts
 from pflfe.config.keys import Settings
+from pflfe.config.load import resolve
+from pflfe.config.unread import refuse_unread
 from pflfe.console import print_problems
 from pflfe.devices import find_device
 from pflfe.runs.assembly import choose_sites
-from pflfe.runs.checked import check_training
 from pflfe.runs.declaration import without_handlers
 
 
@@ -38,7 +40,7 @@ class Request:
     others: list[str] = field(default_factory=list)  # folders that `pflfe score` wrote
 
     def plan(self, recipes: Recipes) -> tuple[Plan, Settings]:
-        settings = check_training(base := recipes.recipe({"finetune_epochs": 0}))
+        settings = (base := recipes.recipe({"finetune_epochs": 0})).settings
         architectures = [_architecture(recipes, name) for name in self.architectures]
         return Plan(
             list(dict.fromkeys(architectures)) or [str(base.content.get("architecture", "own"))],
@@ -50,9 +52,8 @@ class Request:
         """A slip in it, or in any run's config, stops the command now and not hours later."""
         if self.reference and self.reference not in (methods := {row.method for row in rows}):
             raise unknown_name("reference", self.reference, methods)
-        for job in all_jobs(rows):
-            if not job.adapts:
-                without_handlers(recipes.config(job))
+        configs = [recipes.config(job) for job in all_jobs(rows) if not job.adapts]
+        refuse_unread(configs[0], dict.fromkeys(without_handlers(each).settings.algorithm for each in configs))
         return self.reference or "pflfe"
 
 
@@ -95,7 +96,7 @@ def report_failures(failed: dict[PlannedRun, str]) -> None:
 
 
 def _architecture(recipes: Recipes, name: str) -> str:
-    """In the config's own spelling."""
-    config = recipes.recipe({"architecture": name, "finetune_epochs": 0})
-    check_training(config)
+    """Give the name in the config's own spelling."""
+    config = resolve(recipes.recipe({"finetune_epochs": 0}), given={"architecture": name})
+    refuse_unread(config, ALGORITHMS)
     return str(config.content["architecture"])

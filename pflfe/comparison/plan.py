@@ -14,7 +14,6 @@ _ALL = (*ALGORITHMS, "fedavg_ft", "fedprox_ft", "scaffold_ft")
 _UNSEEN = ("fedavg", "scaffold", "fedprox", "ditto", "fedrep", "pflfe")
 _FROM_THE_COMMON_MODEL: dict[str, dict[str, Any]] = {
     "unadapted": {"algorithm": "unadapted", "rounds": 1},
-    "without masks": {"algorithm": "fine_tune", "labelled_patients": 0, "rounds": 1},
     "fine-tuned": {"algorithm": "fine_tune"},
 }
 

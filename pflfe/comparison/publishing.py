@@ -42,7 +42,7 @@ def write_published(source: Path, out: Path, licence: str, authors: str, *, trus
         if model.card.get("common"):
             _add_what_the_sites_know(model, sites)
         model.reference |= coarsest_grid([model.reference, *(read_json(site / REFERENCE) for site in sites)])
-    inference = config.content | dict.fromkeys(("bundle_root", "input", "output_dir"))
+    inference = dict(config.content) | dict.fromkeys(("bundle_root", "input", "output_dir"))
     terms, named = _licence(licence)
     card = {key: value for key, value in model.card.items() if key in (*_OF_THE_CARD, *_OF_ITS_RESULTS)}
     scored = model.card.get("test_patients", 0) >= FEWEST_PATIENTS
@@ -60,7 +60,9 @@ def write_published(source: Path, out: Path, licence: str, authors: str, *, trus
         "LICENSE": terms,
     }
     if (bundle / WHOLE_MODEL).is_file():  # for `pflfe adapt`
-        files[WHOLE_MODEL] = yaml.safe_dump(load_recipe(bundle, WHOLE_MODEL, {"trust": trust}).content, sort_keys=False)
+        files[WHOLE_MODEL] = yaml.safe_dump(
+            dict(load_recipe(bundle, WHOLE_MODEL, {"trust": trust}).content), sort_keys=False
+        )
     with atomic(out) as scratch, zipfile.ZipFile(scratch, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, text in files.items():
             archive.writestr(f"{out.stem}/{name}", text)

@@ -19,9 +19,10 @@ from data_prep.errors import InputError, unknown_name
 from data_prep.storage import exclusive, make_folder, remove
 from pflfe.comparison.outlines import draw_outlines
 from pflfe.comparison.plan import PlannedRun
-from pflfe.config.content import OPEN, Config
+from pflfe.config.build import Recipe
+from pflfe.config.content import OPEN
 from pflfe.config.keys import JOB, PLACEMENT, keys_with
-from pflfe.config.load import load_files
+from pflfe.config.load import load_files, resolve
 from pflfe.console import duration
 from pflfe.runs.declaration import build_federation
 from pflfe.runs.folder import RunFolder
@@ -50,12 +51,12 @@ class Recipes:
         federations = (run for run in sorted(runs.glob("*/")) if "adapt" not in run.name)
         return cls(files, keys, runs, next((run for run in federations if RunFolder(run).begun_record()), None))
 
-    def recipe(self, keys: dict[str, Any]) -> Config:
-        config = load_files(self.files, self.keys | keys)
+    def recipe(self, keys: dict[str, Any]) -> Recipe:
+        config = resolve(load_files(self.files, self.keys), settled=keys)
         of_its_data = [OPEN, *config.content.get(OPEN, ())]  # each run is planned from its own training patients
         return as_begun(self.like, config, but=[*_OF_ONE_RUN, *of_its_data]) if self.like else config
 
-    def config(self, job: PlannedRun) -> Config:
+    def config(self, job: PlannedRun) -> Recipe:
         if job.adapts and job.after:
             placement = {key: value for key, value in self.keys.items() if key in _PLACEMENT}
             adapting = load_adapt_config(self.runs / job.after.name, placement | job.keys, self.recipe({}).content)
@@ -82,8 +83,7 @@ class Runner:
         make_folder(folder)
         federated_in = self.runs / job.after.name if job.after and not job.adapts else None
         with (folder / "log.txt").open("a", encoding="utf-8") as log, redirect_stdout(log), redirect_stderr(log):
-            config = self.recipes.config(job)
-            config.override({"dataset_dir": self.data, "output_dir": folder})
+            config = resolve(self.recipes.config(job), settled={"dataset_dir": self.data, "output_dir": folder})
             metrics = build_federation(config).run(federated_in, self.cache)
             draw_outlines(folder, metrics, self.data, config.content)
         return metrics["dice_acli"]

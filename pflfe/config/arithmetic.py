@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
-from pflfe.config.content import walk
+from pflfe.config.content import walk, written
 
 MOST_VALUES = 100_000  # in a config, where ours have a few hundred
 _REFERENCE = re.compile(r"@(\w+(?:::\w+)*)")
@@ -69,11 +69,7 @@ class Values:
     def _at(self, identifier: str) -> Any:
         if identifier not in self._found:
             self._found[identifier] = None  # for a reference to itself, which MONAI refuses
-            value: Any = self._content
-            for step in identifier.split("::"):
-                parts = value.items() if isinstance(value, Mapping) else enumerate(value if type(value) is list else ())
-                value = next((item for key, item in parts if str(key) == step), None)
-            self._found[identifier] = self.of(value)
+            self._found[identifier] = self.of(written(self._content, identifier))
         return self._found[identifier]
 
     def _computed(self, expression: str) -> Any:

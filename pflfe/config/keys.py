@@ -5,15 +5,17 @@ An algorithm's own keys are the fields of its class. `python -m pflfe.config.key
 
 import dataclasses
 import json
+from collections.abc import Mapping
 from dataclasses import MISSING, dataclass
 from enum import Flag, auto
-from typing import Any, Literal, get_type_hints
+from typing import Any, Literal
 
 from data_prep.errors import InputError
-from data_prep.schema import at_least, fraction
+from data_prep.schema import Amount, Count, Fraction, Whole, types_of
 from data_prep.task import Task
 
 FEWEST_IN_A_SUM = 3  # of two, each could subtract its own update
+FINE_TUNED = "_ft"  # after a global method's name
 GO_PLAIN = "Or send plain updates, if every hospital agrees: --secure_aggregation false, there and here."
 
 
@@ -34,9 +36,9 @@ INFERENCE, PLACEMENT, REMEMBERED, JOB, SHAPE, INPUT, THIS_RUN, PLANNED = Role
 _NO_ROLE, _LOCAL, _CHOSEN = Role(0), PLACEMENT | THIS_RUN, JOB | PLANNED
 
 
-def key(meaning: str, default: Any = MISSING, role: Role = _NO_ROLE, *, least: float | None = None) -> Any:
+def key(meaning: str, default: Any = MISSING, role: Role = _NO_ROLE) -> Any:
     """Without a default, the bundle gives it."""
-    return dataclasses.field(default=default, metadata={"meaning": meaning, "role": role, "least": least})
+    return dataclasses.field(default=default, metadata={"meaning": meaning, "role": role})
 
 
 @dataclass(frozen=True)
@@ -44,38 +46,35 @@ class Settings:
     """The plain values that the federation reads."""
 
     task: Task = key("The classes, and how data spells them: see [Your own task](your-own-task.md)")
-    rounds: int = key("The number of federated rounds", role=JOB, least=1)
-    steps_per_round: int = key("Optimiser steps in a round, the same at every site", role=JOB, least=1)
-    learning_rate: float = key("The initial learning rate, which `schedule` lowers", role=JOB, least=0)
+    rounds: Count = key("The number of federated rounds", role=JOB)
+    steps_per_round: Count = key("Optimiser steps in a round, the same at every site", role=JOB)
+    learning_rate: Amount = key("The initial learning rate, which `schedule` lowers", role=JOB)
     algorithm: str = key("See [Algorithms](algorithms.md), which lists each one's own keys", "pflfe_plus", JOB)
-    batch_size: int = key("Images or patches in a step", 8, _CHOSEN, least=1)
-    encoder_rate_factor: float = key("A factor on the encoder's learning rate, in all stages", 1.0, JOB, least=0)
+    batch_size: Count = key("Images or patches in a step", 8, _CHOSEN)
+    encoder_rate_factor: Amount = key("A factor on the encoder's learning rate, in all stages", 1.0, JOB)
     site_weights: Literal["images", "equal"] = key("A site's weight in the mean: `images` or `equal`", "images", JOB)
-    neighbours: int = key("Slices on either side that a 2D network sees as channels", 0, JOB | SHAPE | INPUT, least=0)
-    patch_size: list[int] | None = key("Slices, rows and columns, for [a 3D network](#3d-networks)", None, _CHOSEN)
-    foreground_share: float = key(
+    neighbours: Whole = key("Slices on either side that a 2D network sees as channels", 0, JOB | SHAPE | INPUT)
+    patch_size: list[Count] | None = key("Slices, rows and columns, for [a 3D network](#3d-networks)", None, _CHOSEN)
+    foreground_share: Fraction = key(
         "The share of patches that are centred on a class, or with [two looks](#two-looks) are close views", 0.67, JOB
     )
     pretrained: str | None = key("The encoder's weights: a name on the Hugging Face hub, or a file", None, THIS_RUN)
     encoder_weights: str | None = key("A federation's shared encoder, as `adapt` sets it", None, THIS_RUN)
     start_from: str | None = key("A run or bundle to [continue from](#continuing-from-a-trained-model)", None, THIS_RUN)
     personal_layers: list[str] | None = key("The decoder of [a network in one piece](monai.md#networks)", None, JOB)
-    finetune_epochs: int = key("Epochs of fine-tuning at each site, after the last round", 0, JOB | THIS_RUN, least=0)
-    finetune_learning_rate: float | None = key("By default a quarter of `learning_rate`", None, JOB, least=0)
+    finetune_epochs: Whole = key("Epochs of fine-tuning at each site, after the last round", 0, JOB | THIS_RUN)
+    finetune_learning_rate: Amount | None = key("By default a quarter of `learning_rate`", None, JOB)
     sites: list[str] | None = key("Train on only these, as `[a, b]`", None, THIS_RUN)
-    labelled_patients: int | None = key(
-        "Use the masks of only this many patients at each site", None, JOB | THIS_RUN, least=0
-    )
-    fold: int = key("The fold that is the test set", 0, JOB | THIS_RUN, least=0)
-    seed: int = key("The random seed of the initial weights, the batches and `labelled_patients`", 0, JOB, least=0)
-    validate_every: int = key("The rounds between validations", 10, JOB, least=1)
+    labelled_patients: Whole | None = key("Use the masks of only this many patients at each site", None, JOB | THIS_RUN)
+    fold: Whole = key("The fold that is the test set", 0, JOB | THIS_RUN)
+    seed: Whole = key("The random seed of the initial weights, the batches and `labelled_patients`", 0, JOB)
+    validate_every: Count = key("The rounds between validations", 10, JOB)
     mixed_precision: bool = key("Train in bfloat16 on GPUs that have it", True, JOB)
     cpu_bfloat16: bool = key("Train in bfloat16 on processors with AVX-512 BF16", False, PLACEMENT | JOB | REMEMBERED)
-    min_sites: int | None = key(
+    min_sites: Count | None = key(
         "The fewest sites with which [a round continues](hospitals.md#continuing-without-a-site)",
         None,
         _LOCAL | JOB,
-        least=1,
     )
     secure_aggregation: bool | None = key(
         "[Mask updates](hospitals.md#secure-aggregation)", None, _LOCAL | JOB | REMEMBERED
@@ -89,14 +88,8 @@ class Settings:
     overwrite: bool = key("Discard the run that the folder holds", False, _LOCAL)
 
     def __post_init__(self) -> None:
-        for each in dataclasses.fields(self):
-            if each.metadata["least"] is not None and (value := getattr(self, each.name)) is not None:
-                at_least(each.metadata["least"], **{each.name: value})
-        fraction(foreground_share=self.foreground_share)
-        if self.patch_size is not None:
-            if len(self.patch_size) != 3 or self.task.kind != "volume":
-                raise InputError("'patch_size' is [slices, rows, columns], and is for volumes.")
-            at_least(1, patch_size=min(self.patch_size))
+        if self.patch_size is not None and (len(self.patch_size) != 3 or self.task.kind != "volume"):
+            raise InputError("'patch_size' is [slices, rows, columns], and is for volumes.")
         if self.secure_aggregation and (self.min_sites or FEWEST_IN_A_SUM) < FEWEST_IN_A_SUM:
             raise InputError(f"With masking, 'min_sites' must be at least {FEWEST_IN_A_SUM}. Raise it. {GO_PLAIN}")
 
@@ -126,6 +119,7 @@ class Sizes:
     )
     image_size: int = key("The side of a preprocessed slice, in pixels", role=_CHOSEN)
     decay_power: float = key("The learning rate falls as (1 - progress) to this power", role=JOB)
+    projector_width: int = key("The hidden width of `projector`", role=JOB | THIS_RUN)
 
 
 @dataclass(frozen=True)
@@ -159,13 +153,15 @@ class Components:
 
     network_def: Any = key("Any [network](monai.md#networks)")
     preprocessing: Any = key("From the scan to the network, in training and inference alike", role=INPUT)
-    closer_look: Any = key("[A second look](#two-looks), at a window around what the first found", role=INPUT)
+    closer_look: Any = key("[The way of looking](#two-looks). With null the network looks once", role=INPUT)
     augmentation: Any = key("Random transforms in training; ours work on whole batches, on the device")
     loss: Any = key("[The loss, from logits and labels](monai.md#replacing-an-id)")
     optimizer: Any = key("`pflfe.networks.Muon` takes AdamW's arguments, and makes the steps of kernels orthogonal")
     schedule: Any = key("From the share of the run that is done to a factor on the learning rate")
-    projector: Any = key("The projector of pFLFE's feature enhancement", role=THIS_RUN)
-    enhancement_loss: Any = key("The loss between its online and target projections", role=THIS_RUN)
+    pixel_projector: Any = key("The projector of `pflfe_plus`, which gives a vector for each pixel", role=THIS_RUN)
+    contrastive_loss: Any = key("The loss of `pflfe_plus` between those vectors and the masks", role=THIS_RUN)
+    projector: Any = key("The projector of `pflfe` and `fc_pflfe`, which gives a vector for each image", role=THIS_RUN)
+    enhancement_loss: Any = key("Their loss between the online and the target projections", role=THIS_RUN)
     aggregator: Any = key("How the server combines the sites' replies", role=THIS_RUN)
     handlers: Any = key("[Log each round's metrics](monai.md#tensorboard-and-mlflow)", role=_LOCAL)
     mirror: Any = key("Test-time flips that are averaged: `none`, `horizontal` or `both`", role=INFERENCE | _CHOSEN)
@@ -178,17 +174,32 @@ class Components:
 
 
 KEYS = {each.name: each for kind in (Settings, Sizes, Choices, Components) for each in dataclasses.fields(kind)}
-TYPES = get_type_hints(Settings) | get_type_hints(Sizes) | get_type_hints(Choices)
+TYPES = types_of(Settings) | types_of(Sizes) | types_of(Choices)
+# The components that run only where `federation` lists them. It lists `network_def` as its `network`.
+LISTED = [name for name in types_of(Components) if name not in ("network_def", "mirror", "dataset_dir", "output_dir")]
 
 
 def keys_with(role: Role) -> list[str]:
-    """Any part of it."""
+    """Name the keys that have any of these roles."""
     return [name for name, each in KEYS.items() if each.metadata["role"] & role]
 
 
 def keys_of(*schemas: type) -> set[str]:
-    """Their plain fields, without those that hold a component."""
+    """Name the plain fields of these dataclasses, without those that hold a component."""
     return {each.name for schema in schemas for each in dataclasses.fields(schema) if "component" not in each.metadata}
+
+
+def algorithm_of(content: Mapping[str, Any]) -> type:
+    from pflfe.algorithms import find_algorithm  # as a component is found by its name; no inference needs them
+
+    return find_algorithm(str(content.get("algorithm", Settings.algorithm)))
+
+
+def algorithm_keys() -> dict[str, Any]:
+    """Give the types of all our algorithms' fields, their components included."""
+    from pflfe.algorithms import ALGORITHMS
+
+    return {name: hint for kind in ALGORITHMS.values() for name, hint in types_of(kind).items()}
 
 
 def manual_table(schemas: tuple[type, ...] = (Settings, Sizes, Components)) -> str:

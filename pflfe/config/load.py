@@ -1,51 +1,63 @@
-"""Files, what they extend, presets and given keys, laid over each other as `python -m monai.bundle run` would."""
+"""Make a recipe from its sources, or another from one that exists."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from data_prep.errors import InputError
 from data_prep.schema import read_yaml
 from data_prep.storage import read_json
-from pflfe.catalog import inherited, presets_of
-from pflfe.config.content import PRESET, RECORD, Config
-from pflfe.config.migrate import migrated_config, migrated_record
+from pflfe.catalog import inherited, presets_of, training_configs
+from pflfe.config.build import Layer, Recipe, Source
+from pflfe.config.content import PRESET, RECORD, Keys, is_expression, without
+from pflfe.config.merge import merged
+from pflfe.config.migrate import migrated_record
 from pflfe.config.stored import stored_run
 
 
-def load_files(files: Sequence[Path], overrides: Mapping[str, Any] | None = None) -> Config:
+def resolve(base: Recipe | Path, *, but: Collection[str] = (), **sources: Keys) -> Recipe:
+    """Add sources to those of a recipe, or begin one in a bundle's folder. Each holds against those before it:
+
+    Args:
+        bundle: The defaults, from a task's files.
+        start: What a model to start from brings.
+        stored: The vetted config of a run that has begun, `but` for these keys.
+        given: The user's keys, each of which something must read.
+        settled: The keys that pflfe gives for the user, such as the folders of a command.
+        job: What a coordinator's job sets at a hospital.
+        plan: The values of the keys that are still open.
+    """
+    root, layers = (base, []) if isinstance(base, Path) else (base.root, list(base._layers))
+    for source, keys in sources.items():
+        layers += _layers(cast(Source, source), _names_as_text(keys) if source == "given" else keys, root, but)
+    return merged(layers, root)
+
+
+def load_task(task: object, preset: object = None, keys: Keys | None = None) -> Recipe:
+    """Read a task's training config. `task` and `preset` are names or paths, as `training_configs` takes them."""
+    return load_files(training_configs(str(task), str(preset) if preset else None), keys)
+
+
+def load_files(files: Sequence[Path], overrides: Keys | None = None) -> Recipe:
     """The first file and its bundle's presets are defaults. Any other counts as given, as `overrides` do.
 
     A run's record replaces the files before it.
     """
-    config = Config({}, files[0].resolve().parents[1])
+    root, keys, layers = files[0].resolve().parents[1], _names_as_text(overrides or {}), []
     presets = {path.resolve() for path in presets_of(files[0]).values()} if files[1:] else set()
+    if files[0].stem == "train":
+        layers.append(Layer("bundle", {PRESET: "+".join(p.stem for p in files if p.resolve() in presets) or "train"}))
     for path in files:
         if path.name == RECORD:
-            recorded = migrated_record(read_json(path)).get("config", {})
-            recorded = stored_run(recorded, path, {**config.content, **(overrides or {})})
-            config.content.clear()
-            config.give(recorded)
+            users = {**merged(layers, root).content, **keys}
+            recorded = stored_run(migrated_record(read_json(path)).get("config", {}), path, users)
+            layers += [Layer("stored", recorded), Layer("settled", without(recorded, ["federation"]))]
         else:
-            _lay_over(config, read_yaml(path), path, given=path != files[0] and path.resolve() not in presets)
-    if files[0].stem == "train":
-        config.content.setdefault(PRESET, "+".join(path.stem for path in files if path.resolve() in presets) or "train")
-    return with_given_keys(config, overrides or {})
-
-
-def with_given_keys(config: Config, keys: Mapping[str, Any]) -> Config:
-    return with_keys(config, _as_text(keys))
-
-
-def with_keys(config: Config, keys: Mapping[str, Any]) -> Config:
-    """`keys` are config as MONAI reads it. A trained bundle's is brought up to date."""
-    _lay_over(config, keys, config.root, given=True)
-    if isinstance(named := config.content.get("bundle_root"), str):
-        config.root = Path(named).resolve()
-    if (config.root / "models").is_dir():
-        config.content = migrated_config(config.content)
-    return config
+            layers += _layers(
+                "bundle" if path == files[0] or path.resolve() in presets else "given", read_yaml(path), path
+            )
+    return merged([*layers, *_layers("given", keys, root)], root)
 
 
 def run_around(bundle: Path) -> Path | None:
@@ -58,18 +70,15 @@ def run_around(bundle: Path) -> Path | None:
     return None
 
 
-def _lay_over(config: Config, keys: Mapping[str, Any], where: Path, *, given: bool) -> None:
-    for base in inherited(keys, where):
-        config.override(base)
-    (config.give if given else config.override)({key: value for key, value in keys.items() if key != "extends"})
+def _layers(source: Source, keys: Keys, where: Path, but: Collection[str] = ()) -> list[Layer]:
+    return [*(Layer("bundle", base) for base in inherited(keys, where)), Layer(source, without(keys, ["extends"]), but)]
 
 
-def _as_text(keys: Mapping[str, Any]) -> dict[str, Any]:
+def _names_as_text(keys: Keys) -> Keys:
     """MONAI would read a name such as @home as config. A site's becomes an expression that spells it."""
 
     def spelled(name: object) -> object:
-        is_code = isinstance(name, str) and name.startswith(("@", "$", "%"))
-        return f"$bytes.fromhex('{str(name).encode().hex()}').decode()" if is_code else name
+        return f"$bytes.fromhex('{str(name).encode().hex()}').decode()" if is_expression(name) else name
 
     sites = {"sites": list(map(spelled, keys["sites"]))} if isinstance(keys.get("sites"), list | tuple) else {}
     return {**keys, **sites, **({"start_from": Path(keys["start_from"])} if keys.get("start_from") else {})}

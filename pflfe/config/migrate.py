@@ -1,17 +1,29 @@
-"""From the stored configs of format 1 to today's. Release 0.2 wrote an earlier form of it, without workflows."""
+"""From the stored configs of earlier releases to today's. Release 0.2 wrote format 1 without workflows."""
 
 from typing import Any
 
 from pflfe.catalog import BASE, read_config
+from pflfe.config.content import CALLING, Keys, is_trained, without
+from pflfe.config.keys import LISTED
 from pflfe.config.old_looks import with_ways_of_looking
 
-TRAINED = "pflfe.bundle.trained"
+FEDERATION = {"_target_": "pflfe.workflow.FederatedTraining", "config": {"_target_": CALLING}}
+# Up to format 2 these ran where no config named them. A model's recipe takes them too, in place of its first run's.
+OF_ANY_RUN: dict[str, Any] = {
+    "pixel_projector": {"_target_": "pflfe.networks.PixelProjector", "_mode_": "callable", "hidden": 64, "outputs": 32},
+    "contrastive_loss": {"_target_": "pflfe.networks.PrototypeContrast", "temperature": 0.1},
+    "projector_width": 512,
+    "projector": {"_target_": "pflfe.networks.Projector", "hidden": "@projector_width"},
+    "enhancement_loss": {"_target_": "pflfe.networks.CosineDistance"},
+    "aggregator": {"_target_": "pflfe.site.WeightedMean"},
+    "handlers": [],
+}
 # Format 1 did not store a key that no file gave. These are the values that it then had.
 _UNSTATED: dict[str, Any] = {
     **{"algorithm": "pflfe", "batch_size": 8, "encoder_rate_factor": 1.0, "site_weights": "images", "neighbours": 0},
     **{"foreground_share": 0.67, "finetune_epochs": 0, "fold": 0, "seed": 0, "validate_every": 10},
 }
-_OF_PFLFE = {"enhance_learning_rate": 1e-4, "tau": 0.99, "projector_width": 512}
+_OF_PFLFE = {"enhance_learning_rate": 1e-4, "tau": 0.99}
 _UNSTATED_BY_ALGORITHM: dict[str, dict[str, Any]] = {
     "fedprox": {"mu": 0.01},
     "fedrep": {"head": "decoder"},
@@ -27,37 +39,36 @@ _UNSTATED_BY_ALGORITHM: dict[str, dict[str, Any]] = {
 _WITHOUT_A_WORKFLOW: dict[str, Any] = {
     "decay_power": 0.9,
     "schedule": {"_target_": "pflfe.networks.PolynomialDecay", "power": "@decay_power"},
-    "federation": {
-        "_target_": "pflfe.workflow.FederatedTraining",
-        "network": "@network_def",
-        "config": {"_target_": "pflfe.bundle.calling_config"},
-    },
+    "federation": FEDERATION | {"network": "@network_def"},
 }
 
 
 def migrated_record(record: dict[str, Any]) -> dict[str, Any]:
-    """A run.json."""
-    if isinstance(record.get("config"), dict):
-        record = record | {"config": with_ways_of_looking(record["config"])}
-    if record.get("format_version") != 1:
+    """Bring the content of a run.json up to date, and write out what its `federation` lists."""
+    if not isinstance(content := record.get("config"), dict):
         return record
-    return record | {"config": _precision(record["config"]) | _training(record["config"])}
+    if record.get("format_version") == 1:
+        content = _precision(content) | _training(content)
+    return record | {"config": with_its_components(with_ways_of_looking(content))}
 
 
 def migrated_config(content: dict[str, Any]) -> dict[str, Any]:
-    """One of a trained bundle. These bear no version, and today's come back as they are."""
-    content = with_ways_of_looking(content)
+    """Bring a config of a trained bundle up to date. These bear no version, and today's come back as they are."""
     if "optimizer" in content:
-        return _training(content)
+        return with_its_components(_training(content))
     if "evaluator" in content or "run" not in content:  # the second is cut short
         return content
     today = read_config(BASE / "configs/inference.yaml")
     return {key: None if is_trained(value) else value for key, value in today.items()} | content
 
 
-def is_trained(value: object) -> bool:
-    """True for an id that is taken from the trained model's own config."""
-    return isinstance(value, dict) and value.get("_target_") == TRAINED
+def with_its_components(content: Keys) -> dict[str, Any]:
+    """In a stored config each component runs unless `federation` says otherwise, as all did up to format 2."""
+    if not isinstance(federation := content.get("federation"), dict):
+        return dict(content)
+    content = {**content, **without(OF_ANY_RUN, content)}
+    listed = {name: None if content.get(name) is None else f"@{name}" for name in LISTED if name not in federation}
+    return content | {"federation": federation | listed}
 
 
 def _training(content: dict[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ only those give trust: by `trust`, or by holding the same piece of code themselv
 """
 
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -18,17 +18,19 @@ from data_prep.schema import convert
 from data_prep.storage import read_text
 from pflfe.catalog import BASE, read_config
 from pflfe.config.arithmetic import MOST_VALUES
-from pflfe.config.content import OPEN, PRESET, UNRECORDED, Config, references
+from pflfe.config.content import STEERING, UNRECORDED, Keys, extract, is_trained, mapped, references, without
+from pflfe.config.export import for_a_new_run
 from pflfe.config.keys import KEYS, PLACEMENT, REMEMBERED, THIS_RUN, keys_with
-from pflfe.config.migrate import is_trained, migrated_config
+from pflfe.config.merge import overlaid
+from pflfe.config.migrate import FEDERATION, OF_ANY_RUN, migrated_config
+from pflfe.config.old_looks import with_ways_of_looking
 from pflfe.config.vetting import foreign_code, huge_sizes
 from pflfe.console import print_problems
 
-Keys = Mapping[str, Any]
 TRUST, TRUSTED_FOLDERS = "trust", "PFLFE_TRUST"
 COPY_AGAIN = "Copy the whole bundle again."
 _MOST_BYTES = 1024**2
-_STEERING = {*UNRECORDED, "finalize", OPEN, PRESET, TRUST}  # MONAI and pflfe read these, and no component does
+_STEERING = {*STEERING, TRUST}
 _OF_THIS_RUN = frozenset(keys_with(THIS_RUN))
 
 
@@ -36,7 +38,7 @@ class UnknownKey(InputError):
     """A model's config has a key that nothing reads, as one of a later release may."""
 
 
-def stored_model(path: Path, named: Path, users: Keys, inputs: Collection[str] = ()) -> Config:
+def stored_model(path: Path, named: Path, users: Keys, inputs: Collection[str] = ()) -> Keys:
     """Read the ids that declare a model from its inference.yaml. `named` is how the user knows that file.
 
     `inputs` are the keys of numbers that come with a scan, such as the PSA.
@@ -49,11 +51,11 @@ def stored_model(path: Path, named: Path, users: Keys, inputs: Collection[str] =
     model = _taken(migrated_config(content), wanted, {*usual, *_STEERING, "federation"}, named)
     if any(map(is_trained, model.values())):
         raise InputError(f"{named}: declares no model of its own. {COPY_AGAIN}")
-    left = {key: value for key, value in content.items() if key not in model}
+    left = without(content, model)
     for key in left.keys() - usual.keys() - _STEERING - KEYS.keys():
         raise UnknownKey(f"{named}: {unknown_name('key', key, [*model, *usual])}")
     _say_what_is_left(named, left, usual)
-    return Config(model, path.resolve().parents[1])
+    return model
 
 
 def check_stored_evaluation(path: Path, named: Path, users: Keys) -> None:
@@ -61,37 +63,30 @@ def check_stored_evaluation(path: Path, named: Path, users: Keys) -> None:
     _say_what_is_left(named, _vetted(path, named, users), read_config(BASE / "configs/evaluate.yaml"))
 
 
-def stored_recipe(path: Path, named: Path, users: Keys, ours: Keys) -> Config:
+def stored_recipe(path: Path, named: Path, users: Keys, ours: Keys) -> Keys:
     """Read how to train a model further. `ours` are the algorithm and the weights, which the file does not choose."""
     content = _vetted(path, named, users)
     migrated, reserved = migrated_config(content), _OF_THIS_RUN | _STEERING
     if not isinstance(federation := migrated.get("federation"), dict):
         raise InputError(f"{named}: has no 'federation', so it is cut short or damaged. {COPY_AGAIN}")
-    template = read_config(BASE / "configs/train.yaml")
-    fixed = {key: template["federation"][key] for key in ("_target_", "config")}
-    kept = {name: value for name, value in federation.items() if name not in (*reserved, *ours)} | fixed
+    kept = without(federation, [*reserved, *ours]) | FEDERATION
     recipe = _taken(migrated | {"federation": kept}, ["federation", *KEYS], reserved, named)
-    usual = {"federation": kept, **ours}
-    left = {key: value for key, value in content.items() if key not in recipe or key in usual}
-    _say_what_is_left(named, left, usual)
-    frame = dict.fromkeys(("bundle_root", "dataset_dir", "output_dir")) | {
-        k: template[k] for k in ("initialize", "run")
-    }
-    return Config(recipe | dict(ours) | frame, path.resolve().parents[1])
+    usual = {"federation": kept, **OF_ANY_RUN, **ours}
+    _say_what_is_left(named, without(content, recipe.keys() - usual.keys()), usual)
+    return for_a_new_run(recipe | dict(ours))
 
 
-def stored_task(path: Path, users: Keys) -> Config:
+def stored_task(path: Path, users: Keys) -> Keys:
     """Read the train.yaml of a bundle without weights, for those of MONAI's tools that only look at its network."""
-    reserved = {*_OF_THIS_RUN, *_STEERING, "federation", "evaluator"}
-    return Config(_taken(_vetted(path, path, users), KEYS, reserved, path), path.resolve().parents[1])
+    return _taken(_vetted(path, path, users), KEYS, {*_OF_THIS_RUN, *_STEERING, "federation", "evaluator"}, path)
 
 
 def stored_run(content: Keys, record: Path, users: Keys) -> dict[str, Any]:
     """Take from the config in a run's `record` all but where and how it was carried out."""
     placement = {*keys_with(PLACEMENT), *UNRECORDED} - set(keys_with(REMEMBERED))
-    kept = {key: value for key, value in content.items() if key not in placement}
+    kept = without(content, placement)
     if isinstance(federation := kept.get("federation"), dict):
-        kept["federation"] = {name: value for name, value in federation.items() if name not in placement}
+        kept["federation"] = without(federation, placement)
     _vet(kept := _without_debugging(kept), record, users)
     return kept
 
@@ -107,9 +102,7 @@ def _vetted(path: Path, named: Path, users: Keys) -> dict[str, Any]:
     with reading(named, "a model's config", COPY_AGAIN):
         if path.stat().st_size > _MOST_BYTES or _unfolds_without_end(read_text(path)):
             raise ValueError("it is far larger than any config")
-        config = Config({})
-        config.override(read_config(path))
-        _vet(content := _without_debugging(config.content), named, users)
+        _vet(content := _without_debugging(with_ways_of_looking(overlaid({}, read_config(path)))), named, users)
     return content
 
 
@@ -138,14 +131,12 @@ def _unfolds_without_end(text: str) -> bool:
 
 
 def _without_debugging(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_debugging(item) for key, item in value.items() if key != "_debug_"}
-    return list(map(_without_debugging, value)) if isinstance(value, list) else value
+    return mapped(value, lambda part: without(part, ["_debug_"]) if isinstance(part, dict) else part)
 
 
 def _taken(content: Keys, wanted: Collection[str], reserved: Collection[str], named: Path) -> dict[str, Any]:
     """Take the `wanted` ids and all that they refer to. No reference may bring in a key that is the user's."""
-    taken = Config({key: value for key, value in content.items() if key not in reserved}).extract(["imports", *wanted])
+    taken = extract(without(content, reserved), ["imports", *wanted])
     for key in references(taken):
         if key in reserved and key not in ("device", "bundle_root"):
             raise InputError(f"{named}: its model refers to '{key}', which is no part of a model. Write the value out.")

@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from pflfe.config.arithmetic import TooLarge, Values, is_arithmetic
-from pflfe.config.content import walk
+from pflfe.config.content import is_trained, walk
 from pflfe.config.known import is_known, is_workflow
-from pflfe.config.migrate import is_trained
 
 _PLACES = ("bundle_root", "input", "dataset_dir", "output_dir", "start_from", "encoder_weights", "pretrained")
 _SPELLED_NAME = r"\$bytes\.fromhex\('[0-9a-f]*'\)\.decode\(\)"  # how a run records a site whose name starts with @

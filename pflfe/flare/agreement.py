@@ -15,11 +15,13 @@ from data_prep.errors import InputError
 from data_prep.storage import read_json, write_json
 from pflfe import __version__
 from pflfe.algorithms import ALGORITHMS
-from pflfe.config.content import OPEN, Config
+from pflfe.config.build import Recipe
+from pflfe.config.export import recorded_keys
 from pflfe.config.keys import JOB, keys_of, keys_with
+from pflfe.config.load import resolve
+from pflfe.config.unread import refuse_unread
 from pflfe.flare.consent import Refusal
 from pflfe.flare.messages import BadMessage, printable
-from pflfe.runs.checked import check_training, recorded_keys
 from pflfe.runs.declaration import masking_obstacle, without_handlers
 from pflfe.runs.start import Start
 
@@ -27,17 +29,17 @@ START = "the weights to start from"
 JOB_KEYS = {*keys_with(JOB), *keys_of(*ALGORITHMS.values())}
 
 
-def settle_masking(config: Config, sites: int) -> None:
+def settle_masking(config: Recipe, sites: int) -> Recipe:
     """Unless the coordinator has said otherwise, a job is masked wherever it can be."""
     federation = without_handlers(config)
-    if federation.settings.secure_aggregation is None:
-        obstacle = masking_obstacle(federation.algorithm, federation.settings.algorithm, sites)
-        config.content["secure_aggregation"] = not obstacle
-        if obstacle:
-            print(f"{obstacle}. So updates travel in plain, and each hospital must agree to that.", flush=True)
+    if federation.settings.secure_aggregation is not None:
+        return config
+    if obstacle := masking_obstacle(federation.algorithm, federation.settings.algorithm, sites):
+        print(f"{obstacle}. So updates travel in plain, and each hospital must agree to that.", flush=True)
+    return resolve(config, settled={"secure_aggregation": not obstacle})
 
 
-def job_keys(config: Config) -> dict[str, Any]:
+def job_keys(config: Recipe) -> dict[str, Any]:
     return {key: value for key, value in config.content.items() if key in JOB_KEYS and _is_inert(value)}
 
 
@@ -54,10 +56,10 @@ def _is_inert(value: object) -> bool:
     return value is None or isinstance(value, int | float) or (type(value) is str and bool(re.fullmatch(r"\w+", value)))
 
 
-def agreed_terms(config: Config) -> dict[str, str]:
+def agreed_terms(config: Recipe) -> dict[str, str]:
     """By name, so that a difference can be named. Each party has its own copy of pretrained or earlier weights."""
     keys = recorded_keys(config.content) | {"pretrained": bool(config.content.get("pretrained")), "sites": None}
-    if start := config.get("start_from", required=False):
+    if start := config.settings.start_from:
         keys["start_from"] = Start(Path(start)).shared_digest()
     digests = {
         f"the key '{key}'": hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
@@ -69,15 +71,13 @@ def agreed_terms(config: Config) -> dict[str, str]:
 
 
 def agreed_config(
-    own: Config, pinned: Collection[str], keys: object, terms: dict[str, str]
-) -> tuple[Config, dict[str, str]]:
+    own: Recipe, pinned: Collection[str], keys: object, terms: dict[str, str]
+) -> tuple[Recipe, dict[str, str]]:
     """A site's config with a job's `keys` laid over it, and its terms. It must then come to the coordinator's."""
     asked = checked_keys(keys)
     taken = {key: value for key, value in asked.items() if key not in pinned}
     taken["secure_aggregation"] = asked.get("secure_aggregation")  # to turn it off takes the hospital's consent
-    config = Config(own.content | taken | {"engine": "nvflare", "overwrite": False}, own.root)
-    config.content.pop(OPEN, None)  # the job brings the plan
-    check_training(config)
+    config = resolve(own, job=taken | {"engine": "nvflare", "overwrite": False})
     ours = agreed_terms(config)
     if differing := [name for name in ours | terms if ours.get(name) != terms.get(name)]:
         raise Refusal(
@@ -89,10 +89,9 @@ def agreed_config(
     return config, ours
 
 
-def write_recipe(path: Path, config: Config) -> None:
+def write_recipe(path: Path, config: Recipe) -> None:
     """What a job of this config would first say to each site, for `pflfe check`."""
     if path.exists() and "terms" not in read_json(path, "Choose a new file."):
         raise InputError(f"{path}: is another file. Choose a new one.")
-    config.content.pop(OPEN, None)
-    check_training(config)
+    refuse_unread(config := resolve(config, plan={}))
     write_json(path, {"keys": job_keys(config), "terms": agreed_terms(config)})

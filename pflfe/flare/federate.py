@@ -9,7 +9,9 @@ from pathlib import Path
 from data_prep.errors import InputError
 from data_prep.schema import at_least
 from data_prep.storage import exclusive, read_json, remove, write_json
-from pflfe.config.content import OPEN, Config
+from pflfe.config.build import Recipe
+from pflfe.config.content import OPEN
+from pflfe.config.load import resolve
 from pflfe.console import print_problems, print_table
 from pflfe.evaluation.outcomes import every_site, outcome_table
 from pflfe.evaluation.scoring import print_figures
@@ -20,8 +22,7 @@ from pflfe.flare.server_protocol import ABSENT, WITHHELD, JobPlan
 from pflfe.flare.site_plan import portable
 from pflfe.flare.status import GLANCE_SECONDS
 from pflfe.flare.survey import FINGERPRINTS
-from pflfe.planning.plan import make_plan, planned, print_plan
-from pflfe.runs.checked import check_training
+from pflfe.planning.plan import make_plan, print_plan
 from pflfe.runs.declaration import build_federation
 from pflfe.runs.folder import RunFolder, RunRecord
 from pflfe.runs.resuming import config_for
@@ -47,28 +48,28 @@ def survey(kit: Kit, out: Path, patience: Patience) -> None:
     Attempts(kit, plan).see_through(patience.wait_seconds)
 
 
-def federate(kit: Kit, config: Config, out: Path, patience: Patience) -> None:
+def federate(kit: Kit, config: Recipe, out: Path, patience: Patience) -> None:
     train_across(kit, config_for(out, config), out, patience)
     _print_scores(RunFolder(out))
 
 
 def train_across(
-    kit: Kit, config: Config, out: Path, patience: Patience, study: str = "", its_sites: Sequence[str] = ()
+    kit: Kit, config: Recipe, out: Path, patience: Patience, study: str = "", its_sites: Sequence[str] = ()
 ) -> None:
     """One run, alone or of a `study`."""
-    config.content["engine"] = "nvflare"
-    settings, folder = check_training(config), RunFolder(out)
+    config = resolve(config, settled={"engine": "nvflare"})
+    settings, folder = config.settings, RunFolder(out)
     if unknown := set(settings.sites or ()) - {*kit.federation.sites, *kit.removed}:
         raise InputError(f"{kit.folder}: has no site {min(unknown)}. Its sites: {', '.join(kit.federation.sites)}.")
     begun = not settings.overwrite and folder.record.is_file() and folder.rounds.is_file()
     # A run keeps its sites, whoever has been added or removed since.
     sites = settings.sites or (list(read_json(folder.record)["data"]) if begun else [*its_sites] or sites_of(kit))
-    settle_masking(config, len(sites))
+    config = settle_masking(config, len(sites))
     if config.content.get(OPEN):
         asking = replace(job_plan(sites, out, patience), survey=True, fingerprints=True)
         Attempts(kit, replace(asking, fewest=settings.min_sites or len(sites))).see_through(patience.wait_seconds)
         print_plan(chosen := make_plan(config, list(read_json(out / FINGERPRINTS)["sites"].values())))
-        config = planned(config, chosen)
+        config = resolve(config, plan=chosen.values)
     federation = build_federation(config)
     federation.settings.check_count(len(sites))
     if settings.start_from:

@@ -7,13 +7,15 @@ from typing import Any
 
 from data_prep.errors import InputError
 from data_prep.storage import exclusive, read_json, remove
-from pflfe.config.content import Config
+from pflfe.algorithms import ALGORITHMS
+from pflfe.config.build import Recipe
+from pflfe.config.load import resolve
+from pflfe.config.unread import refuse_unread
 from pflfe.console import print_problems
 from pflfe.flare.kits import Kit
 from pflfe.flare.processes import SITE_VARIABLE, Mailbox, running
 from pflfe.flare.site_plan import SitePlan, job_records, portable
 from pflfe.flare.site_protocol import RELEASED
-from pflfe.runs.checked import check_training
 from pflfe.runs.declaration import without_handlers
 from pflfe.runs.folder import RunFolder
 from pflfe.runs.resuming import as_begun
@@ -24,16 +26,16 @@ _LOCK_SECONDS = 60
 
 
 def plan_site(
-    kit: Kit, config: Config, pinned: list[str], data: Path, run: Path, consent: dict[str, Any], *, stays: bool = False
+    kit: Kit, config: Recipe, pinned: list[str], data: Path, run: Path, consent: dict[str, Any], *, stays: bool = False
 ) -> SitePlan:
     if stays and RunFolder(run).record.exists():
         raise InputError(f"{run}: holds a single run. With --stay each job gets a folder in it, so choose another.")
-    if stays and check_training(config).overwrite:
+    if stays and config.settings.overwrite:
         raise InputError("With --stay no run is overwritten, as a new job gets a new folder. Leave out --overwrite.")
     if not stays and job_records(run):
         raise InputError(f"{run}: holds the jobs of a hospital that stays. Add --stay true, or choose another folder.")
-    config = as_begun(run, config)
-    config.content["engine"] = "nvflare"
+    config = resolve(as_begun(run, config), settled={"engine": "nvflare"})
+    refuse_unread(config, ALGORITHMS)  # the job chooses one
     consent["masking"] = without_handlers(config).settings.secure_aggregation
     if config.content.get("handlers"):
         print_problems("warning", ["'handlers' run at the coordinator only. This site's figures go to history.csv."])
@@ -45,10 +47,10 @@ def plan_site(
 
 def join(kit: Kit, plan: SitePlan) -> None:
     folder = RunFolder(Path(plan.run))
-    settings = check_training(Config(plan.config, Path(plan.bundle)))
+    settings = (config := plan.recipe()).settings
     plan.prepared().check_task(settings.task)
     if settings.start_from:  # before anything is discarded
-        Start(Path(settings.start_from)).check([], Config(plan.config), settings.task, folder.root)
+        Start(Path(settings.start_from)).check([], config, settings.task, folder.root)
     with exclusive(kit.folder), ExitStack() as stack:
         if settings.overwrite:
             with exclusive(folder.root):

@@ -11,15 +11,18 @@ from pathlib import Path
 from data_prep.errors import InputError
 from data_prep.storage import read_json
 from pflfe import __version__
-from pflfe.config.content import OPEN, Config
+from pflfe.algorithms import ALGORITHMS
+from pflfe.config.build import Recipe
+from pflfe.config.content import OPEN
+from pflfe.config.load import resolve
+from pflfe.config.unread import refuse_unread
 from pflfe.devices import find_device
 from pflfe.flare.agreement import agreed_config
 from pflfe.flare.kits import Kit
 from pflfe.flare.messages import BadMessage
 from pflfe.flare.site_plan import own_site
 from pflfe.memory import total_memory
-from pflfe.planning.plan import plan_here, planned
-from pflfe.runs.checked import check_training
+from pflfe.planning.plan import plan_here
 from pflfe.runs.declaration import without_handlers
 from pflfe.runs.run import Run
 
@@ -33,13 +36,14 @@ class _Skipped(Exception):
 @dataclass
 class Readiness:
     kit: Kit | None
-    config: Config
+    config: Recipe
     pinned: Collection[str]
     folder: Path
     recipe_file: Path | None
 
     def check(self) -> None:
         """Every check runs, so that all that must be mended shows at once."""
+        refuse_unread(self.config, ALGORITHMS)
         checks: list[Callable[[], str]] = [self.machine, self.versions, self.recipe, self.data]
         failed = []
         for one in (*checks, self.certificate, self.reach):
@@ -62,7 +66,7 @@ class Readiness:
             raise InputError(
                 f"It has {memory:.1f} GB of memory and {free:.1f} GB of disk. Give it {_LEAST_GB} of each."
             )
-        device = find_device(check_training(self.config).device)
+        device = find_device(self.config.settings.device)
         return f"{os.cpu_count()} cores, {memory:.0f} GB of memory, {free:.0f} GB of disk free; it trains on {device}"
 
     def versions(self) -> str:
@@ -84,10 +88,12 @@ class Readiness:
 
     def data(self) -> str:
         prepared = own_site(self.folder, self.kit.site if self.kit else None)
-        config = Config(self.config.content | {"secure_aggregation": False, "min_sites": None}, self.config.root)
-        prepared.check_task(check_training(config).task)
+        config = resolve(self.config, settled={"secure_aggregation": False, "min_sites": None})
+        prepared.check_task(config.settings.task)
         if config.content.get(OPEN) and any(case.label for case in prepared.cases):
-            config = planned(config, plan_here(config, [prepared]))  # the job's plan will rest on all sites' data
+            config = resolve(
+                config, plan=plan_here(config, [prepared]).values
+            )  # the job's will rest on all sites' data
         with tempfile.TemporaryDirectory() as scratch:
             run = Run(without_handlers(config), [prepared], Path(scratch), [prepared.name])
             run.try_one_case()

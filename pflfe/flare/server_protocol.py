@@ -9,7 +9,7 @@ from typing import Any
 from data_prep.errors import InputError
 from data_prep.storage import read_json, remove, write_json, write_text
 from pflfe.algorithms import Algorithm
-from pflfe.config.content import Config
+from pflfe.config.load import resolve
 from pflfe.evaluation.metrics import across_sites
 from pflfe.evaluation.scoring import split_unscored
 from pflfe.federation.checkpoints import Checkpoints, Delivered, Pace
@@ -59,7 +59,7 @@ class ServerProtocol:
     def __init__(self, plan: JobPlan, send: Send, returned: Callable[[], str] = str) -> None:
         """`returned` names the absent sites that wait to take part again."""
         self.plan, self.folder, self._returned = plan, RunFolder(Path(plan.out)), returned
-        self.config = Config(plan.config, Path(plan.bundle))
+        self.config = resolve(Path(plan.bundle), bundle=plan.config)
         federation = without_handlers(self.config)
         self.settings, self.algorithm = federation.settings, federation.algorithm
         # The server's own copy says which tensors a reply must hold, and ends as the shared weights.

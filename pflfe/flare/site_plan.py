@@ -6,7 +6,9 @@ from typing import Any
 
 from data_prep.errors import InputError
 from data_prep.sites.datalist import PreparedSite, load_sites
-from pflfe.config.content import RECORD, Config
+from pflfe.config.build import Recipe
+from pflfe.config.content import RECORD
+from pflfe.config.load import resolve
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,10 @@ class SitePlan:
     certified: list[str] | None = None  # the names in the sites' certificates, where they are not the sites' own
     stays: bool = False  # for job after job, each in a folder of its own under `run`
 
+    def recipe(self) -> Recipe:
+        pinned = {key: self.config[key] for key in self.pinned if key in self.config}
+        return resolve(Path(self.bundle), bundle=self.config, settled=pinned)
+
     def prepared(self) -> PreparedSite:
         return own_site(Path(self.data), self.name)
 
@@ -40,14 +46,15 @@ def own_site(data: Path, name: str | None) -> PreparedSite:
     return replace(own[0], alias=name or "")
 
 
-def portable(config: Config) -> dict[str, Any]:
+def portable(config: Recipe) -> dict[str, Any]:
     """The config's content, for a process that works from another folder."""
     pretrained = Path(str(config.content.get("pretrained")))
     paths = {
         "pretrained": pretrained if pretrained.exists() else None,
         "start_from": config.get("start_from", required=False),
+        "bundle_root": config.content.get("bundle_root") and config.root,
     }
-    return config.content | {key: str(Path(path).resolve()) for key, path in paths.items() if path}
+    return dict(config.content) | {key: str(Path(path).resolve()) for key, path in paths.items() if path}
 
 
 def job_records(home: Path) -> list[Path]:

@@ -14,7 +14,7 @@ from data_prep.errors import NO_ROOM, InputError
 from data_prep.sites.datalist import PreparedCase
 from data_prep.storage import exclusive, make_folder, read_json, remove
 from pflfe.algorithms import Algorithm, Local
-from pflfe.config.content import OPEN, Config
+from pflfe.config.content import OPEN
 from pflfe.devices import work_on
 from pflfe.evaluation.outcomes import every_site
 from pflfe.federation.rounds import SHOWN, Row, means, work
@@ -31,7 +31,6 @@ from pflfe.flare.study_scores import sum_up
 from pflfe.networks.sketch import same_weights, sketch
 from pflfe.planning.plan import memory_figure
 from pflfe.runs import site_steps
-from pflfe.runs.checked import check_training
 from pflfe.runs.declaration import without_handlers
 from pflfe.runs.folder import RunFolder
 from pflfe.runs.resuming import as_begun
@@ -102,9 +101,8 @@ class SiteProtocol:
         if plan.name not in names or len(set(names)) < len(names) or not all(type(name) is str for name in names):
             raise BadMessage("a list of sites that does not fit")
         folders = self._folders(folder_names(message.get("folder", [])))
-        own = Config(plan.config, Path(plan.bundle))
+        own = plan.recipe()
         if plan.stays and RunFolder(folders[0]).begun_record():
-            own.given = {key: plan.config[key] for key in plan.pinned if key in plan.config}
             own = as_begun(folders[0], own)
         config, job = agreed_config(own, plan.pinned, message["keys"], message["terms"])
         federation = without_handlers(config)
@@ -158,19 +156,19 @@ class SiteProtocol:
         return {"summary": figures.summary()} if figures else {"declined": True}
 
     def _fingerprint(self, _: Request) -> Answer:
-        own = Config(self.plan.config, Path(self.plan.bundle))
+        own = self.plan.recipe()
         if not own.content.get(OPEN):
             print("The coordinator asks for figures to plan with. That is declined, as this task leaves nothing open.")
         elif figures := self._figures("figures to plan with"):
-            return {"fingerprint": figures.fingerprint() | memory_figure(check_training(own))}
+            return {"fingerprint": figures.fingerprint() | memory_figure(own.settings)}
         return {"declined": True}
 
     def _figures(self, asked: str) -> SiteFigures | None:
-        fewest, own = self.consent.survey_patients, Config(self.plan.config, Path(self.plan.bundle))
+        fewest, own = self.consent.survey_patients, self.plan.recipe()
         print(f"The coordinator asks for {asked}. That is {'granted' if fewest else 'declined'}.")
         if not fewest:
             return None
-        task, plans = check_training(own).task, bool(own.content.get(OPEN))
+        task, plans = own.settings.task, bool(own.content.get(OPEN))
         return SiteFigures(self.plan.prepared(), task, Path(self.plan.kit), fewest, plans=plans)
 
     def _catch_up(self, message: Request) -> Answer:
@@ -285,7 +283,7 @@ class SiteProtocol:
         return score | {"saw_test_cases": bool(site_steps.seen_test_warnings(run, site.name)), "missed": site.missed}
 
     def _scores(self, message: Request) -> Answer:
-        home, task = Path(self.plan.run), check_training(Config(self.plan.config, Path(self.plan.bundle))).task
+        home, task = Path(self.plan.run), self.plan.recipe().settings.task
         return sum_up(message, home, self.plan.name, task.kind, self._disclosures())
 
     def _end(self, message: Request) -> Answer:

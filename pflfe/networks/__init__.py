@@ -6,6 +6,7 @@ from pflfe.networks.enhancement_loss import CosineDistance
 from pflfe.networks.inferer import NeighbourInferer, ViewInferer
 from pflfe.networks.loss import DiceCrossEntropy
 from pflfe.networks.muon import Muon
+from pflfe.networks.pixel_projector import PixelProjector, PrototypeContrast
 from pflfe.networks.projector import Projector
 from pflfe.networks.schedule import PolynomialDecay
 from pflfe.networks.segmentation import SegmentationNetwork, build_network
@@ -21,8 +22,10 @@ __all__ = [
     "Mixture",
     "Muon",
     "NeighbourInferer",
+    "PixelProjector",
     "PolynomialDecay",
     "Projector",
+    "PrototypeContrast",
     "Routed",
     "SegmentationNetwork",
     "SliceInferer",

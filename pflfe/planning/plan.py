@@ -10,7 +10,8 @@ import yaml
 from data_prep.errors import InputError
 from data_prep.sites.datalist import PreparedSite
 from data_prep.sites.fingerprint import Fingerprint, fingerprint
-from pflfe.config.content import OPEN, Config
+from pflfe.config.build import Recipe
+from pflfe.config.content import OPEN
 from pflfe.config.keys import PLANNED, Settings, keys_with
 from pflfe.devices import find_device
 from pflfe.memory import total_memory
@@ -35,16 +36,16 @@ def memory_figure(settings: Settings) -> Fingerprint:
     return {_MEMORY: [1, 2 ** int(math.log2(memory / 1e9)), 0]}
 
 
-def plan_here(config: Config, sites: Sequence[PreparedSite]) -> Plan:
+def plan_here(config: Recipe, sites: Sequence[PreparedSite]) -> Plan:
     """As hospitals would. Only where all sites are too small for that are their few patients measured."""
-    settings = config.section(Settings)
+    settings = config.settings
     fingerprints = [site_fingerprint(site, settings) for site in sites]
     if not any(name.startswith("size") for each in fingerprints for name in each):
         fingerprints = [site_fingerprint(site, settings, 1) for site in sites]
     return make_plan(config, fingerprints)
 
 
-def make_plan(config: Config, fingerprints: Sequence[Fingerprint]) -> Plan:
+def make_plan(config: Recipe, fingerprints: Sequence[Fingerprint]) -> Plan:
     figures = pooled(fingerprints)
     if not any(name.startswith("size") for name in figures):
         raise InputError(
@@ -54,21 +55,13 @@ def make_plan(config: Config, fingerprints: Sequence[Fingerprint]) -> Plan:
     given = {
         key: config.get(key) for key in keys_with(PLANNED) if key in config.content and key not in config.content[OPEN]
     }
-    plan = Plan(config.section(Settings).task, figures, given)
+    plan = Plan(config.settings.task, figures, given)
     if plan.task.kind == "picture":
         plan_pictures(plan)
     else:
         memory = min(each[_MEMORY][1] for each in fingerprints if _MEMORY in each)
         plan_volumes(plan, float(config.get("step_gigamacs")), memory)
     return plan
-
-
-def planned(config: Config, plan: Plan) -> Config:
-    filled = Config(config.content, config.root)
-    filled.override({key: value for key, value in plan.values.items() if key in config.content[OPEN]})
-    filled.content.pop(OPEN, None)
-    filled.given = config.given
-    return filled
 
 
 def print_plan(plan: Plan) -> None:
@@ -90,11 +83,11 @@ def plan_text(content: Mapping[str, object]) -> str:
     return heading + yaml.safe_dump(keys, sort_keys=False, default_flow_style=None)
 
 
-def outside_the_plan(config: Config, site: PreparedSite) -> list[str]:
+def outside_the_plan(config: Recipe, site: PreparedSite) -> list[str]:
     """Warnings for a hospital that takes over a model's plan."""
     if not (usual := config.content.get("usual_scans")):
         return []
-    own, warnings = pooled([site_fingerprint(site, config.section(Settings), 1)]), []
+    own, warnings = pooled([site_fingerprint(site, config.settings, 1)]), []
     names = [(kind, axis) for kind in ("spacing", "extent") for axis in range(3)]
     for (kind, axis), low, high in zip(names, usual[::2], usual[1::2], strict=True):
         if (figure := own.get(f"{kind} {axis}")) and not low <= figure.usual() <= high:

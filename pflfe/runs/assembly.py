@@ -149,7 +149,7 @@ def _admit_without_masks(site: Site, algorithm: Algorithm, folder: Path) -> None
 
 def check_network(site: Site) -> None:
     if spatial_dims(site.model) == 3 and not site.settings.patch_size:
-        raise InputError("A 3D 'network_def' needs a 'patch_size'. See the preset 3d.")
+        raise InputError("A 3D 'network_def' needs a 'patch_size'. Give one, as --patch_size [16,64,64].")
     example = site.example()
     image, label = tuple(example.shape[1:]), (len(site.settings.task.classes), *example.shape[2:])
     try:

@@ -13,8 +13,7 @@ from data_prep.storage import write_json, write_text
 from pflfe import __version__
 from pflfe.catalog import BASE, is_model, read_config
 from pflfe.clinic.site_bundle import CARD, CONFIG, REFERENCE, RESEARCH_USE, WEIGHTS, config_file, model_notes
-from pflfe.config.content import Config
-from pflfe.config.migrate import TRAINED
+from pflfe.config.content import TRAINED, Keys
 from pflfe.federation.checkpoints import save_weights
 
 LOGGING = "configs/logging.conf"
@@ -43,7 +42,8 @@ It needs the pflfe package.
 
 def write_bundle(
     folder: Path,
-    inference: Config,
+    inference: Keys,
+    source: Path,
     *,
     weights: Mapping[str, Tensor],
     card: dict[str, Any],
@@ -51,18 +51,21 @@ def write_bundle(
     metadata: dict[str, Any],
     about: str,
 ) -> None:
-    """The site's name is in the `card` alone: in a config MONAI would read a leading $, @ or % as code."""
+    """Write a model, with the other files of the bundle `source`.
+
+    The site's name is in the `card` alone: in a config MONAI would read a leading $, @ or % as code.
+    """
     save_weights(folder / WEIGHTS, weights)
     write_json(folder / CARD, card | {"pflfe_version": __version__})
     write_json(folder / REFERENCE, reference)
-    write_text(folder / CONFIG, yaml.safe_dump(inference.content, sort_keys=False))
+    write_text(folder / CONFIG, yaml.safe_dump(dict(inference), sort_keys=False))
     write_json(folder / "configs/metadata.json", metadata)
     write_text(folder / "configs/inference.json", json.dumps(FOR_OTHER_TOOLS, indent=1) + "\n")
-    evaluation = read_config(config_file(inference.root, "evaluate.yaml"))
+    evaluation = read_config(config_file(source, "evaluate.yaml"))
     write_text(folder / "configs/evaluate.yaml", yaml.safe_dump(evaluation, sort_keys=False))
     about = " ".join([about, *model_notes(card)])
     write_text(folder / "docs/README.md", _README.format(task=card["task"], about=about, notice=RESEARCH_USE))
-    copy_files(inference.root, folder, "LICENSE", LOGGING)
+    copy_files(source, folder, "LICENSE", LOGGING)
 
 
 def copy_files(source: Path, folder: Path, *names: str) -> None:

@@ -1,71 +1,84 @@
 """A federation as its config declares it: every component built, and no data opened."""
 
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import nn
 
 from data_prep.errors import InputError, unknown_name
-from data_prep.schema import at_least, build
-from pflfe.algorithms import Algorithm, FedAvg, find_algorithm
+from data_prep.schema import at_least, types_of
+from pflfe.algorithms import Algorithm, FedAvg
 from pflfe.clinic.segmenter import Segmenter
 from pflfe.clinic.site_model import clinical_parts
-from pflfe.config.content import Config
-from pflfe.config.keys import FEWEST_IN_A_SUM, Choices, Settings, keys_of
+from pflfe.config.build import Recipe
+from pflfe.config.keys import (
+    FEWEST_IN_A_SUM,
+    LISTED,
+    Components,
+    Settings,
+    algorithm_keys,
+    algorithm_of,
+    keys_of,
+)
+from pflfe.config.load import resolve
 from pflfe.devices import find_device
 from pflfe.networks.layout import spatial_dims
-from pflfe.runs.checked import check_training, known_keys
 from pflfe.runs.handlers import Handlers
 from pflfe.site.aggregation import WeightedMean
 from transforms.steps import refuse_leaving_the_label
 
+_REQUIRED = ("preprocessing", "loss", "optimizer", "schedule", "aggregator", "inferer", "postprocessing")
+
 
 class Federation:
-    def __init__(self, *, config: Config, network: nn.Module, **given: Any) -> None:
-        """`given` are its components, and any other key. What is not among them is taken from `config`."""
-        known = known_keys(config.content | given) - {"network_def", *keys_of(Choices)}
-        for name in given.keys() - known:
+    def __init__(self, *, config: Recipe, network: nn.Module, **listed: Any) -> None:
+        """Only the components that are `listed` run. Plain keys are taken from `config`, unless they are listed too."""
+        kind = algorithm_of({**config.content, **listed})
+        known = {*keys_of(Settings, Components), *algorithm_keys(), *types_of(kind)} - {"network_def"}
+        for name in listed.keys() - known:
             raise unknown_name("argument of 'federation':", name, known)
-        keys = {name: config.get(name) for name in config.content if name in known and name not in given} | given
-        self.config, self.dataset_dir, self.output_dir = config, keys.get("dataset_dir"), keys.get("output_dir")
-        settings = build(Settings, {name: keys[name] for name in keys_of(Settings) & keys.keys()})
-        kind = find_algorithm(settings.algorithm)
-        self.algorithm = build(kind, {each.name: keys[each.name] for each in fields(kind) if each.name in keys})
+        unlisted = [name for name in ("measurements", "checks") if name not in listed]  # null gives the plain ones
+        required = [*_REQUIRED, *(name for name in ("projector", "enhancement_loss") if name in types_of(kind))]
+        for name in [*(name for name in required if listed.get(name) is None), *unlisted]:
+            raise InputError(f"This run needs '{name}'. List it under 'federation', as `{name}: \"@{name}\"`.")
+
+        def plain(name: str) -> Any:
+            return listed[name] if name in listed else config.get(name, required=False)
+
+        self.config, self.dataset_dir, self.output_dir = config, plain("dataset_dir"), plain("output_dir")
+        settings = config.section(Settings, {name: listed[name] for name in keys_of(Settings) & listed.keys()})
+        own = {name: listed.get(name) for name in types_of(kind) if name in listed or name in LISTED}
+        self.algorithm: Algorithm = config.section(kind, own)
         _check_algorithm(self.algorithm, settings)
         find_device(settings.device)
         if not isinstance(network, nn.Module):
             raise InputError("'network_def' must build a torch.nn.Module. Mend its '_target_'.")
         # A bundle may state both keys, so that either kind of network can take the place of its own.
-        is_3d = spatial_dims(network) == 3
+        if (is_3d := spatial_dims(network) == 3) and settings.neighbours and "neighbours" in config.keys_from("given"):
+            raise InputError(
+                "Nothing reads 'neighbours', as the network is 3D. Leave it out, or give --spatial_dims 2."
+            )
         self.settings = settings = replace(settings, neighbours=0) if is_3d else replace(settings, patch_size=None)
-
-        def required(name: str) -> Any:
-            return keys[name] if name in keys else config.get(name)
-
-        self.network, self.handlers = network, Handlers(keys.get("handlers"), settings.rounds)
-        self.loss, self.optimizer, self.schedule = map(required, ("loss", "optimizer", "schedule"))
-        self.augmentation = required("augmentation")
-        steps = {name: required(name) for name in ("preprocessing", "inferer", "postprocessing")}
-        steps |= {name: keys.get(name) for name in ("closer_look", "mirror")}
-        self.segmenter = Segmenter(settings.task, neighbours=settings.neighbours, **steps)
+        self.network, self.handlers = network, Handlers(listed.get("handlers"), settings.rounds)
+        self.loss, self.optimizer, self.schedule = listed["loss"], listed["optimizer"], listed["schedule"]
+        self.augmentation = listed.get("augmentation")
+        steps = {name: listed.get(name) for name in ("preprocessing", "closer_look", "inferer", "postprocessing")}
+        self.segmenter = Segmenter(settings.task, neighbours=settings.neighbours, mirror=plain("mirror"), **steps)
         for step in self.segmenter.preprocessing.steps:
             refuse_leaving_the_label("preprocessing", step)
-        self.measures, _ = clinical_parts(settings.task, keys.get("measurements"), keys.get("checks"))
+        self.measures, _ = clinical_parts(settings.task, listed["measurements"], listed["checks"])
 
 
-def build_federation(config: Config) -> Any:
-    """Whatever the config's `federation` names, with the network drawn from the seed."""
-    torch.manual_seed(check_training(config).seed)
+def build_federation(config: Recipe) -> Any:
+    """Build whatever the config's `federation` names, with the network drawn from the seed."""
+    torch.manual_seed(config.settings.seed)
     return config.get("federation")
 
 
-def without_handlers(config: Config) -> Federation:
-    """For a process that serves another, or only checks: the handlers belong to the command that was typed."""
-    check_training(config)
-    quiet = Config(config.content, config.root)
-    quiet.content["federation"]["handlers"] = None
-    return build_federation(quiet)
+def without_handlers(config: Recipe) -> Federation:
+    """Build it for a process that serves another, or only checks: the handlers belong to the command that was typed."""
+    return build_federation(resolve(config, settled={"+federation": {"handlers": None}}))
 
 
 def _check_algorithm(algorithm: Algorithm, settings: Settings) -> None:

@@ -1,7 +1,5 @@
 """Join trained bundles into one, whose network averages their probabilities."""
 
-import json
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +9,9 @@ from data_prep.storage import atomic, read_json
 from pflfe.clinic.site_bundle import COPY_AGAIN, REFERENCE, lineage, load_config
 from pflfe.clinic.site_model import SiteModel, open_model
 from pflfe.clinic.strangers import naming_zips, opened
-from pflfe.config.content import Config
+from pflfe.config.build import Recipe
+from pflfe.config.content import extract, written
+from pflfe.config.export import ensemble_keys
 from pflfe.config.keys import INFERENCE, INPUT, keys_with
 from pflfe.console import print_problems
 from pflfe.evaluation.seen import listed_in, write_keyed
@@ -27,7 +27,7 @@ def write_ensemble(out: Path, bundles: Sequence[Path], *, trust: bool = False) -
         raise InputError(f"{out}: is not empty. Give a new folder first, and then the bundles.")
     configs = [load_config(bundle, {"trust": trust}) for bundle in bundles]
     for bundle, config in zip(bundles, configs, strict=True):
-        if config.written("network_def::_target_") == "pflfe.networks.Ensemble":
+        if written(config.content, "network_def::_target_") == "pflfe.networks.Ensemble":
             raise InputError(f"{bundle}: is an ensemble already. Give its members in its place.")
     bundles, on_the_cpu = list(map(opened, bundles)), {"device": "cpu", "trust": True}  # as they have just passed
     models = [open_model(each, on_the_cpu) for each in bundles]
@@ -38,7 +38,8 @@ def write_ensemble(out: Path, bundles: Sequence[Path], *, trust: bool = False) -
     with atomic(out) as scratch:
         write_bundle(
             scratch,
-            _joined(configs, classes),
+            ensemble_keys([config.content for config in configs], classes),
+            configs[0].root,
             weights=Ensemble([model.network for model in models], classes).state_dict(),
             card=_card([model.card for model in models]),
             reference={"members": [read_json(bundle / REFERENCE) for bundle in bundles]},
@@ -51,7 +52,7 @@ def write_ensemble(out: Path, bundles: Sequence[Path], *, trust: bool = False) -
 
 
 def _check_members(
-    bundles: Sequence[Path], configs: Sequence[Config], models: Sequence[SiteModel], metadata: Sequence[dict[str, Any]]
+    bundles: Sequence[Path], configs: Sequence[Recipe], models: Sequence[SiteModel], metadata: Sequence[dict[str, Any]]
 ) -> None:
     traits = [
         {
@@ -60,7 +61,7 @@ def _check_members(
             **{
                 f"'{name}'": value
                 for key in keys_with(INPUT)
-                for name, value in reversed(config.extract([key]).items())
+                for name, value in reversed(extract(config.content, [key]).items())
             },
             "the network's input or output": _shapes(config.root, described),
         }
@@ -87,24 +88,6 @@ def _shapes(bundle: Path, metadata: dict[str, Any]) -> tuple[object, ...]:
         described = metadata["network_data_format"]
         image, output = described["inputs"]["image"], described["outputs"]["pred"]
         return image["num_channels"], image["spatial_shape"], output["num_channels"]
-
-
-def _joined(configs: Sequence[Config], classes: int) -> Config:
-    """The first config, with each member's network and all that it refers to under names of its own."""
-    content, imports = (
-        dict(configs[0].content),
-        [line for config in configs for line in config.content.get("imports", ())],
-    )
-    members: dict[str, Any] = {}
-    for number, config in enumerate(configs, 1):
-        own = config.extract(["network_def"])
-        text = re.sub(rf"([@%])({'|'.join(map(re.escape, own))})\b", rf"\1member{number}_\2", json.dumps(own))
-        members |= {f"member{number}_{key}": value for key, value in json.loads(text).items()}
-    listed = [f"@member{number}_network_def" for number in range(1, len(configs) + 1)]
-    content["network_def"] = {"_target_": "pflfe.networks.Ensemble", "members": listed, "classes": classes}
-    stale = configs[0].extract(["network_def"]).keys() - Config(content).extract(["evaluator"]).keys()
-    kept = {key: value for key, value in content.items() if key not in stale}
-    return Config(members | kept | ({"imports": list(dict.fromkeys(imports))} if imports else {}), configs[0].root)
 
 
 def _card(cards: Sequence[dict[str, Any]]) -> dict[str, Any]:

@@ -1,7 +1,5 @@
 """From a trained site to a bundle: of its own model, or of the common one."""
 
-import json
-import re
 from collections.abc import Collection
 from itertools import islice
 from pathlib import Path
@@ -14,20 +12,18 @@ from torch import nn
 from data_prep.sites.datalist import PreparedSite
 from data_prep.storage import atomic, read_json, write_text
 from pflfe.algorithms import Algorithm
-from pflfe.catalog import BASE
-from pflfe.clinic.site_bundle import COPY_AGAIN, REFERENCE, WEIGHTS, config_file, filled
+from pflfe.catalog import read_config
+from pflfe.clinic.site_bundle import COPY_AGAIN, REFERENCE, config_file
 from pflfe.clinic.trust import checks_that_need_scans, coarsest_grid, describe_training_data, inner_indices
-from pflfe.config.content import Config
-from pflfe.config.keys import INFERENCE, INPUT, Choices, keys_of, keys_with
-from pflfe.config.load import load_files
-from pflfe.config.migrate import TRAINED
+from pflfe.config.build import Recipe
+from pflfe.config.content import Keys
+from pflfe.config.export import inference_keys
 from pflfe.evaluation.outcomes import every_case
 from pflfe.evaluation.seen import Seen, digests_of, listed_in, write_lists
 from pflfe.networks.composite import Composite
 from pflfe.planning.plan import FILE, plan_text
 from pflfe.runs.bundle_files import write_bundle
 from pflfe.runs.calibration import calibrate
-from pflfe.runs.checked import recorded_keys
 from pflfe.runs.metadata import site_metadata
 from pflfe.runs.run import Run, heading
 from pflfe.runs.start import Start
@@ -35,10 +31,6 @@ from pflfe.site.cache import training_cases
 from pflfe.site.site import Site
 
 _REFERENCE_SLICES, _REFERENCE_PICTURES, _REFERENCE_PATCHES, _REFERENCE_SCANS = 256, 96, 64, 16
-# Each id of the inference config that must be as in training, and the federation's argument that it was.
-_OF_THE_MODEL = {"network_def": "network"} | {
-    key: key for key in ("task", *keys_with(INPUT | INFERENCE)) if key not in keys_of(Choices)
-}
 
 
 def export_bundle(run: Run, site: Site, network: nn.Module, scores: dict[str, Any]) -> None:
@@ -61,6 +53,7 @@ def export_bundle(run: Run, site: Site, network: nn.Module, scores: dict[str, An
         write_bundle(
             scratch,
             _inference(run.config, network),
+            run.config.root,
             weights=network.state_dict(),
             card=card,
             reference=_reference(run, site, network) | calibrate(run, site, network, every_case(scores)),
@@ -73,7 +66,7 @@ def export_bundle(run: Run, site: Site, network: nn.Module, scores: dict[str, An
 
 
 def write_common_model(
-    folder: Path, config: Config, algorithm: Algorithm, site: Site, data: Collection[PreparedSite]
+    folder: Path, config: Recipe, algorithm: Algorithm, site: Site, data: Collection[PreparedSite]
 ) -> None:
     """Only what the server has seen: no score, no statistics of scans, and not the site's count of batches."""
     state = site.model.state_dict()
@@ -81,6 +74,7 @@ def write_common_model(
     write_bundle(
         folder,
         _inference(config, site.model),
+        config.root,
         weights={
             name: torch.zeros_like(each) if name.endswith("num_batches_tracked") else each
             for name, each in state.items()
@@ -113,26 +107,12 @@ def _learned_from(run: Run, site: str) -> Seen:
     return seen
 
 
-def _inference(config: Config, network: nn.Module) -> Config:
-    """Cut from the training config, so the two cannot drift apart. A trained bundle's own is no template."""
-    root = BASE if (config.root / WEIGHTS).exists() else config.root
-    template = load_files([config_file(root, "inference.yaml")])
-    template.content |= {key: {"_target_": TRAINED, "key": key} for key in _OF_THE_MODEL}
-    inference = filled(template, _as_trained(config)).content
+def _inference(config: Recipe, network: nn.Module) -> Keys:
+    inference = inference_keys(read_config(config_file(config.root, "inference.yaml")), config.content)
     if isinstance(network, Composite):
         target = f"pflfe.networks.{type(network).__name__}"
         inference["network_def"] = {"_target_": target, "network": inference["network_def"], **network.arguments}
-    return Config(inference, config.root)
-
-
-def _as_trained(config: Config) -> Config:
-    """Each id as the federation was given it, also where that was not the top-level key of its name."""
-    content = recorded_keys(config.content) | config.content
-    for key, argument in _OF_THE_MODEL.items():
-        if content["federation"].get(argument, f"@{key}") != f"@{key}":
-            content = json.loads(re.sub(rf"@{key}\b", f"@declared_{key}", json.dumps(content, default=str)))
-            content |= {f"declared_{key}": content.get(key), key: content["federation"][argument]}
-    return Config(content, config.root)
+    return inference
 
 
 def _reference(run: Run, site: Site, network: nn.Module) -> dict[str, Any]:

@@ -7,20 +7,20 @@ from typing import Any
 from data_prep.errors import InputError
 from data_prep.storage import read_json, remove, write_json, write_text
 from pflfe import __version__
-from pflfe.config.content import PRESET, RECORD
+from pflfe.config.content import PRESET, RECORD, Keys
+from pflfe.config.export import recorded_keys, training_keys
 from pflfe.config.keys import REMEMBERED, keys_with
 from pflfe.config.migrate import migrated_record
 from pflfe.evaluation.seen import LEARNED
 from pflfe.planning.plan import FILE, plan_text
 from pflfe.provenance import commit
-from pflfe.runs.checked import recorded_keys, training_keys
 
 _REMEDY = "Use another output folder, or pass --overwrite true to discard that run."
 
 
 @dataclass(frozen=True)
 class RunRecord:
-    config: dict[str, Any]
+    config: Keys
     data: dict[str, str]  # each site's digest
 
 
@@ -72,6 +72,9 @@ class RunFolder:
         if overwrite or not self._has_progress():
             return False
         stored = self._stored()
+        begun, asked = stored["config"].get("algorithm"), recorded_keys(record.config)["algorithm"]
+        # First, as the class of another algorithm must not be looked up: its record has not been vetted.
+        self._refuse_changes(RunRecord({"algorithm": begun}, {}), RunRecord({"algorithm": asked}, {}))
         # Without the last round's checkpoints, a finished run would have to train again.
         fixed = recorded_keys if self.metrics.exists() and not can_export else training_keys
         self._refuse_changes(
@@ -121,5 +124,5 @@ class RunFolder:
             raise InputError(f"{self.root}: holds a run on other data: {', '.join(sites)} changed. {_REMEDY}")
 
 
-def differing(first: dict[str, Any], second: dict[str, Any]) -> list[str]:
+def differing(first: Keys, second: Keys) -> list[str]:
     return sorted(key for key in first.keys() | second.keys() if first.get(key) != second.get(key))

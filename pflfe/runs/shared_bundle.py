@@ -12,12 +12,11 @@ from data_prep.storage import atomic, write_text
 from pflfe.algorithms import Algorithm
 from pflfe.clinic.site_bundle import ENCODER, FROZEN_ENCODER, RECIPES, WEIGHTS, WHOLE_MODEL, load_recipe
 from pflfe.clinic.strangers import opened
-from pflfe.config.content import Config
-from pflfe.config.keys import KEYS, THIS_RUN, keys_of, keys_with
-from pflfe.config.load import with_given_keys
+from pflfe.config.build import Recipe
+from pflfe.config.export import joining_keys
+from pflfe.config.load import resolve
 from pflfe.federation.checkpoints import save_weights
 from pflfe.runs.bundle_files import LOGGING, copy_files
-from pflfe.runs.checked import recorded_keys
 from pflfe.runs.export import write_common_model
 from pflfe.runs.start import Start
 from pflfe.site.site import Site
@@ -26,7 +25,7 @@ FROM_THE_WHOLE_MODEL = ("fine_tune", "unadapted")
 
 
 def export_shared(
-    folder: Path, config: Config, algorithm: Algorithm, site: Site, data: Collection[PreparedSite] = ()
+    folder: Path, config: Recipe, algorithm: Algorithm, site: Site, data: Collection[PreparedSite] = ()
 ) -> None:
     """Writes nothing where the sites share neither a whole model nor a whole encoder."""
     encoder, settings = site.encoder_names() if site.recipe.split else set(), site.settings
@@ -36,33 +35,23 @@ def export_shared(
     with atomic(folder) as scratch:
         if has_encoder:
             save_weights(scratch / ENCODER, site.split.encoder_state(site.model))
-            _write_config(scratch / FROZEN_ENCODER, config, algorithm, **RECIPES[FROZEN_ENCODER])
+            _write_config(scratch / FROZEN_ENCODER, config, **RECIPES[FROZEN_ENCODER])
             copy_files(config.root, scratch, "LICENSE", "configs/metadata.json", LOGGING)
         if algorithm.has_common_model(site):
             write_common_model(scratch, config, algorithm, site, data)
             budget = {"rounds": -(-settings.rounds // 4), "learning_rate": settings.fine_tuning_rate}
-            _write_config(scratch / WHOLE_MODEL, config, algorithm, **RECIPES[WHOLE_MODEL], **budget)
+            _write_config(scratch / WHOLE_MODEL, config, **RECIPES[WHOLE_MODEL], **budget)
 
 
-def _write_config(path: Path, config: Config, trained_by: Algorithm, **own: Any) -> None:
-    left_out = {*keys_with(THIS_RUN), *keys_of(type(trained_by))}
-    federation = {name: value for name, value in config.content["federation"].items() if name not in left_out}
-    keys = recorded_keys(config.content) | config.content | own
-    keys["federation"] = federation | {"_target_": "pflfe.workflow.FederatedTraining"}
-    content = {
-        **Config(keys).extract(["imports", "federation", *own, *KEYS.keys() - left_out]),
-        **dict.fromkeys(("bundle_root", "dataset_dir", "output_dir")),
-        "initialize": {"_target_": "pflfe.bundle.check"},
-        "run": {"_target_": "pflfe.bundle.run", "workflow": "@federation"},
-    }
-    write_text(path, yaml.safe_dump(content, sort_keys=False))
+def _write_config(path: Path, config: Recipe, **own: Any) -> None:
+    write_text(path, yaml.safe_dump(joining_keys(config.content, own), sort_keys=False))
 
 
 def has_whole_model(folder: Path) -> bool:
     return _holder(folder, WHOLE_MODEL) is not None
 
 
-def load_adapt_config(folder: Path, overrides: Mapping[str, Any], users: Mapping[str, Any] | None = None) -> Config:
+def load_adapt_config(folder: Path, overrides: Mapping[str, Any], users: Mapping[str, Any] | None = None) -> Recipe:
     """`folder` is a run, its `shared` folder or a zip. The `algorithm` among `overrides` chooses the config.
 
     `users` is the user's own config, where the run was trained from it. The code that it names needs no trust.
@@ -71,10 +60,9 @@ def load_adapt_config(folder: Path, overrides: Mapping[str, Any], users: Mapping
     for name in [WHOLE_MODEL] if whole else [FROZEN_ENCODER, WHOLE_MODEL]:
         if shared := _holder(folder, name):
             config = load_recipe(shared, name, {**(users or {}), **overrides})
-            if name == WHOLE_MODEL and not whole:  # a zip has its encoder only within the whole model
-                config.override({"algorithm": "adapt"})
-            config.override(Start(shared).fold())
-            return with_given_keys(config, overrides)
+            # A zip has its encoder only within the whole model.
+            frozen = {"algorithm": "adapt"} if name == WHOLE_MODEL and not whole else {}
+            return resolve(config, bundle=frozen | Start(shared).fold(), given=overrides)
     if _holder(folder, FROZEN_ENCODER):
         raise InputError(
             f"{folder}: holds an encoder and no common model. Leave out --algorithm, or adapt from a run of "

@@ -24,7 +24,8 @@ from pflfe.clinic.site_bundle import (
     read_weights,
 )
 from pflfe.clinic.strangers import as_named, opened
-from pflfe.config.content import Config
+from pflfe.config.build import Recipe
+from pflfe.config.content import extract, without, written
 from pflfe.config.keys import INPUT, SHAPE, THIS_RUN, keys_with
 from pflfe.config.load import run_around
 from pflfe.console import print_problems
@@ -63,15 +64,14 @@ class Start:
             config = load_config(bundle, users=users)
         else:
             return {}
-        network = config.content["network_def"]
-        if isinstance(kind := pydoc.locate(str(config.written("network_def::_target_"))), type):
+        content: dict[str, Any] = {"closer_look": None, **config.content}
+        if isinstance(kind := pydoc.locate(str(written(content, "network_def::_target_"))), type):
             if issubclass(kind, Ensemble):
                 return {}
-            config.content["network_def"] = network["network"] if issubclass(kind, Composite) else network
-        keys = {"closer_look": None} | config.extract(
-            ["imports", "network_def", "inferer", "usual_scans", *keys_with(INPUT)]
-        )
-        return {key: value for key, value in keys.items() if key not in ("task", "mirror", *_NOT_OF_A_MODEL)}
+            if issubclass(kind, Composite):
+                content["network_def"] = content["network_def"]["network"]
+        keys = extract(content, ["imports", "network_def", "inferer", "usual_scans", *keys_with(INPUT)])
+        return without(keys, ["task", "mirror", *_NOT_OF_A_MODEL])
 
     def fold(self) -> dict[str, int]:
         """Give the key of the fold that it was tested on. It has learned from the test patients of any other."""
@@ -106,7 +106,7 @@ class Start:
     def seen(self, site: str) -> Seen:
         return seen_by(self.bundle(site) or self._run.shared)
 
-    def check(self, sites: Iterable[str], config: Config, task: Task, out: Path) -> None:
+    def check(self, sites: Iterable[str], config: Recipe, task: Task, out: Path) -> None:
         if self.root.resolve().is_relative_to(out.resolve()):
             raise InputError(f"{out}: holds the model to start from, which must stay. Choose another output folder.")
         if self.encoder:
@@ -152,7 +152,7 @@ class Start:
                 _load(part, _under(name, saved))
 
 
-def _check_fit(bundle: Path, before: Config, now: Config, task: Task) -> None:
+def _check_fit(bundle: Path, before: Recipe, now: Recipe, task: Task) -> None:
     earlier = build(Task, before.content["task"], "task")
     for what, old, new in (
         ("kind", earlier.kind, task.kind),
@@ -165,7 +165,7 @@ def _check_fit(bundle: Path, before: Config, now: Config, task: Task) -> None:
     ):
         if old != new:
             raise InputError(f"{bundle}: has the {what} {old}, and the task '{task.name}' has {new}. Use its task.")
-    if before.written("network_def::_target_") == "pflfe.networks.Ensemble":
+    if written(before.content, "network_def::_target_") == "pflfe.networks.Ensemble":
         raise InputError(f"{bundle}: is an ensemble, which cannot be trained. Start from one of its members.")
     for key in keys_with(SHAPE):
         old, new = (each.get(key, required=False) for each in (before, now))

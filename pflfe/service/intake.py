@@ -3,7 +3,6 @@
 import hashlib
 import io
 import time
-from pathlib import Path
 
 from pydicom import dcmread
 
@@ -11,6 +10,7 @@ from data_prep.remarks import Remark
 from data_prep.storage import atomic, sync
 from pflfe.service.job import Job, error_fields
 from pflfe.service.jobs import Store
+from pflfe.service.migrate import rename_old_instances
 
 _ABORTED_SECONDS = 3600
 _BROKE_OFF = Remark("transfer_broke_off", "The transfer broke off.", "Send the study again.")
@@ -23,7 +23,7 @@ def add_instance(store: Store, study: str, name: str, content: bytes, sender: ob
     with store.changed:
         job = store.find(identifier) or Job(identifier, "dicom", name, "receiving")
         if sender not in store.senders.get(identifier, {}):
-            _rename_old_files(path.parent)
+            rename_old_instances(path.parent, _file_name)
         # The very same image changes nothing, whatever becomes of its transfer.
         if job.state in ("receiving", "failed") or not (path.is_file() and path.read_bytes() == content):
             # The newest copy of an instance wins. Some anonymisers give all slices one UID, so not within one transfer.
@@ -85,11 +85,3 @@ def _file_name(content: bytes) -> str:
     header = dcmread(io.BytesIO(content), force=True, specific_tags=["SOPInstanceUID", "ImagePositionPatient"])
     parts = header.get("SOPInstanceUID") or content, header.get("ImagePositionPatient")
     return "-".join(hashlib.sha256(repr(part).encode()).hexdigest()[:20] for part in parts) + ".dcm"
-
-
-def _rename_old_files(folder: Path) -> None:
-    """Release 0.2 named an instance by its bytes, and so kept every copy."""
-    for path in sorted(
-        (path for path in folder.glob("*.dcm") if "-" not in path.name), key=lambda p: p.stat().st_mtime
-    ):
-        path.replace(path.with_name(_file_name(path.read_bytes())))

@@ -1,5 +1,6 @@
 """From a stored job of format 1 to today's. Release 0.2 wrote an earlier form of it. No file of a result moves."""
 
+from collections.abc import Callable
 from dataclasses import fields, replace
 from datetime import datetime
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 from pydicom import dcmread
 
 from data_prep.readers.sources import RESULT
-from data_prep.storage import read_json
+from data_prep.storage import read_json, remove
 from pflfe.clinic.patient import patient_of
 from pflfe.clinic.result_folder import FILES
 from pflfe.clinic.walk import numbered
@@ -31,6 +32,19 @@ def of_format_1(job: Old, folder: Path) -> dict[str, Any]:
         name = next(each for each in numbered(scan["name"]) if each not in taken | {own.name for own in records})
         records.append(_record(job, scan | {"name": name}, folder))
     return {key: job[key] for key in _KEPT if key in job} | _error(job) | {"given": _given(job), "scans": records}
+
+
+def rename_old_instances(folder: Path, name_of: Callable[[bytes], str]) -> None:
+    """Release 0.2 named an instance by its bytes, and so kept every copy. The newest stays, once more images arrive."""
+    old = (path for path in folder.glob("*.dcm") if "-" not in path.name)
+    for path in sorted(old, key=lambda path: path.stat().st_mtime):
+        path.replace(path.with_name(name_of(path.read_bytes())))
+
+
+def remove_old_tables(folder: Path) -> None:
+    """Format 1 listed all scans of a job in tables, which must go once one of the scans is deleted."""
+    for path in list(folder.glob("results/*.csv")):
+        remove(path)
 
 
 def _record(job: Old, scan: Old, folder: Path) -> Record:

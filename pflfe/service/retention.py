@@ -15,6 +15,7 @@ from data_prep.task import Task
 from pflfe.clinic.result_folder import REPORT
 from pflfe.service.job import FOR_TRAINING, UNFINISHED, Job
 from pflfe.service.jobs import Store
+from pflfe.service.migrate import remove_old_tables
 from pflfe.service.record import Record
 from pflfe.service.stored_scans import walk
 
@@ -74,8 +75,8 @@ def take_out(store: Store, task: Task, job: Job, records: list[Record], *, keep_
         )
         for entry in (entry for record in gone for entry in record.entries):
             remove(store.folder(job, entry))
-        for path in [*(store.root / job.id).glob("results/*.csv")] if gone else ():  # format 1 listed all scans there
-            remove(path)
+        if gone:
+            remove_old_tables(store.root / job.id)
 
 
 def _remove_images(store: Store, task: Task, job: Job, names: set[str]) -> None:

@@ -11,6 +11,14 @@ Tensors = dict[str, Tensor]
 
 @dataclass(frozen=True)
 class Reply:
+    """A site sends this after a stage.
+
+    Args:
+        site: Its name, such as north.
+        tensors: What it shares, by name.
+        weight: Its weight in the mean, such as its number of images.
+    """
+
     site: str
     tensors: Tensors
     weight: float

@@ -49,10 +49,6 @@ class Recipe:
     most_steps: int = sys.maxsize  # in one stage
     stop: threading.Event = field(default_factory=threading.Event)
 
-    @property
-    def is_a_trial(self) -> bool:
-        return self.most_steps < sys.maxsize
-
     @cached_property
     def split(self) -> Split | None:
         return find_split(self.network, self.settings.personal_layers)

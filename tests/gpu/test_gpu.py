@@ -38,7 +38,7 @@ def scores(run):
         {"secure_aggregation": True},
         {"engine": "nvflare", "algorithm": "pflfe"},
         {"labelled_patients": 1},
-        {"preset": "cpu_3d", "patch_size": [8, 32, 32]},
+        {"preset": "cpu", "patch_size": [8, 32, 32]},
     ],
     ids=str,
 )

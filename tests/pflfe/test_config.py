@@ -10,14 +10,14 @@ import torch
 from pflfe import InputError, train
 from pflfe.catalog import training_configs
 from pflfe.config.keys import Choices, manual_table
-from pflfe.config.load import load_files
+from pflfe.config.load import load_files, load_task, resolve
 from pflfe.runs.resuming import as_begun
 from pflfe.site.site import Site
 from tests.federations import same
 from tests.support import ROOT, TINY, flags, python
 
 KEYS = TINY | {"sites": ["synthetic-a"]}
-NEW_KEY = '    patience: int = key("Rounds to wait", 3, JOB, least=1)\n'
+NEW_KEY = '    patience: Count = key("Rounds to wait", 3, JOB)\n'
 WHAT_FOLLOWS = """
 import json, sys
 from pflfe.cli import main
@@ -59,7 +59,7 @@ def begin(data, run, **keys):
 @pytest.fixture
 def product(tmp_path):
     """A copy of the source, which a program that runs there imports."""
-    for name in ("pflfe", "bundles"):
+    for name in ("pflfe", "transforms", "data_prep", "bundles"):
         shutil.copytree(ROOT / name, tmp_path / "product" / name)
     return tmp_path / "product"
 
@@ -70,7 +70,7 @@ def edit(path, old, new):
 
 
 def test_one_line_declares_a_new_key(product, data, tmp_path):
-    edit(product / "pflfe/config/keys.py", "    batch_size: int", f"{NEW_KEY}    batch_size: int")
+    edit(product / "pflfe/config/keys.py", "    batch_size: Count", f"{NEW_KEY}    batch_size: Count")
     done = python("-c", WHAT_FOLLOWS, "train", "prostate", data, tmp_path / "run", *flags(KEYS), cwd=product)
     assert done.returncode == 0, done.stderr
     small, misspelled, trained, changed, of_a_job, manual = json.loads(done.stdout.splitlines()[-1])
@@ -94,10 +94,9 @@ def test_one_line_changes_a_default_and_a_begun_run_keeps_its_own(product, data,
 @pytest.mark.parametrize("begun_with", [False, True])
 def test_a_begun_run_keeps_its_precision_until_it_is_given_another(data, tmp_path, begun_with):
     train("prostate", data, tmp_path, **KEYS | {"rounds": 1, "cpu_bfloat16": begun_with})
-    asked = load_files(training_configs("prostate", None))
-    asked.content["cpu_bfloat16"] = not begun_with  # as an edit of the bundle
+    asked = resolve(load_task("prostate"), bundle={"cpu_bfloat16": not begun_with})  # as an edit of the bundle
     assert as_begun(tmp_path, asked).get("cpu_bfloat16") is begun_with
-    asked.give({"cpu_bfloat16": not begun_with})
+    asked = resolve(asked, given={"cpu_bfloat16": not begun_with})
     assert as_begun(tmp_path, asked).get("cpu_bfloat16") is not begun_with
 
 

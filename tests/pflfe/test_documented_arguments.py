@@ -9,9 +9,8 @@ import pytest
 
 PAGE = (Path(__file__).parents[2] / "docs/architecture.md").read_text()
 LISTED = re.findall(r"`([\w.]+)`", re.search(r"What a config can name.*?\n(?=\S|\n)", PAGE, re.DOTALL)[0])
-NOT_YET = {"pflfe.site", "pflfe.workflow", "pflfe.bundle", "pflfe.clinic.monai_label"}
 WITH_EXAMPLES = ("transforms", "pflfe.networks", "pflfe.looks")
-MODULES = [importlib.import_module(name) for name in sorted({*LISTED, *WITH_EXAMPLES} - NOT_YET)]
+MODULES = [importlib.import_module(name) for name in sorted({*LISTED, *WITH_EXAMPLES})]
 
 
 def arguments_of(component):

@@ -75,4 +75,4 @@ def test_our_own_sizes_pass_and_our_arithmetic_is_monais(task):
     assert not list(huge_sizes(content))
     network = Values(content).of("@network_def")
     for name in network.keys() - {"_target_"}:
-        assert network[name] == ConfigParser(content).get_parsed_content(f"network_def::{name}")
+        assert network[name] == ConfigParser(dict(content)).get_parsed_content(f"network_def::{name}")

@@ -9,7 +9,11 @@ optimizer: {_target_: pflfe.networks.Muon, _mode_: callable, weight_decay: 0.01,
 decay_power: 0.9
 schedule: {_target_: pflfe.networks.PolynomialDecay, power: "@decay_power"}
 
-# Feature enhancement, under the algorithms pflfe and fc_pflfe
+# Feature enhancement under pflfe_plus, the default algorithm
+pixel_projector: {_target_: pflfe.networks.PixelProjector, _mode_: callable, hidden: 64, outputs: 32}
+contrastive_loss: {_target_: pflfe.networks.PrototypeContrast, temperature: 0.1}
+
+# Feature enhancement under pflfe and fc_pflfe
 projector_width: 512
 projector: {_target_: pflfe.networks.Projector, hidden: "@projector_width"}
 enhancement_loss: {_target_: pflfe.networks.CosineDistance}
@@ -18,21 +22,28 @@ enhancement_loss: {_target_: pflfe.networks.CosineDistance}
 aggregator: {_target_: pflfe.site.WeightedMean}
 handlers: []  # such as [{_target_: monai.handlers.TensorBoardStatsHandler, log_dir: boards}]
 
+# Without a way of looking, the network sees whole slices or patches.
+closer_look: null
+
 # From the network back to the scan: every part is kept, and each class is measured
 mirror: none
 postprocessing: {_target_: transforms.Threshold, level: 0.5}
 measurements: {_target_: pflfe.clinic.measures.Regions}
 
 # Each round, every site works through the algorithm's stages. After each, the server combines what they share.
+# A component runs only if it is listed here.
 federation:
   _target_: pflfe.workflow.FederatedTraining
   network: "@network_def"
   preprocessing: "@preprocessing"
+  closer_look: "@closer_look"
   augmentation: "@augmentation"
   loss: "@loss"
   optimizer: "@optimizer"
   schedule: "@schedule"
-  projector: "@projector"
+  pixel_projector: "@pixel_projector"  # these two run under pflfe_plus
+  contrastive_loss: "@contrastive_loss"
+  projector: "@projector"  # and these two under pflfe and fc_pflfe
   enhancement_loss: "@enhancement_loss"
   aggregator: "@aggregator"
   handlers: "@handlers"

@@ -1,6 +1,7 @@
 # The whole prostate on axial T2 MRI: our recipe at 384 pixels. cpu.yaml and paper.yaml are laid over this file.
-# It restates the ids that it trains with, as MONAI's command can set a part only of those in this file.
-extends: base/configs/train.yaml
+# Every key is explained in docs/training.md.
+dataset_dir: null
+output_dir: null
 
 # Read by `pflfe prep` without MONAI, so plain values only.
 task:
@@ -17,10 +18,13 @@ task:
 algorithm: pflfe_plus
 rounds: 50
 steps_per_round: 20
+learning_rate: 0.01
 site_weights: equal
 cpu_bfloat16: true
 batch_size: $3 if @spatial_dims == 3 else 8  # a first look and two close ones
 paste_boxes: true  # mixes scans with and without masks
+decay_power: 0.9
+schedule: {_target_: pflfe.networks.PolynomialDecay, power: "@decay_power"}
 optimizer: {_target_: pflfe.networks.Muon, _mode_: callable, weight_decay: 0.01, fused: true}
 loss: {_target_: pflfe.networks.DiceCrossEntropy, per_image: $@spatial_dims == 3}
 
@@ -101,14 +105,21 @@ checks:
   max_distance: 1.6
   fine_pixel_mm: 1.6
 
-# Each round, every site works through the algorithm's stages. After each, the server combines what they share.
-decay_power: 0.9
-schedule: {_target_: pflfe.networks.PolynomialDecay, power: "@decay_power"}
+# Feature enhancement under pflfe_plus, the default algorithm
+pixel_projector: {_target_: pflfe.networks.PixelProjector, _mode_: callable, hidden: 64, outputs: 32}
+contrastive_loss: {_target_: pflfe.networks.PrototypeContrast, temperature: 0.1}
+
+# Feature enhancement under pflfe and fc_pflfe
 projector_width: 512
 projector: {_target_: pflfe.networks.Projector, hidden: "@projector_width"}
 enhancement_loss: {_target_: pflfe.networks.CosineDistance}
+
+# The server: how it combines the sites' replies, and who is told each round's figures
 aggregator: {_target_: pflfe.site.WeightedMean}
 handlers: []
+
+# Each round, every site works through the algorithm's stages. After each, the server combines what they share.
+# A component runs only if it is listed here.
 federation:
   _target_: pflfe.workflow.FederatedTraining
   network: "@network_def"
@@ -118,7 +129,9 @@ federation:
   loss: "@loss"
   optimizer: "@optimizer"
   schedule: "@schedule"
-  projector: "@projector"
+  pixel_projector: "@pixel_projector"  # these two run under pflfe_plus
+  contrastive_loss: "@contrastive_loss"
+  projector: "@projector"  # and these two under pflfe and fc_pflfe
   enhancement_loss: "@enhancement_loss"
   aggregator: "@aggregator"
   handlers: "@handlers"

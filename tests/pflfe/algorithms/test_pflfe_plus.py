@@ -6,9 +6,8 @@ from torch import nn
 
 from pflfe.algorithms import FedAvg, PFLFEPlus
 from pflfe.algorithms.pseudo_labels import PseudoLabelled, paste_boxes
-from pflfe.networks import build_network
+from pflfe.networks import PrototypeContrast, build_network
 from pflfe.networks.frozen import frozen_state
-from pflfe.networks.pixel_projector import prototype_contrast
 from tests.federations import federate, make_sites, play, same, same_models, slices
 
 BARE = {"projector_weight": 0, "correction_memory": 0}
@@ -62,7 +61,7 @@ def test_the_contrastive_loss_by_hand_leaves_out_unknown_places():
     vectors = torch.tensor([[3.0, 3, 5], [4, 4, 0]]).view(1, 2, 1, 3)
     # The first two have cosines of 0.6 and 0.8, which at a temperature of 0.1 are scores of 6 and 8.
     inside, outside = (-np.log(np.exp(own) / (np.exp(6) + np.exp(8))) for own in (8, 6))
-    loss = prototype_contrast(vectors, prototypes, torch.tensor([1.0, 0, -1]).view(1, 1, 1, 3))
+    loss = PrototypeContrast()(vectors, prototypes, torch.tensor([1.0, 0, -1]).view(1, 1, 1, 3))
     assert float(loss) == pytest.approx((inside + outside) / 3)
 
 

@@ -13,7 +13,7 @@ OTHERS = [
     {"algorithm": "apfl", "architecture": "fcn"},
     {"algorithm": "lc_fed", "architecture": "unetpp"},
     {"algorithm": "fedsm", "architecture": "res_unet"},
-    {"algorithm": "lc_fed", "preset": "cpu_3d", "patch_size": "[8,24,24]"},
+    {"algorithm": "lc_fed", "preset": "cpu", "patch_size": "[8,24,24]"},
 ]
 
 

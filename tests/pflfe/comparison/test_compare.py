@@ -126,7 +126,7 @@ def test_unseen_also_goes_on_from_a_common_model(pflfe, compared):
         **KEYS,
     )
     rows = table(compared / "out/unseen.csv")
-    assert list(rows)[:4] == ["fedavg", "fedavg, unadapted", "fedavg, without masks", "fedavg, fine-tuned"]
+    assert list(rows)[:3] == ["fedavg", "fedavg, unadapted", "fedavg, fine-tuned"]
     runs = compared / "out/runs"
     common = [
         evaluate(runs / f"fedavg-res_unet-seed0-fold0-without-{site}/shared", compared / "data" / site)

@@ -10,7 +10,7 @@ from tests.flare import SITES, Wired, assert_same_weights, with_their_secrets
 from tests.scored import alike
 from tests.support import TINY
 
-SMALL = TINY | {"preset": "cpu_3d", "patch_size": [8, 32, 32], "batch_size": 2}
+SMALL = TINY | {"preset": "cpu", "patch_size": [8, 32, 32], "batch_size": 2}
 ONE_STEP = SMALL | {"rounds": 1, "steps_per_round": 1, "sites": ["synthetic-a", "synthetic-b"]}
 COMMON = {"spatial_dims": 3, "in_channels": 1, "out_channels": 1}
 OF_MONAI = {

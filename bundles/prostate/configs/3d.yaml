@@ -1,2 +1,0 @@
-# The recipe is 3D as it stands.
-spatial_dims: 3

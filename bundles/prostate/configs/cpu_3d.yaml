@@ -1,1 +1,0 @@
-extends: prostate/configs/cpu.yaml

@@ -1,0 +1,118 @@
+"""From a recipe to the configs that are stored: a run's record, and those of a trained model."""
+
+import json
+import pydoc
+from collections.abc import Sequence
+from dataclasses import fields
+from typing import Any
+
+from data_prep.errors import InputError, last_line
+from pflfe.config.content import PRESET, TRAINED, UNRECORDED, Keys, extract, is_trained, renamed, without, written
+from pflfe.config.keys import (
+    INFERENCE,
+    INPUT,
+    KEYS,
+    LISTED,
+    PLACEMENT,
+    THIS_RUN,
+    Choices,
+    Settings,
+    algorithm_of,
+    keys_of,
+    keys_with,
+)
+from pflfe.config.migrate import FEDERATION, with_its_components
+
+# Each id of the inference config that must be as in training, and the federation's argument that it was.
+_OF_THE_MODEL = {"network_def": "network"} | {
+    key: key for key in ("task", *keys_with(INPUT | INFERENCE)) if key not in keys_of(Choices)
+}
+
+
+def recorded_keys(content: Keys) -> dict[str, Any]:
+    """Give all that decides a run's results, with the defaults written out, as JSON gives it back.
+
+    Its `federation` holds only the components that it lists otherwise than by their own ids, or not at all.
+    """
+    declared = (each for kind in (Settings, algorithm_of(content)) for each in fields(kind))
+    defaults = {each.name: each.default for each in declared if isinstance(each.default, int | float | str | None)}
+    left_out = {*keys_with(PLACEMENT), *UNRECORDED, PRESET}
+    kept = without(defaults | dict.fromkeys(LISTED) | dict(content), left_out)
+    listed = without(dict.fromkeys(LISTED) | kept.get("federation", {}), left_out)
+    kept["federation"] = {name: value for name, value in listed.items() if value not in (f"@{name}", kept.get(name))}
+    try:
+        return json.loads(json.dumps(kept))
+    except TypeError as error:
+        raise InputError(
+            f"A run stores its config, which must hold plain values ({last_line(error)}). Name objects by _target_."
+        ) from error
+
+
+def training_keys(content: Keys) -> dict[str, Any]:
+    """Give those of the recorded keys that decide the weights."""
+    keys, of_inference = recorded_keys(content), keys_with(INFERENCE)
+    keys["of inference"] = [keys["federation"].pop(name, None) for name in of_inference]
+    late = extract(keys, [*of_inference, "of inference"]).keys()
+    return extract(keys, (keys.keys() - late) | keys_of(Settings))
+
+
+def inference_keys(template: Keys, trained: Keys) -> dict[str, Any]:
+    """Cut a model's inference config from the one that `trained` it, so that the two cannot drift apart."""
+    content = recorded_keys(trained) | dict(trained)
+    content["federation"] = dict.fromkeys(LISTED) | content["federation"]
+    for key, argument in _OF_THE_MODEL.items():
+        if content["federation"].get(argument, f"@{key}") != f"@{key}":  # it was given another than the id of its name
+            content = renamed(content, {key: f"declared_{key}"})
+            content |= {f"declared_{key}": content.get(key), key: content["federation"][argument]}
+    return filled({**template, **{key: {"_target_": TRAINED, "key": key} for key in _OF_THE_MODEL}}, content)
+
+
+def filled(config: Keys, model: Keys) -> dict[str, Any]:
+    """Write out each id that `config` takes from the trained model, with all that those refer to."""
+    content: dict[str, Any] = {}
+    taken: dict[str, Any] = {}
+    for key, value in config.items():
+        if is_trained(value):
+            taken |= (found := extract(model, ["imports", value["key"]]))
+            changes = without(value, ["_target_", "key"])
+            content |= {name: None for name in found if name not in content and name != key}  # holds their place
+            value = found[value["key"]] | changes if changes else found.get(value["key"])
+        content[key] = value
+    measures = pydoc.locate(str(written(content, "measurements::_target_")))
+    # Only a model that has a use for a number has a key for it, and only where it takes new scans.
+    for each in getattr(measures, "inputs", ()) if "dataset" in content else ():
+        content = {each.key: None} | content
+        content["evaluator"] = content["evaluator"] | {each.key: f"@{each.key}"}
+    return content | without(taken, config)
+
+
+def joining_keys(trained: Keys, own: Keys) -> dict[str, Any]:
+    """Give the config with which a hospital joins later. `own` are its algorithm, its weights and its budget."""
+    left_out = {*keys_with(THIS_RUN), *keys_of(algorithm_of(trained))}
+    federation = without(dict.fromkeys(LISTED) | trained["federation"], left_out) | FEDERATION
+    keys = {**recorded_keys(trained), **trained, **own, "federation": federation}
+    return for_a_new_run(extract(keys, ["imports", "federation", *own, *KEYS.keys() - left_out]))
+
+
+def for_a_new_run(content: Keys) -> dict[str, Any]:
+    return {
+        **with_its_components(content),
+        **dict.fromkeys(("bundle_root", "dataset_dir", "output_dir")),
+        "initialize": {"_target_": "pflfe.bundle.check"},
+        "run": {"_target_": "pflfe.bundle.run", "workflow": "@federation"},
+    }
+
+
+def ensemble_keys(members: Sequence[Keys], classes: int) -> dict[str, Any]:
+    """Give the first member's config, with each one's network and all that it refers to under names of its own."""
+    networks: dict[str, Any] = {}
+    for number, member in enumerate(members, 1):
+        own = extract(member, ["network_def"])
+        names = {key: f"member{number}_{key}" for key in own}
+        networks |= {names[key]: renamed(value, names) for key, value in own.items()}
+    listed = [f"@member{number}_network_def" for number in range(1, len(members) + 1)]
+    joined = {"_target_": "pflfe.networks.Ensemble", "members": listed, "classes": classes}
+    content = {**members[0], "network_def": joined}
+    stale = extract(members[0], ["network_def"]).keys() - extract(content, ["evaluator"]).keys()
+    imports = list(dict.fromkeys(line for member in members for line in member.get("imports", ())))
+    return networks | without(content, stale) | ({"imports": imports} if imports else {})

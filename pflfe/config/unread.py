@@ -1,0 +1,56 @@
+"""A key that is given, and that nothing would read, is refused."""
+
+from collections.abc import Collection
+
+from data_prep.errors import InputError
+from data_prep.schema import types_of
+from pflfe.algorithms import ALGORITHMS, find_algorithm
+from pflfe.catalog import is_model
+from pflfe.config.build import Recipe
+from pflfe.config.content import OPEN, STEERING, Keys, extract, top_key, without
+from pflfe.config.keys import LISTED, Choices, Settings, algorithm_keys, algorithm_of, keys_of
+
+# The last two make any recipe tiny, also one whose own components leave them unread.
+_ALWAYS_READ = (*STEERING, "imports", "dataset_dir", "output_dir", "mirror", "usual_scans", "image_size", "widths")
+_INSTEAD = {
+    "two_looks": "Here 'closer_look' decides that, and `--closer_look null` gives one look",
+    "search_mm": "Here 'closer_look' decides that",
+    **dict.fromkeys(("flips", "coil_shading"), "Here 'augmentation' decides that"),
+    **dict.fromkeys(("plane", "field_mm", "slice_mm", "window_hu", "shading_mm"), "Here 'preprocessing' decides that"),
+    "keep_largest": "Here 'postprocessing' decides that",
+    "plausible_ml": "Here 'measurements' decides that",
+    "step_gigamacs": "It is the budget of a plan for volumes, and here none is made",
+}
+
+
+def refuse_unread(recipe: Recipe, algorithms: Collection[str] = ()) -> None:
+    """Check the user's keys, and those that their bundle states in vain.
+
+    `algorithms` are all that may run with this recipe, where those are more than its own.
+    """
+    content, name = recipe.content, recipe.settings.algorithm
+    kinds = [algorithm_of(content), *map(find_algorithm, algorithms)]
+    own = {key for kind in kinds for key in types_of(kind)}
+    of_others = algorithm_keys().keys() - own
+    planned = {key for layer in recipe._layers for key in layer.keys.get(OPEN, ())}
+    planned |= {"step_gigamacs"} if "plane" in planned else set()
+    roots = {*_ALWAYS_READ, "federation", *keys_of(Settings, *kinds), *planned}
+    read = extract({**content, "federation": without(content["federation"], of_others)}, roots).keys()
+    stated = set() if is_model(recipe.root) else keys_of(Choices) & recipe.keys_from("bundle").keys()
+    for identifier in map(str, [*recipe.keys_from("given"), *sorted(stated)]):
+        argument = top_key(identifier.replace("#", "::").removeprefix("federation::"))
+        if (key := top_key(identifier)) in content.keys() - read or (key := argument) in of_others - read:
+            whom = ", ".join(algorithms) or name
+            raise InputError(f"Nothing reads '{key}'. {_remedy(key, content, whom)}.")
+
+
+def _remedy(key: str, content: Keys, algorithms: str) -> str:
+    def reads(kind: type) -> bool:
+        listed = [content["federation"].get(name) for name in types_of(kind)]
+        return key in keys_of(kind) or key in extract({**content, "listed": listed}, ["listed"])
+
+    if readers := [name for name, kind in ALGORITHMS.items() if reads(kind)]:
+        return f"It is for {' and '.join(readers)}, and not for {algorithms}. Leave it out, or choose that algorithm"
+    if key in LISTED:
+        return f"Leave it out, or list it under 'federation', as `{key}: \"@{key}\"`"
+    return f"{_INSTEAD.get(key, 'No component that runs refers to it')}. Leave it out"
