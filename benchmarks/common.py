@@ -22,12 +22,12 @@ from data_prep.sites.prepare import prepare
 from data_prep.storage import write_text
 from data_prep.writers import write_image
 from pflfe.catalog import read_task, training_configs
-from pflfe.config.load import load_files
 from pflfe.devices import has_bfloat16
 from pflfe.federation.checkpoints import Checkpoints, Pace
 from pflfe.federation.engine import LocalEngine
 from pflfe.federation.rounds import play_round
 from pflfe.memory import keep_memory
+from pflfe.recipe.resolve import load_files
 from pflfe.runs.assembly import build_recipe, build_sites, choose_sites
 from pflfe.runs.declaration import build_federation
 

@@ -19,14 +19,14 @@ from pflfe.clinic.result_folder import FILES, write_result
 from pflfe.clinic.site_bundle import CONFIG, load_config
 from pflfe.clinic.site_model import open_model
 from pflfe.clinic.strangers import naming_zips
-from pflfe.config.content import OPEN
-from pflfe.config.keys import keys_of
-from pflfe.config.load import load_task
-from pflfe.config.unread import refuse_unread
 from pflfe.evaluation.page import check_output, write_evaluation
 from pflfe.evaluation.saved_model import across_models
 from pflfe.evaluation.tables import COMMON, models_in, print_evaluation
 from pflfe.planning.plan import plan_here, print_plan
+from pflfe.recipe.content import OPEN
+from pflfe.recipe.resolve import load_task
+from pflfe.recipe.schema import keys_of
+from pflfe.recipe.unread import refuse_unread
 from pflfe.runs.assembly import choose_sites
 from pflfe.runs.folder import RunFolder
 from pflfe.runs.resuming import train_in

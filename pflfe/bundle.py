@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from pflfe.exits import short_errors
 
 if TYPE_CHECKING:
-    from pflfe.config.build import Recipe
+    from pflfe.recipe.build import Recipe
 
 __all__ = ["calling_config", "check", "run", "segment", "train", "trained"]
 _PATHS = ("input", "dataset_dir", "output_dir", "start_from")
@@ -40,7 +40,7 @@ def run(workflow: Any) -> None:
 
 def calling_config() -> "Recipe":
     """Give a component the whole config that it is part of, where MONAI hands it only its arguments."""
-    from pflfe.config.load import resolve
+    from pflfe.recipe.resolve import resolve
 
     parser, folder = _calling()
     return resolve(folder.parent, bundle=parser.get())
@@ -53,7 +53,7 @@ def trained(key: str) -> Any:
         key: The id to take, such as network_def.
     """
     from pflfe.clinic.site_bundle import load_config, untrained
-    from pflfe.config.load import resolve
+    from pflfe.recipe.resolve import resolve
 
     # The calling config may be the model's own, so none of its keys gives trust.
     task = untrained(root := calling_config().root, {})
@@ -86,9 +86,9 @@ def _workflow() -> Any:
     import torch
 
     from pflfe.clinic.site_bundle import check_inference, load_config
-    from pflfe.config.content import is_trained
-    from pflfe.config.load import resolve
-    from pflfe.config.stored import trusts
+    from pflfe.recipe.content import is_trained
+    from pflfe.recipe.resolve import resolve
+    from pflfe.recipe.stored import trusts
     from pflfe.runs.resuming import config_for
 
     parser, folder = _calling()
@@ -131,7 +131,7 @@ def _as_typed(parser: Any) -> dict[str, Any]:
     """Give the keys of the command line. Fire reads the folder 2024_01 as a number, and the PSA 6,5 as a pair."""
     from fire.parser import DefaultParseValue
 
-    from pflfe.config.keys import TYPES
+    from pflfe.recipe.schema import TYPES
 
     words = [part for word in sys.argv for part in (word.split("=", 1) if word.startswith("--") else [word])]
     texts = {flag[2:]: text for flag, text in itertools.pairwise(words) if flag.startswith("--")}

@@ -12,12 +12,12 @@ from pflfe.clinic.batch import segment_all
 from pflfe.clinic.measures import INPUTS
 from pflfe.clinic.site_bundle import load_config
 from pflfe.clinic.site_model import SiteModel
-from pflfe.config.content import OPEN
-from pflfe.config.load import resolve
 from pflfe.evaluation.measures import TOLERANCE
 from pflfe.evaluation.saved_model import SavedModel
 from pflfe.evaluation.tables import models_in, print_evaluation
 from pflfe.planning.plan import plan_here, plan_text, print_plan
+from pflfe.recipe.content import OPEN
+from pflfe.recipe.resolve import resolve
 from pflfe.runs.assembly import choose_sites
 from pflfe.runs.declaration import Federation, build_federation
 from pflfe.runs.folder import RunFolder

@@ -7,11 +7,11 @@ from pathlib import Path
 import torch
 from monai.transforms import Compose
 
-from pflfe.config.keys import Settings
 from pflfe.federation.engine import LocalEngine
 from pflfe.federation.rounds import play_round
 from pflfe.networks import DiceCrossEntropy, PolynomialDecay, build_network
-from pflfe.site.site import Recipe, Site
+from pflfe.recipe.schema import Settings
+from pflfe.site.site import Site, SiteRecipe
 from pflfe.site.slices import Pooled, SliceFile, Slices
 from tests.support import PROSTATE
 from transforms import RandomFlip, RandomNoise
@@ -48,7 +48,7 @@ def make_sites(algorithm, names="abc", *, network=None, data=None, recipe=None, 
         "schedule": schedule,
         "sites": list(names),
     }
-    common = Recipe(**defaults | (recipe or {}))
+    common = SiteRecipe(**defaults | (recipe or {}))
     held = [slices(name, COUNTS[name], **data or {}) for name in names]
     sites = [Site(name, common, own, own, torch.device(device)) for name, own in zip(names, held, strict=True)]
     for site in sites:

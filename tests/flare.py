@@ -9,7 +9,6 @@ from dataclasses import replace
 import torch
 
 from pflfe.algorithms import ALGORITHMS
-from pflfe.config.load import load_task
 from pflfe.flare.agreement import settle_masking
 from pflfe.flare.exchange import Interrupted
 from pflfe.flare.kits import Parties
@@ -17,6 +16,7 @@ from pflfe.flare.provisioning import provision
 from pflfe.flare.server_protocol import JobPlan, ServerProtocol
 from pflfe.flare.site_plan import SitePlan
 from pflfe.flare.site_protocol import SiteProtocol
+from pflfe.recipe.resolve import load_task
 from tests.support import TINY
 
 FEDERATED = [name for name, kind in ALGORITHMS.items() if not kind.pools_images]

@@ -16,11 +16,11 @@ from data_prep.storage import FORMAT_VERSION, read_json, write_text
 from pflfe.algorithms import ALGORITHMS, find_algorithm
 from pflfe.comparison.plan import PlannedRun
 from pflfe.comparison.site_scores import read_run
-from pflfe.config.export import recorded_keys
-from pflfe.config.keys import keys_of
-from pflfe.config.load import load_files
 from pflfe.evaluation.measures import Case, holds
 from pflfe.provenance import commit
+from pflfe.recipe.export import recorded_keys
+from pflfe.recipe.resolve import load_files
+from pflfe.recipe.schema import keys_of
 
 Scores = dict[str, dict[str, list[float]]]  # by site and patient, the Dice of each case
 FOLDER = Path(__file__).resolve().parents[1] / "results/scores"

@@ -21,7 +21,7 @@ from pflfe.algorithms.local import Local
 from pflfe.algorithms.pflfe import PFLFE
 from pflfe.algorithms.pflfe_plus import PFLFEPlus
 from pflfe.algorithms.scaffold import Scaffold
-from pflfe.config.keys import FINE_TUNED
+from pflfe.recipe.schema import FINE_TUNED
 
 __all__ = ["ALGORITHMS", "Algorithm", "fit_masks"]
 

@@ -15,9 +15,9 @@ from data_prep.errors import InputError, reading
 from data_prep.storage import read_json
 from data_prep.task import Task
 from pflfe.clinic.strangers import MAX_UNPACKED_BYTES
-from pflfe.config.build import Recipe
-from pflfe.config.stored import COPY_AGAIN
 from pflfe.networks import Ensemble, SegmentationNetwork
+from pflfe.recipe.build import Recipe
+from pflfe.recipe.stored import COPY_AGAIN
 
 _NUMBER, _NONE = (int, float), type(None)
 _IN_EVERY_CARD = {"site": str, "task": str, "algorithm": str, "test_dice": (*_NUMBER, _NONE), "test_cases": int}

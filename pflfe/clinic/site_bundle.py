@@ -19,11 +19,11 @@ from pflfe.catalog import BASE, is_model, read_config
 from pflfe.clinic.measures import INPUTS
 from pflfe.clinic.model_files import check_card, check_reference, read_weights, trial_network
 from pflfe.clinic.strangers import as_named, naming_zips, opened
-from pflfe.config.build import Recipe
-from pflfe.config.content import Keys, is_trained, without
-from pflfe.config.export import filled
-from pflfe.config.load import resolve
-from pflfe.config.stored import (
+from pflfe.recipe.build import Recipe
+from pflfe.recipe.content import Keys, is_trained, without
+from pflfe.recipe.export import filled
+from pflfe.recipe.resolve import resolve
+from pflfe.recipe.stored import (
     COPY_AGAIN,
     TRUST,
     UnknownKey,

@@ -28,11 +28,11 @@ from pflfe.clinic.result import EMPTY, NO_WEIGHTS, Result
 from pflfe.clinic.segmenter import Prediction, Segmenter
 from pflfe.clinic.site_bundle import CARD, COPY_AGAIN, REFERENCE, load_config, load_weights, model_notes
 from pflfe.clinic.trust import Checks
-from pflfe.config.load import load_task
 from pflfe.devices import find_device
 from pflfe.looks.viewer import Points
 from pflfe.memory import keep_memory
 from pflfe.networks.layout import laid_out
+from pflfe.recipe.resolve import load_task
 
 
 class Examiner:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from data_prep.errors import InputError
 from data_prep.readers.archives import is_zip, unpacked
-from pflfe.config.content import RECORD
+from pflfe.recipe.content import RECORD
 
 MAX_UNPACKED_BYTES = 2 * 1024**3
 _ZIPS: dict[Path, Path] = {}  # for each unpacked bundle, its zip

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 from pflfe.commands.values import given, listed, parsed
 
 if TYPE_CHECKING:
-    from pflfe.config.build import Recipe
     from pflfe.flare.kits import Kit
+    from pflfe.recipe.build import Recipe
 
 
 def server(kit: Path, *, listen: str = "") -> None:
@@ -206,6 +206,6 @@ def _config(task: str, preset: str, keys: dict[str, str]) -> "Recipe":
     from pflfe.catalog import training_configs
 
     files = training_configs(task, preset or None)
-    from pflfe.config.load import load_files
+    from pflfe.recipe.resolve import load_files
 
     return load_files(files, parsed(keys))

@@ -24,7 +24,7 @@ def parsed(keys: dict[str, str]) -> dict[str, Any]:
 
     from data_prep.errors import InputError
     from data_prep.schema import from_yaml
-    from pflfe.config.keys import TYPES
+    from pflfe.recipe.schema import TYPES
 
     values: dict[str, Any] = {}
     for name, text in keys.items():

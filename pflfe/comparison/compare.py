@@ -17,11 +17,11 @@ from pflfe.comparison.plan import Plan, PlannedRun, Row, all_jobs
 from pflfe.comparison.results import Comparison, collect, read_row
 from pflfe.comparison.runner import Recipes, Runner
 from pflfe.comparison.wording import facts
-from pflfe.config.keys import Settings
-from pflfe.config.load import resolve
-from pflfe.config.unread import refuse_unread
 from pflfe.console import print_problems
 from pflfe.devices import find_device
+from pflfe.recipe.resolve import resolve
+from pflfe.recipe.schema import Settings
+from pflfe.recipe.unread import refuse_unread
 from pflfe.runs.assembly import choose_sites
 from pflfe.runs.declaration import without_handlers
 

@@ -10,11 +10,11 @@ from pflfe.clinic.site_bundle import RESEARCH_USE, model_notes
 from pflfe.clinic.site_model import SiteModel
 from pflfe.comparison.markup import escaped_markdown, markdown_table
 from pflfe.comparison.page import FIGURES, RUNS
-from pflfe.config.content import PRESET
-from pflfe.config.load import run_around
-from pflfe.config.migrate import migrated_record
 from pflfe.evaluation.measures import DICE
 from pflfe.evaluation.stored import todays_cases
+from pflfe.recipe.content import PRESET
+from pflfe.recipe.migrate import migrated_record
+from pflfe.recipe.resolve import run_around
 from pflfe.runs.folder import RunFolder
 
 FEWEST_PATIENTS = 3  # behind a score, as for what leaves a hospital

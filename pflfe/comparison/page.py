@@ -14,9 +14,9 @@ from pflfe.comparison.results import Comparison
 from pflfe.comparison.site_scores import case_table
 from pflfe.comparison.tables import build_tables, write_numbers
 from pflfe.comparison.wording import answer, caption
-from pflfe.config.content import RECORD
 from pflfe.console import print_table
 from pflfe.evaluation.case_table import CASES
+from pflfe.recipe.content import RECORD
 
 NAME, FIGURES, RUNS = "comparison", "measures.csv", "runs"
 

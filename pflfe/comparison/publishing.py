@@ -20,9 +20,9 @@ from pflfe.clinic.strangers import as_named, opened
 from pflfe.clinic.trust import coarsest_grid
 from pflfe.comparison.model_card import FEWEST_PATIENTS, model_card
 from pflfe.comparison.page import RUNS
-from pflfe.config.load import run_around
-from pflfe.config.vetting import unknown_code
 from pflfe.console import print_problems
+from pflfe.recipe.resolve import run_around
+from pflfe.recipe.vetting import unknown_code
 from pflfe.runs.bundle_files import FOR_OTHER_TOOLS
 from pflfe.runs.folder import RunFolder
 from pflfe.runs.shared_bundle import WHOLE_MODEL

@@ -19,11 +19,11 @@ from data_prep.errors import InputError, unknown_name
 from data_prep.storage import exclusive, make_folder, remove
 from pflfe.comparison.outlines import draw_outlines
 from pflfe.comparison.plan import PlannedRun
-from pflfe.config.build import Recipe
-from pflfe.config.content import OPEN
-from pflfe.config.keys import JOB, PLACEMENT, keys_with
-from pflfe.config.load import load_files, resolve
 from pflfe.console import duration
+from pflfe.recipe.build import Recipe
+from pflfe.recipe.content import OPEN
+from pflfe.recipe.resolve import load_files, resolve
+from pflfe.recipe.schema import JOB, PLACEMENT, keys_with
 from pflfe.runs.declaration import build_federation
 from pflfe.runs.folder import RunFolder
 from pflfe.runs.resuming import as_begun

@@ -10,11 +10,11 @@ from data_prep.storage import read_json
 from pflfe.comparison.plan import Plan
 from pflfe.comparison.results import Comparison
 from pflfe.comparison.site_scores import ALL_CLASSES
-from pflfe.config.content import PRESET, RECORD
-from pflfe.config.keys import JOB, keys_with
 from pflfe.evaluation.intervals import FEWEST_PATIENTS
 from pflfe.evaluation.measures import ABSENT, DICE, figure_of
 from pflfe.evaluation.outcomes import EMPTY, FALSE, FOUND
+from pflfe.recipe.content import PRESET, RECORD
+from pflfe.recipe.schema import JOB, keys_with
 
 _SENTENCES = {
     "better": "Better than {} beyond chance: {}.",

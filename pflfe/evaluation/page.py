@@ -12,7 +12,6 @@ from data_prep.sites.datalist import PreparedCase, load_sites
 from data_prep.storage import read_json, write_json, write_text
 from data_prep.templates import template
 from data_prep.thumbnails import COLOURS, thumbnail
-from pflfe.config.content import RECORD
 from pflfe.evaluation.case_table import CASES, CaseTable
 from pflfe.evaluation.layout import Table
 from pflfe.evaluation.measures import Case, measures_for
@@ -20,6 +19,7 @@ from pflfe.evaluation.outcomes import EMPTY, cases_of
 from pflfe.evaluation.saved_model import SavedModel
 from pflfe.evaluation.seen import SEEN
 from pflfe.evaluation.tables import COMMON, Metrics, caption_of, models_in, tables_of
+from pflfe.recipe.content import RECORD
 
 _METRICS, _PAGE = "metrics.json", "report.html"
 _WORST_CASES, _SIDE, _MOST_IN_LEGEND = 4, 288, 10

@@ -11,12 +11,12 @@ from data_prep.scan import Scan
 from data_prep.sites.datalist import PreparedSite, load_sites
 from data_prep.storage import read_json
 from data_prep.task import Task
-from pflfe.config.content import RECORD
-from pflfe.config.load import run_around
 from pflfe.evaluation.flagged import FLAGS, WITHHELD, flag_counts, withheld_warnings
 from pflfe.evaluation.outcomes import every_case, every_site
 from pflfe.evaluation.scoring import Outlined, score_site, seen_warnings, summarise
 from pflfe.evaluation.seen import seen_by
+from pflfe.recipe.content import RECORD
+from pflfe.recipe.resolve import run_around
 
 
 @dataclass(frozen=True)

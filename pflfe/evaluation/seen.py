@@ -14,8 +14,8 @@ from pathlib import Path
 
 from data_prep.sites.datalist import PreparedCase, PreparedSite
 from data_prep.storage import read_json, write_json
-from pflfe.config.content import RECORD
-from pflfe.config.load import run_around
+from pflfe.recipe.content import RECORD
+from pflfe.recipe.resolve import run_around
 
 SEEN = "seen_in_training"  # a scored case's key
 _FILE, LEARNED = "models/cases.json", "learned"

@@ -11,7 +11,7 @@ import torch
 
 from data_prep.errors import InputError, reading
 from data_prep.storage import FORMAT_VERSION, atomic, check_version
-from pflfe.config.keys import Settings
+from pflfe.recipe.schema import Settings
 from pflfe.site.aggregation import Tensors
 from pflfe.site.site import Site
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from data_prep.errors import InputError
-from pflfe.config.keys import FEWEST_IN_A_SUM, GO_PLAIN
+from pflfe.recipe.schema import FEWEST_IN_A_SUM, GO_PLAIN
 from pflfe.site.aggregation import Reply, Tensors
 
 BYTES = 7  # of a number as it travels: all arithmetic is modulo 2**56

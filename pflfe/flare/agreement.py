@@ -15,13 +15,13 @@ from data_prep.errors import InputError
 from data_prep.storage import read_json, write_json
 from pflfe import __version__
 from pflfe.algorithms import ALGORITHMS
-from pflfe.config.build import Recipe
-from pflfe.config.export import recorded_keys
-from pflfe.config.keys import JOB, keys_of, keys_with
-from pflfe.config.load import resolve
-from pflfe.config.unread import refuse_unread
 from pflfe.flare.consent import Refusal
 from pflfe.flare.messages import BadMessage, printable
+from pflfe.recipe.build import Recipe
+from pflfe.recipe.export import recorded_keys
+from pflfe.recipe.resolve import resolve
+from pflfe.recipe.schema import JOB, keys_of, keys_with
+from pflfe.recipe.unread import refuse_unread
 from pflfe.runs.declaration import masking_obstacle, without_handlers
 from pflfe.runs.start import Start
 

@@ -7,8 +7,8 @@ from typing import Unpack
 from data_prep.errors import InputError
 from data_prep.sites.datalist import PreparedCase
 from pflfe.algorithms import Local
-from pflfe.config.keys import Settings
 from pflfe.flare.messages import Answer
+from pflfe.recipe.schema import Settings
 from pflfe.runs.declaration import Federation, masking_obstacle
 from pflfe.site.patients import Draw
 

@@ -9,9 +9,6 @@ from pathlib import Path
 from data_prep.errors import InputError
 from data_prep.schema import at_least
 from data_prep.storage import exclusive, read_json, remove, write_json
-from pflfe.config.build import Recipe
-from pflfe.config.content import OPEN
-from pflfe.config.load import resolve
 from pflfe.console import print_problems, print_table
 from pflfe.evaluation.outcomes import every_site, outcome_table
 from pflfe.evaluation.scoring import print_figures
@@ -23,6 +20,9 @@ from pflfe.flare.site_plan import portable
 from pflfe.flare.status import GLANCE_SECONDS
 from pflfe.flare.survey import FINGERPRINTS
 from pflfe.planning.plan import make_plan, print_plan
+from pflfe.recipe.build import Recipe
+from pflfe.recipe.content import OPEN
+from pflfe.recipe.resolve import resolve
 from pflfe.runs.declaration import build_federation
 from pflfe.runs.folder import RunFolder, RunRecord
 from pflfe.runs.resuming import config_for

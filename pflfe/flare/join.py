@@ -8,14 +8,14 @@ from typing import Any
 from data_prep.errors import InputError
 from data_prep.storage import exclusive, read_json, remove
 from pflfe.algorithms import ALGORITHMS
-from pflfe.config.build import Recipe
-from pflfe.config.load import resolve
-from pflfe.config.unread import refuse_unread
 from pflfe.console import print_problems
 from pflfe.flare.kits import Kit
 from pflfe.flare.processes import SITE_VARIABLE, Mailbox, running
 from pflfe.flare.site_plan import SitePlan, job_records, portable
 from pflfe.flare.site_protocol import RELEASED
+from pflfe.recipe.build import Recipe
+from pflfe.recipe.resolve import resolve
+from pflfe.recipe.unread import refuse_unread
 from pflfe.runs.declaration import without_handlers
 from pflfe.runs.folder import RunFolder
 from pflfe.runs.resuming import as_begun

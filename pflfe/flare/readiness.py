@@ -12,10 +12,6 @@ from data_prep.errors import InputError
 from data_prep.storage import read_json
 from pflfe import __version__
 from pflfe.algorithms import ALGORITHMS
-from pflfe.config.build import Recipe
-from pflfe.config.content import OPEN
-from pflfe.config.load import resolve
-from pflfe.config.unread import refuse_unread
 from pflfe.devices import find_device
 from pflfe.flare.agreement import agreed_config
 from pflfe.flare.kits import Kit
@@ -23,6 +19,10 @@ from pflfe.flare.messages import BadMessage
 from pflfe.flare.site_plan import own_site
 from pflfe.memory import total_memory
 from pflfe.planning.plan import plan_here
+from pflfe.recipe.build import Recipe
+from pflfe.recipe.content import OPEN
+from pflfe.recipe.resolve import resolve
+from pflfe.recipe.unread import refuse_unread
 from pflfe.runs.declaration import without_handlers
 from pflfe.runs.run import Run
 

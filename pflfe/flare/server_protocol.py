@@ -9,7 +9,6 @@ from typing import Any
 from data_prep.errors import InputError
 from data_prep.storage import read_json, remove, write_json, write_text
 from pflfe.algorithms import Algorithm
-from pflfe.config.load import resolve
 from pflfe.evaluation.metrics import across_sites
 from pflfe.evaluation.scoring import split_unscored
 from pflfe.federation.checkpoints import Checkpoints, Delivered, Pace
@@ -21,6 +20,7 @@ from pflfe.flare.messages import Answer, BadMessage, Request, number, pack, unpa
 from pflfe.flare.run_scores import checked_score
 from pflfe.flare.secure_sum import add_up_securely, checked_offer
 from pflfe.networks.sketch import sketch
+from pflfe.recipe.resolve import resolve
 from pflfe.runs.assembly import blank_site
 from pflfe.runs.declaration import without_handlers
 from pflfe.runs.folder import RunFolder

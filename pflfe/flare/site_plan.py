@@ -6,9 +6,9 @@ from typing import Any
 
 from data_prep.errors import InputError
 from data_prep.sites.datalist import PreparedSite, load_sites
-from pflfe.config.build import Recipe
-from pflfe.config.content import RECORD
-from pflfe.config.load import resolve
+from pflfe.recipe.build import Recipe
+from pflfe.recipe.content import RECORD
+from pflfe.recipe.resolve import resolve
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,6 @@ from data_prep.errors import NO_ROOM, InputError
 from data_prep.sites.datalist import PreparedCase
 from data_prep.storage import exclusive, make_folder, read_json, remove
 from pflfe.algorithms import Algorithm, Local
-from pflfe.config.content import OPEN
 from pflfe.devices import work_on
 from pflfe.evaluation.outcomes import every_site
 from pflfe.federation.rounds import SHOWN, Row, means, work
@@ -30,6 +29,7 @@ from pflfe.flare.site_plan import SitePlan, job_records
 from pflfe.flare.study_scores import sum_up
 from pflfe.networks.sketch import same_weights, sketch
 from pflfe.planning.plan import memory_figure
+from pflfe.recipe.content import OPEN
 from pflfe.runs import site_steps
 from pflfe.runs.declaration import without_handlers
 from pflfe.runs.folder import RunFolder

@@ -10,14 +10,14 @@ import yaml
 from data_prep.errors import InputError
 from data_prep.sites.datalist import PreparedSite
 from data_prep.sites.fingerprint import Fingerprint, fingerprint
-from pflfe.config.build import Recipe
-from pflfe.config.content import OPEN
-from pflfe.config.keys import PLANNED, Settings, keys_with
 from pflfe.devices import find_device
 from pflfe.memory import total_memory
 from pflfe.planning.figures import Plan, pooled
 from pflfe.planning.pictures import plan_pictures
 from pflfe.planning.volumes import plan_volumes
+from pflfe.recipe.build import Recipe
+from pflfe.recipe.content import OPEN
+from pflfe.recipe.schema import PLANNED, Settings, keys_with
 
 FEWEST_PATIENTS = 5  # as in a survey
 FILE = "plan.yaml"

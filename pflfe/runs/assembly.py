@@ -13,7 +13,6 @@ from data_prep.scan import Scan, pixel_mm
 from data_prep.sites.datalist import PreparedCase, PreparedSite, load_sites
 from pflfe.algorithms import Algorithm, find_algorithm
 from pflfe.clinic.segmenter import Segmenter
-from pflfe.config.keys import Settings
 from pflfe.console import print_problems
 from pflfe.devices import find_device
 from pflfe.looks import way_of_looking
@@ -22,10 +21,11 @@ from pflfe.networks.frozen import frozen_state
 from pflfe.networks.layout import spatial_dims
 from pflfe.networks.outputs import loss_on_regions, use_main_output
 from pflfe.networks.pretrained import load_pretrained
+from pflfe.recipe.schema import Settings
 from pflfe.runs.declaration import Federation
 from pflfe.runs.start import Start, load_encoder
 from pflfe.site.cache import cache_site, cached
-from pflfe.site.site import Recipe, Site
+from pflfe.site.site import Site, SiteRecipe
 from pflfe.site.slices import Pooled
 from transforms.samples import Sample, as_sample
 
@@ -52,10 +52,12 @@ def choose_sites(data_dir: Path, settings: Settings) -> list[PreparedSite]:
     return chosen
 
 
-def build_recipe(federation: Federation, names: Sequence[str]) -> Recipe:
+def build_recipe(federation: Federation, names: Sequence[str]) -> SiteRecipe:
     settings, network = federation.settings, use_main_output(use_fast_layers(copy.deepcopy(federation.network)))
     loss = loss_on_regions(federation.loss, settings.task)
-    recipe = Recipe(settings, network, federation.augmentation, loss, federation.optimizer, federation.schedule, names)
+    recipe = SiteRecipe(
+        settings, network, federation.augmentation, loss, federation.optimizer, federation.schedule, names
+    )
     if federation.algorithm.splits_network or settings.pretrained or settings.encoder_weights:
         split = recipe.required_split()
         if settings.encoder_weights and not settings.start_from:
@@ -72,7 +74,7 @@ def build_recipe(federation: Federation, names: Sequence[str]) -> Recipe:
 
 
 def build_sites(
-    recipe: Recipe, algorithm: Algorithm, segmenter: Segmenter, data: Sequence[PreparedSite], cache: Path
+    recipe: SiteRecipe, algorithm: Algorithm, segmenter: Segmenter, data: Sequence[PreparedSite], cache: Path
 ) -> list[Site]:
     settings = recipe.settings
     device = find_device(settings.device)

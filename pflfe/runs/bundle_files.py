@@ -13,8 +13,8 @@ from data_prep.storage import write_json, write_text
 from pflfe import __version__
 from pflfe.catalog import BASE, is_model, read_config
 from pflfe.clinic.site_bundle import CARD, CONFIG, REFERENCE, RESEARCH_USE, WEIGHTS, config_file, model_notes
-from pflfe.config.content import TRAINED, Keys
 from pflfe.federation.checkpoints import save_weights
+from pflfe.recipe.content import TRAINED, Keys
 
 LOGGING = "configs/logging.conf"
 # MONAI Label and monai.bundle.load read only JSON. This one points at inference.yaml, and repeats nothing of it.

@@ -11,19 +11,20 @@ from data_prep.schema import at_least, types_of
 from pflfe.algorithms import Algorithm, FedAvg
 from pflfe.clinic.segmenter import Segmenter
 from pflfe.clinic.site_model import clinical_parts
-from pflfe.config.build import Recipe
-from pflfe.config.keys import (
+from pflfe.devices import find_device
+from pflfe.networks.layout import spatial_dims
+from pflfe.recipe.build import Recipe
+from pflfe.recipe.resolve import resolve
+from pflfe.recipe.schema import (
     FEWEST_IN_A_SUM,
     LISTED,
     Components,
     Settings,
+    Sizes,
     algorithm_keys,
     algorithm_of,
     keys_of,
 )
-from pflfe.config.load import resolve
-from pflfe.devices import find_device
-from pflfe.networks.layout import spatial_dims
 from pflfe.runs.handlers import Handlers
 from pflfe.site.aggregation import WeightedMean
 from transforms.steps import refuse_leaving_the_label
@@ -35,7 +36,7 @@ class Federation:
     def __init__(self, *, config: Recipe, network: nn.Module, **listed: Any) -> None:
         """Only the components that are `listed` run. Plain keys are taken from `config`, unless they are listed too."""
         kind = algorithm_of({**config.content, **listed})
-        known = {*keys_of(Settings, Components), *algorithm_keys(), *types_of(kind)} - {"network_def"}
+        known = {*keys_of(Settings, Sizes, Components), *algorithm_keys(), *types_of(kind)} - {"network_def"}
         for name in listed.keys() - known:
             raise unknown_name("argument of 'federation':", name, known)
         unlisted = [name for name in ("measurements", "checks") if name not in listed]  # null gives the plain ones

@@ -9,13 +9,13 @@ from data_prep.storage import atomic, read_json
 from pflfe.clinic.site_bundle import COPY_AGAIN, REFERENCE, lineage, load_config
 from pflfe.clinic.site_model import SiteModel, open_model
 from pflfe.clinic.strangers import naming_zips, opened
-from pflfe.config.build import Recipe
-from pflfe.config.content import extract, written
-from pflfe.config.export import ensemble_keys
-from pflfe.config.keys import INFERENCE, INPUT, keys_with
 from pflfe.console import print_problems
 from pflfe.evaluation.seen import listed_in, write_keyed
 from pflfe.networks import Ensemble
+from pflfe.recipe.build import Recipe
+from pflfe.recipe.content import extract, written
+from pflfe.recipe.export import ensemble_keys
+from pflfe.recipe.schema import INFERENCE, INPUT, keys_with
 from pflfe.runs.bundle_files import write_bundle
 
 

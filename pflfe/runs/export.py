@@ -15,13 +15,13 @@ from pflfe.algorithms import Algorithm
 from pflfe.catalog import read_config
 from pflfe.clinic.site_bundle import COPY_AGAIN, REFERENCE, config_file
 from pflfe.clinic.trust import checks_that_need_scans, coarsest_grid, describe_training_data, inner_indices
-from pflfe.config.build import Recipe
-from pflfe.config.content import Keys
-from pflfe.config.export import inference_keys
 from pflfe.evaluation.outcomes import every_case
 from pflfe.evaluation.seen import Seen, digests_of, listed_in, write_lists
 from pflfe.networks.composite import Composite
 from pflfe.planning.plan import FILE, plan_text
+from pflfe.recipe.build import Recipe
+from pflfe.recipe.content import Keys
+from pflfe.recipe.export import inference_keys
 from pflfe.runs.bundle_files import write_bundle
 from pflfe.runs.calibration import calibrate
 from pflfe.runs.metadata import site_metadata

@@ -7,13 +7,13 @@ from typing import Any
 from data_prep.errors import InputError
 from data_prep.storage import read_json, remove, write_json, write_text
 from pflfe import __version__
-from pflfe.config.content import PRESET, RECORD, Keys
-from pflfe.config.export import recorded_keys, training_keys
-from pflfe.config.keys import REMEMBERED, keys_with
-from pflfe.config.migrate import migrated_record
 from pflfe.evaluation.seen import LEARNED
 from pflfe.planning.plan import FILE, plan_text
 from pflfe.provenance import commit
+from pflfe.recipe.content import PRESET, RECORD, Keys
+from pflfe.recipe.export import recorded_keys, training_keys
+from pflfe.recipe.migrate import migrated_record
+from pflfe.recipe.schema import REMEMBERED, keys_with
 
 _REMEDY = "Use another output folder, or pass --overwrite true to discard that run."
 

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from pflfe.clinic.strangers import naming_zips
-from pflfe.config.build import Recipe
-from pflfe.config.content import OPEN, PRESET, Keys
-from pflfe.config.keys import Settings
-from pflfe.config.load import resolve
-from pflfe.config.stored import stored_run
-from pflfe.config.unread import refuse_unread
+from pflfe.recipe.build import Recipe
+from pflfe.recipe.content import OPEN, PRESET, Keys
+from pflfe.recipe.resolve import resolve
+from pflfe.recipe.schema import Settings
+from pflfe.recipe.stored import stored_run
+from pflfe.recipe.unread import refuse_unread
 from pflfe.runs.declaration import build_federation
 from pflfe.runs.folder import RunFolder, differing
 from pflfe.runs.start import Start

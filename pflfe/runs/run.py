@@ -8,13 +8,13 @@ from typing import Any
 
 from data_prep.errors import InputError
 from data_prep.sites.datalist import PreparedSite
-from pflfe.config.keys import Settings
 from pflfe.console import print_problems
 from pflfe.evaluation.change import print_change
 from pflfe.evaluation.scoring import print_sites
 from pflfe.federation.checkpoints import Checkpoints
 from pflfe.memory import keep_memory
 from pflfe.planning.plan import outside_the_plan
+from pflfe.recipe.schema import Settings
 from pflfe.runs.assembly import build_recipe, build_sites
 from pflfe.runs.declaration import Federation
 from pflfe.runs.folder import RunFolder, RunRecord

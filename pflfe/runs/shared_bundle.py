@@ -12,10 +12,10 @@ from data_prep.storage import atomic, write_text
 from pflfe.algorithms import Algorithm
 from pflfe.clinic.site_bundle import ENCODER, FROZEN_ENCODER, RECIPES, WEIGHTS, WHOLE_MODEL, load_recipe
 from pflfe.clinic.strangers import opened
-from pflfe.config.build import Recipe
-from pflfe.config.export import joining_keys
-from pflfe.config.load import resolve
 from pflfe.federation.checkpoints import save_weights
+from pflfe.recipe.build import Recipe
+from pflfe.recipe.export import joining_keys
+from pflfe.recipe.resolve import resolve
 from pflfe.runs.bundle_files import LOGGING, copy_files
 from pflfe.runs.export import write_common_model
 from pflfe.runs.start import Start

@@ -11,7 +11,6 @@ from typing import Any
 from data_prep.storage import write_json
 from pflfe.algorithms.fedavg import fine_tune
 from pflfe.clinic.site_model import open_model
-from pflfe.config.keys import Settings
 from pflfe.console import print_problems
 from pflfe.evaluation.change import change
 from pflfe.evaluation.parting import VALIDATION, by_patient, parting_warnings
@@ -19,6 +18,7 @@ from pflfe.evaluation.scoring import score_site, summarise
 from pflfe.federation.checkpoints import Checkpoints
 from pflfe.federation.rounds import Row
 from pflfe.networks import SegmentationNetwork
+from pflfe.recipe.schema import Settings
 from pflfe.runs.calibration import with_confidence
 from pflfe.runs.export import export_bundle
 from pflfe.runs.history import write_history

@@ -24,14 +24,14 @@ from pflfe.clinic.site_bundle import (
     read_weights,
 )
 from pflfe.clinic.strangers import as_named, opened
-from pflfe.config.build import Recipe
-from pflfe.config.content import extract, without, written
-from pflfe.config.keys import INPUT, SHAPE, THIS_RUN, keys_with
-from pflfe.config.load import run_around
 from pflfe.console import print_problems
 from pflfe.evaluation.seen import Seen, seen_by
 from pflfe.federation.checkpoints import Checkpoints
 from pflfe.networks.composite import Composite, Ensemble
+from pflfe.recipe.build import Recipe
+from pflfe.recipe.content import extract, without, written
+from pflfe.recipe.resolve import run_around
+from pflfe.recipe.schema import INPUT, SHAPE, THIS_RUN, keys_with
 from pflfe.runs.folder import RunFolder
 from pflfe.site.site import Site
 

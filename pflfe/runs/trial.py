@@ -17,12 +17,14 @@ from pflfe.devices import find_device
 from pflfe.evaluation.scoring import score_case
 from pflfe.runs.assembly import check_network, set_up, views_of
 from pflfe.site.cache import cached, training_cases
-from pflfe.site.site import Recipe, Site
+from pflfe.site.site import Site, SiteRecipe
 from pflfe.site.slices import Pooled
 from transforms.samples import Sample
 
 
-def try_one_case(recipe: Recipe, algorithm: Algorithm, segmenter: Segmenter, data: PreparedSite, scratch: Path) -> None:
+def try_one_case(
+    recipe: SiteRecipe, algorithm: Algorithm, segmenter: Segmenter, data: PreparedSite, scratch: Path
+) -> None:
     """A training case, through one step of each stage, on copies that are then thrown away."""
     settings, algorithm = recipe.settings, copy.deepcopy(algorithm)
     case = training_cases(data, settings)[0]

@@ -11,8 +11,8 @@ import numpy as np
 from data_prep.errors import InputError
 from data_prep.sites.datalist import PreparedCase, PreparedSite
 from data_prep.storage import atomic, exclusive
-from pflfe.config.keys import Settings
 from pflfe.looks import WholeImage, way_of_looking
+from pflfe.recipe.schema import Settings
 from pflfe.site.slices import SliceFile, Slices
 from transforms.samples import Sample
 

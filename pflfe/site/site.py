@@ -18,7 +18,6 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from data_prep.errors import InputError
-from pflfe.config.keys import Settings
 from pflfe.devices import enough_memory, in_bfloat16
 from pflfe.networks.frozen import frozen_state
 from pflfe.networks.layout import channels_last, laid_out
@@ -26,6 +25,7 @@ from pflfe.networks.outputs import Loss
 from pflfe.networks.partial_labels import with_ignored, with_unknown
 from pflfe.networks.precision import guard_convolutions
 from pflfe.networks.split import Split, find_split, tensors_of
+from pflfe.recipe.schema import Settings
 from pflfe.site.aggregation import Tensors
 from pflfe.site.patients import Draw
 from pflfe.site.slices import BatchSource, Pooled, Slices, shuffled
@@ -36,7 +36,7 @@ _WARM_UP_STEPS = 20
 
 
 @dataclass(frozen=True)
-class Recipe:
+class SiteRecipe:
     """What all sites, and all algorithms, have in common."""
 
     settings: Settings
@@ -63,7 +63,9 @@ class Recipe:
 
 
 class Site:
-    def __init__(self, name: str, recipe: Recipe, training: Slices, validation: Slices, device: torch.device) -> None:
+    def __init__(
+        self, name: str, recipe: SiteRecipe, training: Slices, validation: Slices, device: torch.device
+    ) -> None:
         self.name, self.recipe, self.settings, self.device = name, recipe, recipe.settings, device
         self.training, self.validation = training, validation
         self.index = sorted(recipe.sites).index(name)

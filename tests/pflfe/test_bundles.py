@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from pflfe.catalog import training_configs
-from pflfe.config.load import load_files
+from pflfe.recipe.resolve import load_files
 from tests.support import TINY, eye, save_picture, slow_but
 
 LEARN = TINY | {"rounds": 5, "steps_per_round": 40, "learning_rate": 0.02}

@@ -9,8 +9,8 @@ import torch
 
 from pflfe import InputError, train
 from pflfe.catalog import training_configs
-from pflfe.config.keys import Choices, manual_table
-from pflfe.config.load import load_files, load_task, resolve
+from pflfe.recipe.resolve import load_files, load_task, resolve
+from pflfe.recipe.schema import Choices, manual_table
 from pflfe.runs.resuming import as_begun
 from pflfe.site.site import Site
 from tests.federations import same
@@ -21,7 +21,7 @@ NEW_KEY = '    patience: Count = key("Rounds to wait", 3, JOB)\n'
 WHAT_FOLLOWS = """
 import json, sys
 from pflfe.cli import main
-from pflfe.config.keys import manual_table
+from pflfe.recipe.schema import manual_table
 from pflfe.flare.agreement import checked_keys
 
 def said(value):
@@ -70,7 +70,7 @@ def edit(path, old, new):
 
 
 def test_one_line_declares_a_new_key(product, data, tmp_path):
-    edit(product / "pflfe/config/keys.py", "    batch_size: Count", f"{NEW_KEY}    batch_size: Count")
+    edit(product / "pflfe/recipe/schema.py", "    batch_size: Count", f"{NEW_KEY}    batch_size: Count")
     done = python("-c", WHAT_FOLLOWS, "train", "prostate", data, tmp_path / "run", *flags(KEYS), cwd=product)
     assert done.returncode == 0, done.stderr
     small, misspelled, trained, changed, of_a_job, manual = json.loads(done.stdout.splitlines()[-1])
@@ -82,7 +82,7 @@ def test_one_line_declares_a_new_key(product, data, tmp_path):
 def test_one_line_changes_a_default_and_a_begun_run_keeps_its_own(product, data, tmp_path):
     train("prostate", data, tmp_path / "unbroken", **KEYS)
     begin(data, begun := tmp_path / "begun")
-    edit(product / "pflfe/config/keys.py", '`labelled_patients`", 0,', '`labelled_patients`", 5,')  # the seed
+    edit(product / "pflfe/recipe/schema.py", '`labelled_patients`", 0,', '`labelled_patients`", 5,')  # the seed
     edit(product / "bundles/base/configs/train.yaml", "learning_rate: 0.01", "learning_rate: 0.03")
     commands = [["train", "prostate", str(data), str(run), *flags(KEYS)] for run in (begun, tmp_path / "new")]
     done = python("-c", f"from pflfe.cli import main; list(map(main, {commands}))", cwd=product)

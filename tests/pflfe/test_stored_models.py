@@ -12,7 +12,7 @@ import yaml
 from monai import bundle as monai_bundle
 
 import pflfe as api
-from pflfe.config.stored import TRUSTED_FOLDERS
+from pflfe.recipe.stored import TRUSTED_FOLDERS
 from tests.support import ROOT, TINY, snapshot
 
 STORED = ROOT / "tests/format2/stored"

@@ -6,10 +6,10 @@ import pytest
 from monai.bundle import ComponentLocator, ConfigParser
 
 from pflfe.catalog import BUNDLES
-from pflfe.config import known
-from pflfe.config.arithmetic import Values
-from pflfe.config.load import load_files
-from pflfe.config.vetting import huge_sizes, unknown_code
+from pflfe.recipe import known
+from pflfe.recipe.arithmetic import Values
+from pflfe.recipe.resolve import load_files
+from pflfe.recipe.vetting import huge_sizes, unknown_code
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,8 @@ from monai.bundle import load
 import pflfe as api
 from data_prep.sites.datalist import load_sites
 from pflfe.catalog import BUNDLES
-from pflfe.config.load import load_files
-from pflfe.config.vetting import unknown_code
+from pflfe.recipe.resolve import load_files
+from pflfe.recipe.vetting import unknown_code
 from tests.federations import same
 from tests.support import ROOT, TINY
 

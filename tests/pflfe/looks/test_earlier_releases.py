@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import pflfe as api
-from pflfe.config.old_looks import with_ways_of_looking
+from pflfe.recipe.old_looks import with_ways_of_looking
 from tests.support import TINY
 
 

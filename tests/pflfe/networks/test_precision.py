@@ -7,10 +7,10 @@ import torch
 from torch import nn
 
 from pflfe.catalog import BUNDLES, presets_of, training_configs
-from pflfe.config.load import load_files
 from pflfe.devices import has_bfloat16
 from pflfe.networks.layout import channels_last, laid_out
 from pflfe.networks.precision import guard_convolutions
+from pflfe.recipe.resolve import load_files
 from tests.federations import make_sites
 from tests.support import ONE_LOOK
 

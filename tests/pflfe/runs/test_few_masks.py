@@ -10,8 +10,8 @@ import pytest
 from data_prep.errors import InputError
 from data_prep.sites.datalist import load_site
 from pflfe.algorithms import ALGORITHMS
-from pflfe.config.keys import Settings
 from pflfe.evaluation.metrics import dice
+from pflfe.recipe.schema import Settings
 from pflfe.site.cache import training_cases
 from tests.federations import federate, make_sites, play, same, slices
 from tests.flare import SITES, Wired, assert_same_weights, with_their_secrets

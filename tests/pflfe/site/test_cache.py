@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from data_prep.sites.datalist import load_site
-from pflfe.config.keys import Settings
+from pflfe.recipe.schema import Settings
 from pflfe.site.cache import cache_site
 from tests.support import PROSTATE
 

@@ -7,9 +7,9 @@ from torch.overrides import TorchFunctionMode
 
 from pflfe.algorithms import ALGORITHMS, PFLFE, FedAvg
 from pflfe.catalog import training_configs
-from pflfe.config.load import load_files
 from pflfe.networks import build_network
 from pflfe.networks.inferer import neighbourhoods
+from pflfe.recipe.resolve import load_files
 from pflfe.site.site import Site
 from pflfe.site.slices import shuffled
 from tests.federations import federate, make_sites, play, same, same_models

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
-from pflfe.config.content import walk, written
+from pflfe.recipe.content import walk, written
 
 MOST_VALUES = 100_000  # in a config, where ours have a few hundred
 _REFERENCE = re.compile(r"@(\w+(?:::\w+)*)")

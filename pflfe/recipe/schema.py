@@ -1,6 +1,6 @@
 """Each key of a training config, once. Checks, parsing, a run's record, a job's keys and the manual derive from this.
 
-An algorithm's own keys are the fields of its class. `python -m pflfe.config.keys` prints the manual's table.
+An algorithm's own keys are the fields of its class. `python -m pflfe.recipe.schema` prints the manual's table.
 """
 
 import dataclasses

@@ -7,8 +7,9 @@ from dataclasses import fields
 from typing import Any
 
 from data_prep.errors import InputError, last_line
-from pflfe.config.content import PRESET, TRAINED, UNRECORDED, Keys, extract, is_trained, renamed, without, written
-from pflfe.config.keys import (
+from pflfe.recipe.content import PRESET, TRAINED, UNRECORDED, Keys, extract, is_trained, renamed, without, written
+from pflfe.recipe.migrate import FEDERATION, with_its_components
+from pflfe.recipe.schema import (
     INFERENCE,
     INPUT,
     KEYS,
@@ -21,7 +22,6 @@ from pflfe.config.keys import (
     keys_of,
     keys_with,
 )
-from pflfe.config.migrate import FEDERATION, with_its_components
 
 # Each id of the inference config that must be as in training, and the federation's argument that it was.
 _OF_THE_MODEL = {"network_def": "network"} | {

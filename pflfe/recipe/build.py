@@ -12,8 +12,8 @@ from monai.bundle import ConfigParser
 
 from data_prep.errors import InputError, explained, unknown_name
 from data_prep.schema import build
-from pflfe.config.content import CALLING, STEERING, Keys, is_component, is_plain, mapped, references
-from pflfe.config.keys import KEYS, Settings, algorithm_keys, algorithm_of, keys_of
+from pflfe.recipe.content import CALLING, STEERING, Keys, is_component, is_plain, mapped, references
+from pflfe.recipe.schema import KEYS, Settings, algorithm_keys, algorithm_of, keys_of
 
 T = TypeVar("T")
 Source = Literal["bundle", "start", "stored", "given", "settled", "job", "plan"]

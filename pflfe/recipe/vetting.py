@@ -8,9 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from pflfe.config.arithmetic import TooLarge, Values, is_arithmetic
-from pflfe.config.content import is_trained, walk
-from pflfe.config.known import is_known, is_workflow
+from pflfe.recipe.arithmetic import TooLarge, Values, is_arithmetic
+from pflfe.recipe.content import is_trained, walk
+from pflfe.recipe.known import is_known, is_workflow
 
 _PLACES = ("bundle_root", "input", "dataset_dir", "output_dir", "start_from", "encoder_weights", "pretrained")
 _SPELLED_NAME = r"\$bytes\.fromhex\('[0-9a-f]*'\)\.decode\(\)"  # how a run records a site whose name starts with @

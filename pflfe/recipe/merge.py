@@ -13,9 +13,11 @@ from monai.bundle.utils import merge_kv
 from data_prep.errors import unknown_name
 from data_prep.schema import convert, types_of
 from pflfe.catalog import is_model
-from pflfe.config.build import Layer, Recipe
-from pflfe.config.content import OPEN, UNRECORDED, Keys, is_component, is_plain, top_key, walk, without, written
-from pflfe.config.keys import (
+from pflfe.recipe.build import Layer, Recipe
+from pflfe.recipe.content import OPEN, UNRECORDED, Keys, is_component, is_plain, top_key, walk, without, written
+from pflfe.recipe.migrate import migrated_config
+from pflfe.recipe.old_looks import with_ways_of_looking
+from pflfe.recipe.schema import (
     FINE_TUNED,
     PLACEMENT,
     REMEMBERED,
@@ -25,8 +27,6 @@ from pflfe.config.keys import (
     algorithm_of,
     keys_with,
 )
-from pflfe.config.migrate import migrated_config
-from pflfe.config.old_looks import with_ways_of_looking
 
 _FINETUNE_EPOCHS = 10
 _RANK = {"bundle": 0, "start": 1, "stored": 2, "given": 3, "settled": 3, "job": 4, "plan": 5}

@@ -3,9 +3,9 @@
 from typing import Any
 
 from pflfe.catalog import BASE, read_config
-from pflfe.config.content import CALLING, Keys, is_trained, without
-from pflfe.config.keys import LISTED
-from pflfe.config.old_looks import with_ways_of_looking
+from pflfe.recipe.content import CALLING, Keys, is_trained, without
+from pflfe.recipe.old_looks import with_ways_of_looking
+from pflfe.recipe.schema import LISTED
 
 FEDERATION = {"_target_": "pflfe.workflow.FederatedTraining", "config": {"_target_": CALLING}}
 # Up to format 2 these ran where no config named them. A model's recipe takes them too, in place of its first run's.

@@ -6,9 +6,9 @@ from data_prep.errors import InputError
 from data_prep.schema import types_of
 from pflfe.algorithms import ALGORITHMS, find_algorithm
 from pflfe.catalog import is_model
-from pflfe.config.build import Recipe
-from pflfe.config.content import OPEN, STEERING, Keys, extract, top_key, without
-from pflfe.config.keys import LISTED, Choices, Settings, algorithm_keys, algorithm_of, keys_of
+from pflfe.recipe.build import Recipe
+from pflfe.recipe.content import OPEN, STEERING, Keys, extract, top_key, without
+from pflfe.recipe.schema import LISTED, Choices, Settings, Sizes, algorithm_keys, algorithm_of, keys_of
 
 # The last two make any recipe tiny, also one whose own components leave them unread.
 _ALWAYS_READ = (*STEERING, "imports", "dataset_dir", "output_dir", "mirror", "usual_scans", "image_size", "widths")
@@ -39,7 +39,8 @@ def refuse_unread(recipe: Recipe, algorithms: Collection[str] = ()) -> None:
     stated = set() if is_model(recipe.root) else keys_of(Choices) & recipe.keys_from("bundle").keys()
     for identifier in map(str, [*recipe.keys_from("given"), *sorted(stated)]):
         argument = top_key(identifier.replace("#", "::").removeprefix("federation::"))
-        if (key := top_key(identifier)) in content.keys() - read or (key := argument) in of_others - read:
+        in_vain = identifier.startswith("federation") and argument in of_others | keys_of(Sizes)
+        if (key := argument if in_vain else top_key(identifier)) in content.keys() - read or in_vain:
             whom = ", ".join(algorithms) or name
             raise InputError(f"Nothing reads '{key}'. {_remedy(key, content, whom)}.")
 

@@ -9,11 +9,11 @@ from data_prep.errors import InputError
 from data_prep.schema import read_yaml
 from data_prep.storage import read_json
 from pflfe.catalog import inherited, presets_of, training_configs
-from pflfe.config.build import Layer, Recipe, Source
-from pflfe.config.content import PRESET, RECORD, Keys, is_expression, without
-from pflfe.config.merge import merged
-from pflfe.config.migrate import migrated_record
-from pflfe.config.stored import stored_run
+from pflfe.recipe.build import Layer, Recipe, Source
+from pflfe.recipe.content import PRESET, RECORD, Keys, is_expression, without
+from pflfe.recipe.merge import merged
+from pflfe.recipe.migrate import migrated_record
+from pflfe.recipe.stored import stored_run
 
 
 def resolve(base: Recipe | Path, *, but: Collection[str] = (), **sources: Keys) -> Recipe:

@@ -17,15 +17,15 @@ from data_prep.errors import InputError, reading, unknown_name
 from data_prep.schema import convert
 from data_prep.storage import read_text
 from pflfe.catalog import BASE, read_config
-from pflfe.config.arithmetic import MOST_VALUES
-from pflfe.config.content import STEERING, UNRECORDED, Keys, extract, is_trained, mapped, references, without
-from pflfe.config.export import for_a_new_run
-from pflfe.config.keys import KEYS, PLACEMENT, REMEMBERED, THIS_RUN, keys_with
-from pflfe.config.merge import overlaid
-from pflfe.config.migrate import FEDERATION, OF_ANY_RUN, migrated_config
-from pflfe.config.old_looks import with_ways_of_looking
-from pflfe.config.vetting import foreign_code, huge_sizes
 from pflfe.console import print_problems
+from pflfe.recipe.arithmetic import MOST_VALUES
+from pflfe.recipe.content import STEERING, UNRECORDED, Keys, extract, is_trained, mapped, references, without
+from pflfe.recipe.export import for_a_new_run
+from pflfe.recipe.merge import overlaid
+from pflfe.recipe.migrate import FEDERATION, OF_ANY_RUN, migrated_config
+from pflfe.recipe.old_looks import with_ways_of_looking
+from pflfe.recipe.schema import KEYS, PLACEMENT, REMEMBERED, THIS_RUN, keys_with
+from pflfe.recipe.vetting import foreign_code, huge_sizes
 
 TRUST, TRUSTED_FOLDERS = "trust", "PFLFE_TRUST"
 COPY_AGAIN = "Copy the whole bundle again."

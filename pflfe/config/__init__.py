@@ -1,1 +1,0 @@
-"""From files, presets and given keys to one config."""

@@ -1,0 +1,215 @@
+"""One recipe that nothing alters, in which what is listed runs and what is given is read."""
+
+import dataclasses
+import json
+import shutil
+
+import pytest
+import torch
+import yaml
+from monai.bundle import ConfigParser
+from monai.bundle import run as run_bundle
+
+import pflfe
+from pflfe import InputError
+from pflfe.catalog import BASE, BUNDLES, presets_of, read_config
+from pflfe.recipe.content import OPEN, renamed
+from pflfe.recipe.resolve import load_task, resolve
+from pflfe.recipe.unread import refuse_unread
+from pflfe.runs.declaration import build_federation
+from tests.federations import same
+from tests.support import PROSTATE, TINY
+
+KEYS = TINY | {"rounds": 1, "sites": ["synthetic-a"]}
+TASKS = ["prostate", "prostate_zones", "polyp", "fundus"]
+LIVER = {"name": "liver", "kind": "volume", "classes": [{"name": "liver"}]}
+
+
+def weights(run):
+    return torch.load(run / "sites/synthetic-a/models/model.pt")
+
+
+def own_bundle(folder, **keys):
+    (folder / "configs").mkdir(parents=True)
+    (folder / "configs/train.yaml").write_text(yaml.safe_dump(keys))
+    return folder
+
+
+def unlisting(folder, name):
+    content = read_config(BUNDLES / "prostate/configs/train.yaml")
+    del content["federation"][name]
+    return own_bundle(folder, **content)
+
+
+@pytest.fixture(scope="module")
+def usual(data, tmp_path_factory):
+    pflfe.train("prostate", data, folder := tmp_path_factory.mktemp("usual"), **KEYS)
+    return folder
+
+
+def test_nothing_alters_a_recipe():
+    given = {"checks::max_distance": "3", "widths": [4, 8]}
+    recipe = load_task("prostate", keys=given)
+    with pytest.raises(TypeError):
+        recipe.content["rounds"] = 1
+    for frozen, name in ((recipe, "root"), (recipe.settings, "rounds")):
+        with pytest.raises(dataclasses.FrozenInstanceError):
+            setattr(frozen, name, 1)
+    for handed_out in (given["widths"], recipe.get("widths"), recipe.content["widths"], recipe.given["widths"]):
+        handed_out.append(16)
+    assert resolve(recipe, given={"rounds": 3}).settings.rounds == 3 and recipe.settings.rounds == 50
+    assert resolve(recipe).get("widths") == [4, 8] and recipe.content["checks"]["max_distance"] == 3
+
+
+def test_sources_hold_by_their_rank_in_whatever_order_they_come():
+    recipe = load_task("volume", keys={"task": LIVER, "plane": "coronal", "seed": 4})
+    planned = resolve(recipe, plan={"plane": "sagittal", "image_size": 64, "flips": "both", "rounds": 1})
+    late = resolve(planned, start={"image_size": 96, "seed": 2}, bundle={"rounds": 7, "seed": 1}).content
+    assert [late[key] for key in ("plane", "image_size", "flips", "rounds", "seed")] == ["coronal", 96, "both", 7, 4]
+    assert OPEN in recipe.content and OPEN not in late
+    assert resolve(recipe, job={"seed": 5}, given={"seed": 6}).settings.seed == 5
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"rounds": 0}, "'rounds' must be at least 1, not 0."),
+        ({"rounds": True}, "'rounds' must be a whole number, not True."),
+        ({"learning_rate": "nan"}, "'learning_rate' must be a number, not 'nan'."),
+        ({"teach_after": -1}, "'teach_after' must lie between 0 and 1, not -1.0."),
+        ({"patch_size": [8, 0, 8]}, "'patch_size' must be at least 1, not 0."),
+        ({"site_weights": "equl"}, "Unknown site_weights 'equl'. Did you mean 'equal'?"),
+        ({"task::kinds": "volume"}, "Unknown task key 'kinds'. Did you mean 'kind'?"),
+        ({"task": {"name": "a", "kind": "volume"}}, "The task lacks the key 'classes'. Add it."),
+    ],
+)
+def test_a_wrong_value_is_refused_in_our_words(keys, words):
+    with pytest.raises(InputError) as refusal:
+        build_federation(load_task("prostate", keys=keys))
+    assert str(refusal.value) == words
+
+
+@pytest.mark.parametrize(
+    ("name", "alike"),
+    [
+        ("augmentation", {"augmentation": []}),
+        ("closer_look", {"closer_look": None}),
+        ("pixel_projector", {"projector_weight": 0}),
+        ("contrastive_loss", {"projector_weight": 0}),
+    ],
+)
+def test_a_component_that_is_not_listed_does_not_run(data, usual, tmp_path, name, alike):
+    scores = pflfe.train(unlisting(tmp_path / "task", name), data, run := tmp_path / "run", **KEYS)
+    pflfe.train("prostate", data, tmp_path / "alike", **KEYS | alike)
+    assert same(weights(run), weights(tmp_path / "alike")) and not same(weights(run), weights(usual))
+    # Nor does it come back from the run's record, or in the model and its recipe for a later hospital.
+    assert pflfe.train("prostate", data, run) == scores
+    pflfe.train("prostate", data, tmp_path / "again", preset=run / "run.json")
+    assert same(weights(tmp_path / "again"), weights(run))
+    assert (read_config(run / "shared/configs/inference.yaml")["closer_look"] is None) == (name == "closer_look")
+    later = read_config(run / "shared/configs/fine_tune.yaml")["federation"]
+    assert (later["augmentation"] is None) == (name == "augmentation")
+
+
+@pytest.mark.parametrize("name", ["preprocessing", "loss", "schedule", "aggregator", "inferer", "checks", "projector"])
+def test_a_run_is_refused_without_a_component_that_it_needs(tmp_path, name):
+    with pytest.raises(InputError, match=f"needs '{name}'. List it"):
+        build_federation(load_task(unlisting(tmp_path, name), keys={"algorithm": "pflfe"}))
+
+
+@pytest.mark.parametrize("keys", [{"pixel_projector::outputs": 4}, {"contrastive_loss::temperature": 1}], ids=str)
+def test_the_default_method_runs_the_listed_projector_and_loss(data, usual, tmp_path, keys):
+    pflfe.train("prostate", data, tmp_path, **KEYS | keys)
+    assert not same(weights(tmp_path), weights(usual))
+
+
+def test_a_record_of_the_last_release_lists_what_then_ran(data, usual, tmp_path):
+    record = json.loads((usual / "run.json").read_text()) | {"format_version": 2}
+    del record["config"]["pixel_projector"], record["config"]["contrastive_loss"]
+    (tmp_path / "run.json").write_text(json.dumps(record))
+    pflfe.train("prostate", data, tmp_path / "run", preset=tmp_path / "run.json")
+    assert same(weights(tmp_path / "run"), weights(usual))
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"two_looks": False}, "'two_looks'.*--closer_look null"),
+        ({"flips": "none"}, "'flips'.*'augmentation'"),
+        ({"step_gigamacs": 3}, "'step_gigamacs'"),
+        ({"mu": 0.1}, "'mu'. It is for fedprox, and not for pflfe_plus"),
+        ({"federation::mu": 0.1}, "'mu'"),
+        ({"projector::hidden": 8}, "'projector'. It is for fc_pflfe and pflfe"),
+        ({"projector_width": 8}, "'projector_width'. It is for fc_pflfe and pflfe"),
+        ({"algorithm": "fedavg", "contrastive_loss::temperature": 1}, "It is for pflfe_plus"),
+        ({"norm": "group", "network_def": {"_target_": "BasicUNet"}}, "'norm'"),
+        ({"decay_power": 1, "schedule::power": 2}, "'decay_power'"),
+        ({"augmentation": [], "federation::augmentation": None}, "'augmentation'.*list it under 'federation'"),
+        ({"neighbours": 2}, "'neighbours', as the network is 3D"),
+    ],
+    ids=str,
+)
+def test_a_given_key_that_nothing_reads_is_refused(data, tmp_path, keys, words):
+    (preset := tmp_path / "mine.yaml").write_text(yaml.safe_dump(keys))
+    places = {"dataset_dir": str(data), "output_dir": str(run := tmp_path / "run")}
+    for train in (
+        lambda: pflfe.train("prostate", data, run, **keys),
+        lambda: pflfe.train("prostate", data, run, preset=preset),
+        lambda: run_bundle(config_file=str(BUNDLES / "prostate/configs/train.yaml"), **places, **keys),
+    ):
+        with pytest.raises((InputError, SystemExit), match=f"Nothing reads.*{words}"):
+            train()
+    assert not run.exists()
+
+
+def test_a_key_is_read_by_the_stored_algorithm_or_by_one_of_a_comparison(data, tmp_path):
+    scores = pflfe.train("prostate", data, tmp_path / "run", **KEYS, algorithm="fedprox", mu=0.5)
+    assert pflfe.train("prostate", data, tmp_path / "run", mu=0.5) == scores
+    refuse_unread(load_task("prostate", keys={"mu": 0.5}), ["fedavg", "fedprox"])
+    with pytest.raises(InputError, match="Nothing reads 'mu'"):
+        pflfe.compare("prostate", data, tmp_path / "out", algorithms=["fedavg", "local"], mu=0.5, **KEYS)
+
+
+@pytest.mark.parametrize("name", ["prostate", "prostate/configs/train.yaml"])
+def test_extends_loads_what_it_names_and_a_bundle_states_no_key_in_vain(tmp_path, name):
+    recipe = load_task(own_bundle(tmp_path / "liver", extends=name, task=LIVER))
+    assert {**recipe.content, "task": None} == {**load_task("prostate").content, "task": None}
+    with pytest.raises(InputError, match="Nothing reads 'flips'"):
+        refuse_unread(load_task(own_bundle(tmp_path / "flips", extends=name, flips="none")))
+    refuse_unread(load_task(own_bundle(tmp_path / "planned", extends="volume", task=LIVER, flips="none")))
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_monais_parser_reads_each_shipped_task_whole(task):
+    folder = BUNDLES / task / "configs"
+    for name, preset in {"train": folder / "train.yaml", **presets_of(folder / "train.yaml")}.items():
+        content = ConfigParser.load_config_files([folder / "train.yaml", preset])
+        assert content | {"_preset_": name} == load_task(task, name).content
+    federation = ConfigParser(ConfigParser.load_config_file(folder / "train.yaml")).get_parsed_content("federation")
+    assert federation.settings.task.name == task and isinstance(federation.network, torch.nn.Module)
+    for name in ("inference.yaml", "evaluate.yaml"):
+        assert ConfigParser.load_config_file(folder / name) == read_config(BASE / "configs" / name)
+
+
+@pytest.mark.parametrize("preset", ["train", "cpu", "paper"])
+def test_the_zones_keep_to_the_prostates_recipe(preset):
+    gland, zones = (load_task(task, preset).content for task in TASKS[:2])
+    assert {key for key in {**gland, **zones} if gland.get(key) != zones.get(key)} <= {
+        "task",
+        "postprocessing",
+        "measurements",
+    }
+
+
+def test_a_presets_keys_are_defaults_under_monais_command_too(data, tmp_path):
+    task = shutil.copytree(BUNDLES / "prostate", tmp_path / "task")
+    (task / "configs/short.yaml").write_text(yaml.safe_dump(KEYS | {"enhance_steps": 2}))
+    files = [str(task / f"configs/{name}.yaml") for name in ("train", "short")]
+    run_bundle(config_file=files, dataset_dir=str(data), output_dir=str(tmp_path / "run"))
+    assert json.loads((tmp_path / "run/metrics.json").read_text())["task"] == PROSTATE.name
+
+
+def test_only_references_are_renamed():
+    content = {"a": ["@size", "$@size::0 + @size_mm", "%size", "mail@size", "$5 %size"], "@size": 1}
+    wanted = {"a": ["@own", "$@own::0 + @size_mm", "%own", "mail@size", "$5 %size"], "@size": 1}
+    assert renamed(content, {"size": "own"}) == wanted
