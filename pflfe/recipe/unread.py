@@ -1,5 +1,6 @@
 """A key that is given, and that nothing would read, is refused."""
 
+import re
 from collections.abc import Collection
 
 from data_prep.errors import InputError
@@ -36,13 +37,20 @@ def refuse_unread(recipe: Recipe, algorithms: Collection[str] = ()) -> None:
     planned |= {"step_gigamacs"} if "plane" in planned else set()
     roots = {*_ALWAYS_READ, "federation", *keys_of(Settings, *kinds), *planned}
     read = extract({**content, "federation": without(content["federation"], of_others)}, roots).keys()
+    given = recipe.keys_from("given")
     stated = set() if is_model(recipe.root) else keys_of(Choices) & recipe.keys_from("bundle").keys()
-    for identifier in map(str, [*recipe.keys_from("given"), *sorted(stated)]):
-        argument = top_key(identifier.replace("#", "::").removeprefix("federation::"))
-        in_vain = identifier.startswith("federation") and argument in of_others | keys_of(Sizes)
-        if (key := argument if in_vain else top_key(identifier)) in content.keys() - read or in_vain:
-            whom = ", ".join(algorithms) or name
-            raise InputError(f"Nothing reads '{key}'. {_remedy(key, content, whom)}.")
+    unread = {*map(top_key, given), *stated} & (content.keys() - read)
+    unread |= _arguments(given) & (of_others | keys_of(Sizes))
+    for key in sorted(unread):
+        raise InputError(f"Nothing reads '{key}'. {_remedy(key, content, ', '.join(algorithms) or name)}.")
+
+
+def _arguments(given: Keys) -> set[str]:
+    """Name the arguments of `federation` that are given a value, one by one or in the whole map."""
+    steps = [re.split("::|#", str(key).lstrip("+")) for key in given]
+    whole = given.get("federation", {}) | given.get("+federation", {})
+    in_the_map = {name for name, value in whole.items() if value not in (None, f"@{name}")}
+    return in_the_map | {each[1] for each in steps if each[0] == "federation" and each[1:]}
 
 
 def _remedy(key: str, content: Keys, algorithms: str) -> str:
