@@ -11,8 +11,6 @@ from pflfe.networks.projector import Projector
 from pflfe.networks.schedule import PolynomialDecay
 from pflfe.networks.segmentation import SegmentationNetwork, build_network
 
-SliceInferer = NeighbourInferer  # as bundles of release 0.2 name it; MONAI's class of that name does another job
-
 __all__ = [
     "Calibrated",
     "CalibratedWhole",
@@ -28,7 +26,6 @@ __all__ = [
     "PrototypeContrast",
     "Routed",
     "SegmentationNetwork",
-    "SliceInferer",
     "ViewInferer",
     "build_network",
 ]

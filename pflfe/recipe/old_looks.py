@@ -2,16 +2,19 @@
 
 from typing import Any
 
+from pflfe.recipe.content import is_component, mapped, without
+
 
 def with_ways_of_looking(content: dict[str, Any]) -> dict[str, Any]:
     """Name each such component by its class of today, with only the arguments that it read."""
     on_volumes = isinstance(task := content.get("task"), dict) and task.get("kind") == "volume"
 
     def migrated(value: Any) -> Any:
-        if not isinstance(value, dict):
+        target = is_component(value) and value["_target_"]
+        if target == "pflfe.networks.SliceInferer":  # as release 0.2 named it
+            return value | {"_target_": "pflfe.networks.NeighbourInferer"}
+        if target != "transforms.CloserLook":
             return value
-        if value.get("_target_") != "transforms.CloserLook":
-            return {key: migrated(item) for key, item in value.items()}
         stated = {key for key, item in value.items() if (content.get(item[1:]) if str(item)[:1] == "@" else item)}
         if "size" in stated:
             name, unread = "FindThenOutline", {"peak", "mirrored"}
@@ -22,6 +25,6 @@ def with_ways_of_looking(content: dict[str, Any]) -> dict[str, Any]:
         else:
             name, unread = "CropToRegion", {"size", "field_mm", "enlarge", "peak"}
         unread |= {"candidates"} - stated
-        return {key: item for key, item in value.items() if key not in unread} | {"_target_": f"pflfe.looks.{name}"}
+        return without(value, unread) | {"_target_": f"pflfe.looks.{name}"}
 
-    return migrated(content)
+    return mapped(content, migrated)
