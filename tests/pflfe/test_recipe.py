@@ -144,13 +144,13 @@ def test_a_record_of_the_last_release_lists_what_then_ran(data, usual, tmp_path)
         ({"algorithm": "fedavg", "contrastive_loss::temperature": 1}, "It is for pflfe_plus"),
         ({"norm": "group", "network_def": {"_target_": "BasicUNet"}}, "'norm'"),
         ({"decay_power": 1, "schedule::power": 2}, "'decay_power'"),
-        ({"augmentation": [], "federation::augmentation": None}, "'augmentation'.*list it under 'federation'"),
+        ({"augmentation": [], "federation::augmentation": []}, "'augmentation'.*list it under 'federation'"),
         ({"neighbours": 2}, "'neighbours', as the network is 3D"),
     ],
     ids=str,
 )
 def test_a_given_key_that_nothing_reads_is_refused(data, tmp_path, keys, words):
-    (preset := tmp_path / "mine.yaml").write_text(yaml.safe_dump(keys))
+    (preset := tmp_path / "mine.yaml").write_text(yaml.safe_dump(keys := KEYS | keys))
     places = {"dataset_dir": str(data), "output_dir": str(run := tmp_path / "run")}
     for train in (
         lambda: pflfe.train("prostate", data, run, **keys),

@@ -4,7 +4,7 @@ import pytest
 import torch
 from monai.networks.nets import UNet
 
-from pflfe.networks import DiceCrossEntropy, SliceInferer, build_network
+from pflfe.networks import DiceCrossEntropy, NeighbourInferer, build_network
 from pflfe.networks.fast_layers import use_fast_layers
 from tests.support import TINY
 
@@ -29,7 +29,7 @@ def test_the_loss_by_hand():
 
 def test_mirrored_passes_are_turned_back():
     slices = torch.randn(1, 5, 4, 6)
-    probabilities = SliceInferer(neighbours=1, mirror="both")(slices, lambda batch: batch[:, 1:2])
+    probabilities = NeighbourInferer(neighbours=1, mirror="both")(slices, lambda batch: batch[:, 1:2])
     torch.testing.assert_close(probabilities, slices.sigmoid())
 
 
