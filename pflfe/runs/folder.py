@@ -95,8 +95,8 @@ class RunFolder:
             "data": record.data,
         }
         if overwrite or not self._has_progress():
-            resumed = not overwrite and self.record.is_file() and content.items() <= self._stored().items()
-            self.discard(secrets=not resumed)
+            stored = self._stored() if self.record.is_file() and not overwrite else {}
+            self.discard(secrets=not migrated_record(content).items() <= stored.items())
         for stale in (self.metrics, self.outlines):
             remove(stale)
         begun_with = self._stored().get("commit", "") if self._has_progress() else commit()

@@ -137,7 +137,8 @@ def test_kills_in_each_stage_a_killed_server_and_a_cut_change_no_weight(data, ho
     link, startup = Link(hospitals.port), hospitals.kits[steady] / "client/startup"
     target = (startup / "fed_client.json").read_text()
     (startup / "fed_client.json").write_text(target.replace(f":{hospitals.port}", f":{link.listener.getsockname()[1]}"))
-    keys = {"algorithm": algorithm, "rounds": 12, "steps_per_round": 16, "enhance_steps": 8}
+    keys = {"algorithm": algorithm, "rounds": 12, "steps_per_round": 16}
+    keys |= {"enhance_steps": 8} if "enhance" in stages else {}
     hospitals.serve()
     for site in SITES:
         hospitals.join(site)
