@@ -87,14 +87,13 @@ def _workflow() -> Any:
 
     from pflfe.clinic.site_bundle import check_inference, load_config
     from pflfe.recipe.content import is_trained
-    from pflfe.recipe.resolve import resolve
     from pflfe.recipe.stored import trusts
     from pflfe.runs.resuming import config_for
 
     parser, folder = _calling()
     sys.path.insert(1, str(folder.parent))  # as MONAI does before `run`, for a bundle's own scripts
-    defaults, users = _parted(parser, folder)
-    config = resolve(folder.parent, bundle=defaults, given=users)
+    config = _as_asked(parser, folder)
+    users = config.given
     if trusts(users, config.root):  # the scripts in another `bundle_root` could hide any library
         sys.path.insert(1, str(config.root))
     if is_trained(config.content.get("evaluator")):  # inference.json, which only points at inference.yaml
@@ -107,24 +106,25 @@ def _workflow() -> Any:
     return config.build("federation", parser)
 
 
-def _parted(parser: Any, folder: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+def _as_asked(parser: Any, folder: Path) -> "Recipe":
     """Part MONAI's keys into the defaults, which stand so in a file of the bundle, and those that the user gave."""
     from data_prep.errors import InputError
     from data_prep.schema import read_yaml
-    from pflfe.catalog import presets_of, read_config
+    from pflfe.catalog import presets_of
+    from pflfe.recipe.content import top_key, without
+    from pflfe.recipe.resolve import resolve
 
-    content, typed, training = parser.get(), _as_typed(parser), folder / "train.yaml"
-    own = read_config(training) if training.is_file() and "task" in content and "evaluator" not in content else {}
-    own = own if own.get("task") == content.get("task") else {}  # MONAI lets a preset's `extends` replace its task's
-    files = []
-    for path in {*folder.glob("*.yaml"), *folder.glob("*.json"), *(presets_of(training).values() if own else ())}:
+    content, typed, training = without(parser.get(), ["_meta_"]), _as_typed(parser), folder / "train.yaml"
+    extending = "extends" in content and "task" in content and training.is_file()
+    files = {}
+    for path in {*folder.glob("*.yaml"), *folder.glob("*.json"), *(presets_of(training).values() if extending else ())}:
         with suppress(InputError):  # one that MONAI was not given
-            files.append(read_yaml(path))
-    changed = {key: value for key, value in content.items() if all(each.get(key, ...) != value for each in files)}
-    defaults = own | {key: value for key, value in content.items() if key not in changed}
-    for key in [key for key in changed if key == "_meta_" or any(each.startswith(f"{key}::") for each in typed)]:
-        defaults[key] = changed.pop(key)
-    return defaults, changed | typed
+            files[path] = read_yaml(path)
+    changed = {key: value for key, value in content.items() if all(f.get(key, ...) != value for f in files.values())}
+    changed = without(changed, map(top_key, typed))
+    # MONAI lets a preset's `extends` take the place of its task's.
+    base = resolve(folder.parent, bundle=files[training]) if extending else folder.parent
+    return resolve(base, bundle=without(content, changed), given=changed | typed)
 
 
 def _as_typed(parser: Any) -> dict[str, Any]:
