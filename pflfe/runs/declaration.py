@@ -14,6 +14,7 @@ from pflfe.clinic.site_model import clinical_parts
 from pflfe.devices import find_device
 from pflfe.networks.layout import spatial_dims
 from pflfe.recipe.build import Recipe
+from pflfe.recipe.content import references
 from pflfe.recipe.resolve import resolve
 from pflfe.recipe.schema import (
     FEWEST_IN_A_SUM,
@@ -55,12 +56,7 @@ class Federation:
         find_device(settings.device)
         if not isinstance(network, nn.Module):
             raise InputError("'network_def' must build a torch.nn.Module. Mend its '_target_'.")
-        # A bundle may state both keys, so that either kind of network can take the place of its own.
-        if (is_3d := spatial_dims(network) == 3) and settings.neighbours and "neighbours" in config.keys_from("given"):
-            raise InputError(
-                "Nothing reads 'neighbours', as the network is 3D. Leave it out, or give --spatial_dims 2."
-            )
-        self.settings = settings = replace(settings, neighbours=0) if is_3d else replace(settings, patch_size=None)
+        self.settings = settings = _for_its_network(settings, network, config)
         self.network, self.handlers = network, Handlers(listed.get("handlers"), settings.rounds)
         self.loss, self.optimizer, self.schedule = listed["loss"], listed["optimizer"], listed["schedule"]
         self.augmentation = listed.get("augmentation")
@@ -80,6 +76,19 @@ def build_federation(config: Recipe) -> Any:
 def without_handlers(config: Recipe) -> Federation:
     """Build it for a process that serves another, or only checks: the handlers belong to the command that was typed."""
     return build_federation(resolve(config, settled={"+federation": {"handlers": None}}))
+
+
+def _for_its_network(settings: Settings, network: nn.Module, config: Recipe) -> Settings:
+    """A bundle may state the keys of both 2D and 3D, so that either kind of network can take the place of its own."""
+    given = config.keys_from("given")
+    remedy = "Leave it out, or choose a network of the other kind with --spatial_dims."
+    if spatial_dims(network) == 3:
+        if settings.neighbours and "neighbours" in given:
+            raise InputError(f"Nothing reads 'neighbours', as the network is 3D. {remedy}")
+        return replace(settings, neighbours=0)
+    if settings.patch_size and "patch_size" in given and "patch_size" not in references(dict(config.content)):
+        raise InputError(f"Nothing reads 'patch_size', as the network is 2D. {remedy}")
+    return replace(settings, patch_size=None)
 
 
 def _check_algorithm(algorithm: Algorithm, settings: Settings) -> None:

@@ -83,7 +83,7 @@ def test_one_line_changes_a_default_and_a_begun_run_keeps_its_own(product, data,
     train("prostate", data, tmp_path / "unbroken", **KEYS)
     begin(data, begun := tmp_path / "begun")
     edit(product / "pflfe/recipe/schema.py", '`labelled_patients`", 0,', '`labelled_patients`", 5,')  # the seed
-    edit(product / "bundles/base/configs/train.yaml", "learning_rate: 0.01", "learning_rate: 0.03")
+    edit(product / "bundles/prostate/configs/train.yaml", "learning_rate: 0.01", "learning_rate: 0.03")
     commands = [["train", "prostate", str(data), str(run), *flags(KEYS)] for run in (begun, tmp_path / "new")]
     done = python("-c", f"from pflfe.cli import main; list(map(main, {commands}))", cwd=product)
     assert done.returncode == 0 and "keeps its own learning_rate" in done.stdout, done.stderr

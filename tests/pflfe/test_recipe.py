@@ -162,6 +162,14 @@ def test_a_given_key_that_nothing_reads_is_refused(data, tmp_path, keys, words):
     assert not run.exists()
 
 
+def test_the_keys_of_2d_and_3d_are_read_by_their_own_kind_of_network():
+    patches = {"patch_size": [8, 32, 32], "widths": [4, 8]}
+    with pytest.raises(InputError, match="Nothing reads 'patch_size'"):
+        build_federation(load_task("prostate", "paper", patches | {"spatial_dims": 2}))
+    assert build_federation(load_task("prostate", "paper", patches)).settings.patch_size == [8, 32, 32]
+    assert build_federation(load_task("prostate", keys={"neighbours": 2, "spatial_dims": 2})).settings.neighbours == 2
+
+
 def test_a_key_is_read_by_the_stored_algorithm_or_by_one_of_a_comparison(data, tmp_path):
     scores = pflfe.train("prostate", data, tmp_path / "run", **KEYS, algorithm="fedprox", mu=0.5)
     assert pflfe.train("prostate", data, tmp_path / "run", mu=0.5) == scores
