@@ -6,6 +6,7 @@ from data_prep.scan import Scan
 from data_prep.task import Task
 
 _PADDING = -1500  # some scanners fill the corners with values below this
+_TISSUE = -200
 _SAMPLE = 2**20
 
 
@@ -13,16 +14,29 @@ def to_hounsfield(scan: Scan, task: Task, intercept: float | None) -> None:
     """In place. The intercept is added only where it lacks, as an archive may hold scans of both kinds."""
     channels = [scan.voxels, *scan.other_channels]
     for index, rule in enumerate([task.series, *(channel.series for channel in task.channels[1:])]):
-        if scan.affine is None or not rule or rule.modality != "CT" or not (found := _fault(channels[index])):
+        if scan.affine is None or not rule or rule.modality != "CT":
             continue
-        if intercept and not _fault(mended := channels[index].astype(np.float32) + np.float32(intercept)):
-            channels[index] = mended
-            scan.note("intercept_added", f"{intercept:g} was added to the CT's values.")
+        if not (found := _fault(channels[index])):
+            if window := _window(channels[index]):
+                cause = "The CT was clipped to {:g} to {:g} HU, so air and bone differ from other scans'."
+                scan.flag("ct_clipped", cause.format(*window))
             continue
         cause, lacking = found
+        if intercept and intercept * lacking > 0:  # no shift undoes a rescaling, or a shift in its own direction
+            mended = channels[index].astype(np.float32) + np.float32(intercept)
+            if mended.max() > _TISSUE and not _fault(mended):
+                channels[index] = mended
+                scan.note("intercept_added", f"{intercept:g} was added to the CT's values.")
+                continue
         remedy = f"Pass --intercept {lacking}, or the scanner's own, or export it" if lacking else "Export it"
         scan.flag("not_hounsfield", f"The CT's values are no Hounsfield units: {cause}.", f"{remedy} again in those.")
     scan.voxels, *scan.other_channels = channels
+
+
+def _window(voxels: np.ndarray) -> tuple[float, float] | None:
+    """The ends of a narrow range, where voxels pile up at both."""
+    low, high = float(voxels.min()), float(voxels.max())
+    return (low, high) if high - low < 1000 and min(np.mean(voxels == end) for end in (low, high)) > 0.002 else None
 
 
 def _fault(voxels: np.ndarray) -> tuple[str, int] | None:
@@ -44,5 +58,5 @@ def _fault(voxels: np.ndarray) -> tuple[str, int] | None:
     if not has_air and dense.size > 0.005 * sample.size and np.mean((dense > 850) & (dense < 1200)) > 0.5:
         return "air lies near 0 and tissue near 1000, as if it was stored without its intercept", -1024
     if low > -20 and (high < 20 or high == 255):
-        return "they were scaled or windowed", 0
+        return "they were rescaled, as to 0 to 1 or to 0 to 255", 0
     return None

@@ -12,6 +12,7 @@ from data_prep.errors import InputError
 from data_prep.readers.declared import Declaration
 from data_prep.readers.mask_regions import ENCLOSED, contact, contacts, has_holes
 from data_prep.readers.mask_values import unnamed_values
+from data_prep.readers.sides import answers_to
 from data_prep.readers.structure import Structure
 from data_prep.remarks import Remark
 from data_prep.scan import Scan
@@ -30,7 +31,7 @@ def classes_of(names: Sequence[str], task: Task, options: ReadOptions) -> list[t
     if wanted := [(target, at) for target, at in said if task.label_of(target)]:
         return wanted
     free = [(at, name) for at, name in enumerate(names) if plain(name) not in asked]
-    return [(target.name, at) for target in task.classes for at, name in free if target.answers_to(name)]
+    return [(target.name, at) for target in task.classes for at, name in free if answers_to(target, name)]
 
 
 def _only(name: str, scan: Scan, task: Task, remedy: str) -> list[tuple[str, int]]:

@@ -5,7 +5,7 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import get_args
 
@@ -57,6 +57,7 @@ class Labels:
     files: list[Path]
     named: list[str] | None  # the classes that have a file or a segment; None for a mask of values
     ignored: np.ndarray | None = None  # the voxels that nobody has judged
+    segments: list[str] = field(default_factory=list)  # the names of all, taken or not
 
 
 def read_labels(masks: Sequence[MaskFile], scan: Scan, task: Task, options: ReadOptions) -> Labels | None:
@@ -102,7 +103,8 @@ def read_labels(masks: Sequence[MaskFile], scan: Scan, task: Task, options: Read
         scan.flag("empty_mask", "The mask is empty.")
     scan.flags += missed_by_channels(scan, values > 0)
     scan.flags[:] = dict.fromkeys(scan.flags)
-    return Labels(values, origin, list(dict.fromkeys(path for path, _ in used)), given or None, ignored)
+    paths = list(dict.fromkeys(path for path, _ in used))
+    return Labels(values, origin, paths, given or None, ignored, [each.name for each in every])
 
 
 def check_files_left_out(

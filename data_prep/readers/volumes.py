@@ -46,6 +46,18 @@ def voxels_in(path: Path) -> int:
         return math.prod(image.shape)
 
 
+def has_fourth_axis(path: Path) -> bool:
+    """From its header. False for a file that cannot be read."""
+    try:
+        with reading(path, "a volume"):
+            if not path.name.lower().endswith(NIFTI_SUFFIXES):
+                return math.prod(_itk_reader(path, text_header(path)).GetSize()[3:]) > 1
+            with _nifti(path) as (image, _):
+                return math.prod(image.shape[3:]) > 1
+    except InputError:
+        return False
+
+
 def flat_directions(path: Path) -> np.ndarray | None:
     """Where the two axes of a file of one slice point. None for any other file, and for one that cannot be read."""
     if not path.name.lower().endswith(VOLUME_SUFFIXES):

@@ -10,6 +10,7 @@ from data_prep.readers.sequences import modality_of
 from data_prep.readers.sources import Source
 from data_prep.sites.bids_masks import BidsFile, Meaning, meaning_of
 from data_prep.sites.cases import Case, Listing
+from data_prep.sites.rivals import holds
 from data_prep.task import ReadOptions, Task
 
 _PLANES = {"ax": "axial", "tra": "axial", "cor": "coronal", "sag": "sagittal"}
@@ -49,6 +50,7 @@ def pair_bids(
             problem = "could belong to several images" if owners else "has no image"
             listing.faults.append(f"{mask.path}: this mask {problem}. Name its session and run, or use a cases.csv.")
             unused.discard(mask.path)
+    _prefer_named(drawn, home, task, options, listing)
     for image in images:
         person = f"{home.relative_to(root).as_posix()}/sub-{image.entities['sub']}"
         listing.cases.append(case := Case(image.path.relative_to(root).as_posix(), Source(image.path), folder=person))
@@ -64,6 +66,27 @@ def _closest(mask: BidsFile, by_subject: dict[str, list[BidsFile]], sequences: s
     scores = [(mask.agreement(image, sequences), image) for image in by_subject[mask.entities["sub"]]]
     most = max((score for score, _ in scores if score is not None), default=-1)
     return [image for score, image in scores if score == most]
+
+
+def _prefer_named(
+    drawn: dict[Path, list[tuple[BidsFile, Meaning]]], home: Path, task: Task, options: ReadOptions, listing: Listing
+) -> None:
+    """In place. An unnamed mask beside one that is named after the class is something else, in every subject."""
+
+    def kind(mask: BidsFile, meaning: Meaning) -> tuple[str, ...]:
+        chosen = holds(mask.path.relative_to(home).as_posix(), options.masks)
+        says = meaning.target or meaning.foreign or chosen or "dseg" in mask.words or task.classes[1:]
+        return () if says else (mask.pipeline, mask.entities.get("desc", ""), *mask.words)
+
+    named = [own for own in drawn.values() if any(its.target and not mask.is_automatic for mask, its in own)]
+    beaten = {kind(*each) for own in named for each in own} - {()}
+    if lost := [each[0] for own in drawn.values() for each in own if kind(*each) in beaten]:
+        listing.warnings.append(
+            f"{lost[0].path}: {len(lost)} unnamed mask(s) were passed over, as others are named after the "
+            f"{task.classes[0].name}. To take them instead, pass --masks with words of their path."
+        )
+    for own in drawn.values():
+        own[:] = [each for each in own if kind(*each) not in beaten]
 
 
 def _attach(case: Case, image: BidsFile, drawn: list[tuple[BidsFile, Meaning]]) -> set[Path]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from data_prep.errors import reading
 from data_prep.readers.declared import declaration_for
 from data_prep.readers.sidecars import entities_of, sidecars
+from data_prep.readers.sides import answers_to
 from data_prep.readers.sources import stem
 from data_prep.sites import names
 from data_prep.sites.rivals import holds
@@ -23,7 +24,10 @@ _ABBREVIATIONS = {
     **{"L": "lesion", "CGM": "cortical gray matter", "SGM": "subcortical gray matter", "BS": "brainstem"},
     **{"CBM": "cerebellum", "SC": "spinal cord"},
 }
-_BY_PRODUCT = re.compile(r"brain(mask|tissues)?s?|head|skull\w*|(de)?face\w*|ribbon|aseg|aparc\w*|gm|wm|csf|bet")
+_STRIPS_THE_SKULL = re.compile(r"\w*strip(ped|ping)?|(hd|deep|fsl)?bet\d?|robex|\w*brainextract\w*")
+_BY_PRODUCT = re.compile(
+    rf"brain(mask|tissues)?s?|head|skull\w*|(de)?face\w*|ribbon|aseg|aparc\w*|gm|wm|csf|{_STRIPS_THE_SKULL.pattern}"
+)
 _AUTOMATIC = re.compile(r"auto(matic|mated)?|pred(icted|ictions?)?|(f|s)mriprep|f(ree|ast)surfer|synthseg|nnunet")
 _BY_HAND = re.compile(r"manual(ly)?|corrected|edited|semi\w*")
 
@@ -105,6 +109,7 @@ def meaning_of(mask: BidsFile, sequences: set[str], task: Task, options: ReadOpt
     unknown = [word for word in said if names.other_words(word, task) and not _AUTOMATIC.fullmatch(plain(word))]
     if not (foreign := label or next(iter(unknown), "")):
         around = [_type_of(mask.path), *names.words(mask.pipeline).split()]
+        around += ["brain"] * any(map(_STRIPS_THE_SKULL.fullmatch, around))
         if not any(_class_of(word, task, given) for word in around):
             foreign = next((word for word in around if _BY_PRODUCT.fullmatch(plain(word)) or word == "Lesion"), "")
     return Meaning(None, "" if holds(options.masks or "", foreign) else foreign, maker)
@@ -117,7 +122,7 @@ def _is_suffix(word: str, *, wholly: bool = False) -> bool:
 
 def _class_of(word: str, task: Task, given: dict[str, str]) -> str | None:
     spellings = (word, word.rstrip("0123456789"), _ABBREVIATIONS.get(word, word))
-    own = (target.name for spelling in spellings for target in task.classes if target.answers_to(spelling))
+    own = (target.name for spelling in spellings for target in task.classes if answers_to(target, spelling))
     return given.get(plain(word)) or next(own, None)
 
 

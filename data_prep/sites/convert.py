@@ -16,7 +16,7 @@ from data_prep.dicom.choice import DrawnOn
 from data_prep.dicom.series import Series
 from data_prep.dicom.structures import referenced_series
 from data_prep.errors import InputError
-from data_prep.readers.declared import declaring_file
+from data_prep.readers.declared import declaration_for, declaring_file
 from data_prep.readers.hounsfield import to_hounsfield
 from data_prep.readers.mask_values import looks_like_a_mask
 from data_prep.readers.masks import Labels, check_files_left_out, read_labels
@@ -28,15 +28,16 @@ from data_prep.remarks import Remark
 from data_prep.scan import LPS_TO_RAS, Scan
 from data_prep.sites.cases import Case
 from data_prep.sites.drawn import measure
+from data_prep.sites.likeness import Look, look_of
 from data_prep.sites.mask_checks import check_mask
 from data_prep.sites.presence import Place
 from data_prep.spelling import spelled
-from data_prep.task import Channel, ReadOptions, SeriesRule, TargetClass, Task
+from data_prep.task import Channel, ReadOptions, SeriesRule, TargetClass, Task, plain
 from data_prep.thumbnails import COLOURS, strip
 from data_prep.writers import write_image
 
 THUMBNAIL = 160
-RULES = 3  # raise it when the same files come to be read differently: every case is then converted again
+RULES = 4  # raise it when the same files come to be read differently: every case is then converted again
 NAMED_IN_STAMPS: dict[type, str] = {  # to name another field has every site converted again
     Task: "Task name kind classes labels series mask_prefix ignored_prefix channels",
     TargetClass: "TargetClass name inside aliases snomed always behind",
@@ -48,7 +49,7 @@ NAMED_IN_STAMPS: dict[type, str] = {  # to name another field has every site con
 
 @dataclass
 class CaseRecord:
-    """What is known of a converted case. Private are `name`, `patient`, `mask_files` and each flag's `private`."""
+    """A converted case. Private are `name`, `patient`, `matched`, `mask_files` and each flag's `private`."""
 
     name: str
     patient: str
@@ -71,6 +72,8 @@ class CaseRecord:
     burned_in: bool = False
     ignores: bool = False  # some voxels are in no loss and no score
     places: list[Place] = field(default_factory=list)  # per class
+    looks: list[Look] = field(default_factory=list)  # per class
+    matched: list[str] = field(default_factory=list)  # the names in `structures` that its masks have
     rules: int = 1  # by which it was read
 
 
@@ -124,6 +127,15 @@ def convert(case: Case, task: Task, options: ReadOptions, folder: Path, case_sta
     }
     if labels:
         known |= {"origin": labels.origin, "named": labels.named, "mask_files": [str(path) for path in labels.files]}
+        known["looks"] = [look_of(own, place, scan) for (own, _), place in zip(outlines, places, strict=True)]
+        declared = [
+            name
+            for own in map(declaration_for, labels.files if options.structures else ())
+            if own
+            for name in own.labels
+        ]
+        held = set(map(plain, (*labels.segments, *declared)))
+        known["matched"] = [name for name in options.structures or () if plain(name) in held]
         known["ignores"] = labels.ignored is not None
         if labels.ignored is None:  # scribbles and single slices look like no whole mask
             known["edge_fit"], known["doubts"] = check_mask(scan, labels.values > 0)

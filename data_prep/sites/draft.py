@@ -12,6 +12,7 @@ from pathlib import Path
 from data_prep.errors import InputError, one_of_many
 from data_prep.progress import in_parallel
 from data_prep.readers.doubts import unsettled
+from data_prep.remarks import Remark
 from data_prep.sites.cases import Case
 from data_prep.sites.convert import RULES, CaseRecord, convert, stamp
 from data_prep.sites.datalist import DATALIST, PreparedCase, PreparedSite, load_site
@@ -45,6 +46,7 @@ class Draft:
         self.ledger = Ledger(private / source.name, self.earlier)
         self.entries: list[Entry] = []
         self.doubted = False
+        self.matched: set[str] = set()  # the names in `structures` that a segment or a declared label has
         if self.earlier:
             self.earlier.check_task(task)
         elif self.folder.exists() and any(self.folder.iterdir()) and not self.ledger.folder.exists():
@@ -53,8 +55,10 @@ class Draft:
     def read(self) -> None:
         cases = self.source.listing.cases
         results = in_parallel(self._read_case, cases, f"Reading {self.name}", _voxels)
-        self.faults += [result for result in results if isinstance(result, str)]
+        faults = Counter(result for result in results if isinstance(result, str))
+        self.faults += [fault + f" This holds for {count} cases." * (count > 1) for fault, count in faults.items()]
         good = [(case, result) for case, result in zip(cases, results, strict=True) if isinstance(result, CaseRecord)]
+        self.matched = {name for _, record in good for name in record.matched}
         good = self._without_doubts(good)
         taken, for_everyone = {record.id for _, record in good}, _ids_of_everyone(good)
         if for_everyone:
@@ -92,6 +96,13 @@ class Draft:
 
     def _outlined(self) -> list[Entry]:
         return [entry for entry in self.entries if entry.member.labelled and not entry.case.nothing_to_draw]
+
+    def leave_out(self, entries: list[Entry], doubt: Remark) -> None:
+        """For a doubt that only the other cases could raise."""
+        for own in unsettled([doubt], self.source.options) if entries else ():
+            self.faults.append(f"{self.name}: {and_more([entry.case.image.path for entry in entries])}: {own}")
+            self.entries = [entry for entry in self.entries if not any(entry is each for each in entries)]
+            self.doubted = True
 
     def holdings(self) -> list[Holding]:
         found = ((entry.case, entry.record) for entry in self._outlined())
@@ -190,7 +201,7 @@ class Draft:
                 if groups < 3
                 else "Mend the table's splits, or prepare into a new folder."
             )
-            if self.doubted:
+            if self.doubted or (self.faults and not groups):
                 remedy = "Mend the faults above."
             elif (
                 groups < 3 <= max(Counter(real_id(e.record.patient) or id(e) for e in self.entries).values(), default=0)

@@ -1,18 +1,20 @@
 """Pair another tool's masks with the references, as prep pairs masks with images, and read them as prep does."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
 from data_prep.errors import InputError
 from data_prep.readers.declared import declaration_for
 from data_prep.readers.doubts import unsettled
 from data_prep.readers.mask_names import declared_meanings
 from data_prep.readers.masks import MaskFile, read_labels
-from data_prep.readers.sources import RESULT, Source, survey
+from data_prep.readers.sources import RESULT, Source, stem, survey
 from data_prep.scan import Scan
 from data_prep.sites import names
 from data_prep.sites.cases import Case, Listing
@@ -21,6 +23,10 @@ from data_prep.sites.pairing import Pairs
 from data_prep.sites.references import Reference, masks_in, with_own_values, without_copies
 from data_prep.sites.rivals import settle
 from data_prep.task import BACKGROUND, ReadOptions, Task
+
+_MAKER = r"(?:pred(?:s|icted|ictions?)?|out(?:put)?|auto|results?|infer(?:ence|red)?)"
+_PREDICTED = re.compile(rf"^{_MAKER}(?:[ ._-]+|(?=\d))|[ ._-]+{_MAKER}(?=$|[ ._-])", re.IGNORECASE)
+_SAMPLE = 8  # pairs
 
 
 @dataclass(frozen=True)
@@ -66,6 +72,28 @@ def _values(masks: Sequence[MaskFile], grid: Scan, task: Task, options: ReadOpti
     return labels.values
 
 
+def check_order(pairs: Sequence[Pair], task: Task, options: ReadOptions) -> None:
+    """Refuses masks whose values, which nothing declares, miss their own classes and lie on others."""
+    size = len(task.classes) + 1
+    counts = np.zeros((size, size))
+    for pair in pairs[:: 1 + len(pairs) // _SAMPLE]:
+        scan, truth = pair.reference.read(task)
+        own = read_labels(pair.others, scan, task, said := with_own_values(options, pair.others[0].path, task))
+        if own and not (own.named or said.labels):
+            held = (own.values > 0) | (truth.values > 0)
+            np.add.at(counts, (own.values[held], truth.values[held]), 1)
+    dice = (2 * counts / np.maximum(counts.sum(1)[:, None] + counts.sum(0), 1))[1:, 1:]
+    best, classes = linear_sum_assignment(dice, maximize=True)[1], task.class_names
+    if moved := [at for at, to in enumerate(best) if dice[at, to] > max(0.4, 4 * dice[at, at])]:
+        fits = " and ".join(f"their {classes[at]} lies on its {classes[best[at]]}" for at in moved)
+        spelled = ", ".join(f"{at + 1}: {classes[to]}" for at, to in enumerate(best) if counts[at + 1].any())
+        example = "" if task.labels else f", as '{{{spelled}}}'"
+        raise InputError(
+            f"{pairs[0].others[0].path.parent}: its masks' values seem to mean other classes than the reference's: "
+            f"{fits}. Say what they mean with --other_labels{example}."
+        )
+
+
 def pair_masks(
     references: Sequence[Reference], other: Path, task: Task, options: ReadOptions, *, only_paired: bool
 ) -> tuple[list[Pair], list[str]]:
@@ -77,11 +105,16 @@ def pair_masks(
     pairs = [Pair(reference, case.masks) for reference, case in zip(references, cases, strict=True) if case.masks]
     unpaired = [reference for reference, case in zip(references, cases, strict=True) if not case.masks]
     lacking = [reference for reference in unpaired if not reference.case.nothing_to_draw]
+    if not pairs and spare:
+        raise InputError(
+            f"{other}: none of its masks is named as a reference is: it has {spare[0].name}, and they have "
+            f"{unpaired[0].path.name}. Name each as its reference."
+        )
     if not pairs or (lacking and not only_paired):
         raise InputError(
             f"{other}: has no mask for {len(unpaired)} of the {len(references)} cases, such as "
             f"{(lacking or unpaired)[0].path}. Name each as its reference, and give an empty one where nothing was "
-            "found. To leave them out, pass --only_paired true."
+            f"found.{' To leave them out, pass --only_paired true.' * bool(pairs)}"
         )
     warnings = []
     if unpaired:
@@ -113,7 +146,9 @@ def _attached(references: Sequence[Reference], folder: Path, task: Task) -> tupl
     for key, own_sources in images.items():
         below_the_site.setdefault(key[1:], []).extend(own_sources)
     site.images = below_the_site | images  # 7 is then no namesake of healthy/7
-    named = {path: _without_channel(name, known) for path, name in masks.items()}
+    named = {
+        path: _without_channel(_without_maker(path, name, folder, known, task), known) for path, name in masks.items()
+    }
     for path, name in named.items():
         site.attach(path, name)
     site.attach_dicom(dicom, [])
@@ -132,6 +167,14 @@ def _spellings(keys: Sequence[Key]) -> list[Key]:
     """One for each file name, also without the _0000 of nnU-Net's first channel."""
     bare = [own[0] for own in map(names.channel_of, keys) if own and own[1] == 0]
     return list({key[-1]: key for key in reversed([*keys, *bare])}.values())
+
+
+def _without_maker(path: Path, name: Name, folder: Path, known: set[str], task: Task) -> Name:
+    """7_pred and pred_7 are masks of 7, unless a reference is itself named so."""
+    bare = _PREDICTED.sub("", own := stem(path))
+    if bare == own or not bare or known.intersection(name.key[-1:]):
+        return name
+    return names.parse(path.with_name(bare + path.name[len(own) :]).relative_to(folder), task)
 
 
 def _without_channel(name: Name, known: set[str]) -> Name:

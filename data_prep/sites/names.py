@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from data_prep.readers.sides import answers_to, spellings
 from data_prep.readers.sources import stem
 from data_prep.task import TargetClass, Task, plain
 
@@ -13,7 +14,8 @@ _MASK = r"(?:segmentation|seg|mask|label|labelmap|gt|ground[ _-]?truth|annotatio
 _IMAGE = r"(?:image|img|imaging|original|scan|volume|frame|picture|photo|dicom|nifti)s?"
 _SPLIT = r"(?:train|training|val|valid|validation|test|testing)"
 _GAP = r"[ ._-]+"
-_SIDE = r"(?:left|right)"
+_SIDE = r"(?:left|right|(?<![^\W_])[lr]t?)"
+_READER = r"(?:rater|reader|observer|annotator|expert|radiologist)[ ._-]?(?:\d{1,2}|[a-z])?"
 _REVISION = re.compile(
     r"v|ver|version|final|new|old|copy|orig|original|corr|corrected|edited|fixed|revised|refined|draft|backup|bak"
     r"|manual|manually|auto|rater|reader|observer|annotator|expert|consensus|staple|r|left|right|bin|binary|roi|msk"
@@ -62,7 +64,7 @@ def parse(relative: Path, task: Task, *, classes: bool = True) -> Name:
     key = []
     parts = [folded(part) for part in (*relative.parts[:-1], stem(relative))]
     for position, part in enumerate(parts, 1):
-        named = next((item.name for item in task.classes if classes and item.answers_to(part)), None)
+        named = next((item.name for item in task.classes if classes and answers_to(item, part)), None)
         if _is_role(part, _MASK):
             is_mask = True
         elif named and (is_mask or len(task.classes) > 1):
@@ -79,20 +81,23 @@ def parse(relative: Path, task: Task, *, classes: bool = True) -> Name:
 
 
 def derived_from(name: Name, task: Task) -> Iterator[Name]:
-    """The images that `name` may be a mask of by the task's own conventions: 7_cup or p7 for 7."""
+    """The images that `name` may be a mask of by the task's own conventions: 7_cup, 7_mask_rater1 or p7 for 7."""
     *folders, last = name.key or ("",)
     for gap in re.finditer(rf"^|{_GAP}", last):
         for target in task.classes:
-            if target.answers_to(last[gap.end() :]):
+            if answers_to(target, last[gap.end() :]):
                 yield Name((*folders, *filter(None, [last[: gap.start()]])), True, target.name)
+    if by_one := re.fullmatch(rf"(.+?)(?:{_GAP}{_MASK})?{_GAP}{_READER}|{_MASK}{_GAP}{_READER}", last):
+        yield (bare := Name((*folders, *filter(None, [by_one[1]])), True, name.target))
+        yield from derived_from(bare, task)
     if task.mask_prefix and last.startswith(folded(task.mask_prefix)):
         yield replace(name, key=without_prefix(name.key, task.mask_prefix), is_mask=True)
 
 
 def _spelled(target: TargetClass) -> str:
     """A pattern for its name and its aliases, with any gaps between their words."""
-    spellings = sorted((target.name, *target.aliases), key=len, reverse=True)
-    return "|".join("[ ._-]*".join(map(re.escape, re.split(_GAP, folded(each)))) for each in spellings)
+    longest_first = sorted(spellings(target), key=len, reverse=True)
+    return "|".join("[ ._-]*".join(map(re.escape, re.split(_GAP, folded(each)))) for each in longest_first)
 
 
 def whole_of(relative: Path, task: Task) -> Path | None:
@@ -126,6 +131,13 @@ def _without_classes(text: str, task: Task) -> str:
     for target in task.classes:
         text = re.sub(rf"(?<![^\W\d_])(?:{_spelled(target)})(?![^\W\d_])", " ", text)
     return text
+
+
+def is_named(path: Path, name: str) -> bool:
+    """True where the file's name ends in these words, but for its role, or they are its folder's name."""
+    own = re.sub(rf"{_GAP}{_MASK}$", "", folded(stem(path)))
+    endings = [own[gap.end() :] for gap in re.finditer(rf"^|{_GAP}", own)]
+    return plain(name) in map(plain, (*endings, path.parent.name))
 
 
 def channel_of(key: Key) -> tuple[Key, int] | None:

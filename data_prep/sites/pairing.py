@@ -14,6 +14,7 @@ from data_prep.readers.channels import declared_channel
 from data_prep.readers.masks import MaskFile
 from data_prep.readers.sidecars import DESCRIPTION
 from data_prep.readers.sources import Contents, Source, group_studies, stem
+from data_prep.readers.volumes import has_fourth_axis
 from data_prep.sites import names
 from data_prep.sites.bids import pair_bids
 from data_prep.sites.cases import Case, Listing
@@ -21,7 +22,7 @@ from data_prep.sites.names import Key, Name
 from data_prep.sites.presence import is_a_structure
 from data_prep.sites.rivals import holds
 from data_prep.sites.roles import sort_files
-from data_prep.task import ReadOptions, Task
+from data_prep.task import BACKGROUND, ReadOptions, Task
 
 _POLYGONS = re.compile(rb'"(shapes|annotations|segmentation|regions)"\s*:\s*\[')
 
@@ -39,11 +40,13 @@ def pair(root: Path, contents: Contents, task: Task, options: ReadOptions) -> Li
         if any(path.relative_to(home).parts[0].startswith("sub-") for path in own):
             pair_bids(root, home, own, task, options, listing)
             loose = [path for path in loose if not path.is_relative_to(home)]
+    task, given = _with_aliases(task, options.structures or {}), options.structures or {}
     images, masks = sort_files(root, loose, _dicom_folders(root, slices, task), task, listing)
     files = _merge_channels(images, {name.key for name in masks.values()}, options.channel, task, listing)
     site = Pairs(root, task, images, files, slices, listing)
     for path, name in masks.items():
         site.attach(path, name)
+    _name_as_told(list(site.cases.values()), given)
     claimed = {file for case in site.cases.values() for file in case.image.dicom}
     studies = [_case(root, study) for study in group_studies(file for file in slices if file not in claimed)]
     site.attach_dicom(contents.dicom, studies)
@@ -51,9 +54,36 @@ def pair(root: Path, contents: Contents, task: Task, options: ReadOptions) -> Li
     _drop_other_organs(listing, site.strangers)
     _refuse_lone_strangers(listing, site.strangers, task, options)
     _mark_monai_labels(listing)
+    if task.kind == "volume" and options.channel is None and not task.channels[1:]:
+        _drop_cines(listing)
     if task.kind == "picture" and not all(case.masks for case in listing.cases):
         _refuse_polygons(contents.json, listing)
     return listing
+
+
+def _with_aliases(task: Task, structures: dict[str, str]) -> Task:
+    """The site's names for its structures pair files as the classes' own do."""
+    said = {own.name: [name for name, target in structures.items() if target == own.name] for own in task.classes}
+    return replace(task, classes=[replace(own, aliases=[*own.aliases, *said[own.name]]) for own in task.classes])
+
+
+def _name_as_told(cases: list[Case], structures: dict[str, str]) -> None:
+    """The site's word also goes before a class that a file seems to be named after."""
+    for case in cases if structures else ():
+        for at, mask in enumerate(case.masks):
+            if said := [name for name in structures if names.is_named(mask.path, name) and not mask.is_dicom]:
+                target = structures[max(said, key=len)]
+                case.masks[at] = replace(mask, target=target) if mask.target or target == BACKGROUND else mask
+        case.masks = [mask for mask in case.masks if mask.target != BACKGROUND]
+
+
+def _drop_cines(listing: Listing) -> None:
+    """A series in time without a mask, beside those of its frames that have one."""
+    homes = {case.image.path.parent for case in listing.cases if case.masks}
+    bare = [case for case in listing.cases if not case.masks and case.image.path.parent in homes]
+    if cines := [case for case in bare if not case.image.dicom and has_fourth_axis(case.image.path)]:
+        listing.cases = [case for case in listing.cases if case not in cines]
+        listing.warnings.append(f"{cines[0].image.path}: {len(cines)} 4D file(s) without a mask were passed over.")
 
 
 class Pairs:
@@ -179,7 +209,11 @@ def _drop_other_organs(listing: Listing, strangers: set[Path]) -> None:
         case.others += [mask.path for mask in others]
         dropped += others
     if dropped:
-        listing.warnings.append(f"{dropped[0].path}: {len(dropped)} mask(s) of other structures were passed over.")
+        held = list(dict.fromkeys(stem(mask.path) for mask in dropped))
+        listing.warnings.append(
+            f"{dropped[0].path}: {len(dropped)} mask(s) of other structures were passed over: "
+            f"{', '.join(held[:10])}{', ...' * (len(held) > 10)}. To take one, pass --structures '{{NAME: CLASS}}'."
+        )
 
 
 def _refuse_lone_strangers(listing: Listing, strangers: set[Path], task: Task, options: ReadOptions) -> None:

@@ -11,6 +11,7 @@ from data_prep.readers.doubts import unsettled
 from data_prep.readers.sources import Source
 from data_prep.schema import at_least, build
 from data_prep.sites.absent import check_kept, hold, release, settle_absent
+from data_prep.sites.across import compare_masks, unmatched_structures
 from data_prep.sites.cases import Case
 from data_prep.sites.convert import record_of
 from data_prep.sites.datalist import DATALIST, SECTIONS, PreparedSite, load_site
@@ -78,6 +79,7 @@ def prepare(
             for draft in drafts:
                 draft.read()
             entries = [entry for other in others for entry in _stored_entries(other, outcome.private_dir)]
+            compare_masks(task, drafts, entries)
             stored: dict[str, list[Holding]] = defaultdict(list)
             for entry in entries:
                 if len(sizes := entry.record.sizes or []) == len(task.classes) and any(sizes):
@@ -105,7 +107,7 @@ def prepare(
                 outcome.warnings += [*draft.warnings, *_flags_of(draft)]
         finally:
             remove(staging)
-    outcome.warnings += _duplicates(twins)
+    outcome.warnings += [*_duplicates(twins), *unmatched_structures(drafts)]
     return outcome
 
 

@@ -16,9 +16,9 @@ from data_prep.task import ReadOptions, Task
 def settle(listing: Listing, root: Path, task: Task, options: ReadOptions) -> None:
     """A case with rival masks becomes a fault. The reader of masks checks that parts do not overlap."""
     kept = []
+    _choose(listing, root, options.masks)
     for case in listing.cases:
         try:
-            case.masks = _chosen(case.masks, root, options.masks)
             _name_parts(case, task, options)
             _refuse_rivals(case, root)
             if task.kind == "picture":
@@ -39,6 +39,31 @@ def holds(text: str, words: str | None) -> bool:
 
 def _below(path: Path, root: Path) -> str:
     return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
+
+
+def _choose(listing: Listing, root: Path, words: str | None) -> None:
+    """A maker that lost in one case does not stand in for the chosen one in another."""
+
+    def maker(mask: MaskFile, case: Case) -> frozenset[str]:
+        own, its = (set(re.split(r"[/_. -]+", folded(text))) for text in (_below(mask.path, root), case.name))
+        return frozenset(own - its)
+
+    lost, left = set[frozenset[str]](), []
+    for case in listing.cases if words else ():
+        chosen = _chosen(case.masks, root, words)
+        won = [maker(mask, case) for mask in chosen]
+        # 7_lesion beside 7_lesion_corrected is an earlier version, and no other maker's.
+        lost |= {its for its in (maker(mask, case) for mask in case.masks) if not any(its <= each for each in won)}
+        case.masks = chosen
+    for case in listing.cases if lost else ():
+        own = [m for m in case.masks if maker(m, case) in lost and not holds(_below(m.path, root), words)]
+        case.masks = [mask for mask in case.masks if mask not in own]
+        left += own
+    if left:
+        listing.warnings.append(
+            f"{left[0].path}: {len(left)} mask(s) were left out although their images have none with '{words}', as "
+            "--masks chose against their maker. To take them, list the masks in a cases.csv."
+        )
 
 
 def _chosen(masks: list[MaskFile], root: Path, words: str | None) -> list[MaskFile]:

@@ -9,7 +9,7 @@ from data_prep.errors import InputError
 from data_prep.schema import at_least
 from data_prep.sites.datalist import PreparedSite
 from data_prep.sites.layout import Folders, site_options
-from data_prep.sites.mask_pairs import pair_masks
+from data_prep.sites.mask_pairs import check_order, pair_masks
 from data_prep.sites.references import find_references
 from data_prep.storage import read_json, write_json
 from data_prep.task import Task
@@ -27,6 +27,7 @@ from pflfe.evaluation.stored import todays_cases, uncounted
 from pflfe.provenance import commit
 
 _METRICS = "metrics.json"
+_MISSED = 0.25  # a class's Dice, below which the masks' values may mean other classes
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,9 @@ def score_folders(task: Task, reference: Path, other: Path, out: Path, asked: Sc
     name = asked.name or other.resolve().name
     metrics = {"task": task.name, "masks_of": name, "surface_tolerance": tolerance, "warnings": warnings}
     metrics |= summarise({site: site_means(cases, task.class_names) for site, cases in sites.items()})
+    means = [dice for site in sites.values() for dice in site_means(site, task.class_names).get("classes", {}).values()]
+    if task.classes[1:] and min(means, default=1) < _MISSED:
+        check_order(pairs, task, options)
     runs = {site: [Scored(name, 0, None, cases)] for site, cases in sites.items()}
     facts = {"Cases": str(len(pairs)), "pflfe": __version__, "Commit": commit() or "not recorded"}
     title = f"{task.name.capitalize()}: {name} against {reference.resolve().name}"

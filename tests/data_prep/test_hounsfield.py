@@ -58,3 +58,15 @@ def test_a_ct_that_is_the_second_channel(tmp_path):
     assert "no Hounsfield units" in prepare(task, source, tmp_path / "out").faults[0]
     scan, _ = prepare(task, source, tmp_path / "out", options={"intercept": -1024}).sites[0].cases[0].read()
     assert (scan.voxels.min(), scan.other_channels[0].min()) == (0, -1000)
+
+
+@pytest.mark.parametrize("stored", [lambda voxels: (voxels + 1000) / 2000, lambda voxels: voxels - 1024])
+def test_an_intercept_mends_no_other_fault(tmp_path, stored):
+    source = write(tmp_path / "site", lambda voxels: stored(voxels).astype(np.float32))
+    outcome = prepare(CT, source, tmp_path / "out", options={"intercept": -1024})
+    assert not outcome.sites and "no Hounsfield units" in outcome.faults[0]
+
+
+def test_a_ct_that_was_clipped_is_kept_with_a_warning(tmp_path):
+    outcome = prepare(CT, write(tmp_path / "site", lambda voxels: np.clip(voxels, -160, 240)), tmp_path / "out")
+    assert not outcome.faults and "clipped to -160 to 240" in " ".join(outcome.warnings)

@@ -170,3 +170,23 @@ def test_the_known_cases(name, dice, found, tmp_path):
     places = json.loads((folder / "expected.json").read_text())["command"].split()[2:]
     scores = api.score(*(folder / place for place in places))
     assert (scores["dice_acli"], sum(own["found"] for own in scores["outcomes"].values())) == (dice, found)
+
+
+@pytest.mark.parametrize("name", ["c{}_pred", "pred_c{}", "c{}_seg_prediction", "c{}_0000_pred"])
+def test_masks_that_are_named_as_predictions(tmp_path, name):
+    files = each("reference/c{}", boxes(1)) | each(f"other/{name}", boxes(1))
+    assert score(tmp_path, ["organ"], files)["dice_acli"] == 1
+
+
+def test_with_no_pair_the_names_are_shown_and_nothing_can_be_left_out(tmp_path):
+    with pytest.raises(api.InputError, match=r"it has x0\.nii\.gz, and they have c0\.nii\.gz") as error:
+        score(tmp_path, ["organ"], each("reference/c{}", boxes(1)) | each("other/x{}", boxes(1)))
+    assert "only_paired" not in str(error.value)
+
+
+def test_exchanged_values_are_refused_until_they_are_named(tmp_path):
+    files = each("reference/c{}", boxes(1, 2, 3)) | each("other/c{}", boxes(3, 2, 1, shift=1))
+    with pytest.raises(api.InputError, match=r"--other_labels, as '\{1: c, 2: b, 3: a\}'"):
+        score(tmp_path, ["a", "b", "c"], files)
+    assert score(tmp_path, ["a", "b", "c"], {}, other_labels={1: "c", 2: "b", 3: "a"})["dice_acli"] == 0.75
+    assert score(tmp_path, ["a", "b", "c"], {}, other_labels={1: "a", 2: "b", 3: "c"})["dice_acli"] == 0.25
