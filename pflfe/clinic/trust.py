@@ -29,6 +29,7 @@ _SLICES_COMPARED = 8
 _COARSER = 1.25  # times the coarsest training scan's pixel
 _SPARSER = 1.4  # times the widest distance between slices in training
 _AIR_IN_CT = -500
+_FLAT, _FEW_SHADES = 0.5, 64  # a share of the outline, and a count in the scan
 _USUAL_LIMIT = 0.8  # of the confidence
 _OF_ANOTHER_KIND = {"unlike_training", "coarse_pixels", "mirrored"}  # codes of flags
 
@@ -65,6 +66,7 @@ class Checks:
         self, scan: Scan, prediction: Prediction, task: Task, network: nn.Module, reference: dict[str, Any]
     ) -> Findings:
         findings, distance, image = Findings(flags=_wrong_kind(scan, task)), None, prediction.image
+        findings.flags += _painted_over(scan, prediction.labels, task)
         if compared := [_compared(prediction, *pair) for pair in _with_references(network, reference)]:
             distance, nearest, known, slices, features = min(compared, key=lambda each: each[0])
             if scan.affine is not None:
@@ -218,6 +220,17 @@ def _wrong_kind(scan: Scan, task: Task) -> list[Remark]:
     if not scan.frames and task.series.modality == "MR" and np.mean(scan.voxels < _AIR_IN_CT) > 0.05:
         causes.append("The values look like those of CT, and the model expects MR.")
     return [Remark("wrong_series", cause, f"Give a series that is {task.series}.") for cause in causes]
+
+
+def _painted_over(scan: Scan, labels: np.ndarray, task: Task) -> list[Remark]:
+    """Tissue in MR is never of one value, unless it is clipped. A network can be sure of such a patch all the same."""
+    if scan.affine is None or task.series.modality != "MR" or not labels.any():
+        return []
+    inside = scan.voxels[labels > 0]
+    flat = np.mean(inside == (value := np.median(inside))) > _FLAT and value < scan.voxels.max()
+    textured = flat and len(np.unique(scan.voxels[::4, ::4])) > _FEW_SHADES
+    cause = "Most of the outline has a single grey value, as where an image was painted over."
+    return [Remark("painted_over", cause, "Export the original series.")] * bool(textured)
 
 
 def _too_coarse(scan: Scan, reference: dict[str, Any], fine_pixel_mm: float) -> list[Remark]:

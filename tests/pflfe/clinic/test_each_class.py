@@ -20,7 +20,7 @@ from pflfe.clinic.site_model import SiteModel
 from pflfe.clinic.trust import Checks
 from pflfe.runs.calibration import fitted_to
 from tests.results import CARD, predicted
-from tests.support import POLYP, ZONES, disc
+from tests.support import POLYP, PROSTATE, ZONES, disc
 
 HEART = Task("heart", "volume", [TargetClass("wall"), TargetClass("left_ventricle"), TargetClass("right_ventricle")])
 SCAN = Scan(np.ones((60, 60, 12)), np.diag([1.0, 2.0, 4.0, 1.0]))
@@ -125,3 +125,11 @@ def test_a_class_that_is_usually_less_sure_has_a_lower_limit_down_to_a_floor(usu
     held_out = {"wall": HeldOut(6, 1.0, 0.85, 6, usual)}
     codes = [examined([limit + step, 0.99, 0.99], held_out).as_json()["flag_codes"] for step in (-0.005, 0.005)]
     assert codes == [["unsure"], []]
+
+
+@pytest.mark.parametrize(("value", "withheld"), [(70, True), (100, False)], ids=["painted", "clipped"])
+def test_an_outline_of_one_grey_value_in_an_mr_scan_has_no_volume(value, withheld):
+    labels = LABELS.clip(max=1)
+    scan = Scan(np.where(labels, value, np.random.default_rng(0).uniform(50, 100, labels.shape)), SCAN.affine)
+    reported = examined([0.99], task=PROSTATE, scan=scan, labels=labels).as_json()
+    assert reported["flag_codes"] == ["painted_over"] * withheld and (reported["volume_ml"] is None) == withheld
