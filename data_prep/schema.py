@@ -87,7 +87,7 @@ def _as_people_write(hint: Any, name: str) -> Any:
     origin, arguments = get_origin(hint), get_args(hint)
     inner: Any = (_as_people_write(each, name) for each in arguments)
     if origin is Annotated:
-        bounded = Annotated[next(inner), *arguments[1:]]
+        bounded: Any = Annotated[next(inner), *arguments[1:]]
         return _worded(bounded, lambda value, _: _outside(arguments[1], name, convert(value, arguments[0], name)))
     if origin in (UnionType, Union) and NoneType in arguments:
         return _worded(

@@ -111,7 +111,7 @@ class Evaluation:
     def model(self) -> SavedModel:
         # The evaluate.yaml that an earlier release stored lists neither, and MONAI's command builds it as it is.
         lacked = {"measurements", "checks"} - self.load.keywords.keys()
-        own = load_config(Path(self.load.keywords["bundle_root"])) if lacked else {}
+        own: Any = load_config(Path(self.load.keywords["bundle_root"])) if lacked else {}
         model = self.load(**{key: own.get(key) for key in lacked})
         return SavedModel(model.examine, model.task, model.card, model.root)
 
