@@ -37,7 +37,7 @@ class Edges:
 
         They have names of their own, as it can be usual for a structure to reach one of them and not the others.
         """
-        reached = {}
+        reached: dict[str, str] = {}
         for name, (last, before) in self._from_each_end(region).items():
             if last > _PERHAPS_CUT or (last and before > _PERHAPS_CUT_NEXT):
                 reached |= {name: END} | ({f"{name}, at its widest": END} if last > _WIDEST else {})
