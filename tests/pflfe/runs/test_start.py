@@ -39,8 +39,9 @@ def test_one_step_later_each_site_has_its_model_and_sees_it_beside_the_old(two_s
 def test_personal_parts_come_along(data, tmp_path, algorithm):
     keys = TINY | {"algorithm": algorithm, "sites": [A, B], "rounds": 1}
     train("prostate", data, tmp_path / "old", **keys)
-    still = dict.fromkeys(("learning_rate", "enhance_learning_rate", "selector_learning_rate"), 0)
-    train("prostate", data, tmp_path / "new", start_from=tmp_path / "old", seed=1, softpull_lambda=1, **keys | still)
+    own = {"pflfe": {"enhance_learning_rate": 0}, "fedsm": {"selector_learning_rate": 0, "softpull_lambda": 1}}
+    still = {"learning_rate": 0, **own.get(algorithm, {})}
+    train("prostate", data, tmp_path / "new", start_from=tmp_path / "old", seed=1, **keys | still)
     old, new = (torch.load(tmp_path / run / "checkpoints" / B / "round-00001.pt")["parts"] for run in ("old", "new"))
     learned = [
         name for name in old if "running_" not in name and "moment" not in name and old[name].is_floating_point()
