@@ -131,9 +131,11 @@ def extent(region: np.ndarray) -> list[int]:
     return [side.stop - side.start for side in boxes[0]] if boxes else [0] * region.ndim
 
 
-def touches_edge(region: np.ndarray, visible: np.ndarray) -> bool:
-    """Within the slices, which lie on the first axis."""
-    return bool((region & ~ndimage.binary_erosion(visible, np.ones((1, 3, 3)), mask=region)).any())
+def touches_edge(region: np.ndarray, visible: np.ndarray, *, rim: bool = True) -> bool:
+    """Within the slices, which lie on the first axis. With `rim`, the slices' own border is an edge too."""
+    return bool(
+        (region & ~ndimage.binary_erosion(visible, np.ones((1, 3, 3)), mask=region, border_value=int(not rim))).any()
+    )
 
 
 def _flag_edges(findings: Findings, reached: Mapping[str, Mapping[str, str]], prediction: Prediction) -> None:
@@ -162,8 +164,7 @@ def flag_extent(
     if not mask.any():
         return
     viewed = scan.as_viewed(mask, plane)
-    unseen = ~scan.as_viewed(prediction.field_of_view(), plane)
-    if (ndimage.binary_dilation(unseen, np.ones((1, 3, 3)), mask=viewed) & viewed).any():
+    if touches_edge(viewed, scan.as_viewed(prediction.field_of_view(), plane), rim=False):
         cause = f"{subject} touches the edge of the model's field of view."
         findings.flag(code, cause, "If the scan shows more of it, correct the outline.")
     said = any(remark.code in _OF_THE_ENDS for remark in (*findings.flags, *findings.notes))
