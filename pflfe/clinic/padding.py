@@ -2,23 +2,26 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import nibabel as nib
 import numpy as np
 
 from data_prep.scan import Scan
 from pflfe.clinic.edges import scanned_part
-from pflfe.clinic.segmenter import Prediction
+from pflfe.looks.viewer import Points
+
+if TYPE_CHECKING:
+    from pflfe.clinic.segmenter import Prediction
 
 PADDED = "padded"  # in reference.json, and beside a test case's scores
-Voxel = list[float]
 
 
 def is_padded(scan: Scan) -> bool:
     return scan.voxels[scanned_part(scan)].shape != scan.voxels.shape
 
 
-def without_padding(predict: Callable[[Scan, list[Voxel]], Prediction], scan: Scan, at: list[Voxel]) -> Prediction:
+def without_padding(predict: Callable[[Scan, Points], "Prediction"], scan: Scan, at: Points) -> "Prediction":
     """The prediction lies on the grid of the whole scan."""
     part = scanned_part(scan)
     margins = [(own.start, length - own.stop) for own, length in zip(part, scan.shape, strict=True)]

@@ -18,6 +18,7 @@ from data_prep.task import Task
 from pflfe.clinic.features import Noted
 from pflfe.clinic.held_out import HeldOut, confidence
 from pflfe.clinic.large_volumes import coarsened
+from pflfe.clinic.padding import without_padding
 from pflfe.looks import WholeImage, way_of_looking
 from pflfe.looks.viewer import Points, Seen, Viewer
 from pflfe.networks.inferer import Mirror, NeighbourInferer, ViewInferer, VolumeInferer
@@ -74,6 +75,7 @@ class Segmenter:
         self.window = inferer if takes_batches else None
         self.mirror: Mirror = convert(mirror or "none", Mirror, "mirror") if takes_batches else "none"
         self.missing: Collection[str] = ()
+        self.drops_padding = False
         self._checked = False
 
     def without(self, classes: Collection[str]) -> "Segmenter":
@@ -88,6 +90,10 @@ class Segmenter:
 
     def predict(self, network: nn.Module, scan: Scan, at: Points = ()) -> Prediction:
         """A model that looks twice also looks `at` these voxels."""
+        predict = partial(self._predict, network)
+        return without_padding(predict, scan, at) if self.drops_padding else predict(scan, at)
+
+    def _predict(self, network: nn.Module, scan: Scan, at: Points) -> Prediction:
         logits = ClassLogits(network, self.task, self.window).eval()
         viewer = Viewer(
             as_sample(scan),

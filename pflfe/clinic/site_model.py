@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +22,9 @@ from pflfe.clinic.large_volumes import coarsened
 from pflfe.clinic.measures import INPUTS, Regions
 from pflfe.clinic.measures.findings import SPOIL_ANY_OUTLINE, SPOIL_THE_MODELS, Findings
 from pflfe.clinic.measures.inputs import Given
-from pflfe.clinic.padding import PADDED, without_padding
+from pflfe.clinic.padding import PADDED
 from pflfe.clinic.result import EMPTY, NO_WEIGHTS, Result
-from pflfe.clinic.segmenter import Prediction, Segmenter
+from pflfe.clinic.segmenter import Segmenter
 from pflfe.clinic.site_bundle import CARD, COPY_AGAIN, REFERENCE, load_config, load_weights, model_notes
 from pflfe.clinic.trust import Checks
 from pflfe.devices import find_device
@@ -103,17 +102,13 @@ class SiteModel(Examiner):
             self.checks.calibration(self.reference, self.task)
         except (InputError, AttributeError, TypeError) as error:
             raise InputError(f"{self.root / REFERENCE}: its '{KEY}' is damaged. {COPY_AGAIN}") from error
+        # Padding stays for a model that may have been trained on padded scans, as on brains without their skulls.
+        known = self.reference.get("members") or [self.reference]
+        self.segmenter.drops_padding = not any(own.get(PADDED, True) for own in known)
 
     def segment(self, scan: Scan) -> np.ndarray:
         """The labels alone, with no measurement or check."""
-        working = coarsened(self._as_in_training(scan))
-        return working.restored(self._predict(working.scan, []).labels)
-
-    def _predict(self, scan: Scan, at: list[list[float]]) -> Prediction:
-        """Padding stays for a model that may have been trained on padded scans, as on brains without their skulls."""
-        predict = partial(self.segmenter.predict, self.network)
-        keeps = any(own.get(PADDED, True) for own in self.reference.get("members") or [self.reference])
-        return predict(scan, at) if keeps else without_padding(predict, scan, at)
+        return self.segmenter.segment(self.network, self._as_in_training(scan))
 
     def _as_in_training(self, scan: Scan) -> Scan:
         return scan.without_stretching() if self.card.get("unstretched") else scan
@@ -124,7 +119,7 @@ class SiteModel(Examiner):
         points = [np.divide(each, working.factors).tolist() for each in at]
         held_out = self.checks.calibration(self.reference, self.task)
         with noting(self.network) as noted:
-            prediction = replace(self._predict(scan, points), noted=noted, held_out=held_out)
+            prediction = replace(self.segmenter.predict(self.network, scan, points), noted=noted, held_out=held_out)
         measured = self.measures(scan, prediction, self.task, given or {})
         # Half a gland does not change from slice to slice as a whole one does.
         reference = self.reference | ({"trend": None} if measured.cut_off else {})

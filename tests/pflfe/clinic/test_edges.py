@@ -102,6 +102,7 @@ def test_a_whole_scan_between_blank_slices_gets_the_result_of_the_scan_alone(mod
     padded = Scan(np.pad(scan.voxels, margins).transpose(axes), scan.affine[:, [*axes, 3]])
     alone, between = model.examine(Scan(scan.voxels, scan.affine)), model.examine(padded)
     assert np.array_equal(between.labels, np.pad(alone.labels, margins).transpose(axes))
+    assert np.array_equal(model.segmenter.segment(model.network, padded), between.labels)  # as MONAI Label asks
     assert between.findings.flags == alone.findings.flags
     assert between.findings.values() == pytest.approx(alone.findings.values())
 
