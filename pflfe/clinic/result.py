@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -11,6 +12,7 @@ from data_prep.scan import Scan
 from data_prep.task import TargetClass, Task
 from pflfe.clinic.course import Study
 from pflfe.clinic.measures.findings import Findings
+from pflfe.clinic.measures.lesions import SIZES, Lesion, measure_lesion, parts_of
 from pflfe.clinic.measures.regions import Regions, size_of
 from pflfe.clinic.site_bundle import RESEARCH_USE, model_notes
 
@@ -82,7 +84,23 @@ class Result:
         names = [name] if name else [target.name for target in self.task.classes if not target.inside]
         if self.verdict == "rejected" or self.findings.withheld.intersection(names):
             return None
-        return size_of(self.scan, self.task.regions(self.labels)[self.task.label_of(name) - 1] if name else self.labels)
+        region = self.task.regions(self.labels)[self.task.label_of(name) - 1] if name else self.labels
+        return size_of(self.scan, region, of_lesions=set(names) <= set(self.lesion_classes))
+
+    @property
+    def lesion_classes(self) -> list[str]:
+        return self.measures.lesion_classes(self.task)
+
+    @cached_property
+    def lesions(self) -> list[Lesion]:
+        """By class, and then the largest first. Those of a class that is withheld have a place and no size."""
+        found: list[Lesion] = []
+        for target, region in self.segments() if self.lesion_classes and self.verdict != "rejected" else ():
+            for part in parts_of(self.scan.as_viewed(region)) if target.name in self.lesion_classes else ():
+                lesion = {"class": target.name, "number": len(found) + 1, **measure_lesion(self.scan, *part)}
+                withheld = SIZES if target.name in self.findings.withheld else ()
+                found.append({key: None if key in withheld else value for key, value in lesion.items()})
+        return found
 
     def intervals(self) -> dict[str, tuple[float, float] | None]:
         return {each.interval_key: each.interval for each in self.findings.measurements if each.interval_key}
@@ -107,6 +125,7 @@ class Result:
             **{measurement.key: measurement.value for measurement in findings.measurements},
             **{key: interval and list(interval) for key, interval in self.intervals().items()},
             "classes": {target.name: {size: self.size_of(target.name)} for target, _ in self.segments()},
+            **({"lesions": self.lesions} if self.lesion_classes else {}),
             "flags": findings.flags,
             "flag_codes": [flag.code for flag in findings.flags],
             "notes": findings.notes,

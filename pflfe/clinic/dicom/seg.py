@@ -20,7 +20,7 @@ def segmentation(result: Result, origin: Origin) -> hd.seg.Segmentation:
         hd.seg.SegmentDescription(
             segment_number=label,
             segment_label=origin.names[target.name],
-            segmented_property_category=_ABNORMAL if result.measures.lesions else _ANATOMICAL,
+            segmented_property_category=_ABNORMAL if target.name in result.lesion_classes else _ANATOMICAL,
             segmented_property_type=origin.code_of(target, label),
             algorithm_type=result.drawn_by,
             algorithm_identification=None if result.unaided else algorithm,

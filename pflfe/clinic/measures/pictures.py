@@ -5,14 +5,13 @@ from typing import ClassVar
 
 import numpy as np
 from scipy import ndimage
-from scipy.spatial import ConvexHull, distance
-from skimage import measure
 
 from data_prep.remarks import Remark
 from data_prep.scan import Scan
 from data_prep.task import Task
 from pflfe.clinic.measures.findings import Findings, Measurement
 from pflfe.clinic.measures.inputs import Given
+from pflfe.clinic.measures.lesions import measure_lesion, parts_of
 from pflfe.clinic.measures.regions import PRIVATE_SCHEME, STRAY_SHARE, Coded, Regions, extent, touches_edge
 from pflfe.clinic.outlines import outlines
 from pflfe.clinic.segmenter import Prediction
@@ -29,33 +28,30 @@ class Polyps(Regions):
     """
 
     title = "Polyp outlines"
-    lesions = True
     coded: ClassVar[Coded] = {
         "polyp_count": (("polyp-count", PRIVATE_SCHEME, "Number of regions"), ("1", "UCUM", "no units"), None)
     }
 
+    def __init__(self, plausible_ml: list[float] | None = None) -> None:
+        super().__init__(plausible_ml)
+
     def check(self, task: Task) -> None:
         self._require(task, "picture")
 
+    def lesion_classes(self, task: Task) -> list[str]:
+        return task.class_names
+
     def __call__(self, scan: Scan, prediction: Prediction, task: Task, given: Given) -> Findings:
-        parts = measure.label(prediction.labels > 0)
         polyps = []
-        for part in sorted(measure.regionprops(parts), key=lambda part: -part.area):
-            top, left, bottom, right = part.bbox
-            corners = np.concatenate(rings := outlines(part.image))
-            outer = max(rings, key=lambda ring: np.ptp(ring, axis=0).sum())
-            polyps.append(
-                {
-                    "box": {"left": left, "top": top, "width": right - left, "height": bottom - top},
-                    "diameter_pixels": float(distance.pdist(corners[ConvexHull(corners).vertices]).max()),
-                    "area_percent": 100 * float(part.area) / parts.size,
-                    "outline": (outer[:, ::-1] + (left, top)).tolist(),
-                }
-            )
+        for part, corner in parts_of(scan.as_viewed(prediction.labels > 0)):
+            lesion = measure_lesion(scan, part, corner)
+            outer = max(outlines(part[0]), key=lambda ring: np.ptp(ring, axis=0).sum())
+            sizes = {key: lesion[key] for key in ("box", "diameter_pixels", "area_percent")}
+            polyps.append(sizes | {"outline": (outer + corner[1:])[:, ::-1].tolist()})
         return Findings(
             [
                 Measurement("polyp_count", "Regions outlined as polyp", len(polyps), "", 0, headline=True),
-                Measurement("area_percent", "Share of the frame", scan.size_of(parts), "%"),
+                Measurement("area_percent", "Share of the frame", scan.size_of(prediction.labels), "%"),
             ],
             notes=[Remark("no_scale", "Sizes are in pixels: one frame has no scale, so millimetres are withheld.")],
             details={"polyps": polyps},
@@ -71,6 +67,9 @@ class Fundus(Regions):
 
     title = "Optic disc and cup"
     coded: ClassVar[Coded] = {"vertical_cup_to_disc_ratio": (_RATIO, ("{ratio}", "UCUM", "ratio"), None)}
+
+    def __init__(self, plausible_ml: list[float] | None = None) -> None:
+        super().__init__(plausible_ml)
 
     def check(self, task: Task) -> None:
         self._require(task, "picture", classes=2)

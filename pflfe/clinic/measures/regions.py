@@ -14,6 +14,7 @@ from pflfe.clinic.edges import END, SIDE, Edges
 from pflfe.clinic.held_out import BY_CLASS, HeldOut
 from pflfe.clinic.measures.findings import Findings, Measurement, in_words, resting_on
 from pflfe.clinic.measures.inputs import Given, Input
+from pflfe.clinic.measures.lesions import count_lesions
 from pflfe.clinic.segmenter import Prediction
 
 PRIVATE_SCHEME = "99PFLFE"
@@ -32,6 +33,7 @@ class Regions:
     Args:
         plausible_ml: The least and the most volume of each class in turn, such as [800, 3500, 50, 900]. A most of 0 is
             no limit.
+        lesions: The classes whose separate parts are counted and listed, by their numbers from 1, such as [2].
     """
 
     title = "Segmentation"
@@ -39,32 +41,41 @@ class Regions:
     inputs: ClassVar[tuple[Input, ...]] = ()
     procedure: ClassVar[Term] = ("363679005", "SCT", "Imaging procedure")
     coded: ClassVar[Coded] = {}  # what the structured report holds besides each class's size
-    lesions: ClassVar[bool] = False  # abnormal structures, in DICOM's terms
+    lesions: Sequence[int] = ()
     plausible_ml: Sequence[float] = ()
 
-    def __init__(self, plausible_ml: list[float] | None = None) -> None:
-        self.plausible_ml = plausible_ml or ()
+    def __init__(self, plausible_ml: list[float] | None = None, lesions: list[int] | None = None) -> None:
+        self.plausible_ml, self.lesions = plausible_ml or (), lesions or ()
 
     def check(self, task: Task) -> None:
         """Refuse a task that these measurements make no sense for."""
         if len(self.plausible_ml) not in (0, 2 * len(task.classes)):
             raise InputError(f"'plausible_ml' needs the least and the most of each of the {len(task.classes)} classes.")
+        if not set(self.lesions) <= set(range(1, len(task.classes) + 1)):
+            numbers = ", ".join(f"{task.label_of(name)} for {name}" for name in task.class_names)
+            raise InputError(f"'lesions' needs the numbers of classes ({numbers}), not {self.lesions}.")
+
+    def lesion_classes(self, task: Task) -> list[str]:
+        return [name for name in task.class_names if task.label_of(name) in self.lesions]
 
     def __call__(self, scan: Scan, prediction: Prediction, task: Task, given: Given) -> Findings:
         findings = Findings(withheld=resting_on(prediction.missing, task))
         suffix, word, unit = ("area_percent", "area", "%") if scan.affine is None else ("volume_ml", "volume", "mL")
         regions = dict(zip(task.class_names, task.regions(prediction.labels), strict=True))
-        edges = Edges(scan, task)
+        edges, lesions = Edges(scan, task), self.lesion_classes(task)
         reached = {name: edges.reached_by(region) for name, region in regions.items()}
         for index, (name, region) in enumerate(regions.items()):
             said = in_words([name])
-            size = None if name in findings.withheld else size_of(scan, region)
+            size = None if name in findings.withheld else size_of(scan, region, of_lesions=name in lesions)
             interval = f"{name}_volume_interval_ml" * (scan.affine is not None)
             decimals = 2 if scan.affine is not None and size and size < 10 else 1
             label = f"{said.capitalize()} {word}" + " within the scan" * bool(reached[name] and scan.affine is not None)
             findings.measurements.append(
                 Measurement(f"{name}_{suffix}", label, size, unit, decimals, True, False, interval, classes=(name,))
             )
+            if name in lesions:
+                count, label = None if size is None else count_lesions(region), f"Lesions of {said}"
+                findings.measurements.append(Measurement(f"{name}_count", label, count, "", 0, True, classes=(name,)))
             least, most = self.plausible_ml[2 * index : 2 * index + 2] or (0, 0)
             if size and most and not least <= size <= most:
                 cause = f"The {said}'s volume is unlike any in training: outside {least:g} to {most:g} mL."
@@ -73,6 +84,8 @@ class Regions:
         if absent and prediction.labels.any():
             say = findings.note if prediction.by_a_person else findings.flag
             say("no_outline", f"No {in_words(absent, 'or')} was outlined.")
+        if none := [name for name in absent if name in lesions]:
+            findings.note("no_lesion", f"No lesion of {in_words(none, 'or')} was outlined. That rules nothing out.")
         _flag_edges(findings, reached, prediction)
         flag_extent(findings, scan, prediction, "The outline", task.series.plane or "axial")
         return findings
@@ -120,9 +133,9 @@ class Regions:
             )
 
 
-def size_of(scan: Scan, region: np.ndarray) -> float | None:
-    """No region is no volume. A share of a picture can be nought."""
-    return scan.size_of(region) if scan.affine is None or region.any() else None
+def size_of(scan: Scan, region: np.ndarray, *, of_lesions: bool = False) -> float | None:
+    """An organ without an outline has no volume. That of lesions, and a share of a picture, can be nought."""
+    return scan.size_of(region) if scan.affine is None or of_lesions or region.any() else None
 
 
 def extent(region: np.ndarray) -> list[int]:

@@ -1,0 +1,75 @@
+"""Tell a class's lesions apart, and measure each. Voxels that touch, if only at a corner, are one lesion."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from scipy import ndimage
+from scipy.spatial import ConvexHull, distance
+
+from data_prep.scan import Scan
+
+Lesion = dict[str, Any]  # as in result.json
+SIZES = ("volume_ml", "diameter_mm", "area_pixels", "area_percent", "diameter_pixels")
+_TO_THE_SIDES = np.array([(-0.5, 0), (0.5, 0), (0, -0.5), (0, 0.5)])  # from a pixel's centre, where its outline runs
+
+
+def bounds_of(region: np.ndarray) -> tuple[slice, ...]:
+    return next(iter(ndimage.find_objects(region.view(np.uint8))), (slice(0, 1),) * region.ndim)
+
+
+def numbered(region: np.ndarray) -> tuple[np.ndarray, int]:
+    """Give each part its own number from 1, and count them."""
+    return ndimage.label(region, np.ones((3,) * region.ndim))
+
+
+def count_lesions(region: np.ndarray) -> int:
+    return numbered(region[bounds_of(region)])[1]
+
+
+def parts_of(region: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Each part within its own box, with that box's first corner. The largest comes first."""
+    numbers, _ = numbered(region[outer := bounds_of(region)])
+    boxes = ndimage.find_objects(numbers)
+    for index in np.argsort(-np.bincount(numbers.ravel())[1:], kind="stable"):
+        corner = [whole.start + own.start for whole, own in zip(outer, boxes[index], strict=True)]
+        yield numbers[boxes[index]] == index + 1, np.array(corner)
+
+
+def measure_lesion(scan: Scan, part: np.ndarray, corner: np.ndarray) -> Lesion:
+    """`part` and `corner` are in the scan's axial view. A diameter never spans the gap between two arms in a slice."""
+    pixel = scan.viewed_spacing()[1:]
+    islands = ((index, *each) for index, plane in enumerate(part) for each in parts_of(plane))
+    measured = ((_diameter(island, pixel), index, island, start) for index, island, start in islands)
+    diameter, index, island, start = max(measured, key=lambda each: (each[0], each[2].sum()))
+    depths = ndimage.distance_transform_edt(np.pad(island, 1), pixel)[1:-1, 1:-1]
+    at = (corner + np.array([index, *(start + np.unravel_index(depths.argmax(), depths.shape))])).tolist()
+    size, (first, top, left) = int(np.count_nonzero(part)), corner.tolist()
+    if scan.affine is not None:
+        slices = [first + 1, first + len(part)]
+        return {"at": at, "slices": slices, "volume_ml": size * scan.voxel_ml, "diameter_mm": diameter}
+    box = {"left": left, "top": top, "width": part.shape[2], "height": part.shape[1]}
+    share = 100 * size / (scan.shape[0] * scan.shape[1])
+    return {"at": at, "box": box, "area_pixels": size, "area_percent": share, "diameter_pixels": diameter}
+
+
+def described(lesion: Mapping[str, Any]) -> str:
+    """Say a lesion's size and place, as in "12.3 mL, 41 mm across, axial slices 4 to 9"."""
+    if "slices" in lesion:
+        first, last = lesion["slices"]
+        place = f"axial slice {first}" if first == last else f"axial slices {first} to {last}"
+        if (volume := lesion["volume_ml"]) is None:
+            return f"its size is withheld, {place}"
+        digits = 1 if volume >= 10 else 2 if volume >= 0.1 else 3
+        return f"{volume:.{digits}f} mL, {lesion['diameter_mm']:.0f} mm across, {place}"
+    if lesion["area_pixels"] is None:
+        return "its size is withheld"
+    box = "box {width} \u00d7 {height} px".format(**lesion["box"])
+    return f"{lesion['diameter_pixels']:.0f} px across, {box}, {lesion['area_percent']:.1f} %"
+
+
+def _diameter(island: np.ndarray, pixel: list[float]) -> float:
+    """The longest distance between two points of its outline."""
+    rim = np.argwhere(island & ~ndimage.binary_erosion(island))
+    points = (rim[:, None] + _TO_THE_SIDES).reshape(-1, 2) * pixel
+    return float(distance.pdist(points[ConvexHull(points).vertices]).max())
