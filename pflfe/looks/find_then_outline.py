@@ -98,7 +98,7 @@ class FindThenOutline(WholeImage):
         self, cache: Cache, first: int, count: int, close: bool, rng: np.random.Generator
     ) -> tuple[Square, np.ndarray]:
         pixel, boxes, shares = cache.notes[first]
-        box, shape = boxes[rng.choice(len(boxes), p=shares)], np.array(cache.images.shape[1:])
+        box, shape = boxes[rng.choice(len(boxes), p=shares)], np.array(cache.images.shapes[first][1:])
         own = self.around(box, pixel)
         scale = self.enlarge ** rng.uniform(-1, 0.5) if rng.random() < 0.5 else 1.0  # under 1, all seems larger
         side = own.side if close else min(scale * self.field_mm / pixel, 4 * shape.max())

@@ -42,7 +42,7 @@ class Patches(WholeImage):
 
 
 def _corner(cache: Cache, first: int, count: int, labelled: bool, rng: np.random.Generator) -> list[int]:
-    slack = np.array([count, *cache.images.shape[1:]]) - cache.patch_size
+    slack = np.array([count, *cache.images.shapes[first][1:]]) - cache.patch_size
     low, high = np.minimum(slack, 0), np.maximum(slack, 0)
     if labelled and (places := cache.notes[first]) and rng.random() < cache.foreground_share:
         centre = rng.choice(places[rng.integers(len(places))])

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 from torch import Tensor
 
+from data_prep.errors import InputError
 from pflfe.looks.viewer import Points, Seen, Viewer
 from pflfe.networks.inferer import neighbourhoods
 from transforms.samples import Sample
@@ -39,6 +40,8 @@ class WholeImage:
 
     def items(self, cache: Cache, view: Sample) -> np.ndarray:
         """Give a row for each item of a preprocessed example that is about to join the cache."""
+        if cache.images.count and cache.images.shapes[0][1:] != view["image"].shape[2:]:
+            raise InputError("'preprocessing' must give every slice one size. End it with transforms.Resize.")
         return cache.images.count + neighbourhoods(view["image"].shape[1], cache.neighbours)
 
     def draw(self, cache: Cache, items: np.ndarray, labelled: bool, rng: Random) -> Views:

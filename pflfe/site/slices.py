@@ -8,7 +8,6 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
-from data_prep.errors import InputError
 from pflfe.looks.whole import Random, WholeImage
 from transforms.batch import Batch, sent
 from transforms.samples import Sample, without_metadata
@@ -26,26 +25,36 @@ class BatchSource(Protocol):
 
 
 class SliceFile:
-    """Slices of one shape, one after another on disk."""
+    """Slices, one after another on disk. Each scan's may have their own rows and columns."""
 
     def __init__(self, path: Path, dtype: type) -> None:
         self.path, self.dtype = path, dtype
-        self.count = 0
-        self.shape: tuple[int, ...] = ()
+        self.shapes: list[tuple[int, ...]] = []  # of each slice
+        self._starts = [0]
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(b"")
 
+    @property
+    def count(self) -> int:
+        return len(self.shapes)
+
     def append(self, channels_first: torch.Tensor) -> None:
         slices: np.ndarray = without_metadata(channels_first).transpose(0, 1).numpy().astype(self.dtype, order="C")
-        if self.count and slices.shape[1:] != self.shape:
-            raise InputError("'preprocessing' must give every slice one size. End it with transforms.Resize.")
         with self.path.open("ab") as stream:
             stream.write(slices.data)
-        self.count, self.shape = self.count + len(slices), slices.shape[1:]
+        self.shapes += [slices.shape[1:]] * len(slices)
+        self._starts += [self._starts[-1] + (number + 1) * slices[0].size for number in range(len(slices))]
 
     def __getitem__(self, index: np.ndarray) -> torch.Tensor:
+        return self.window(index, slice(None), slice(None))
+
+    def window(self, index: np.ndarray, rows: slice, columns: slice) -> torch.Tensor:
+        """Read the same part of each of these slices."""
         # Mapped anew each time, so that pages read earlier do not count against the process.
-        return torch.from_numpy(np.memmap(self.path, self.dtype, "r", shape=(self.count, *self.shape))[index])
+        values = np.asarray(np.memmap(self.path, self.dtype, "r"))
+        whole = (values[self._starts[each] : self._starts[each + 1]].reshape(self.shapes[each]) for each in index.flat)
+        parts = np.stack([each[:, rows, columns] for each in whole])
+        return torch.from_numpy(parts.reshape(*index.shape, *parts.shape[1:]))
 
 
 @dataclass
