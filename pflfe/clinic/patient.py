@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Mapping
 
 from pydicom import Dataset
 
@@ -17,10 +18,16 @@ def patient_of(header: Dataset) -> dict[str, str]:
         "id": _text(header, "PatientID"),
         "issuer": _text(header, "IssuerOfPatientID") or _text(qualifiers, "UniversalEntityID"),
         "birth_date": _day(header, "PatientBirthDate"),
+        "sex": _text(header, "PatientSex").strip().upper(),
         "study_date": _day(header, "StudyDate"),
         "accession": _text(header, "AccessionNumber"),
         "study": _text(header, "StudyInstanceUID"),
     }
+
+
+def same_details(one: Mapping[str, str], other: Mapping[str, str]) -> bool:
+    """Compares letter by letter, but only the keys that both have, as earlier releases stored fewer."""
+    return bool(one) == bool(other) and all(one[key] == other[key] for key in one.keys() & other.keys())
 
 
 def _text(header: Dataset, keyword: str) -> str:

@@ -28,6 +28,10 @@ class Service:
     port: int
     dicom_port: int
 
+    @property
+    def link(self):
+        return re.search(r"Web page: (\S+)", self.log.read_text())[1]
+
     def ask(self, path, method="GET", body=None, headers=None, tls=None):
         address = ("127.0.0.1", self.port)
         link = http.client.HTTPSConnection(*address, context=tls) if tls else http.client.HTTPConnection(*address)

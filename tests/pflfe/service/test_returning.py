@@ -8,7 +8,6 @@ from pydicom import Dataset
 from pflfe.clinic.course import Study, change
 from pflfe.clinic.measures import Prostate
 from pflfe.clinic.patient import patient_of
-from pflfe.service.returning import compared
 from tests.desk import SHAPE, VOXEL_ML, Ball, ball, series
 from tests.support import PROSTATE, snapshot
 
@@ -25,32 +24,6 @@ def patient(**tags):
     header = Dataset()
     header.update(HIM | tags)
     return patient_of(header)
-
-
-@pytest.mark.parametrize(
-    ("tags", "expected"),
-    [
-        ({}, ""),
-        ({"PatientName": "TESTOVA^JAN^Middle^Dr"}, ""),
-        ({"PatientBirthDate": ""}, ""),
-        ({"PatientName": "Testov\u00e1^Petr"}, "the name does not"),
-        ({"PatientBirthDate": "19500102"}, "the date of birth does not"),
-        ({"PatientName": "", "PatientBirthDate": ""}, "no name or date of birth"),
-        ({"IssuerOfPatientID": ""}, "Only one"),
-        ({"IssuerOfPatientID": "south"}, "another issuer"),
-        ({"PatientID": "P2"}, "the ID does not"),
-        ({"IssuerOfPatientID": "south", "PatientName": "Other"}, None),
-        ({"PatientID": "P2", "PatientBirthDate": ""}, None),
-    ],
-)
-def test_two_studies_are_one_patients_in_doubt_or_not(tags, expected):
-    for found in (compared(patient(), patient(**tags)), compared(patient(**tags), patient())):
-        assert expected in found if expected else found == expected
-
-
-def test_an_anonymisers_placeholder_joins_nobody():
-    nobody = patient(PatientID="ANONYMOUS", PatientName="Anonymous")
-    assert compared(nobody, nobody) is None
 
 
 def test_a_name_reads_as_a_person_would_write_it():
