@@ -6,6 +6,7 @@ const slices = [...document.querySelectorAll(".slice")];
 function draw() {
   slices.forEach((each, index) => each.classList.toggle("shown", index === slice.valueAsNumber));
   number.textContent = slice.valueAsNumber + 1;
+  for (const each of stage.querySelectorAll(".number")) each.hidden = each.dataset.slice !== slice.value;
   stage.classList.toggle("bare", !outline.checked);
   for (const channel of document.querySelector("feComponentTransfer").children) {
     channel.setAttribute("slope", 1 / width.valueAsNumber);
@@ -20,6 +21,11 @@ function move(input, by) {
 
 document.addEventListener("input", draw);
 document.addEventListener("pointerup", ({ target }) => target.type === "range" && target.blur()); // or it would keep the arrow keys
+
+for (const row of document.querySelectorAll(".lesion")) {
+  const show = () => move(slice, row.dataset.slice - slice.valueAsNumber);
+  for (const event of ["click", "focus"]) row.addEventListener(event, show);
+}
 
 let wheeled = 0; // a touchpad sends many small steps
 stage.addEventListener("wheel", (event) => {

@@ -13,6 +13,7 @@ from data_prep.scan import VIEW_AXES, Scan
 from data_prep.templates import template
 from data_prep.thumbnails import COLOURS
 from pflfe.clinic.course import Study, render_course
+from pflfe.clinic.measures.lesions import Lesion, described, place_in
 from pflfe.clinic.outlines import outlines
 from pflfe.clinic.patient import patient_of
 from pflfe.clinic.result import Result
@@ -23,6 +24,7 @@ _SCRIPT_HASH = base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decod
 _LABELS = {"name": "Patient", "id": "ID", "birth_date": "Born", "study_date": "Study date", "accession": "Accession"}
 _OPPOSITE = dict(zip("LRAPSI", "RLPAIS", strict=True))
 _LONGEST_SIDE = {"volume": 640, "picture": 1600}
+_MOST_LESIONS = 12  # so that a report keeps to one page
 
 
 def render_report(result: Result, name: str) -> str:
@@ -64,7 +66,8 @@ def _view(result: Result) -> dict[str, Any]:
     scan = result.scan
     plane = scan.plane or result.task.series.plane or "axial"
     slices = scan.as_viewed(scan.voxels, plane)
-    regions = [scan.as_viewed(region, plane) for _, region in result.segments()]
+    drawn = result.segments() if result.verdict != "rejected" else ()
+    paths = {target.name: list(map(_path, scan.as_viewed(region, plane))) for target, region in drawn}
     areas = np.count_nonzero(scan.as_viewed(result.labels, plane), axis=(1, 2))
     _, down, across = scan.viewed_spacing(plane)
     low, high, window = grey_scale(scan)
@@ -73,10 +76,12 @@ def _view(result: Result) -> dict[str, Any]:
         "slices": [
             {
                 "image": _jpeg((np.clip((pixels - low) / (high - low), 0, 1) * 255).round(), result.task.kind),
-                "paths": [_path(region[index]) for region in regions],
+                "paths": [own[index] for own in paths.values()],
             }
             for index, pixels in enumerate(slices)
         ],
+        "classes": list(paths),
+        "lesions": [_shown(scan, lesion, plane) for lesion in _largest(result.lesions)],
         "first": int(areas.argmax()) if areas.any() else len(slices) // 2,
         "rows": slices.shape[1],
         "columns": slices.shape[2],
@@ -85,6 +90,21 @@ def _view(result: Result) -> dict[str, Any]:
         "plane": None if scan.affine is None else plane,
         "letters": {"top": _OPPOSITE[bottom], "bottom": bottom, "left": _OPPOSITE[right], "right": right},
     }
+
+
+def _largest(lesions: list[Lesion]) -> list[Lesion]:
+    """The classes take turns, so that the many lesions of one do not push out the few of another."""
+    firsts = {lesion["class"]: lesion["number"] for lesion in reversed(lesions)}
+    chosen = sorted(lesions, key=lambda lesion: lesion["number"] - firsts[lesion["class"]])[:_MOST_LESIONS]
+    return sorted(chosen, key=lambda lesion: lesion["number"])
+
+
+def _shown(scan: Scan, lesion: Lesion, plane: str) -> dict[str, Any]:
+    """Its number stands above it, where it hides nothing."""
+    index, row, column = place_in(scan, lesion, plane)
+    above = (lesion.get("diameter_mm") or 0) / 2 / scan.viewed_spacing(plane)[1]
+    top = lesion["box"]["top"] if "box" in lesion else max(row - above, 0)
+    return lesion | {"words": described(lesion), "slice": index, "top": top, "left": column + 0.5}
 
 
 def grey_scale(scan: Scan) -> tuple[float, float, float]:

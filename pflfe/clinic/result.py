@@ -1,18 +1,19 @@
 """All that is known of one segmented scan. Every output is written from this."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from data_prep.parts import parts_of
 from data_prep.remarks import Remark
 from data_prep.scan import Scan
 from data_prep.task import TargetClass, Task
 from pflfe.clinic.course import Study
 from pflfe.clinic.measures.findings import Findings
-from pflfe.clinic.measures.lesions import SIZES, Lesion, measure_lesion, parts_of
+from pflfe.clinic.measures.lesions import SIZES, Lesion, measure_lesion
 from pflfe.clinic.measures.regions import Regions, size_of
 from pflfe.clinic.site_bundle import RESEARCH_USE, model_notes
 
@@ -105,10 +106,15 @@ class Result:
     def intervals(self) -> dict[str, tuple[float, float] | None]:
         return {each.interval_key: each.interval for each in self.findings.measurements if each.interval_key}
 
-    def segments(self) -> list[tuple[TargetClass, np.ndarray]]:
-        """Each class that the model has, with its region."""
-        pairs = zip(self.task.classes, self.task.regions(self.labels), strict=True)
-        return [(target, region) for target, region in pairs if target.name not in self.card.get("missing_classes", ())]
+    @property
+    def classes(self) -> list[TargetClass]:
+        """Those that the model has."""
+        return [target for target in self.task.classes if target.name not in self.card.get("missing_classes", ())]
+
+    def segments(self) -> Iterator[tuple[TargetClass, np.ndarray]]:
+        """Each of `classes` with its region, one at a time, as all of a whole CT's would fill the memory."""
+        regions = self.task.regions(self.labels)
+        return ((target, regions[self.task.label_of(target.name) - 1]) for target in self.classes)
 
     def statement(self) -> list[str]:
         """What must travel with every output. Whoever reads it in a PACS is told causes, and no remedies."""
@@ -124,7 +130,7 @@ class Result:
             size: self.size_of(),
             **{measurement.key: measurement.value for measurement in findings.measurements},
             **{key: interval and list(interval) for key, interval in self.intervals().items()},
-            "classes": {target.name: {size: self.size_of(target.name)} for target, _ in self.segments()},
+            "classes": {target.name: {size: self.size_of(target.name)} for target in self.classes},
             **({"lesions": self.lesions} if self.lesion_classes else {}),
             "flags": findings.flags,
             "flag_codes": [flag.code for flag in findings.flags],

@@ -7,7 +7,7 @@ from typing import Any
 
 from data_prep.storage import write_csv
 from pflfe.evaluation.flagged import FLAGS, WITHHELD
-from pflfe.evaluation.measures import MEASURES, Case
+from pflfe.evaluation.measures import LESIONS, MEASURES, Case
 from pflfe.evaluation.outcomes import EMPTY
 from pflfe.evaluation.seen import SEEN
 
@@ -27,6 +27,7 @@ class CaseTable:
         return cls([
             {**whose, "case": case["id"], "group": case["group"], "class": target}
             | {key: scores[key] for key in (*_TITLES, *_SIZES) if key in scores}
+            | scores.get(LESIONS, {})
             | {SEEN: "unknown" if (seen := case.get(SEEN, False)) is None else seen, "outcome": scores.get("outcome")}
             | ({FLAGS: " ".join(case[FLAGS]), WITHHELD: target in case[WITHHELD]} if FLAGS in case else {})
             for whose, cases in scored
@@ -34,14 +35,17 @@ class CaseTable:
             for target, scores in case["classes"].items()
         ])  # fmt: skip
 
+    def _columns(self) -> list[str]:
+        return list(dict.fromkeys(key for row in self.rows for key in row))
+
     def write(self, path: Path) -> None:
-        columns = list(dict.fromkeys(key for row in self.rows for key in row))
+        columns = self._columns()
         write_csv(path, columns, ([row.get(key) for key in columns] for row in self.rows))
 
     def shown(self) -> list[list[str]]:
         """A header, and false outlines and the lowest Dice first. What is the same in all of them is left out."""
-        varied = [key for key in self.rows[0] if len({row.get(key) for row in self.rows}) > 1]
-        names = [key for key in self.rows[0] if key == "case" or key in set(varied) - {*_TITLES, *_SIZES, "group"}]
+        varied = [key for key in self._columns() if len({row.get(key) for row in self.rows}) > 1]
+        names = [key for key in self._columns() if key == "case" or key in set(varied) - {*_TITLES, *_SIZES, "group"}]
         numbers = [key for key in _TITLES if key in self.rows[0]]
         rows = [
             [_cell(row, key) for key in names]
@@ -52,6 +56,8 @@ class CaseTable:
 
 
 def _cell(row: Mapping[str, Any], key: str) -> str:
+    if key not in row:
+        return "-"
     if key == FLAGS:  # their codes would push the scores off the page
         return str(len(row[key].split()))
     return str(row[key]).replace("_", " ") if key == "outcome" else str(row[key])

@@ -8,6 +8,7 @@ from typing import Any
 from pflfe.evaluation.intervals import Estimate, Scale, estimate, summary_of
 
 Case = Mapping[str, Any]  # as in metrics.json
+LESIONS = "lesions"  # in a case's scores of a class: its counts of them
 TOLERANCE = 2.0  # of the surface Dice: mm in a volume, and pixels in a picture
 ABSENT = (
     "A structure that the reference lacks has no Dice and no other measure, and an outline of it counts as false. "
@@ -28,7 +29,8 @@ def holds(case: Case, target: str = "") -> bool:
 def case_means(classes: Mapping[str, Mapping[str, Any]]) -> dict[str, float | None]:
     """Each figure's mean over the classes that have a Dice."""
     scored = [scores for scores in classes.values() if scores["dice"] is not None]
-    columns = {key: [own[key] for own in scored] for key in next(iter(classes.values()), ["dice"]) if key != "outcome"}
+    keys = [key for key in next(iter(classes.values()), ["dice"]) if key not in ("outcome", LESIONS)]
+    columns = {key: [own[key] for own in scored] for key in keys}
     return {key: fmean(values) if values and None not in values else None for key, values in columns.items()}
 
 

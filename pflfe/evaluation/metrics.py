@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from monai.metrics.utils import get_edge_surface_distance
 
+from data_prep.parts import bounds_of, numbered
+
 warnings.filterwarnings("ignore", ".*always_return_as_numpy", FutureWarning)  # MONAI warns of its own call
 
 
@@ -17,6 +19,16 @@ def dice(predicted: np.ndarray, truth: np.ndarray) -> float:
     """How far two masks agree, which is 1 for two empty ones. MONAI's would sum in single precision."""
     total = np.count_nonzero(predicted) + np.count_nonzero(truth)
     return float(2 * np.count_nonzero(predicted & truth) / total) if total else 1.0
+
+
+def lesion_counts(predicted: np.ndarray, truth: np.ndarray) -> tuple[int, int, int]:
+    """Count the true lesions that an outline overlaps, the other true ones, and the outlines that overlap none."""
+    box = bounds_of(predicted | truth)
+    shared = predicted[box] & truth[box]
+    (found, true), (right, outlined) = (
+        (len(np.unique(numbers[shared])), count) for numbers, count in map(numbered, (truth[box], predicted[box]))
+    )
+    return found, true - found, outlined - right
 
 
 def surface_scores(

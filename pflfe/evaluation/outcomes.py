@@ -1,14 +1,21 @@
 """Count the structures that were found, missed and falsely outlined, which a mean Dice does not show."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from pflfe.evaluation.measures import Case
+from pflfe.evaluation.measures import LESIONS, Case
 
 FOUND, MISSED, FALSE, EMPTY = "found", "missed", "falsely_outlined", "rightly_empty"
 UNDRAWN = "outlined_undrawn"  # the reference did not draw the class, so nobody knows whether the outline is right
-OUTCOMES = (FOUND, MISSED, FALSE, EMPTY, UNDRAWN)
+OF_STRUCTURES = (FOUND, MISSED, FALSE, EMPTY, UNDRAWN)
+OF_LESIONS = ("lesions_found", "lesions_missed", "lesions_false")  # counts in a case, and only of a class of lesions
+OUTCOMES = (*OF_STRUCTURES, *OF_LESIONS)
+STRUCTURE_GROUPS, LESION_GROUPS = ((FOUND, MISSED), (FALSE, EMPTY), (UNDRAWN,)), (OF_LESIONS[:2], OF_LESIONS[2:])
+_LESIONS_NOTE = (
+    "A lesion is a connected part of its class. It is found if an outline overlaps it, and an outlined part that "
+    "overlaps none is false."
+)
 Counts = Mapping[str, float]  # by outcome, and without those that are unknown
 
 
@@ -25,10 +32,33 @@ def outcomes_in(case: Case) -> Iterator[tuple[str, str]]:
     yield from ((target, UNDRAWN) for target in case.get(UNDRAWN, ()))
 
 
+def counts_in(case: Case) -> Iterator[tuple[str, tuple[str, ...], Sequence[int]]]:
+    """Each class, with a group of outcomes and the case's count of each. It is in a group only if it could add to it.
+
+    So the patients of a group are just those of whom its sums tell something.
+    """
+    for target, outcome in outcomes_in(case):
+        group = next(group for group in STRUCTURE_GROUPS if outcome in group)
+        yield target, group, [int(each == outcome) for each in group]
+        if lesions := case["classes"].get(target, {}).get(LESIONS):
+            for group in LESION_GROUPS[outcome not in (FOUND, MISSED) :]:
+                yield target, group, [lesions[each] for each in group]
+
+
 def counted(cases: Iterable[Case]) -> dict[str, dict[str, int]]:
     """By class, and then by outcome."""
-    counts = Counter(pair for case in cases for pair in outcomes_in(case))
-    return {target: {outcome: counts[target, outcome] for outcome in OUTCOMES} for target, _ in counts}
+    counts: dict[str, dict[str, int]] = defaultdict(lambda: dict.fromkeys(OF_STRUCTURES, 0))
+    for target, group, numbers in (each for case in cases for each in counts_in(case)):
+        own = counts[target]
+        if group in LESION_GROUPS:
+            own |= {outcome: own.get(outcome, 0) for outcome in OF_LESIONS}
+        own |= {outcome: own[outcome] + number for outcome, number in zip(group, numbers, strict=True)}
+    return dict(counts)
+
+
+def lesions_note(counts: Iterable[Counts]) -> str:
+    """For a caption, where a table has such counts."""
+    return _LESIONS_NOTE * any(own.keys() & OF_LESIONS for own in counts)
 
 
 def every_case(site: Mapping[str, Any]) -> list[Case]:
@@ -48,6 +78,7 @@ def cases_of(metrics: Mapping[str, Any]) -> dict[str, list[Case]]:
 def outcome_table(headings: Sequence[str], lines: Sequence[tuple[Sequence[str], Counts]]) -> list[list[str]]:
     """Each line comes with its cells under `headings`."""
     undrawn = any(counts.get(UNDRAWN) for _, counts in lines)
+    lesions = OF_LESIONS if any(counts.keys() & OF_LESIONS for _, counts in lines) else ()
 
     def number(counts: Counts, *outcomes: str) -> str:
         return f"{round(sum(counts[each] for each in outcomes), 1):g}" if set(outcomes) <= set(counts) else "-"
@@ -56,7 +87,9 @@ def outcome_table(headings: Sequence[str], lines: Sequence[tuple[Sequence[str], 
         false = number(counts, FALSE) + f" of {number(counts, FALSE, EMPTY)}" * bool(
             counts.get(FALSE) or counts.get(EMPTY)
         )
-        return [number(counts, FOUND), number(counts, MISSED), false, *[number(counts, UNDRAWN)] * undrawn]
+        further = (number(counts, each) for each in (*[UNDRAWN] * undrawn, *lesions))
+        return [number(counts, FOUND), number(counts, MISSED), false, *further]
 
     header = [*headings, "Found", "Missed", "Falsely outlined", *["Outlined but not drawn"] * undrawn]
+    header += ["Lesions found", "Lesions missed", "False lesions"] * bool(lesions)
     return [header, *([*names, *cells(counts)] for names, counts in lines)]

@@ -1,6 +1,6 @@
 """Score a saved model on prepared sites, and say when those scores flatter it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -25,6 +25,7 @@ class SavedModel:
     task: Task
     card: Mapping[str, Any]
     bundle: Path
+    lesions: Collection[str] = ()  # the classes whose parts are counted
 
     @cached_property
     def fold(self) -> int | None:
@@ -47,7 +48,8 @@ class SavedModel:
         for site in sites:
             cases = site.section("test", fold) if split == "test" else [case for case in site.cases if case.label]
             known = seen.among(site) if seen.speaks_for(site) else None
-            own = scores[site.name] = score_site(self.segment, cases, self.task, site.name, known, tolerance)
+            own = score_site(self.segment, cases, self.task, site.name, known, tolerance, self.lesions)
+            scores[site.name] = own
             own["in_use"] = flag_counts(every_case(own))
         if not every_site(summary := _summary(scores)):
             raise InputError(f"{data}: has no case with a mask to score. Add masks, or pass --split all.")

@@ -11,9 +11,18 @@ from data_prep.scan import Scan
 from data_prep.sites.datalist import PreparedCase
 from data_prep.task import Task
 from pflfe.console import print_problems, print_table
-from pflfe.evaluation.measures import TOLERANCE, Case, case_means, holds, measured
-from pflfe.evaluation.metrics import across_sites, dice, surface_scores
-from pflfe.evaluation.outcomes import FALSE, UNDRAWN, counted, every_case, every_site, outcome_of, outcome_table
+from pflfe.evaluation.measures import LESIONS, TOLERANCE, Case, case_means, holds, measured
+from pflfe.evaluation.metrics import across_sites, dice, lesion_counts, surface_scores
+from pflfe.evaluation.outcomes import (
+    FALSE,
+    OF_LESIONS,
+    UNDRAWN,
+    counted,
+    every_case,
+    every_site,
+    outcome_of,
+    outcome_table,
+)
 from pflfe.evaluation.seen import SEEN
 from pflfe.evaluation.stored import earlier_rules, todays_cases
 
@@ -39,14 +48,19 @@ def score_site(
     name: str,
     seen: Collection[str] | None = (),
     tolerance: float = TOLERANCE,
+    lesions: Collection[str] = (),
 ) -> dict[str, Any]:
-    """`seen` are the ids of cases that the model has learned from, or None if those are unknown."""
+    """`seen` are the ids of cases that the model has learned from, or None if those are unknown.
+
+    In the classes of `lesions`, the separate parts are counted too.
+    """
 
     def marked(case: PreparedCase) -> dict[str, bool | None]:
         return {SEEN: None} if seen is None else {SEEN: True} if case.id in seen else {}
 
     steps = progress(cases, f"Scoring {name}", len(cases)) if cases else ()
-    return site_means([score_case(segment, case, task, tolerance) | marked(case) for case in steps], task.class_names)
+    scored = [score_case(segment, case, task, tolerance, lesions) | marked(case) for case in steps]
+    return site_means(scored, task.class_names)
 
 
 def site_means(scored: Sequence[Case], classes: Sequence[str]) -> dict[str, Any]:
@@ -69,21 +83,33 @@ def _dice_of(target: str, cases: Sequence[Case]) -> list[float]:
     return [case["classes"][target]["dice"] for case in cases if holds(case, target)]
 
 
-def score_case(segment: Segment, case: PreparedCase, task: Task, tolerance: float = TOLERANCE) -> dict[str, Any]:
+def score_case(
+    segment: Segment, case: PreparedCase, task: Task, tolerance: float = TOLERANCE, lesions: Collection[str] = ()
+) -> dict[str, Any]:
     """On the classes that it drew. Its Dice is None if it holds none of them."""
     scan, labels = case.read()
     assert labels is not None
     drawn = list(filter(case.drew, task.class_names))
     found = outlined_by(segment, scan)
-    scores = score_labels(case.judged(found.labels), labels, scan, task, drawn, tolerance)
+    scores = score_labels(case.judged(found.labels), labels, scan, task, drawn, tolerance, lesions)
     return {"id": case.id, "group": case.group, **scores, **found.said}
 
 
 def score_labels(
-    predicted: np.ndarray, truth: np.ndarray, grid: Scan, task: Task, drawn: Collection[str], tolerance: float
+    predicted: np.ndarray,
+    truth: np.ndarray,
+    grid: Scan,
+    task: Task,
+    drawn: Collection[str],
+    tolerance: float,
+    lesions: Collection[str] = (),
 ) -> dict[str, Any]:
-    pairs = zip(task.class_names, task.regions(predicted), task.regions(truth), strict=True)
-    return of_the_drawn({name: _score_region(ours, theirs, grid, tolerance) for name, ours, theirs in pairs}, drawn)
+    classes = {}
+    for name, ours, theirs in zip(task.class_names, task.regions(predicted), task.regions(truth), strict=True):
+        classes[name] = _score_region(ours, theirs, grid, tolerance)
+        if name in lesions:
+            classes[name][LESIONS] = dict(zip(OF_LESIONS, lesion_counts(ours, theirs), strict=True))
+    return of_the_drawn(classes, drawn)
 
 
 def of_the_drawn(classes: dict[str, dict[str, Any]], drawn: Collection[str]) -> dict[str, Any]:

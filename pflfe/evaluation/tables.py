@@ -6,7 +6,7 @@ from pflfe.console import print_problems, print_table
 from pflfe.evaluation.flagged import flag_table
 from pflfe.evaluation.intervals import FEWEST_PATIENTS
 from pflfe.evaluation.measures import ABSENT, Measure, measures_for
-from pflfe.evaluation.outcomes import cases_of, every_case, every_site, outcome_table
+from pflfe.evaluation.outcomes import cases_of, every_case, every_site, lesions_note, outcome_table
 from pflfe.evaluation.scoring import count_seen, print_figures
 
 Metrics = dict[str, Any]
@@ -72,6 +72,7 @@ def caption_of(metrics: Metrics) -> str:
         f"Means, with 95% intervals over the patients or sequences, where there are {FEWEST_PATIENTS} or more.",
         f"Surface Dice allows {metrics['surface_tolerance']:g} {unit}, and errors of size count without their sign.",
         ABSENT,
+        lesions_note(own for site in scored for own in site["outcomes"].values()),
         "* Holds cases of patients used in training." * any(map(count_seen, scored)),
     ]
     return " ".join(filter(None, sentences))

@@ -71,6 +71,7 @@ class Origin:
         said: list[object] = [result.statement(), result.findings.measurements, list(self.classes), scan.digest()]
         said += [self.version, [str(self.images[0].get(keyword)) for keyword in _MAY_BE_EMPTY]]
         said += filter(None, result.intervals().values())
+        said += [len(result.lesions)] * bool(result.lesions)  # earlier releases' reports of the same mask listed none
         self._seed = hashlib.sha256(
             spelled(said, _NAMED_IN_UIDS).encode() + np.ascontiguousarray(result.labels).data
         ).hexdigest()

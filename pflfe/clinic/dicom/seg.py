@@ -28,9 +28,9 @@ def segmentation(result: Result, origin: Origin) -> hd.seg.Segmentation:
             tracking_id=origin.names[target.name],
             display_color=hd.color.CIELabColor.from_rgb(*COLOURS[(label - 1) % len(COLOURS)]),
         )
-        for label, (target, _) in enumerate(result.segments(), 1)
+        for label, target in enumerate(result.classes, 1)
     ]
-    for segment, (target, _) in zip(segments, result.segments(), strict=True):
+    for segment, target in zip(segments, result.classes, strict=True):
         segment.SegmentDescription = full_name(target)
     seg = hd.seg.Segmentation(
         source_images=origin.images,

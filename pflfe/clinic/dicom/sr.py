@@ -3,9 +3,11 @@
 from typing import Any
 
 import highdicom as hd
+import numpy as np
 from pydicom.sr.coding import Code
 
 from pflfe.clinic.dicom.origin import Origin, short_text
+from pflfe.clinic.measures.lesions import Lesion, voxel_of
 from pflfe.clinic.measures.regions import PRIVATE_SCHEME, VOLUME_UNIT, Term
 from pflfe.clinic.result import Result
 
@@ -15,12 +17,22 @@ _SHARE = ("area-share", PRIVATE_SCHEME, "Share of the picture"), ("%", "UCUM", "
 _ABOVE = Code("371886008", "SCT", "+, range of upper measurement uncertainty")
 _BELOW = Code("371885007", "SCT", "-, range of lower measurement uncertainty")
 _COMMENT = Code("121106", "DCM", "Comment")
+_COUNT = ("246206008", "SCT", "Number of lesions"), ("1", "UCUM", "no units"), None
+_LONG_AXIS = ("103339001", "SCT", "Long axis")
+_OF_A_LESION = {
+    "volume_ml": (_VOLUME, VOLUME_UNIT, _BY_VOXELS),
+    "diameter_mm": (_LONG_AXIS, ("mm", "UCUM", "millimeter"), None),
+    "area_percent": _SHARE,
+    "diameter_pixels": (_LONG_AXIS, ("{pixels}", "UCUM", "pixels"), None),
+}
+_MOST_LESIONS = 100  # of a class, whose count still holds all
 
 
 def measurement_report(result: Result, origin: Origin, seg: hd.seg.Segmentation | None) -> hd.sr.ComprehensiveSR:
     """A rejected result has no `seg`, and its report only says so."""
     tracking = hd.sr.TrackingIdentifier(origin.uid("tracking"), "rejected outline")
     groups: list[Any] = [_group(result, origin, seg, label) for label in seg.segment_numbers] if seg else []
+    groups += [each for label in (seg.segment_numbers if seg else ()) for each in _lesion_groups(result, origin, label)]
     first, *others = groups or [hd.sr.MeasurementsAndQualitativeEvaluations(tracking)]
     for sentence in result.statement():
         first[0].ContentSequence.append(hd.sr.TextContentItem(_COMMENT, sentence, "CONTAINS"))
@@ -53,7 +65,7 @@ def _group(
     result: Result, origin: Origin, seg: hd.seg.Segmentation, label: int
 ) -> hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations:
     """What is said of the whole scan goes with the first segment."""
-    target, _ = result.segments()[label - 1]
+    target = result.classes[label - 1]
     size = result.size_of(target.name)
     measured = [each for each in result.findings.measurements if label == 1 and each.value is not None]
     items, coded = [], result.measures.coded
@@ -64,6 +76,8 @@ def _group(
         items.append(
             _item(size, _SHARE if result.scan.affine is None else (_VOLUME, VOLUME_UNIT, _BY_VOXELS), next(whole, None))
         )
+    if target.name in result.lesion_classes and (count := result.findings.value(f"{target.name}_count")) is not None:
+        items += [_item(count, _COUNT, None)] * (f"{target.name}_count" not in coded)
     items += [_item(each.value or 0, coded[each.key], each.interval) for each in measured if each.key in coded]
     return hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
         tracking_identifier=hd.sr.TrackingIdentifier(origin.uid("tracking", label), origin.names[target.name]),
@@ -76,6 +90,33 @@ def _group(
         finding_type=origin.code_of(target, label),
         measurements=items,
     )
+
+
+def _lesion_groups(result: Result, origin: Origin, label: int) -> list[Any]:
+    """A segment holds all of a class's lesions, so each one's group points to a pixel inside it."""
+    target = result.classes[label - 1]
+    return [
+        hd.sr.PlanarROIMeasurementsAndQualitativeEvaluations(
+            tracking_identifier=hd.sr.TrackingIdentifier(
+                origin.uid("lesion", lesion["number"]), f"Lesion {lesion['number']}"
+            ),
+            referenced_region=_point_in(lesion, result, origin),
+            finding_type=origin.code_of(target, label),
+            measurements=[_item(lesion[key], coded, None) for key, coded in _OF_A_LESION.items() if lesion.get(key)],
+        )
+        for lesion in [each for each in result.lesions if each["class"] == target.name][:_MOST_LESIONS]
+    ]
+
+
+def _point_in(lesion: Lesion, result: Result, origin: Origin) -> hd.sr.ImageRegion:
+    """Slice k of a scan is its frame k, transposed. DICOM counts columns and rows from a pixel's corner."""
+    scan, voxel = result.scan, voxel_of(result.scan, lesion)
+    point, k = (voxel[::-1], 0) if scan.affine is None else (voxel[:2], voxel[2])
+    k = k if scan.depths is None else int(np.abs(scan.depths - k).argmin())
+    image = origin.images[k if len(origin.images) > 1 else 0]
+    frames = [scan.frames[k].index + 1] if int(image.get("NumberOfFrames") or 1) > 1 else None
+    source = hd.sr.SourceImageForRegion(image.SOPClassUID, image.SOPInstanceUID, frames)
+    return hd.sr.ImageRegion("POINT", np.array([point]) + 0.5, source)
 
 
 def _item(

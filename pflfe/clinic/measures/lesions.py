@@ -1,39 +1,18 @@
-"""Tell a class's lesions apart, and measure each. Voxels that touch, if only at a corner, are one lesion."""
+"""The size and place of one lesion."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from scipy import ndimage
 from scipy.spatial import ConvexHull, distance
 
-from data_prep.scan import Scan
+from data_prep.parts import parts_of
+from data_prep.scan import VIEW_AXES, Scan, reorientation
 
 Lesion = dict[str, Any]  # as in result.json
 SIZES = ("volume_ml", "diameter_mm", "area_pixels", "area_percent", "diameter_pixels")
 _TO_THE_SIDES = np.array([(-0.5, 0), (0.5, 0), (0, -0.5), (0, 0.5)])  # from a pixel's centre, where its outline runs
-
-
-def bounds_of(region: np.ndarray) -> tuple[slice, ...]:
-    return next(iter(ndimage.find_objects(region.view(np.uint8))), (slice(0, 1),) * region.ndim)
-
-
-def numbered(region: np.ndarray) -> tuple[np.ndarray, int]:
-    """Give each part its own number from 1, and count them."""
-    return ndimage.label(region, np.ones((3,) * region.ndim))
-
-
-def count_lesions(region: np.ndarray) -> int:
-    return numbered(region[bounds_of(region)])[1]
-
-
-def parts_of(region: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Each part within its own box, with that box's first corner. The largest comes first."""
-    numbers, _ = numbered(region[outer := bounds_of(region)])
-    boxes = ndimage.find_objects(numbers)
-    for index in np.argsort(-np.bincount(numbers.ravel())[1:], kind="stable"):
-        corner = [whole.start + own.start for whole, own in zip(outer, boxes[index], strict=True)]
-        yield numbers[boxes[index]] == index + 1, np.array(corner)
 
 
 def measure_lesion(scan: Scan, part: np.ndarray, corner: np.ndarray) -> Lesion:
@@ -51,6 +30,20 @@ def measure_lesion(scan: Scan, part: np.ndarray, corner: np.ndarray) -> Lesion:
     box = {"left": left, "top": top, "width": part.shape[2], "height": part.shape[1]}
     share = 100 * size / (scan.shape[0] * scan.shape[1])
     return {"at": at, "box": box, "area_pixels": size, "area_percent": share, "diameter_pixels": diameter}
+
+
+def voxel_of(scan: Scan, lesion: Lesion) -> list[int]:
+    """A lesion's `at`, in the scan's own axes."""
+    axes = np.indices(scan.shape, sparse=True)
+    return [int(scan.as_viewed(np.broadcast_to(axis, scan.shape))[tuple(lesion["at"])]) for axis in axes]
+
+
+def place_in(scan: Scan, lesion: Lesion, plane: str) -> list[int]:
+    """A lesion's `at`, as the slice, row and column of another view."""
+    if scan.affine is None:
+        return lesion["at"]
+    turns = zip(reorientation(scan.affine, VIEW_AXES[plane]).tolist(), voxel_of(scan, lesion), scan.shape, strict=True)
+    return [index if way > 0 else length - 1 - index for (_, way), index, length in sorted(turns)]
 
 
 def described(lesion: Mapping[str, Any]) -> str:

@@ -6,12 +6,13 @@ from typing import ClassVar
 import numpy as np
 from scipy import ndimage
 
+from data_prep.parts import parts_of
 from data_prep.remarks import Remark
 from data_prep.scan import Scan
 from data_prep.task import Task
 from pflfe.clinic.measures.findings import Findings, Measurement
 from pflfe.clinic.measures.inputs import Given
-from pflfe.clinic.measures.lesions import measure_lesion, parts_of
+from pflfe.clinic.measures.lesions import measure_lesion
 from pflfe.clinic.measures.regions import PRIVATE_SCHEME, STRAY_SHARE, Coded, Regions, extent, touches_edge
 from pflfe.clinic.outlines import outlines
 from pflfe.clinic.segmenter import Prediction

@@ -8,13 +8,13 @@ import numpy as np
 from scipy import ndimage
 
 from data_prep.errors import InputError
+from data_prep.parts import count_parts
 from data_prep.scan import Scan
 from data_prep.task import Task
 from pflfe.clinic.edges import END, SIDE, Edges
 from pflfe.clinic.held_out import BY_CLASS, HeldOut
 from pflfe.clinic.measures.findings import Findings, Measurement, in_words, resting_on
 from pflfe.clinic.measures.inputs import Given, Input
-from pflfe.clinic.measures.lesions import count_lesions
 from pflfe.clinic.segmenter import Prediction
 
 PRIVATE_SCHEME = "99PFLFE"
@@ -51,9 +51,10 @@ class Regions:
         """Refuse a task that these measurements make no sense for."""
         if len(self.plausible_ml) not in (0, 2 * len(task.classes)):
             raise InputError(f"'plausible_ml' needs the least and the most of each of the {len(task.classes)} classes.")
-        if not set(self.lesions) <= set(range(1, len(task.classes) + 1)):
+        labels = range(1, len(task.classes) + 1)
+        if not (isinstance(self.lesions, list | tuple) and all(each in labels for each in self.lesions)):
             numbers = ", ".join(f"{task.label_of(name)} for {name}" for name in task.class_names)
-            raise InputError(f"'lesions' needs the numbers of classes ({numbers}), not {self.lesions}.")
+            raise InputError(f"'lesions' needs a list of the numbers of classes ({numbers}), not {self.lesions}.")
 
     def lesion_classes(self, task: Task) -> list[str]:
         return [name for name in task.class_names if task.label_of(name) in self.lesions]
@@ -61,11 +62,11 @@ class Regions:
     def __call__(self, scan: Scan, prediction: Prediction, task: Task, given: Given) -> Findings:
         findings = Findings(withheld=resting_on(prediction.missing, task))
         suffix, word, unit = ("area_percent", "area", "%") if scan.affine is None else ("volume_ml", "volume", "mL")
-        regions = dict(zip(task.class_names, task.regions(prediction.labels), strict=True))
         edges, lesions = Edges(scan, task), self.lesion_classes(task)
-        reached = {name: edges.reached_by(region) for name, region in regions.items()}
-        for index, (name, region) in enumerate(regions.items()):
-            said = in_words([name])
+        reached, absent = {}, []
+        for index, (name, region) in enumerate(zip(task.class_names, task.regions(prediction.labels), strict=True)):
+            said, reached[name] = in_words([name]), edges.reached_by(region)
+            absent += [name] * (not region.any() and name not in prediction.missing)
             size = None if name in findings.withheld else size_of(scan, region, of_lesions=name in lesions)
             interval = f"{name}_volume_interval_ml" * (scan.affine is not None)
             decimals = 2 if scan.affine is not None and size and size < 10 else 1
@@ -74,13 +75,12 @@ class Regions:
                 Measurement(f"{name}_{suffix}", label, size, unit, decimals, True, False, interval, classes=(name,))
             )
             if name in lesions:
-                count, label = None if size is None else count_lesions(region), f"Lesions of {said}"
+                count, label = None if size is None else count_parts(region), f"Lesions of {said}"
                 findings.measurements.append(Measurement(f"{name}_count", label, count, "", 0, True, classes=(name,)))
             least, most = self.plausible_ml[2 * index : 2 * index + 2] or (0, 0)
             if size and most and not least <= size <= most:
                 cause = f"The {said}'s volume is unlike any in training: outside {least:g} to {most:g} mL."
                 findings.flag("unusual_volume", cause, "Check the outline.")
-        absent = [name for name, region in regions.items() if not region.any() and name not in prediction.missing]
         if absent and prediction.labels.any():
             say = findings.note if prediction.by_a_person else findings.flag
             say("no_outline", f"No {in_words(absent, 'or')} was outlined.")
