@@ -28,7 +28,10 @@ def slice_step(where: str, frames: list[Frame], normal: np.ndarray) -> tuple[np.
     along = (positions[-1] - positions[0]) / (depths[-1] - depths[0])  # of a tilted gantry, not the normal
     uneven = np.flatnonzero(np.abs(gaps - usual) > slack)
     if uneven.size and not _in_stretches(gaps, slack):
-        at = uneven[0]
+        multiples = gaps / gaps.min()
+        if multiples.max() > 1.5 and np.all(np.abs(gaps - multiples.round() * gaps.min()) <= slack):
+            usual = gaps.min()  # so many slices are missing that most gaps are wide
+        at = np.flatnonzero(np.abs(gaps - usual) > slack)[0]
         cause = "a slice is missing" if gaps[at] > 1.5 * usual else "the slices are unevenly spaced"
         raise InputError(
             f"{where}: {cause}. There is a gap of {gaps[at]:.3g} mm, not {usual:.3g}, between slices {at + 1} and "

@@ -28,6 +28,8 @@ _WHEN_SENT = {
     "wrong_modality": "Send only studies that have one to this node.",
     "choose_series": "Choose a series, or send the study again with that one.",
 }
+_AN_IMAGE = "An image of this study"
+_VERB = r"(is|was|has|does|cannot|would|must|holds|needs|lies|gives|belongs|looks|lists|declares|unpacks|overlaps)\b"
 _WITHOUT_A_BASE_LETTER = str.maketrans(
     {"\u00f8": "o", "\u0142": "l", "\u0111": "d", "\u0131": "i", "\u00e6": "ae", "\u0153": "oe"}
 )
@@ -36,8 +38,10 @@ _WITHOUT_A_BASE_LETTER = str.maketrans(
 def for_the_page(remark: Remark, folder: Path, whole: str, *, sent: bool = False) -> Remark:
     """`whole` stands for `folder`, and the files in it go by their own names. What a PACS `sent` has no such names."""
     inside = re.escape(str(folder)) + r"\S*?\.dcm"
-    cause = re.sub(inside, "An image of this study", remark.cause) if sent else remark.cause
+    cause = re.sub(inside, _AN_IMAGE, remark.cause) if sent else remark.cause
     cause = cause.replace(f"{folder}{os.sep}", "").replace(str(folder), whole)
+    # A colon follows a file's name, but parts no subject from its verb.
+    cause = re.sub(rf"({re.escape(whole)}|{_AN_IMAGE}): (?={_VERB})", r"\1 ", cause)
     return remark.but(cause=cause, remedy=(REMEDIES | (_WHEN_SENT if sent else {})).get(remark.code, remark.remedy))
 
 
