@@ -16,7 +16,7 @@ MARKUP = "<img src=x onerror=alert(1)>^</script><b>"
 
 def test_upload_a_folder_scroll_the_report_and_download_the_seg(page, service, study, tmp_path):
     paths = study("visitor", PatientName=MARKUP)
-    page.goto(f"http://127.0.0.1:{service.port}/")
+    page.goto(service.link)
     page.set_input_files("#folder", paths[0].parent)
     page.get_by_label("PSA").fill("6,5")
     page.get_by_role("button", name="Segment").click()
@@ -50,7 +50,7 @@ def test_upload_a_folder_scroll_the_report_and_download_the_seg(page, service, s
 
 def test_a_name_from_the_dicom_door_stays_text_in_the_list(page, service, study):
     assert call("storescu", "127.0.0.1", service.dicom_port, *study("sent", PatientName=MARKUP))[0] == 0
-    page.goto(f"http://127.0.0.1:{service.port}/")
+    page.goto(service.link)
     page.get_by_label("Find by name").fill("ONERROR sent")
     expect(page.locator("#rows tr")).to_have_count(1)
     expect(page.locator("#rows tr")).to_contain_text("<img src / x")
@@ -76,7 +76,7 @@ def test_another_page_in_the_same_browser_gets_nothing_in_or_out(page, service, 
 def test_a_scan_dropped_while_another_uploads_keeps_its_own_psa(page, service, study):
     held = []
     page.route("**/api/jobs", lambda route: held.append(route))
-    page.goto(f"http://127.0.0.1:{service.port}/")
+    page.goto(service.link)
     page.get_by_label("Find by name").fill("nobody")
     page.set_input_files("#folder", study("first")[0].parent)
     page.get_by_label("PSA").fill("high")
