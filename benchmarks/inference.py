@@ -89,7 +89,8 @@ def _serving(tree: Path, model: Path) -> Iterator[_Service]:
     ) as service:
         try:
             log = iter(service.stdout or ())
-            yield next(found[0] for line in log if (found := re.search(r"http://[\d.]+:\d+", line))), log
+            link = next(found for line in log if (found := re.search(r"//([\d.]+:\d+)/(?:\?token=(\w+))?", line)))
+            yield f"http://any:{link[2] or ''}@{link[1]}", log  # curl sends the token as the password
         finally:
             service.terminate()
 

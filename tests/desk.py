@@ -68,7 +68,10 @@ class Desk:
         self.folder, self.model, self.keys = folder, model or Ball(), keys
         self.store = Store(ServeSettings(str(folder), **{"quiet_seconds": 0, "retry_seconds": 0} | keys))
         self.app = create_app(self.store, self.model)
-        self.web = self.app.test_client()
+        self.web, self.unaided = self.app.test_client(), self.app.wsgi_app
+        if self.store.settings.needs_link:  # every client and browser is one that has opened the link
+            token = {"HTTP_AUTHORIZATION": f"Bearer {(folder / 'token').read_text()}"}
+            self.app.wsgi_app = lambda environ, start: self.unaided(token | environ, start)
 
     def restarted(self, model=None, **keys):
         return Desk(self.folder, model or self.model, **self.keys | keys)

@@ -8,17 +8,15 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
-
-from cheroot import wsgi
-from cheroot.ssl.builtin import BuiltinSSLAdapter
 
 from data_prep.errors import InputError
 from data_prep.storage import exclusive, remove
 from pflfe.clinic.site_model import Examiner
 from pflfe.service.courier import Courier
+from pflfe.service.http_server import web_server
 from pflfe.service.intake import queue_complete_studies
 from pflfe.service.jobs import Store
+from pflfe.service.link import generated_token
 from pflfe.service.node import start_node
 from pflfe.service.retention import expire
 from pflfe.service.settings import ServeSettings
@@ -26,14 +24,6 @@ from pflfe.service.web import create_app
 from pflfe.service.worker import queue_blank_scans, work_once
 
 _AFTER_A_FAULT_SECONDS = 10
-_WEB_THREADS = 128  # a slow or idle connection holds one
-_LONGEST_HEADERS = 1 << 16
-
-
-class _Tls(BuiltinSSLAdapter):
-    def get_environ(self, *_: Any) -> dict[str, str]:
-        """The handshake is still to come, so the socket cannot say more."""
-        return {"wsgi.url_scheme": "https", "HTTPS": "on"}
 
 
 def serve(model: Examiner, settings: ServeSettings) -> None:
@@ -48,14 +38,7 @@ def serve(model: Examiner, settings: ServeSettings) -> None:
         scratch.mkdir()
         tempfile.tempdir = str(scratch)
 
-        web: Any = wsgi.Server(
-            (settings.address, settings.port), create_app(store, model), _WEB_THREADS, request_queue_size=128
-        )
-        web.max_request_header_size = _LONGEST_HEADERS
-        web.error_log = lambda *_, **__: None  # it would quote addresses of results, which hold names
-        if settings.key:
-            web.ssl_adapter = _Tls(str(settings.certificate), settings.key)
-            web.ssl_adapter.context = settings.tls(server=True, peers=False)
+        web = web_server(create_app(store, model), settings)
         with _listening("port", settings):
             web.prepare()
         opened.callback(web.stop)
@@ -80,7 +63,8 @@ def serve(model: Examiner, settings: ServeSettings) -> None:
         opened.callback(stop.set)
 
         host = f"[{settings.address}]" if ":" in settings.address else settings.address
-        print(f"Web page: {'https' if settings.key else 'http'}://{host}:{web.bind_addr[1]}/")
+        query = f"?token={generated_token(Path(settings.store))}" if settings.needs_link else ""
+        print(f"Web page: {'https' if settings.key else 'http'}://{host}:{web.bind_addr[1]}/{query}")
         print(f"DICOM node: {settings.ae_title}@{host}:{node.server_address[1]}")
         if not settings.checks_names:
             print("Reviewers type their names, so no report is marked verified. `pflfe account` changes that.")

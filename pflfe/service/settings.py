@@ -27,6 +27,14 @@ class _ServerContext(ssl.SSLContext):
         return super().wrap_socket(sock, server_side=True, do_handshake_on_connect=False)
 
 
+def _is_loopback(host: str) -> bool:
+    """No name is looked up, as it may stand for another address later."""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
 @dataclass(frozen=True)
 class ServeSettings:
     store: str = "pflfe-store"
@@ -63,6 +71,11 @@ class ServeSettings:
         _ = self.destination, self.allowed, self.token, self.key and self.tls(server=True, peers=bool(self.dicom_ca))
         if self.user_header and not self.token:
             raise InputError("--user_header needs a token, which the proxy sends so that nobody else can give a name.")
+        if self.user_header and not re.fullmatch(r"[A-Za-z0-9-]+", self.user_header):
+            raise InputError(
+                f"--user_header {self.user_header}: takes letters, digits and hyphens alone, as headers with "
+                "underscores are dropped. Have the proxy set one such as X-Forwarded-User."
+            )
         if not self.on_loopback and not ((self.token or self.checks_names) and self.senders):
             raise InputError(
                 f"--host {self.host} can be reached from other machines, so it needs a token (--token_file, or "
@@ -73,6 +86,19 @@ class ServeSettings:
                 f"--host {self.host} would send passwords and the patients' details in clear text. Give --certificate "
                 "and --key, or if a proxy or the network itself encrypts them, say so with --protected_network true."
             )
+        far_pacs = self.destination and not _is_loopback(self.destination[1])
+        if (far_pacs or not self.on_loopback) and not (self.dicom_ca or self.protected_network):
+            cause = f"--pacs {self.pacs}" if self.on_loopback else f"--host {self.host}"
+            raise InputError(
+                f"{cause} would have DICOM, with the patients' details, cross the network in clear text. Give "
+                "--dicom_ca, --certificate and --key, or if the network itself protects it, say so with "
+                "--protected_network true."
+            )
+
+    @property
+    def needs_link(self) -> bool:
+        """Says whether the store's generated token is the way in, which only loopback permits."""
+        return not (self.token or self.checks_names) and self.on_loopback
 
     @property
     def checks_names(self) -> bool:

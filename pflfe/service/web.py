@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from flask import Flask, Response, abort, g, request
+from flask import Flask, Response, abort, request
 
 from data_prep.errors import InputError
 from data_prep.schema import convert
@@ -13,7 +13,7 @@ from pflfe.clinic.site_bundle import RESEARCH_USE
 from pflfe.clinic.site_model import Examiner
 from pflfe.service import download_routes, review_routes
 from pflfe.service.courier import retry
-from pflfe.service.guards import guard
+from pflfe.service.guards import guard, who_asks
 from pflfe.service.jobs import Store
 from pflfe.service.retention import is_in_use, take_out
 from pflfe.service.routes import Context, form, read_fields
@@ -27,7 +27,11 @@ _MOST_LISTED = 200
 
 def create_app(store: Store, model: Examiner) -> Flask:
     app, context, settings = Flask(__name__), Context(store, model), store.settings
-    guard(app, settings)
+
+    def note(action: str, who: str, checked: bool) -> None:
+        context.log.add("", who=who, checked=checked, address=request.remote_addr, action=action, job="", entry="")
+
+    guard(app, settings, note)
     review_routes.add(app, context)
     download_routes.add(app, context)
 
@@ -46,7 +50,7 @@ def create_app(store: Store, model: Examiner) -> Flask:
         measures |= {"title": model.measures.title, "inputs": model.measures.inputs}
         measures |= {"unaided": model.card["weights"] == NO_WEIGHTS, "looks_closely": model.looks_closely}
         tally = store.tally.of(model.card["weights"], (record for job in store.jobs() for record in job.scans))
-        reader = {"reader": g.reader, "has_session": bool(g.reader and not settings.user_header)}
+        reader = who_asks(settings)
         return {**model.card, **measures, **limits, **reader, "reviews": tally, "notice": RESEARCH_USE}
 
     @app.post("/api/jobs")

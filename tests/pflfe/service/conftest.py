@@ -35,7 +35,8 @@ class Service:
     def ask(self, path, method="GET", body=None, headers=None, tls=None):
         address = ("127.0.0.1", self.port)
         link = http.client.HTTPSConnection(*address, context=tls) if tls else http.client.HTTPConnection(*address)
-        link.request(method, path, body, headers or {})
+        token = {"Authorization": f"Bearer {self.link.partition('?token=')[2]}"} if "?token=" in self.link else {}
+        link.request(method, path, body, token | (headers or {}))
         answer = link.getresponse()
         content = answer.read()
         link.close()

@@ -120,6 +120,7 @@ def test_token_senders_and_tls_guard_both_doors(start, tmp_path):
 
 def test_slow_uploads_leave_room_for_others(service):
     start = f"POST /api/jobs HTTP/1.1\r\nHost: 127.0.0.1:{service.port}\r\nContent-Length: 999\r\n"
+    start += f"Authorization: Bearer {(service.store / 'token').read_text()}\r\n"
     with ExitStack() as slow:
         links = [slow.enter_context(socket.create_connection(("127.0.0.1", service.port))) for _ in range(20)]
         for link in links:
@@ -158,4 +159,4 @@ def test_a_killed_service_takes_up_what_it_acknowledged_and_later_forgets_it(sta
     assert all(f"Job {job}: done" in first.log.read_text() + second.log.read_text() for job in jobs)
     second.process.terminate()
     assert second.process.wait(30) == 0
-    assert [path.name for path in second.store.rglob("*") if path.is_file()] in ([], [".lock"])
+    assert [path.name for path in second.store.rglob("*") if path.is_file() and path.name != ".lock"] == ["token"]
