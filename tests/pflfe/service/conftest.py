@@ -88,6 +88,14 @@ def service(start):
 
 
 @pytest.fixture
+def page(page, request):
+    """Beside the `service`, it is a browser that has opened the printed link."""
+    if "service" in request.fixturenames:
+        page.request.get(request.getfixturevalue("service").link)
+    return page
+
+
+@pytest.fixture
 def study(phantoms, tmp_path):
     scan = read_scan(phantoms / "new-scan", PROSTATE)
     return lambda patient, **tags: write_dicom_series(scan, tmp_path / patient, patient, **tags)

@@ -74,6 +74,7 @@ def test_the_token_outlasts_a_restart_and_a_damaged_one_is_replaced(desk):
 
 
 def test_the_printed_link_opens_the_worklist_in_a_browser(page, service):
+    page.context.clear_cookies()
     assert page.goto(address := f"http://127.0.0.1:{service.port}/").status == 401
     assert "Open the link" in page.inner_text("h1") and service.link.endswith((service.store / "token").read_text())
     with page.expect_response("**/api/scans*") as listed:
