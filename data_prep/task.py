@@ -3,11 +3,12 @@
 import unicodedata
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from functools import lru_cache
-from typing import Literal
+from functools import lru_cache, partial, reduce
+from typing import Literal, cast
 
 import numpy as np
 
+from data_prep.class_maps import ClassMaps, are_many
 from data_prep.errors import InputError, unknown_name
 from data_prep.schema import at_least
 
@@ -146,12 +147,21 @@ class Task:
         return [name for name in self.class_names if name in found]
 
     def regions(self, labels: np.ndarray) -> np.ndarray:
-        """One boolean mask per class, on a new first axis. A class includes those that lie inside it."""
+        """One boolean mask per class, on a new first axis. A class includes those that lie inside it.
+
+        Many classes on a large scan come as `ClassMaps`: take them one by one, and do not keep them all.
+        """
+        if are_many(len(self.classes), labels.shape):
+            return cast(np.ndarray, ClassMaps(len(self.classes), labels.shape, partial(self._region, labels)))
         regions = np.stack([labels == self.label_of(name) for name in self.class_names])
         for index, target in reversed(list(enumerate(self.classes))):
             if target.inside:
                 regions[self.label_of(target.inside) - 1] |= regions[index]
         return regions
+
+    def _region(self, labels: np.ndarray, index: int) -> np.ndarray:
+        inner = (self._region(labels, self.label_of(own.name) - 1) for own in self.inner(self.classes[index].name))
+        return reduce(np.logical_or, inner, labels == index + 1)
 
 
 @dataclass(frozen=True)

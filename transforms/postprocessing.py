@@ -37,6 +37,8 @@ class Postprocessing:
     def __call__(self, probabilities: np.ndarray, affine: np.ndarray | None, *, background: bool) -> np.ndarray:
         """With `background`, other steps than ours see the channels of a softmax network, as they expect."""
         scores, background = probabilities, background and not self.only_ours
+        if not self.only_ours:  # other steps take all classes at once
+            scores = np.asarray(scores)
         if background:
             scores = with_background(torch.from_numpy(scores)[None], self.task)[0].numpy()
         for step in self.steps:

@@ -1,22 +1,28 @@
 """A config's `preprocessing`: from a scan to slices, and the network's answer back to the scan's grid."""
 
 import copy
+import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from monai.data import MetaTensor
-from monai.transforms import EnsureChannelFirstd, InvertibleTransform, LoadImaged, MapTransform, ToTensord
+from monai.transforms import EnsureChannelFirstd, InvertibleTransform, LoadImaged, MapTransform, Randomizable, ToTensord
+from monai.utils import TraceKeys
 from torch import Tensor
 
+from data_prep.class_maps import ClassMaps, each_map
 from data_prep.errors import InputError
 from data_prep.scan import Scan
-from transforms.grid import ToSlices
-from transforms.samples import KEYS, Sample, as_sample, in_place_of, without_metadata
+from transforms.grid import GridTransform, ToSlices
+from transforms.samples import KEYS, Sample, as_sample, in_place_of, placed, with_whole_label, without_metadata
 from transforms.steps import Step, is_monais, is_ours, leaves, moves_pixels, running, steps_of
 
 _KEY = "preprocessing"
 _CELLS, _LEAST_CORRELATION = 12, 0.5  # a mirrored pattern correlates at about 0
+_MOST_COMPARED = 2**22  # voxels of that pattern
 
 
 class Preprocessing:
@@ -37,10 +43,29 @@ class Preprocessing:
                     raise InputError(f"{type(step).__name__} in '{_KEY}' needs `keys` of image, label or both.")
 
     def __call__(self, sample: Sample) -> Sample:
+        """A label of `ClassMaps` stays so, and each class follows the image when it is asked for."""
+        if not (isinstance(sample.get("label"), ClassMaps) and all(map(_treats_classes_alike, self.steps))):
+            return self._run(with_whole_label(sample))
+        moves: list[Callable[[Sample], Sample]] = []
+        label, affine = sample["label"], sample["image"].affine.numpy()
+
+        def moved(own: Tensor) -> Tensor:
+            data = {"label": placed(own[None], affine)}
+            for move in moves:
+                data = move(data)
+            return without_metadata(data["label"])[0]
+
+        sample = self._run({key: value for key, value in sample.items() if key != "label"}, moves)
+        return sample | {"label": each_map(moved, label, sample["image"].shape[1:])}
+
+    def _run(self, sample: Sample, moves: list[Callable[[Sample], Sample]] | None = None) -> Sample:
+        """`moves` is filled with what each step would have done to a label."""
         for step in self.steps:
-            history = list(sample["image"].applied_operations)
+            history = list((before := sample["image"]).applied_operations)
             with running(_KEY, step):
                 sample = _with_geometry(step, sample)
+            if moves is not None and "label" in getattr(step, "keys", ()):
+                moves.append(_repeated(step, before, sample["image"]))
             if not _is_undone(step):
                 sample["image"].applied_operations = history
         if sample["image"].ndim != 4:
@@ -88,6 +113,22 @@ class Preprocessing:
                 )
 
 
+def _treats_classes_alike(step: Step) -> bool:
+    """Tell whether a step is known to leave the label alone, or to move each class by the image alone."""
+    if not isinstance(step, MapTransform) or isinstance(step, Randomizable):
+        return False
+    if moves_pixels(step) or isinstance(step, GridTransform):
+        return "image" in step.keys and getattr(step, "source_key", "image") == "image"
+    return "label" not in step.keys and (is_ours(step) or is_monais(step, "intensity"))
+
+
+def _repeated(step: Step, before: MetaTensor, after: MetaTensor) -> Callable[[Sample], Sample]:
+    """Ours have noted their plan in the image's history. MONAI's work theirs out from the image again."""
+    if isinstance(step, GridTransform):
+        return partial(step.apply, plan=after.applied_operations[-1][TraceKeys.EXTRA_INFO])
+    return lambda data: {"label": _with_geometry(step, data | {"image": in_place_of(before, before)})["label"]}
+
+
 def _is_undone(step: Step) -> bool:
     """Changes of brightness or type are not: probabilities come back, and no image."""
     on_the_image = "image" in getattr(step, "keys", ["image"])
@@ -112,6 +153,8 @@ def _pattern(shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _agree(returned: Tensor, pattern: np.ndarray, seen: np.ndarray) -> bool:
-    first, second = returned.numpy()[seen], pattern[seen]
+    some = (slice(None, None, math.ceil((seen.size / _MOST_COMPARED) ** (1 / seen.ndim))),) * seen.ndim
+    seen = seen[some]
+    first, second = returned.numpy()[some][seen], pattern[some][seen]
     undecided = not seen.any() or first.min() == first.max() or second.min() == second.max()
     return bool(undecided or abs(np.corrcoef(first, second)[0, 1]) > _LEAST_CORRELATION)

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 from monai.transforms import MapTransform, get_largest_connected_component_mask
-from scipy import ndimage
 from torch import Tensor
 
+from data_prep.class_maps import ClassMaps, box_of
 from data_prep.errors import InputError
 from data_prep.schema import convert
 from data_prep.task import Task
@@ -26,9 +26,16 @@ class OnScores(MapTransform):
             return {**data, **{key: self(data[key]) for key in self.key_iterator(data)}}
         if isinstance(data, Tensor):
             return in_place_of(data, torch.from_numpy(self(without_metadata(data).cpu().numpy())).to(data.device))
-        return np.where(self.kept(data), data, 0)
 
-    def kept(self, scores: np.ndarray) -> np.ndarray:
+        def of_one(index: int) -> np.ndarray:
+            return np.where(self.kept(scores := data[index], index, len(data)), scores, 0)
+
+        if isinstance(data, ClassMaps):
+            return ClassMaps(len(data), data.shape[1:], of_one)
+        return np.stack(list(map(of_one, range(len(data)))))
+
+    def kept(self, scores: np.ndarray, index: int, count: int) -> np.ndarray:
+        """Give what stays of one channel among `count`."""
         raise NotImplementedError
 
 
@@ -44,12 +51,10 @@ class Threshold(OnScores):
         super().__init__(keys)
         self.level = convert(level, list[float], "level")
 
-    def kept(self, scores: np.ndarray) -> np.ndarray:
-        if len(self.level) not in (1, len(scores)):
-            raise InputError(
-                f"Threshold has {len(self.level)} levels for {len(scores)} channels. Give one, or one each."
-            )
-        return scores > np.array(self.level, scores.dtype).reshape(-1, *[1] * (scores.ndim - 1))
+    def kept(self, scores: np.ndarray, index: int, count: int) -> np.ndarray:
+        if len(self.level) not in (1, count):
+            raise InputError(f"Threshold has {len(self.level)} levels for {count} channels. Give one, or one each.")
+        return scores > np.array(self.level[index % len(self.level)], scores.dtype)
 
 
 class KeepLargest(OnScores):
@@ -64,11 +69,10 @@ class KeepLargest(OnScores):
         super().__init__(keys)
         self.classes = classes
 
-    def kept(self, scores: np.ndarray) -> np.ndarray:
+    def kept(self, scores: np.ndarray, index: int, count: int) -> np.ndarray:
         kept = scores > 0
-        for channel in (each for label, each in enumerate(kept, 1) if label in (self.classes or [label])):
-            for box in ndimage.find_objects(channel.view(np.uint8)):  # most of a scan is empty
-                channel[box] = get_largest_connected_component_mask(channel[box], connectivity=1)
+        if index + 1 in (self.classes or [index + 1]) and (near := kept[box_of(kept)]).size:  # most of a scan is empty
+            near[...] = get_largest_connected_component_mask(near, connectivity=1)
         return kept
 
 
@@ -87,6 +91,7 @@ def to_labels(scores: np.ndarray, task: Task) -> np.ndarray:
         best = np.where(labels == (task.label_of(outer) if outer else 0), np.float32(0), np.float32(np.inf))
         for label, target in enumerate(task.classes, 1):
             if target.inside == outer:
-                labels[scores[label - 1] > best] = label
-                np.maximum(best, scores[label - 1], out=best)
+                box = box_of((own := scores[label - 1]) > 0)
+                labels[box][own[box] > best[box]] = label
+                np.maximum(best[box], own[box], out=best[box])
     return labels

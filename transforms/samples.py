@@ -7,6 +7,7 @@ import torch
 from monai.data import MetaTensor
 from torch import Tensor
 
+from data_prep.class_maps import ClassMaps, each_map
 from data_prep.scan import Scan
 
 Sample = dict[str, Any]
@@ -15,15 +16,28 @@ Keys = str | list[str] | tuple[str, ...]
 
 
 def as_sample(scan: Scan, regions: np.ndarray | None = None) -> Sample:
-    """MetaTensors, channels first. A picture is (3, rows, columns), from 0 to 1, and its pixels count as 1 mm."""
+    """MetaTensors, channels first. A picture is (3, rows, columns), from 0 to 1, and its pixels count as 1 mm.
+
+    The label stays `ClassMaps` where the regions are, and then gives a plain tensor for each class.
+    """
     image = torch.from_numpy(scan.stacked().astype(np.float32))
     if scan.affine is None:
-        tensors = {"image": image.permute(2, 0, 1) / 255}
+        image = image.permute(2, 0, 1) / 255
     else:
-        tensors = {"image": image.movedim(-1, 0).contiguous() if scan.other_channels else image[None]}
-    if regions is not None:
-        tensors["label"] = torch.from_numpy(regions).float()
-    return {key: placed(tensor, scan.affine) for key, tensor in tensors.items()}
+        image = image.movedim(-1, 0).contiguous() if scan.other_channels else image[None]
+    sample: Sample = {"image": placed(image, scan.affine)}
+    if isinstance(regions, ClassMaps):
+        sample["label"] = each_map(lambda own: torch.from_numpy(own).float(), regions)
+    elif regions is not None:
+        sample["label"] = placed(torch.from_numpy(regions).float(), scan.affine)
+    return sample
+
+
+def with_whole_label(sample: Sample) -> Sample:
+    """Give a sample whose label holds all classes at once. Its image must not have been moved yet."""
+    if not isinstance(sample.get("label"), ClassMaps):
+        return sample
+    return sample | {"label": placed(np.asarray(sample["label"]), sample["image"].affine.numpy())}
 
 
 def placed(tensor: Any, affine: np.ndarray | None) -> MetaTensor:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import nibabel as nib
 import numpy as np
 
+from data_prep.class_maps import each_map
 from data_prep.scan import Scan
 from pflfe.clinic.edges import scanned_part
 from pflfe.looks.viewer import Points
@@ -34,6 +35,6 @@ def without_padding(predict: Callable[[Scan, Points], "Prediction"], scan: Scan,
     return replace(
         found,
         labels=np.pad(found.labels, margins),
-        probabilities=np.pad(found.probabilities, [(0, 0), *margins]),
+        probabilities=each_map(lambda own: np.pad(own, margins), found.probabilities, scan.shape),
         field_of_view=lambda: np.pad(found.field_of_view(), margins, "edge"),
     )

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from monai.data import MetaTensor
 from monai.inferers import PatchInferer, SimpleInferer, SlidingWindowInferer
 from torch import Tensor, nn
 
+from data_prep.class_maps import ClassMaps
 from data_prep.errors import explained
 from data_prep.scan import Scan
 from data_prep.schema import convert
@@ -21,6 +22,7 @@ from pflfe.clinic.large_volumes import coarsened
 from pflfe.clinic.padding import without_padding
 from pflfe.looks import WholeImage, way_of_looking
 from pflfe.looks.viewer import Points, Seen, Viewer
+from pflfe.networks.blocks_of_a_view import Window, in_blocks, is_too_large
 from pflfe.networks.inferer import Mirror, NeighbourInferer, ViewInferer, VolumeInferer
 from pflfe.networks.outputs import ClassLogits
 from transforms.postprocessing import Postprocessing
@@ -104,6 +106,7 @@ class Segmenter:
             partial(self._labels, logits, scan),
             confidence,
             self.postprocessing.keeps_one_part,
+            partial(self._infer_whole, logits),
         )
         seen = way_of_looking(self.closer_look, self.task, logits.spatial_dims).infer(viewer, at)
         found = viewer.labels(seen), seen.probabilities, seen.image, seen.where
@@ -124,14 +127,39 @@ class Segmenter:
         ):
             return inferer(image.to(next(network.parameters()).device).float(), network)
 
+    def _infer_whole(self, network: ClassLogits, image: Tensor) -> Any:
+        feeder = self._feeder(network.spatial_dims, self.mirror)
+        passes = len(feeder.mirrors) if isinstance(feeder, VolumeInferer) else 1  # slices are mirrored a few at a time
+        if is_too_large(self.task, image.shape[1:], passes) and (window := self._window_of(feeder, image)):
+            return in_blocks(partial(self._infer, network), image, window, self.task, passes)
+        return self._infer(network, image)
+
+    def _window_of(self, feeder: Any, image: Tensor) -> Window:
+        """It is empty where the network may need all of the image at once."""
+        sliding = []
+        if isinstance(self.window, ViewInferer):
+            sliding = [(side, max(int(side * (1 - self.window.overlap)), 1)) for side in self.window.patch_size or ()]
+        if isinstance(feeder, NeighbourInferer):
+            return [(1 + 2 * feeder.neighbours, 1), *(sliding[-2:] or ((length, length) for length in image.shape[2:]))]
+        return sliding
+
     def _feeder(self, dims: int, mirror: Mirror) -> Any:
         """What is given the whole image."""
         if self.window is None:
             return self.inferer
         return VolumeInferer(mirror) if dims == 3 else NeighbourInferer(self.neighbours, mirror)
 
-    def _completed(self, probabilities: Tensor) -> Tensor:
-        """In place. A class that the network never learned is made of those inside it."""
+    def _completed(self, probabilities: Any) -> Any:
+        """A class that the network never learned is made of those inside it. A tensor is changed in place."""
+
+        def of_one(index: int) -> np.ndarray:
+            if (name := self.task.class_names[index]) not in self.missing:
+                return probabilities[index]
+            inner = (of_one(self.task.label_of(target.name) - 1) for target in self.task.inner(name))
+            return reduce(np.maximum, inner, np.zeros(probabilities.shape[1:], np.float32))
+
+        if isinstance(probabilities, ClassMaps):
+            return ClassMaps(len(probabilities), probabilities.shape[1:], of_one)
         for name in (name for name in reversed(self.task.class_names) if name in self.missing):
             inner = [self.task.label_of(target.name) - 1 for target in self.task.inner(name)]
             probabilities[self.task.label_of(name) - 1] = probabilities[inner].amax(0) if inner else 0

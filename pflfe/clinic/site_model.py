@@ -137,7 +137,9 @@ class SiteModel(Examiner):
         )
         findings.withhold_on(SPOIL_ANY_OUTLINE | SPOIL_THE_MODELS, self.task)
         self.measures.add_intervals(findings, self.task, held_out)
-        chances = Scan(np.moveaxis(prediction.probabilities, 0, -1), scan.affine) if self.keeps_probabilities else None
+        chances = None
+        if self.keeps_probabilities:
+            chances = Scan(np.moveaxis(np.asarray(prediction.probabilities), 0, -1), scan.affine)
         labels = working.restored(prediction.labels)
         findings.flags += missed_by_channels(original, labels > 0)
         return Result(original, labels, findings, self.task, self.measures, self.card, probabilities=chances)

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from monai.data import MetaTensor
 from torch import Tensor
 
+from data_prep.class_maps import ClassMaps, are_many, remembered
 from data_prep.errors import InputError
 from data_prep.task import Task
 from transforms.grid import Window
@@ -35,20 +37,33 @@ class Viewer:
     task: Task
     preprocessing: Preprocessing
     infer: Callable[..., Tensor]  # the probabilities for a view of any size, optionally with another `mirror`
-    completed: Callable[[Tensor], Tensor]  # with the classes that the network never learned
+    completed: Callable[[Any], Any]  # with the classes that the network never learned
     labels: Callable[[Seen], np.ndarray]
     confidence: Callable[[np.ndarray, np.ndarray], float | None]
     keeps_one_part: bool
+    infer_whole: Callable[[Tensor], Any] | None = None  # as `infer`, and may give `ClassMaps`
 
     def one_pass(self, window: dict[str, list[int]] | None = None, flip: tuple[int, ...] = ()) -> Seen:
         """Look at the whole scan, or at a `window` of its own pixels."""
         image = self.preprocessing(_CROP.apply(self.sample, window) if window else self.sample)["image"]
-        on_grid = self.infer(without_metadata(image).flip(flip)).flip(flip)
+        if flip or not self.infer_whole:
+            on_grid = self.infer(without_metadata(image).flip(flip)).flip(flip)
+        else:
+            on_grid = self.infer_whole(without_metadata(image))
         return self.seen(image, on_grid, torch.ones(()).expand(1, *image.shape[1:]), cropped=bool(window))
 
     def seen(self, image: MetaTensor, on_grid: Tensor, looked: Tensor, *, cropped: bool = False) -> Seen:
         # Back to the scan's grid first, and only then a threshold: the outline keeps the scan's resolution.
-        probabilities = self.completed(torch.from_numpy(self.on_scan_grid(image, on_grid, cropped=cropped))).numpy()
+        shape = self.sample["image"].shape[1:]
+
+        def of_one(index: int) -> np.ndarray:
+            own = on_grid[index][None]
+            return self.on_scan_grid(image, own, cropped=cropped)[0] if own.max() else np.zeros(shape, np.float32, "F")
+
+        if isinstance(on_grid, ClassMaps) or are_many(len(on_grid), shape):
+            probabilities = self.completed(remembered(ClassMaps(len(on_grid), shape, of_one)))
+        else:
+            probabilities = self.completed(torch.from_numpy(self.on_scan_grid(image, on_grid, cropped=cropped))).numpy()
         return Seen(
             probabilities, image, lambda: self.on_scan_grid(image, looked.contiguous(), cropped=cropped)[0] > 0.5
         )

@@ -47,7 +47,7 @@ class NeighbourInferer(Inferer):
         with in_bfloat16(inputs.device, self.bfloat16):
             for index in torch.from_numpy(neighbourhoods(len(slices), self.neighbours)).split(self.batch_size):
                 results.append(_over_mirrors(network, slices[index].flatten(1, 2), self.mirrors))
-        return torch.cat(results).transpose(0, 1).contiguous()
+        return torch.cat([each.transpose(0, 1) for each in results], 1).contiguous()
 
 
 class VolumeInferer(Inferer):
@@ -90,6 +90,8 @@ class ViewInferer(Inferer):
 
 def _over_mirrors(network: Callable[[Tensor], Tensor], batch: Tensor, mirrors: list[list[int]]) -> Tensor:
     """In one call: a lone picture would spend most of its time fetching weights."""
-    logits = network(channels_last(torch.cat([batch.flip(axes) for axes in mirrors])))
-    passes = logits.float().sigmoid().split(len(batch))
-    return torch.stack([one.flip(axes) for one, axes in zip(passes, mirrors, strict=True)]).mean(0)
+    passes = network(channels_last(torch.cat([batch.flip(axes) for axes in mirrors]))).float().sigmoid()
+    passes = passes.unflatten(0, (len(mirrors), len(batch)))
+    for one, axes in zip(passes[1:], mirrors[1:], strict=True):
+        one.copy_(one.flip(axes))
+    return passes.contiguous().mean(0) if mirrors[1:] else passes[0].contiguous()

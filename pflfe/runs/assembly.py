@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from data_prep.class_maps import each_map
 from data_prep.errors import InputError, last_line, unknown_name
 from data_prep.scan import Scan, pixel_mm
 from data_prep.sites.datalist import PreparedCase, PreparedSite, load_sites
@@ -27,7 +28,7 @@ from pflfe.runs.start import Start, load_encoder
 from pflfe.site.cache import cache_site, cached
 from pflfe.site.site import Site, SiteRecipe
 from pflfe.site.slices import Pooled
-from transforms.samples import Sample, as_sample
+from transforms.samples import Sample, as_sample, with_whole_label
 
 
 def choose_sites(data_dir: Path, settings: Settings) -> list[PreparedSite]:
@@ -130,9 +131,16 @@ def blank_site(federation: Federation, names: Sequence[str], scratch: Path) -> S
 
 
 def views_of(segmenter: Segmenter, case: PreparedCase) -> list[Sample]:
-    scan, labels = case.read()
-    sample = as_sample(scan, None if labels is None else case.judged(segmenter.task.regions(labels), -1))
-    look = way_of_looking(segmenter.closer_look, segmenter.task)
+    return views_in(segmenter, case, *case.read())
+
+
+def views_in(segmenter: Segmenter, case: PreparedCase, scan: Scan, labels: np.ndarray | None) -> list[Sample]:
+    regions = None if labels is None else segmenter.task.regions(labels)
+    if regions is not None and case.ignored:
+        ignored = case.judged(np.zeros(scan.shape, bool), True)
+        regions = each_map(lambda own: np.where(ignored, np.int8(-1), own), regions)
+    look, sample = way_of_looking(segmenter.closer_look, segmenter.task), as_sample(scan, regions)
+    sample = with_whole_label(sample) if look.looks_twice else sample
     views = [sample] if labels is None else look.examples(sample, labels > 0)
     acquired = {} if scan.affine is None else {"pixel_mm": pixel_mm(scan.affine), "slice_mm": scan.slice_mm}
     known = {"drawn": list(map(case.drew, segmenter.task.class_names)), "patient": case.group}
@@ -169,7 +177,12 @@ def check_network(site: Site) -> None:
 
 
 def draws_random_numbers(site: Site) -> bool:
-    """True for dropout and the like: they share PyTorch's one generator, so such sites must take turns."""
+    """True for dropout and the like: they share PyTorch's one generator, so such sites must take turns.
+
+    Each CUDA device has a generator of its own, and trains one site at a time.
+    """
+    if site.device.type == "cuda":
+        return False
     before = torch.get_rng_state()
     with torch.no_grad():
         copy.deepcopy(site.model).cpu().train()(torch.cat([site.example().cpu()] * 2))

@@ -8,11 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
+from data_prep.class_maps import FEW_CLASSES
 from data_prep.errors import InputError
 from data_prep.sites.datalist import PreparedCase, PreparedSite
 from data_prep.storage import atomic, exclusive
 from pflfe.looks import WholeImage, way_of_looking
 from pflfe.recipe.schema import Settings
+from pflfe.site.packed import PackedFile
 from pflfe.site.slices import SliceFile, Slices
 from transforms.samples import Sample
 
@@ -27,7 +29,8 @@ def cached(
     ignores: bool = False,
 ) -> Slices:
     """With `ignores`, labels may be negative."""
-    files = SliceFile(folder / "images", np.float16), SliceFile(folder / "labels", np.int16 if ignores else np.uint8)
+    kind = PackedFile if len(settings.task.classes) > FEW_CLASSES else SliceFile
+    files = SliceFile(folder / "images", np.float16), kind(folder / "labels", np.int16 if ignores else np.uint8)
     look = way_of_looking(look, settings.task, 3 if settings.patch_size else 2)
     return Slices(*files, settings.neighbours, look, settings.patch_size, settings.foreground_share).fill(cases)
 

@@ -38,8 +38,9 @@ class SliceFile:
     def count(self) -> int:
         return len(self.shapes)
 
-    def append(self, channels_first: torch.Tensor) -> None:
-        slices: np.ndarray = without_metadata(channels_first).transpose(0, 1).numpy().astype(self.dtype, order="C")
+    def append(self, channels: Iterable[torch.Tensor]) -> None:
+        """Each channel is (slices, rows, columns)."""
+        slices: np.ndarray = np.stack([channel.numpy().astype(self.dtype, order="C") for channel in channels], 1)
         with self.path.open("ab") as stream:
             stream.write(slices.data)
         self.shapes += [slices.shape[1:]] * len(slices)
@@ -77,27 +78,34 @@ class Slices:
     patients: np.ndarray = field(init=False)  # of each item
 
     def fill(self, cases: Iterable[list[Sample]]) -> "Slices":
-        context, occurs = [], []
+        context: list[np.ndarray] = []
+        occurs: list[list[bool]] = []
         patients: list[str] = []
         drawn: list[list[bool]] = []
         for views in cases:
             for view in views:
                 context.append(self.look.items(self, view))
                 patients += [view.get("patient", "")] * len(context[-1])
-                self.images.append(view["image"])
+                self.images.append(without_metadata(view["image"]))
                 if "pixel_mm" in view:
                     self.coarsest_pixel_mm = max(self.coarsest_pixel_mm or 0, view["pixel_mm"])
                     self.widest_slice_mm = max(self.widest_slice_mm or 0, view["slice_mm"])
                 if "label" in view:
-                    lowest = 0 if self.labels.dtype is np.uint8 else -1
-                    self.labels.append((without_metadata(view["label"]).clamp(lowest, 1) * 255).round())
+                    occurs.append([])
+                    self.labels.append(self._as_stored(view["label"], occurs[-1]))
                     self.scans += [len(drawn) + np.arange(len(context[-1]))] if view is views[0] else []
                     drawn += [view.get("drawn", [True] * len(view["label"]))] * len(context[-1])
-                    occurs.append((without_metadata(view["label"]) > 0).flatten(1).any(1).numpy())
         self.context = np.concatenate(context or [np.empty(0, int)])
         self.drawn, self.occurs = np.array(drawn, bool), np.any(occurs, 0)
         self.patients = np.array(patients)
         return self
+
+    def _as_stored(self, label: Any, occurs: list[bool]) -> Iterator[torch.Tensor]:
+        """Give each class in turn, and note in `occurs` whether the label holds it."""
+        lowest = 0 if self.labels.dtype is np.uint8 else -1
+        for channel in without_metadata(label) if isinstance(label, torch.Tensor) else label:
+            occurs.append(bool(channel.max() > 0))
+            yield channel.clamp(lowest, 1).mul(255).round_()
 
     def count(self, *, labelled: bool = True) -> int:
         return len(self.drawn if labelled else self.context)
