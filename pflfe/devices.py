@@ -1,6 +1,7 @@
 """Where the arithmetic runs."""
 
 import functools
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -53,6 +54,23 @@ def work_on(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.set_device(device)
         torch.backends.cudnn.benchmark = not torch.backends.cudnn.deterministic
+
+
+def seed_on(device: torch.device, seed: int) -> None:
+    """Seed what a network on this device draws from. Other GPUs keep their state, as other sites train on them."""
+    if device.type == "cuda":
+        torch.default_generator.manual_seed(seed)
+        with torch.cuda.device(device):
+            torch.cuda.manual_seed(seed)
+    else:
+        torch.manual_seed(seed)
+
+
+def gpus_in(device: torch.device) -> list[str]:
+    """Name the GPUs that a bare `cuda` stands for, as CUDA_VISIBLE_DEVICES does. Any other device has none to share."""
+    count = torch.cuda.device_count() if str(device) == "cuda" else 0
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return (listed.split(",") if listed else list(map(str, range(count))))[:count]
 
 
 @contextmanager

@@ -123,7 +123,7 @@ def compare(
         algorithms: the methods, such as fedavg,fedavg_ft,mine.Median. The default is all of ours, and with --unseen
             the six of the paper's tables.
         unseen: leave each site out in turn, and adapt to it afterwards.
-        workers: how many runs train at a time, by default one per core.
+        workers: how many runs train at a time, by default one per core or GPU.
         others: folders that `pflfe score` wrote, such as a,b. Each becomes a row of the tables.
     """
     from pflfe.catalog import training_configs

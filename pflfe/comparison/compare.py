@@ -18,7 +18,7 @@ from pflfe.comparison.results import Comparison, collect, read_row
 from pflfe.comparison.runner import Recipes, Runner
 from pflfe.comparison.wording import facts
 from pflfe.console import print_problems
-from pflfe.devices import find_device
+from pflfe.devices import find_device, gpus_in
 from pflfe.recipe.resolve import resolve
 from pflfe.recipe.schema import Settings
 from pflfe.recipe.unread import refuse_unread
@@ -71,12 +71,12 @@ def compare(
         raise InputError("Two rows would have one name. Give each of --others its own with `pflfe score --name`.")
     reference = request.checked_reference([*rows, *(row for row, _ in others)], runner.recipes)
     jobs = all_jobs(rows)
-    # On GPUs a run spreads its sites over all of them by itself.
-    workers = 1 if find_device(settings.device).type != "cpu" else torch.get_num_threads()
+    gpus = gpus_in(device := find_device(settings.device))
+    workers = torch.get_num_threads() if device.type == "cpu" else len(gpus) or 1
     workers = workers if request.workers is None else request.workers
     at_least(1, workers=workers)
     make_folder(out)
-    failed = runner.run_all(jobs, min(workers, len(jobs)))
+    failed = runner.run_all(jobs, min(workers, len(jobs)), gpus)
 
     table = []
     if done := [(row, read_row(row, runner.runs)) for row in rows if not failed.keys() & row.jobs]:

@@ -9,7 +9,6 @@ from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wai
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -88,23 +87,27 @@ class Runner:
             draw_outlines(folder, metrics, self.data, config.content)
         return metrics["dice_acli"]
 
-    def run_all(self, jobs: Sequence[PlannedRun], workers: int) -> dict[PlannedRun, str]:
-        """Returns the jobs that failed, with the reason. The others go on."""
+    def run_all(self, jobs: Sequence[PlannedRun], workers: int, gpus: Sequence[str] = ()) -> dict[PlannedRun, str]:
+        """Returns the jobs that failed, with the reason. The others go on. The `gpus` are shared among the workers."""
         with exclusive(self.runs):
             remove(self.cache)  # a killed command's may be of another config
             try:
-                return self._in_pools(jobs, workers)
+                return self._in_pools(jobs, workers, gpus)
             finally:
                 remove(self.cache)
 
-    def _in_pools(self, jobs: Sequence[PlannedRun], workers: int) -> dict[PlannedRun, str]:
+    def _in_pools(self, jobs: Sequence[PlannedRun], workers: int, gpus: Sequence[str]) -> dict[PlannedRun, str]:
         threads = max(1, torch.get_num_threads() // workers)
         print(f"{len(jobs)} run(s), {workers} at a time. Each has a log.txt in {self.runs}.", flush=True)
-        # A pool for each worker, since a pool ends with any of its processes.
-        new_pool = partial(ProcessPoolExecutor, 1, multiprocessing.get_context("spawn"), _start_worker, (threads,))
-        idle = [new_pool() for _ in range(workers)]
+
+        def new_pool(worker: int) -> ProcessPoolExecutor:
+            """Each worker has its own, since a pool ends with any of its processes."""
+            own = gpus[worker % len(gpus) :: workers] if gpus else ()
+            return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start_worker, (threads, own))
+
+        pools, idle = list(map(new_pool, range(workers))), list(range(workers))
         waiting, finished, started = list(jobs), set(), time.monotonic()
-        running: dict[Future[float | None], tuple[PlannedRun, ProcessPoolExecutor]] = {}
+        running: dict[Future[float | None], tuple[PlannedRun, int]] = {}
         failed: dict[PlannedRun, str] = {}
         try:
             while waiting or running:
@@ -112,36 +115,38 @@ class Runner:
                     if job.after in failed:
                         failed[job] = "the run that it builds on failed."
                     elif idle and (job.after is None or job.after in finished):
-                        pool = idle.pop()
-                        running[pool.submit(self.run, job)] = job, pool
+                        worker = idle.pop()
+                        running[pools[worker].submit(self.run, job)] = job, worker
                     else:
                         continue
                     waiting.remove(job)
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
-                    job, pool = running.pop(future)
+                    job, worker = running.pop(future)
                     try:
                         outcome = "no Dice" if (dice := future.result()) is None else f"Dice_ACli {dice:.4f}"
                         finished.add(job)
                     except InputError as error:
                         outcome, failed[job] = "failed", str(error)
                     except BrokenProcessPool:
-                        outcome, failed[job], pool = "failed", _KILLED, new_pool()
-                    idle.append(pool)
+                        outcome, failed[job], pools[worker] = "failed", _KILLED, new_pool(worker)
+                    idle.append(worker)
                     done = len(finished) + len(failed)
                     left = duration((time.monotonic() - started) / done * (len(jobs) - done))
                     print(f"[{done}/{len(jobs)}] {job.name}: {outcome}  about {left} left", flush=True)
         finally:
-            for pool in (*idle, *(pool for _, pool in running.values())):
+            for pool in pools:
                 pool.shutdown(wait=not running, cancel_futures=True)
         return failed
 
 
-def _start_worker(threads: int) -> None:
+def _start_worker(threads: int, gpus: Sequence[str]) -> None:
     def end_with_parent() -> None:
         """An orphan would keep its run locked against the next attempt."""
         if parent := multiprocessing.parent_process():
             parent.join()
             os._exit(1)
 
+    if gpus:  # before CUDA starts, so that a run spreads its sites over these alone
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
     torch.set_num_threads(threads)
     threading.Thread(target=end_with_parent, daemon=True).start()

@@ -1,5 +1,6 @@
 """How many patients a stage's steps rest on."""
 
+from collections import deque
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,6 +16,7 @@ class Draw:
     fewest: int
     counted: set[str] = field(default_factory=set)  # the patients of the steps that were large enough to matter
     _drawn: set[str] = field(default_factory=set)
+    _waiting: deque[np.ndarray] = field(default_factory=deque)  # the patients of batches that were drawn ahead
     _first_rate: float | None = None
 
     def varied(self, index: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -24,11 +26,12 @@ class Draw:
             if repeats and len(others := np.flatnonzero(~np.isin(self.patients, [*self._drawn]))):
                 index[place] = rng.choice(others)
             self._drawn.add(str(self.patients[index[place]]))
-        self._batch = self.patients[index]
+        self._waiting.append(self.patients[index])
         return index
 
     def stepped(self, rate: float) -> None:
         """A schedule that falls at once would leave the update to the first batch alone."""
         self._first_rate = rate if self._first_rate is None else self._first_rate
+        batch = self._waiting.popleft()
         if rate >= _COUNTS * self._first_rate:
-            self.counted.update(self._batch.tolist())
+            self.counted.update(batch.tolist())

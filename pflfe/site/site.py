@@ -6,8 +6,8 @@ import math
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from data_prep.errors import InputError
-from pflfe.devices import enough_memory, in_bfloat16
+from pflfe.devices import enough_memory, in_bfloat16, seed_on
 from pflfe.networks.frozen import frozen_state
 from pflfe.networks.layout import channels_last, laid_out
 from pflfe.networks.outputs import Loss
@@ -27,6 +27,7 @@ from pflfe.networks.precision import guard_convolutions
 from pflfe.networks.split import Split, find_split, tensors_of
 from pflfe.recipe.schema import Settings
 from pflfe.site.aggregation import Tensors
+from pflfe.site.ahead import fetched_ahead, fetches_ahead
 from pflfe.site.patients import Draw
 from pflfe.site.slices import BatchSource, Pooled, Slices, shuffled
 from transforms.augmentation import Augmentation
@@ -175,15 +176,21 @@ class Site:
 
     def batches(
         self, stream: str, *, labelled: bool = True, source: BatchSource | None = None, draw: Draw | None = None
-    ) -> Iterator[Batch]:
+    ) -> Generator[Batch, None, None]:
         """The stream from its start. Labelled batches come augmented; the others hold every scan, as it is."""
         rng = np.random.default_rng(self.seed(stream))
         self.augmentation.set_random_state(int(rng.integers(2**31)))
-        torch.manual_seed(self.seed(stream))  # for dropout
+        seed_on(self.device, self.seed(stream))  # for dropout
         slices = source or self.training
-        for index in shuffled(slices.count(labelled=labelled), self.settings.batch_size, rng):
-            batch = slices.take(draw.varied(index, rng) if draw else index, self.device, labelled=labelled, rng=rng)
-            yield self.augment(batch) if labelled else batch
+        batches = (
+            slices.take(draw.varied(index, rng) if draw else index, self.device, labelled=labelled, rng=rng)
+            for index in shuffled(slices.count(labelled=labelled), self.settings.batch_size, rng)
+        )
+        if fetches_ahead(self.device) and isinstance(slices, Slices | Pooled):  # another source may run a network
+            batches = fetched_ahead(batches, self.device)
+        with closing(batches):
+            for batch in batches:
+                yield self.augment(batch) if labelled else batch
 
     def augment(self, batch: Batch) -> Batch:
         """Never in mixed precision, though an objective calls it: steps would return images of differing types."""
@@ -225,7 +232,7 @@ class Site:
         draw = Draw(items.patients[: items.count(labelled=labelled)], self.fewest_patients)
         batches = self.batches(stream, labelled=labelled, source=source, draw=draw)
         self.parts.train()
-        with _frozen(frozen), enough_memory(self.settings.batch_size):
+        with _frozen(frozen), enough_memory(self.settings.batch_size), closing(batches):
             for step, batch in zip(range(steps), batches, strict=False):
                 if self.recipe.stop.is_set():
                     raise KeyboardInterrupt

@@ -1,0 +1,32 @@
+"""Fetch batches in another thread, so that a GPU does not wait while the next is cut and sent."""
+
+from collections import deque
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+
+from pflfe.devices import work_on
+from transforms.batch import Batch
+
+_AHEAD = 2
+
+
+def fetches_ahead(device: torch.device) -> bool:
+    """On a processor the thread would only compete with the step, and Apple's MPS is not safe across threads."""
+    return device.type not in ("cpu", "mps")
+
+
+def fetched_ahead(batches: Iterator[Batch], device: torch.device) -> Generator[Batch, None, None]:
+    """Give an endless stream in its own order. An error is raised in the place of the batch that it spoiled.
+
+    Both threads use the device's default stream, so a step never starts before its batch has arrived.
+    """
+    pool = ThreadPoolExecutor(1, "batches", work_on, (device,))
+    try:
+        waiting = deque(pool.submit(next, batches) for _ in range(_AHEAD))
+        while True:
+            waiting.append(pool.submit(next, batches))
+            yield waiting.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
