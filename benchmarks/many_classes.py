@@ -36,7 +36,7 @@ def phantom(shape: tuple[int, ...], classes: int) -> tuple[Scan, np.ndarray]:
     return Scan(voxels, np.diag([*_SPACING, 1])), labels
 
 
-def cost(folder: Path, shape: tuple[int, ...], classes: int, **keys: Any) -> dict[str, Any]:
+def cost(folder: Path, shape: tuple[int, ...], classes: int, device: str = "cpu", **keys: Any) -> dict[str, Any]:
     """One phantom is trained on and tested. The network's grid is the scan's own, which is the dearest plan."""
     (scan, labels), names = phantom(shape, classes), [f"organ_{number}" for number in range(classes)]
     home = folder / "data/site"
@@ -51,9 +51,17 @@ def cost(folder: Path, shape: tuple[int, ...], classes: int, **keys: Any) -> dic
     (folder / "task/configs/train.yaml").write_text(yaml.safe_dump(config))
     run, command = folder / "run", ("-m", "pflfe")
     return {
-        "train": python_cost(*command, "train", folder / "task", folder / "data", run, "--device", "cpu"),
+        "train": python_cost(*command, "train", folder / "task", folder / "data", run, "--device", device),
         "segment": python_cost(
-            *command, "segment", files[0], "--model", run / "sites/site", "--output_dir", run / "out", "--device", "cpu"
+            *command,
+            "segment",
+            files[0],
+            "--model",
+            run / "sites/site",
+            "--output_dir",
+            run / "out",
+            "--device",
+            device,
         ),
     }
 

@@ -48,7 +48,9 @@ def placed(tensor: Any, affine: np.ndarray | None) -> MetaTensor:
 
 def without_metadata(tensor: Any) -> Tensor:
     """Without its metadata, which slows every operation."""
-    return tensor.as_tensor() if isinstance(tensor, MetaTensor) else torch.as_tensor(tensor)
+    if isinstance(tensor, MetaTensor):
+        return tensor.as_tensor()
+    return torch.as_tensor(np.asarray(tensor) if isinstance(tensor, ClassMaps) else tensor)
 
 
 def in_place_of(model: Any, values: Any) -> Any:

@@ -2,16 +2,19 @@
 
 import json
 import os
+from itertools import islice
 
 import numpy as np
 import pytest
 import torch
 
 import pflfe as api
-from benchmarks import throughput
-from pflfe.algorithms import ALGORITHMS
+from benchmarks import many_classes, throughput
+from pflfe.algorithms import ALGORITHMS, FedAvg
 from pflfe.devices import find_device
 from pflfe.federation.checkpoints import Checkpoints
+from pflfe.site import site as site_module
+from tests.federations import make_sites
 from tests.support import TINY
 
 pytestmark = pytest.mark.gpu
@@ -69,6 +72,32 @@ def test_a_resumed_run_learns_and_outlines_as_on_the_processor(
         api.load(tmp_path / "sites" / B, device=each).segment(phantoms / "new-scan") for each in (device, "cpu")
     )
     assert np.count_nonzero(ours.labels != theirs.labels) < 0.02 * np.count_nonzero(theirs.labels)
+
+
+def test_batches_that_are_fetched_ahead_are_the_same(device, monkeypatch):
+    (site,) = make_sites(FedAvg(), "b", device=device)
+
+    def batches(*, ahead):
+        monkeypatch.setattr(site_module, "fetches_ahead", lambda _: ahead)
+        return list(islice(site.batches("supervise"), 50))
+
+    if device == "mps":
+        pytest.skip("nothing is fetched ahead on MPS")
+    for ours, plain in zip(batches(ahead=True), batches(ahead=False), strict=True):
+        assert all(torch.equal(ours[key], plain[key]) for key in ("image", "label"))
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_two_gpus_train_two_sites_and_then_two_runs_at_once(pflfe, data, tmp_path, capsys):
+    pflfe("train", "prostate", data, tmp_path / "run", **TINY, device="cuda")
+    assert f"on cuda, {min(torch.cuda.device_count(), 3)} at a time" in capsys.readouterr().out
+    assert all(torch.cuda.max_memory_allocated(index) for index in (0, 1))
+    pflfe("compare", "prostate", data, tmp_path / "study", **TINY, algorithms="local,fedavg", device="cuda")
+    assert "2 run(s), 2 at a time" in capsys.readouterr().out and (tmp_path / "study/comparison.csv").is_file()
+
+
+def test_forty_classes_train_and_segment(tmp_path, device):
+    assert many_classes.cost(tmp_path, (256, 256, 60), 40, device)["segment"]["peak_megabytes"] < 8000
 
 
 def test_the_benchmark_runs_all_three_loops_on_both_full_size_recipes(data, tmp_path, device, capsys):
