@@ -10,7 +10,6 @@ from data_prep.errors import InputError
 from data_prep.schema import Amount
 from pflfe.clinic.batch import segment_all
 from pflfe.clinic.measures import INPUTS
-from pflfe.clinic.site_bundle import load_config
 from pflfe.clinic.site_model import SiteModel
 from pflfe.evaluation.measures import TOLERANCE
 from pflfe.evaluation.saved_model import SavedModel
@@ -109,10 +108,7 @@ class Evaluation:
 
     @cached_property
     def model(self) -> SavedModel:
-        # The evaluate.yaml that an earlier release stored lists neither, and MONAI's command builds it as it is.
-        lacked = {"measurements", "checks"} - self.load.keywords.keys()
-        own: Any = load_config(Path(self.load.keywords["bundle_root"])) if lacked else {}
-        model = self.load(**{key: own.get(key) for key in lacked})
+        model = self.load()
         return SavedModel(model.examine, model.task, model.card, model.root)
 
     def score(self) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from pflfe.catalog import BASE, read_config
-from pflfe.recipe.content import CALLING, Keys, is_trained, without
+from pflfe.recipe.content import CALLING, TRAINED, Keys, is_trained, without, written
 from pflfe.recipe.old_looks import with_ways_of_looking
 from pflfe.recipe.schema import LISTED
 
@@ -56,6 +56,11 @@ def migrated_config(content: dict[str, Any]) -> dict[str, Any]:
     """Bring a config of a trained bundle up to date. These bear no version, and today's come back as they are."""
     if "optimizer" in content:
         return with_its_components(_training(content))
+    if written(content, "evaluator::_target_") == "pflfe.workflow.Evaluation":
+        # Up to format 2 an evaluate.yaml took neither of these from its model.
+        lacked = [key for key in ("measurements", "checks") if key not in content["evaluator"]]
+        evaluator = content["evaluator"] | {key: f"@{key}" for key in lacked}
+        return {key: {"_target_": TRAINED, "key": key} for key in lacked} | content | {"evaluator": evaluator}
     if "evaluator" in content or "run" not in content:  # the second is cut short
         return content
     today = read_config(BASE / "configs/inference.yaml")
