@@ -44,7 +44,7 @@ class PFLFEPlus(Algorithm):
         site.add("previous", PerParameter(site.model))
         if self.projector_weight and self.pixel_projector and self.contrastive_loss:
             site.add("contrast", Contrast(site, self.pixel_projector, self.contrastive_loss))
-        elif self.projector_weight:
+        elif self.projector_weight and (self.pixel_projector or self.contrastive_loss):
             lack = "'federation' does not list both 'pixel_projector' and 'contrastive_loss', so neither runs."
             print_problems("warning", [f"{lack} If that is meant, set 'projector_weight' to 0."])
         if self.correction_memory:

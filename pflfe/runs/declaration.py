@@ -1,5 +1,7 @@
 """A federation as its config declares it: every component built, and no data opened."""
 
+import json
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +17,7 @@ from pflfe.devices import find_device
 from pflfe.networks.layout import spatial_dims
 from pflfe.recipe.build import Recipe
 from pflfe.recipe.content import references
+from pflfe.recipe.migrate import OF_ANY_RUN
 from pflfe.recipe.resolve import resolve
 from pflfe.recipe.schema import (
     FEWEST_IN_A_SUM,
@@ -31,6 +34,7 @@ from pflfe.site.aggregation import WeightedMean
 from transforms.steps import refuse_leaving_the_label
 
 _REQUIRED = ("preprocessing", "loss", "optimizer", "schedule", "aggregator", "inferer", "postprocessing")
+_OF_THE_DEFAULT_METHOD = ("pixel_projector", "contrastive_loss")
 
 
 class Federation:
@@ -53,6 +57,7 @@ class Federation:
         own = {name: listed.get(name) for name in types_of(kind) if name in listed or name in LISTED}
         self.algorithm: Algorithm = config.section(kind, own)
         _check_algorithm(self.algorithm, settings)
+        _refuse_another_method(self.algorithm, config, listed)
         find_device(settings.device)
         if not isinstance(network, nn.Module):
             raise InputError("'network_def' must build a torch.nn.Module. Mend its '_target_'.")
@@ -89,6 +94,21 @@ def _for_its_network(settings: Settings, network: nn.Module, config: Recipe) -> 
     if settings.patch_size and "patch_size" in given and "patch_size" not in references(dict(config.content)):
         raise InputError(f"Nothing reads 'patch_size', as the network is 2D. {remedy}")
     return replace(settings, patch_size=None)
+
+
+def _refuse_another_method(algorithm: Algorithm, config: Recipe, listed: Collection[str]) -> None:
+    """A list that says nothing of the default method's two components is likely a copy of release 0.5.0's.
+
+    There they ran unlisted, and so did the way of looking. Without them it would train another method under one name.
+    """
+    if any(name in listed for name in _OF_THE_DEFAULT_METHOD):
+        return
+    content = config.content
+    lacking = ["closer_look"] if content.get("closer_look") and "closer_look" not in listed else []
+    lacking += _OF_THE_DEFAULT_METHOD if getattr(algorithm, "projector_weight", 0) else ()
+    if lines := [f"  {name}: {json.dumps(f'@{name}' if name in content else OF_ANY_RUN[name])}" for name in lacking]:
+        cause = f"'federation' does not list {' or '.join(lacking)}, and would train by another method."
+        raise InputError("\n".join([f"{cause} Add these lines to it, with null for any that is not to run:", *lines]))
 
 
 def _check_algorithm(algorithm: Algorithm, settings: Settings) -> None:

@@ -13,7 +13,7 @@ from monai.bundle import run as run_bundle
 import pflfe
 from pflfe import InputError
 from pflfe.catalog import BASE, BUNDLES, presets_of, read_config
-from pflfe.recipe.content import OPEN, renamed
+from pflfe.recipe.content import OPEN, renamed, without
 from pflfe.recipe.resolve import load_task, resolve
 from pflfe.recipe.unread import refuse_unread
 from pflfe.runs.declaration import build_federation
@@ -22,6 +22,7 @@ from tests.support import PROSTATE, TINY
 
 KEYS = TINY | {"rounds": 1, "sites": ["synthetic-a"]}
 TASKS = ["prostate", "prostate_zones", "polyp", "fundus"]
+OF_THE_METHOD = ("pixel_projector", "contrastive_loss")
 LIVER = {"name": "liver", "kind": "volume", "classes": [{"name": "liver"}]}
 
 
@@ -109,6 +110,42 @@ def test_a_component_that_is_not_listed_does_not_run(data, usual, tmp_path, name
     assert (read_config(run / "shared/configs/inference.yaml")["closer_look"] is None) == (name == "closer_look")
     later = read_config(run / "shared/configs/fine_tune.yaml")["federation"]
     assert (later["augmentation"] is None) == (name == "augmentation")
+
+
+def listing_as_the_last_release(*undefined):
+    content = read_config(BUNDLES / "prostate/configs/train.yaml")
+    content["federation"] = without(content["federation"], ["closer_look", *OF_THE_METHOD])
+    return without(content, undefined)
+
+
+@pytest.mark.parametrize("undefined", [(), OF_THE_METHOD], ids=["extending ours", "a whole copy"])
+def test_the_last_releases_list_is_refused_with_the_lines_that_mend_it(data, usual, tmp_path, undefined):
+    content = listing_as_the_last_release(*undefined)
+    with pytest.raises(InputError, match="does not list closer_look or pixel_projector or contrastive_loss") as refusal:
+        pflfe.train(own_bundle(tmp_path / "old", **content), data, run := tmp_path / "run", **KEYS)
+    assert not run.exists()
+    # A run that has begun lists its own.
+    shutil.copytree(usual, begun := tmp_path / "begun")
+    assert pflfe.train(tmp_path / "old", data, begun) == json.loads((usual / "metrics.json").read_text())
+    content["federation"] |= yaml.safe_load(str(refusal.value).partition("\n")[2])
+    pflfe.train(own_bundle(tmp_path / "mended", **content), data, run, **KEYS)
+    assert same(weights(run), weights(usual))
+
+
+def test_the_last_releases_list_loses_no_way_of_looking_under_another_algorithm(tmp_path):
+    task = own_bundle(tmp_path, **listing_as_the_last_release())
+    with pytest.raises(InputError, match="does not list closer_look, and"):
+        build_federation(load_task(task, keys={"algorithm": "fedavg"}))
+    assert not build_federation(
+        load_task(task, keys={"algorithm": "fedavg", "closer_look": None})
+    ).segmenter.closer_look
+
+
+def test_the_default_methods_components_do_not_run_when_they_are_listed_as_null(data, usual, tmp_path):
+    pflfe.train("prostate", data, tmp_path / "null", **KEYS | {f"federation::{name}": None for name in OF_THE_METHOD})
+    pflfe.train("prostate", data, tmp_path / "alike", **KEYS, projector_weight=0)
+    assert same(weights(tmp_path / "null"), weights(tmp_path / "alike"))
+    assert not same(weights(tmp_path / "null"), weights(usual))
 
 
 @pytest.mark.parametrize("name", ["preprocessing", "loss", "schedule", "aggregator", "inferer", "checks", "projector"])
