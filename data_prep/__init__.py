@@ -1,1 +1,1 @@
-"""Files to scans to per-site splits. The only code that reads image formats; it imports no torch."""
+"""Files to scans to per-site splits. It reads every scan and mask that a user brings, and imports no torch."""

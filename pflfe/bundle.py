@@ -128,7 +128,11 @@ def _as_asked(parser: Any, folder: Path) -> "Recipe":
 
 
 def _as_typed(parser: Any) -> dict[str, Any]:
-    """Give the keys of the command line. Fire reads the folder 2024_01 as a number, and the PSA 6,5 as a pair."""
+    """Give the keys of the command line, as only its words can.
+
+    MONAI keeps no record of which keys were given. Its Fire reads the folder 2024_01 as 202401 and the PSA 1,000 as the
+    pair (1, 0), from which the text cannot be worked out.
+    """
     from fire.parser import DefaultParseValue
 
     from pflfe.recipe.schema import TYPES
