@@ -112,7 +112,7 @@ def write_dicom_series(scan: Scan, folder: Path, patient: str, **tags: object) -
     return paths
 
 
-def write_phantoms(folder: Path, *, patients: int = 8, seed: int = 0) -> None:
+def write_phantoms(folder: Path, *, patients: int = 8) -> None:
     """`folder`/sites holds an archive per scanner, and `folder`/new-scan a series that none of them has."""
     if folder.exists() and any(folder.iterdir()) and not (folder / _MARKER).is_file():
         raise InputError(f"{folder}: holds other files. Choose an empty folder for the phantoms.")
@@ -120,13 +120,13 @@ def write_phantoms(folder: Path, *, patients: int = 8, seed: int = 0) -> None:
     for number, (name, scanner) in enumerate(SCANNERS.items()):
         site = folder / "sites" / name
         for index in range(patients):
-            scan, labels = make_phantom(scanner, np.random.default_rng([seed, number, index]))
+            scan, labels = make_phantom(scanner, np.random.default_rng([0, number, index]))
             case = f"synthetic{index:02d}"
             if scanner.dicom:
                 write_dicom_series(scan, site / case, f"{name}-{index}")
             else:
                 write_image(scan.voxels, scan.affine, site, case)
             write_image(labels, scan.affine, site, f"{case}_segmentation")
-    scan, labels = make_phantom(SCANNERS["synthetic-b"], np.random.default_rng([seed, len(SCANNERS)]))
+    scan, labels = make_phantom(SCANNERS["synthetic-b"], np.random.default_rng([0, len(SCANNERS)]))
     write_dicom_series(scan, folder / "new-scan", "synthetic-new")
     write_image(labels, scan.affine, folder, "new-scan-truth")

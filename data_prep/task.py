@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from data_prep.errors import InputError, unknown_name
-from data_prep.schema import at_least
+from data_prep.schema import Count, Whole
 
 BACKGROUND = "background"
 MOST_CLASSES = 255  # a label is one byte
@@ -159,8 +159,8 @@ class ReadOptions:
     """Answers to what the files leave open."""
 
     series: str | None = None
-    acquisition: int | None = None
-    channel: int | None = None
+    acquisition: Count | None = None
+    channel: Whole | None = None
     labels: dict[int, str] | None = None
     structures: dict[str, str] | None = None
     resample_masks: bool = False
@@ -172,7 +172,3 @@ class ReadOptions:
     masks: str | None = None  # only mask files with these words in their path count
     intercept: float | None = None  # what a CT that was stored without it lacks to be in Hounsfield units
     confirmed: list[str] | None = None  # the codes of doubts that a person has looked at
-
-    def __post_init__(self) -> None:
-        at_least(1, acquisition=1 if self.acquisition is None else self.acquisition)
-        at_least(0, channel=self.channel or 0)

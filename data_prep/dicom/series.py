@@ -109,18 +109,18 @@ def load_series(files: Sequence[DicomFile]) -> list[Series]:
     found: dict[object, Series] = {}
     seen = set()
     damaged = [file for file in files if file.fault]
-    loose = scattered([file for file in files if not (file.fault or file.is_mask)], lambda file: file.series[0])
-    for file in files:
-        if not (file.fault or file.is_mask):
-            dataset, (uid, number) = open_dataset(file.path), file.series
-            key = (file.path.parent, number) if file in loose or not uid else uid
-            with reading(file.path, "DICOM"):
-                frames = frames_of(file.path, dataset)
-                places = [None if frame.affine is None else frame.affine.tobytes() for frame in frames]
-            # Some anonymisers give all slices one UID, so a copy must also lie in the same place.
-            if (instance := (key, file.instance or file.path, *places)) not in seen:
-                seen.add(instance)
-                found.setdefault(key, Series(uid, [], [], file in loose)).frames += frames
+    images = [file for file in files if not (file.fault or file.is_mask)]
+    loose = scattered(images, lambda file: file.series[0])
+    for file in images:
+        dataset, (uid, number) = open_dataset(file.path), file.series
+        key = (file.path.parent, number) if file in loose or not uid else uid
+        with reading(file.path, "DICOM"):
+            frames = frames_of(file.path, dataset)
+            places = [None if frame.affine is None else frame.affine.tobytes() for frame in frames]
+        # Some anonymisers give all slices one UID, so a copy must also lie in the same place.
+        if (instance := (key, file.instance or file.path, *places)) not in seen:
+            seen.add(instance)
+            found.setdefault(key, Series(uid, [], [], file in loose)).frames += frames
     for series in found.values():
         folders = {frame.path.parent for frame in series.frames}
         series.damaged = [file for file in damaged if file.path.parent in folders]

@@ -85,9 +85,9 @@ def _on_volume(path: Path, mask: Scan, scan: Scan, resample: bool, cropped: bool
         if offset > _ROUNDING:
             scan.flag("paired_by_index", f"The mask's header is {offset:.2f} voxels off; it was paired by index.")
         return values
-    if _as_itk_reads_it(mask, scan):
+    if _as_itk_reads_it(values.shape, np.linalg.inv(to_mask), scan):
         scan.flag("paired_by_index", "The mask takes the series' slices as even and upright; it was paired by index.")
-        return scan.from_frames(_turned(mask, scan))
+        return scan.from_frames(values)
     start = -shifts[0].round().astype(int)
     inside = (start >= 0).all() and (start + values.shape <= scan.shape).all()
     if inside and np.abs(shifts + start).max() <= _ROUNDING and cropped:
@@ -101,22 +101,12 @@ def _on_volume(path: Path, mask: Scan, scan: Scan, resample: bool, cropped: bool
     return None
 
 
-def _turned(mask: Scan, scan: Scan) -> np.ndarray:
-    assert mask.affine is not None and scan.affine is not None
-    return nib.apply_orientation(mask.voxels, reorientation(mask.affine, "".join(nib.aff2axcodes(scan.affine))))
-
-
-def _as_itk_reads_it(mask: Scan, scan: Scan) -> bool:
+def _as_itk_reads_it(shape: tuple[int, ...], to_scan: np.ndarray, scan: Scan) -> bool:
     """A tilted or uneven series has a slice for each frame there, and only its first or last lies in its place."""
-    assert mask.affine is not None and scan.affine is not None
+    assert scan.affine is not None
     count = scan.shape[2] if scan.depths is None else len(scan.depths)
-    if (scan.depths is None and unsheared(scan.affine) is None) or _turned(mask, scan).shape != (
-        *scan.shape[:2],
-        count,
-    ):
+    if (scan.depths is None and unsheared(scan.affine) is None) or shape != (*scan.shape[:2], count):
         return False
-    turn = reorientation(mask.affine, "".join(nib.aff2axcodes(scan.affine)))
-    to_scan = np.linalg.inv(scan.affine) @ mask.affine @ nib.orientations.inv_ornt_aff(turn, mask.shape)
     corners = np.array(list(itertools.product(*[(0, length - 1) for length in scan.shape[:2]], [0])))
     return any(
         np.abs(nib.affines.apply_affine(to_scan, np.add(corners, [0, 0, own])) - corners - [0, 0, ours]).max() <= 0.5

@@ -6,7 +6,7 @@ import logging
 import math
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -40,42 +40,36 @@ def read_channels(path: Path, most_voxels: int | None = None) -> Scan:
 
 
 def voxels_in(path: Path) -> int:
-    """Of a NIfTI, from its header."""
-    with reading(path, "NIfTI"):
-        image: Any = nib.load(path)
-        return math.prod(image.shape)
+    return math.prod(_header(path)[0])
 
 
 def has_fourth_axis(path: Path) -> bool:
     """From its header. False for a file that cannot be read."""
-    try:
-        with reading(path, "a volume"):
-            if not path.name.lower().endswith(NIFTI_SUFFIXES):
-                return math.prod(_itk_reader(path, text_header(path)).GetSize()[3:]) > 1
-            with _nifti(path) as (image, _):
-                return math.prod(image.shape[3:]) > 1
-    except InputError:
-        return False
+    with suppress(InputError):
+        return math.prod(_header(path)[0][3:]) > 1
+    return False
 
 
 def flat_directions(path: Path) -> np.ndarray | None:
     """Where the two axes of a file of one slice point. None for any other file, and for one that cannot be read."""
-    if not path.name.lower().endswith(VOLUME_SUFFIXES):
-        return None
-    try:
-        with reading(path, "a volume"):
-            if path.name.lower().endswith(NIFTI_SUFFIXES):
-                with _nifti(path) as (image, _):
-                    shape, steps = image.shape, image.affine[:3, :3]
-            else:
-                reader, steps = _itk_reader(path, text_header(path)), np.eye(3)
-                rank = min(len(shape := reader.GetSize()), 3)
-                steps[:rank, :rank] = np.reshape(reader.GetDirection(), (len(shape), -1))[:3, :3]
-                steps = LPS_TO_RAS[:3, :3] @ steps
-    except InputError:
-        return None
-    steps = steps[:, [axis for axis, length in enumerate(shape[:3]) if length > 1]]
-    return steps / np.linalg.norm(steps, axis=0).clip(1e-12) if steps.shape[1] == 2 else None
+    with suppress(InputError):
+        if path.name.lower().endswith(VOLUME_SUFFIXES):
+            shape, steps = _header(path)
+            steps = steps[:, [axis for axis, length in enumerate(shape[:3]) if length > 1]]
+            return steps / np.linalg.norm(steps, axis=0).clip(1e-12) if steps.shape[1] == 2 else None
+    return None
+
+
+def _header(path: Path) -> tuple[tuple[int, ...], np.ndarray]:
+    """Read the shape and where the first three axes point in RAS, without the voxels."""
+    if path.name.lower().endswith(NIFTI_SUFFIXES):
+        with reading(path, "NIfTI"), _nifti(path) as (image, _):
+            return image.shape, image.affine[:3, :3]
+    with reading(path, "MetaImage or NRRD"):
+        reader, steps = _itk_reader(path, text_header(path)), np.eye(3)
+        rank = min(len(shape := reader.GetSize()), 3)
+        steps[:rank, :rank] = np.reshape(reader.GetDirection(), (len(shape), -1))[:3, :3]
+        return shape, LPS_TO_RAS[:3, :3] @ steps
 
 
 def is_flat(path: Path) -> bool:

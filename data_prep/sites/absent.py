@@ -3,18 +3,12 @@
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from data_prep.errors import unknown_name
 from data_prep.sites.datalist import HELD, PreparedSite
 from data_prep.sites.draft import Draft
 from data_prep.sites.ledger import Ledger
 from data_prep.storage import read_text, remove, write_text
 
 _KEPT = "kept.txt"
-
-
-def check_kept(keep: Collection[str], prepared: Collection[str]) -> None:
-    for name in set(keep) - set(prepared):
-        raise unknown_name("prepared site", name, prepared)
 
 
 def settle_absent(

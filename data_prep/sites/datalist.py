@@ -38,24 +38,19 @@ class PreparedCase:
 
     def judged(self, values: np.ndarray, otherwise: float = 0) -> np.ndarray:
         """`values`, which lie on its grid, except where it is ignored."""
-        if self.ignored is None:
-            return values
-        ignored = (
-            read_drawing(self.ignored, indices=True)
-            if self.ignored.suffix == ".png"
-            else read_volume(self.ignored).voxels
-        )
-        return np.where(ignored > 0, otherwise, values)
+        return values if self.ignored is None else np.where(_read_mask(self.ignored) > 0, otherwise, values)
 
     def drew(self, name: str) -> bool:
         return self.label is not None and (self.drawn is None or name in self.drawn)
 
     def read(self) -> tuple[Scan, np.ndarray | None]:
-        if self.image.suffix == ".png":
-            return Scan(read_picture(self.image)), read_drawing(self.label, indices=True) if self.label else None
-        return split_channels(self.image, read_channels(self.image)), read_volume(
-            self.label
-        ).voxels if self.label else None
+        path = self.image
+        scan = Scan(read_picture(path)) if path.suffix == ".png" else split_channels(path, read_channels(path))
+        return scan, _read_mask(self.label) if self.label else None
+
+
+def _read_mask(path: Path) -> np.ndarray:
+    return read_drawing(path, indices=True) if path.suffix == ".png" else read_volume(path).voxels
 
 
 @dataclass

@@ -6,6 +6,7 @@ import math
 import secrets
 import shutil
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -84,25 +85,23 @@ class Draft:
     def _without_doubts(self, read: list[tuple[Case, CaseRecord]]) -> list[tuple[Case, CaseRecord]]:
         """Each doubt is one fault, however many cases share it."""
         turned = turned_alike([record.doubts for _, record in read if record.edge_fit is not None])
-        good, paths = [], defaultdict(list)
-        for case, record in read:
-            doubts = unsettled([*record.flags, *turned * bool(case.masks)], self.source.options)
-            for doubt in doubts:
-                paths[doubt.in_full].append(case.image.path)
-            good += [] if doubts else [(case, record)]
-        self.faults += [f"{self.name}: {and_more(own)}: {doubt}" for doubt, own in paths.items()]
-        self.doubted = bool(paths)
-        return good
+        doubts = [unsettled([*record.flags, *turned * bool(case.masks)], self.source.options) for case, record in read]
+        self._fault((case, doubt) for (case, _), own in zip(read, doubts, strict=True) for doubt in own)
+        return [each for each, own in zip(read, doubts, strict=True) if not own]
+
+    def _fault(self, doubts: Iterable[tuple[Case, Remark]]) -> None:
+        faults = once_each((case.image.path, doubt) for case, doubt in doubts)
+        self.faults += [f"{self.name}: {fault}" for fault in faults]
+        self.doubted |= bool(faults)
 
     def _outlined(self) -> list[Entry]:
         return [entry for entry in self.entries if entry.member.labelled and not entry.case.nothing_to_draw]
 
     def leave_out(self, entries: list[Entry], doubt: Remark) -> None:
         """For a doubt that only the other cases could raise."""
-        for own in unsettled([doubt], self.source.options) if entries else ():
-            self.faults.append(f"{self.name}: {and_more([entry.case.image.path for entry in entries])}: {own}")
+        for own in unsettled([doubt], self.source.options):
+            self._fault((entry.case, own) for entry in entries)
             self.entries = [entry for entry in self.entries if not any(entry is each for each in entries)]
-            self.doubted = True
 
     def holdings(self) -> list[Holding]:
         found = ((entry.case, entry.record) for entry in self._outlined())
@@ -288,8 +287,12 @@ def _ids_of_everyone(cases: list[tuple[Case, CaseRecord]]) -> set[str]:
     return {identifier for identifier, count in spans.items() if count > max(2, len({each for _, each in pairs}) / 2)}
 
 
-def and_more(paths: list[Path]) -> str:
-    return f"{min(paths)} and {len(paths) - 1} more" if paths[1:] else str(paths[0])
+def once_each(remarks: Iterable[tuple[Path, Remark]]) -> list[str]:
+    """Word each remark once, after the first of the files that it is about and the number of the others."""
+    paths = defaultdict(list)
+    for path, remark in remarks:
+        paths[remark.in_full].append(path)
+    return [f"{min(own)}{f' and {len(own) - 1} more' if own[1:] else ''}: {said}" for said, own in paths.items()]
 
 
 def _some(names: list[str]) -> str:

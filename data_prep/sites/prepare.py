@@ -6,16 +6,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from data_prep.errors import InputError
+from data_prep.errors import InputError, unknown_name
 from data_prep.readers.doubts import unsettled
 from data_prep.readers.sources import Source
 from data_prep.schema import at_least, build
-from data_prep.sites.absent import check_kept, hold, release, settle_absent
+from data_prep.sites.absent import hold, release, settle_absent
 from data_prep.sites.across import compare_masks, unmatched_structures
 from data_prep.sites.cases import Case
 from data_prep.sites.convert import record_of
 from data_prep.sites.datalist import DATALIST, SECTIONS, PreparedSite, load_site
-from data_prep.sites.draft import Draft, Entry, and_more
+from data_prep.sites.draft import Draft, Entry, once_each
 from data_prep.sites.drawn import Holding, drawn_classes
 from data_prep.sites.layout import Folders, find_sites
 from data_prep.sites.ledger import Ledger
@@ -67,7 +67,8 @@ def prepare(
     _check_arguments(source, out, outcome.private_dir, site)
     unsettled([], build(ReadOptions, options or {}))
     prepared_before = sorted(path.parent.name for path in out.glob(f"*/{DATALIST}"))
-    check_kept(keep, prepared_before)
+    for name in set(keep) - set(prepared_before):
+        raise unknown_name("prepared site", name, prepared_before)
     sources = find_sites(source, task, options or {}, site, folders, prepared_before)
     staging = out / ".staging"
     with exclusive(out):
@@ -126,11 +127,8 @@ def _duplicates(twins: list[tuple[Entry, Entry]]) -> list[str]:
 
 def _flags_of(draft: Draft) -> list[str]:
     """Each once. The site's page has it beside every case."""
-    paths: dict[str, list[Path]] = defaultdict(list)
-    for entry in sorted(draft.entries, key=lambda entry: entry.case.image.path):
-        for flag in entry.record.flags:
-            paths[flag.in_full].append(entry.case.image.path)
-    return [f"{and_more(own)}: {flag}" for flag, own in paths.items()]
+    entries = sorted(draft.entries, key=lambda entry: entry.case.image.path)
+    return once_each((entry.case.image.path, flag) for entry in entries for flag in entry.record.flags)
 
 
 def _check_arguments(source: Path, out: Path, private: Path, site: str | None) -> None:

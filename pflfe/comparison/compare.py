@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from data_prep.errors import InputError, unknown_name
-from data_prep.schema import at_least
+from data_prep.schema import Count
 from data_prep.storage import make_folder
 from pflfe.algorithms import ALGORITHMS
 from pflfe.comparison.others import other_row
@@ -36,7 +36,7 @@ class Request:
     folds: list[int] = field(default_factory=list)
     unseen: bool = False
     reference: str | None = None
-    workers: int | None = None
+    workers: Count | None = None
     others: list[str] = field(default_factory=list)  # folders that `pflfe score` wrote
 
     def plan(self, recipes: Recipes) -> tuple[Plan, Settings]:
@@ -73,10 +73,8 @@ def compare(
     jobs = all_jobs(rows)
     # On GPUs a run spreads its sites over all of them by itself.
     workers = 1 if find_device(settings.device).type != "cpu" else torch.get_num_threads()
-    workers = workers if request.workers is None else request.workers
-    at_least(1, workers=workers)
     make_folder(out)
-    failed = runner.run_all(jobs, min(workers, len(jobs)))
+    failed = runner.run_all(jobs, min(request.workers or workers, len(jobs)))
 
     table = []
     if done := [(row, read_row(row, runner.runs)) for row in rows if not failed.keys() & row.jobs]:

@@ -10,7 +10,8 @@ import numpy as np
 
 from data_prep.errors import InputError, one_of_many
 from data_prep.progress import in_parallel
-from data_prep.sites.draft import and_more, holding_of
+from data_prep.remarks import Remark
+from data_prep.sites.draft import holding_of, once_each
 from data_prep.sites.drawn import Holding, drawn_classes, measure
 from data_prep.sites.mask_pairs import Pair
 from data_prep.sites.names import person_in
@@ -30,7 +31,7 @@ class _Scored:
     group: str
     classes: dict[str, dict[str, Any]]  # also those that were not drawn
     holding: Holding
-    flags: list[tuple[str, Path]]
+    flags: list[tuple[Path, Remark]]
     voxels: int
 
 
@@ -56,13 +57,11 @@ def score_pairs(
 
     results = in_parallel(scored, pairs, "Scoring", lambda own: 0 if isinstance(own, str) else own.voxels)
     refuse([own for own in results if isinstance(own, str)])
-    sites, flagged = defaultdict(list), defaultdict(list)
-    for own in (own for own in results if isinstance(own, _Scored)):
+    good, sites = [own for own in results if isinstance(own, _Scored)], defaultdict(list)
+    for own in good:
         sites[own.reference.site.name].append(own)
-        for flag, path in own.flags:
-            flagged[flag].append(path)
     drawn, warnings = _drawn(sites, task)
-    warnings += [f"{and_more(own)}: {flag}" for flag, own in flagged.items()]
+    warnings += once_each(flag for own in good for flag in own.flags)
     return {
         site: [
             # Nobody has said which scans the masks' maker learned from.
@@ -84,7 +83,7 @@ def _score(pair: Pair, task: Task, options: ReadOptions, tolerance: float) -> _S
         case.group or real_id(scan.patient) or person_in(reference.name) or case.folder or reference.name,
         score_labels(predicted, labels.values, scan, task, task.class_names, tolerance)["classes"],
         holding_of(task, reference.site, case, *measure(labels.values, scan, task), labels.named),
-        [(flag.in_full, path) for side, path in sides for flag in side.flags if flag.code not in _EXPECTED],
+        [(path, flag) for side, path in sides for flag in side.flags if flag.code not in _EXPECTED],
         labels.values.size,
     )
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from data_prep.errors import InputError
-from data_prep.schema import at_least
+from data_prep.schema import Amount
 from data_prep.sites.datalist import PreparedSite
 from data_prep.sites.layout import Folders, site_options
 from data_prep.sites.mask_pairs import check_order, pair_masks
@@ -38,12 +38,11 @@ class Scoring:
     resample_masks: bool = False
     only_paired: bool = False
     folders: Folders | None = None
-    surface_tolerance: float = TOLERANCE
+    surface_tolerance: Amount = TOLERANCE
 
 
 def score_folders(task: Task, reference: Path, other: Path, out: Path, asked: Scoring) -> dict[str, Any]:
     """Returns the content of metrics.json."""
-    at_least(0, surface_tolerance=(tolerance := asked.surface_tolerance))
     check_output(out)
     if (out / RUNS).exists() or ((out / _METRICS).exists() and "masks_of" not in read_json(out / _METRICS)):
         raise InputError(f"{out}: holds other results, which would be replaced. Choose another folder.")
@@ -54,7 +53,7 @@ def score_folders(task: Task, reference: Path, other: Path, out: Path, asked: Sc
         raise InputError(f"{reference}: holds no mask of a {task.kind}. Check the path, and the task.")
     options = site_options(other, given | {"labels": asked.other_labels}, task)
     pairs, notes = pair_masks(references, other, task, options, only_paired=asked.only_paired)
-    sites, doubts = score_pairs(pairs, task, options, tolerance)
+    sites, doubts = score_pairs(pairs, task, options, tolerance := asked.surface_tolerance)
     warnings = [*notes, *(warning for site in found for warning in site.listing.warnings), *doubts]
     name = asked.name or other.resolve().name
     metrics = {"task": task.name, "masks_of": name, "surface_tolerance": tolerance, "warnings": warnings}

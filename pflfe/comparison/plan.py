@@ -81,11 +81,9 @@ class Plan:
     def _repeats(self, algorithm: str, architecture: str, **keys: Any) -> list[PlannedRun]:
         def job(name: str, seed: int, fold: int) -> PlannedRun:
             own = {"algorithm": name, "architecture": architecture, "seed": seed, "fold": fold, **keys}
-            if not name.endswith(FINE_TUNED):
-                return PlannedRun(f"{name}-{architecture}-seed{seed}-fold{fold}", own | {"finetune_epochs": 0})
-            return PlannedRun(
-                f"{name}-{architecture}-seed{seed}-fold{fold}", own, job(name.removesuffix(FINE_TUNED), seed, fold)
-            )
+            after = job(name.removesuffix(FINE_TUNED), seed, fold) if name.endswith(FINE_TUNED) else None
+            own |= {} if after else {"finetune_epochs": 0}
+            return PlannedRun(f"{name}-{architecture}-seed{seed}-fold{fold}", own, after)
 
         return [job(algorithm, seed, fold) for seed, fold in itertools.product(self.seeds, self.folds)]
 

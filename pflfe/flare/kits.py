@@ -11,7 +11,7 @@ from typing import ClassVar
 from cryptography import x509
 
 from data_prep.errors import InputError
-from data_prep.schema import at_least
+from data_prep.schema import Count
 from data_prep.storage import read_json, write_json
 
 _CARD = "kit.json"
@@ -23,10 +23,9 @@ class Parties:
 
     server: str
     sites: list[str] = field(default_factory=list)
-    port: int = 8002
+    port: Count = 8002
 
     def __post_init__(self) -> None:
-        at_least(1, port=self.port)
         if self.port > 65535 or not re.fullmatch(r"[A-Za-z0-9]([A-Za-z0-9.-]{0,61}[A-Za-z0-9])?", self.server):
             raise InputError("'server' must be a host name or IPv4 address that the sites reach, and 'port' its port.")
         for name in self.sites:

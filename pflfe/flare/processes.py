@@ -76,14 +76,13 @@ class Mailbox:
         write_json(self.folder / PLAN, {"plan": dataclasses.asdict(plan)})
         (self.folder / PROGRESS).touch()
 
-    def relay(self) -> bool:
-        """Print what is new, and say whether there was any."""
+    def relay(self) -> None:
+        """Print the lines that are new."""
         with (self.folder / PROGRESS).open("rb") as stream:
             stream.seek(self._read)
             lines, end, _ = stream.read().rpartition(b"\n")
         self._read += len(lines + end)
         print((lines + end).decode(errors="replace"), end="", flush=True)
-        return bool(end)
 
     def ending(self) -> dict[str, Any] | None:
         return read_json(self.folder / ENDING) if (self.folder / ENDING).is_file() else None

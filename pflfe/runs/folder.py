@@ -74,12 +74,12 @@ class RunFolder:
         stored = self._stored()
         begun, asked = stored["config"].get("algorithm"), recorded_keys(record.config)["algorithm"]
         # First, as the class of another algorithm must not be looked up: its record has not been vetted.
-        self._refuse_changes(RunRecord({"algorithm": begun}, {}), RunRecord({"algorithm": asked}, {}))
+        self._refuse_changes({"algorithm": begun}, {"algorithm": asked})
         # Without the last round's checkpoints, a finished run would have to train again.
         fixed = recorded_keys if self.metrics.exists() and not can_export else training_keys
-        self._refuse_changes(
-            RunRecord(fixed(stored["config"]), stored["data"]), RunRecord(fixed(record.config), record.data)
-        )
+        self._refuse_changes(fixed(stored["config"]), fixed(record.config))
+        if sites := differing(stored["data"], record.data):
+            raise InputError(f"{self.root}: holds a run on other data: {', '.join(sites)} changed. {_REMEDY}")
         if self.metrics.exists() and not (exported or can_export):
             raise InputError(f"{self.sites}: lacks a bundle, and the checkpoints are gone. Restore either. {_REMEDY}")
         return self.metrics.exists() and exported and recorded_keys(stored["config"]) == recorded_keys(record.config)
@@ -112,16 +112,14 @@ class RunFolder:
         for path in (*self._products, *[self.secrets] * secrets) if self.record.is_file() else ():
             remove(path)
 
-    def _refuse_changes(self, stored: RunRecord, asked: RunRecord) -> None:
-        if keys := differing(stored.config, asked.config):
-            before, now = stored.config.get(keys[0]), asked.config.get(keys[0])
+    def _refuse_changes(self, stored: Keys, asked: Keys) -> None:
+        if keys := differing(stored, asked):
+            before, now = stored.get(keys[0]), asked.get(keys[0])
             change = "differs" if isinstance(now, dict) else f"was {before}, and is now {now}"
             raise InputError(
                 f"{self.root}: holds a run with another config: '{keys[0]}' {change}. {_REMEDY} "
                 "To go on as it began, give its task, and leave out that key and any other preset."
             )
-        if sites := differing(stored.data, asked.data):
-            raise InputError(f"{self.root}: holds a run on other data: {', '.join(sites)} changed. {_REMEDY}")
 
 
 def differing(first: Keys, second: Keys) -> list[str]:

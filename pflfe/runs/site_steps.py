@@ -67,7 +67,11 @@ def resume(run: Run, site: Site, done: int) -> None:
 
 
 def close_round(run: Run, site: Site, seconds: float) -> Row:
-    _validate(run, site, seconds)
+    site.log(seconds=seconds)
+    if site.validating:
+        site.log(**validate(run.algorithm.deployed(site), site).figures(run.settings.task.class_names))
+        if run.algorithm.splits_network or isinstance(site.model, SegmentationNetwork):
+            site.log(separation=separation(site))
     return site.history[-1]
 
 
@@ -78,7 +82,7 @@ def finish(run: Run, site: Site) -> dict[str, Any]:
         print(f"Fine-tuning at {site.name} for {run.settings.finetune_epochs} epochs.", flush=True)
         started = time.monotonic()
         fine_tune(site)
-        _validate(run, site, time.monotonic() - started)
+        close_round(run, site, time.monotonic() - started)
         own.save(site)
     network = run.algorithm.deployed(site)
     data, seen = run.data[site.name], _seen_before(run, site.name)
@@ -137,11 +141,3 @@ def seen_test_warnings(run: Run, site: str) -> list[str]:
             f"it may have learned from the test cases of fold {run.settings.fold}."
         ]
     return []
-
-
-def _validate(run: Run, site: Site, seconds: float) -> None:
-    site.log(seconds=seconds)
-    if site.validating:
-        site.log(**validate(run.algorithm.deployed(site), site).figures(run.settings.task.class_names))
-        if run.algorithm.splits_network or isinstance(site.model, SegmentationNetwork):
-            site.log(separation=separation(site))

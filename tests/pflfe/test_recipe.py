@@ -11,8 +11,12 @@ from monai.bundle import ConfigParser
 from monai.bundle import run as run_bundle
 
 import pflfe
+from data_prep.schema import build
+from data_prep.task import ReadOptions
 from pflfe import InputError
 from pflfe.catalog import BASE, BUNDLES, presets_of, read_config
+from pflfe.comparison.compare import Request
+from pflfe.comparison.others import Scoring
 from pflfe.recipe.content import OPEN, renamed, without
 from pflfe.recipe.resolve import load_task, resolve
 from pflfe.recipe.unread import refuse_unread
@@ -258,3 +262,18 @@ def test_only_references_are_renamed():
     content = {"a": ["@size", "$@size::0 + @size_mm", "%size", "mail@size", "$5 %size"], "@size": 1}
     wanted = {"a": ["@own", "$@own::0 + @size_mm", "%own", "mail@size", "$5 %size"], "@size": 1}
     assert renamed(content, {"size": "own"}) == wanted
+
+
+@pytest.mark.parametrize(
+    ("schema", "keys", "words"),
+    [
+        (ReadOptions, {"acquisition": 0}, "'acquisition' must be at least 1, not 0."),
+        (ReadOptions, {"channel": "-1"}, "'channel' must be at least 0, not -1."),
+        (Request, {"workers": "0"}, "'workers' must be at least 1, not 0."),
+        (Scoring, {"surface_tolerance": -1}, "'surface_tolerance' must be at least 0, not -1.0."),
+    ],
+)
+def test_the_bounds_of_a_commands_options_are_in_their_types(schema, keys, words):
+    with pytest.raises(InputError) as refusal:
+        build(schema, keys)
+    assert str(refusal.value) == words
