@@ -11,9 +11,13 @@ from monai.bundle import ConfigParser
 from monai.bundle import run as run_bundle
 
 import pflfe
+from data_prep.schema import build
+from data_prep.task import ReadOptions
 from pflfe import InputError
 from pflfe.catalog import BASE, BUNDLES, presets_of, read_config
-from pflfe.recipe.content import OPEN, renamed
+from pflfe.comparison.compare import Request
+from pflfe.comparison.others import Scoring
+from pflfe.recipe.content import OPEN, renamed, without
 from pflfe.recipe.resolve import load_task, resolve
 from pflfe.recipe.unread import refuse_unread
 from pflfe.runs.declaration import build_federation
@@ -22,6 +26,7 @@ from tests.support import PROSTATE, TINY
 
 KEYS = TINY | {"rounds": 1, "sites": ["synthetic-a"]}
 TASKS = ["prostate", "prostate_zones", "polyp", "fundus"]
+OF_THE_METHOD = ("pixel_projector", "contrastive_loss")
 LIVER = {"name": "liver", "kind": "volume", "classes": [{"name": "liver"}]}
 
 
@@ -109,6 +114,42 @@ def test_a_component_that_is_not_listed_does_not_run(data, usual, tmp_path, name
     assert (read_config(run / "shared/configs/inference.yaml")["closer_look"] is None) == (name == "closer_look")
     later = read_config(run / "shared/configs/fine_tune.yaml")["federation"]
     assert (later["augmentation"] is None) == (name == "augmentation")
+
+
+def listing_as_the_last_release(*undefined):
+    content = read_config(BUNDLES / "prostate/configs/train.yaml")
+    content["federation"] = without(content["federation"], ["closer_look", *OF_THE_METHOD])
+    return without(content, undefined)
+
+
+@pytest.mark.parametrize("undefined", [(), OF_THE_METHOD], ids=["extending ours", "a whole copy"])
+def test_the_last_releases_list_is_refused_with_the_lines_that_mend_it(data, usual, tmp_path, undefined):
+    content = listing_as_the_last_release(*undefined)
+    with pytest.raises(InputError, match="does not list closer_look or pixel_projector or contrastive_loss") as refusal:
+        pflfe.train(own_bundle(tmp_path / "old", **content), data, run := tmp_path / "run", **KEYS)
+    assert not run.exists()
+    # A run that has begun lists its own.
+    shutil.copytree(usual, begun := tmp_path / "begun")
+    assert pflfe.train(tmp_path / "old", data, begun) == json.loads((usual / "metrics.json").read_text())
+    content["federation"] |= yaml.safe_load(str(refusal.value).partition("\n")[2])
+    pflfe.train(own_bundle(tmp_path / "mended", **content), data, run, **KEYS)
+    assert same(weights(run), weights(usual))
+
+
+def test_the_last_releases_list_loses_no_way_of_looking_under_another_algorithm(tmp_path):
+    task = own_bundle(tmp_path, **listing_as_the_last_release())
+    with pytest.raises(InputError, match="does not list closer_look, and"):
+        build_federation(load_task(task, keys={"algorithm": "fedavg"}))
+    assert not build_federation(
+        load_task(task, keys={"algorithm": "fedavg", "closer_look": None})
+    ).segmenter.closer_look
+
+
+def test_the_default_methods_components_do_not_run_when_they_are_listed_as_null(data, usual, tmp_path):
+    pflfe.train("prostate", data, tmp_path / "null", **KEYS | {f"federation::{name}": None for name in OF_THE_METHOD})
+    pflfe.train("prostate", data, tmp_path / "alike", **KEYS, projector_weight=0)
+    assert same(weights(tmp_path / "null"), weights(tmp_path / "alike"))
+    assert not same(weights(tmp_path / "null"), weights(usual))
 
 
 @pytest.mark.parametrize("name", ["preprocessing", "loss", "schedule", "aggregator", "inferer", "checks", "projector"])
@@ -221,3 +262,18 @@ def test_only_references_are_renamed():
     content = {"a": ["@size", "$@size::0 + @size_mm", "%size", "mail@size", "$5 %size"], "@size": 1}
     wanted = {"a": ["@own", "$@own::0 + @size_mm", "%own", "mail@size", "$5 %size"], "@size": 1}
     assert renamed(content, {"size": "own"}) == wanted
+
+
+@pytest.mark.parametrize(
+    ("schema", "keys", "words"),
+    [
+        (ReadOptions, {"acquisition": 0}, "'acquisition' must be at least 1, not 0."),
+        (ReadOptions, {"channel": "-1"}, "'channel' must be at least 0, not -1."),
+        (Request, {"workers": "0"}, "'workers' must be at least 1, not 0."),
+        (Scoring, {"surface_tolerance": -1}, "'surface_tolerance' must be at least 0, not -1.0."),
+    ],
+)
+def test_the_bounds_of_a_commands_options_are_in_their_types(schema, keys, words):
+    with pytest.raises(InputError) as refusal:
+        build(schema, keys)
+    assert str(refusal.value) == words
