@@ -49,7 +49,7 @@ class _Connection(server.HTTPConnection):
 
 
 class _Gateway(wsgi.Gateway_10):
-    def get_environ(self) -> dict[str, Any]:
+    def get_environ(self) -> Any:
         return super().get_environ() | ({"wsgi.input": _Chunks(self.req.conn.rfile)} if self.req.chunked_read else {})
 
     def start_response(self, *arguments: Any, **keys: Any) -> Any:
