@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from benchmarks import inference, limits, preparation, scaling, secure_aggregation, throughput, whole_run
+from benchmarks import inference, limits, preparation, scaling, secure_aggregation, throughput, whole_run, worklist
 from benchmarks.common import ROOT, hardware, own_process, rewrite_table
 from benchmarks.table import markdown
 from data_prep.phantoms import write_phantoms
@@ -22,6 +22,7 @@ ON_PHANTOMS = {
     "preparation": preparation,
     "secure_aggregation": secure_aggregation,
     "limits": limits,
+    "worklist": worklist,
 }
 
 

@@ -62,13 +62,18 @@ def _limits(part: dict[str, Any]) -> Rows:
         name = f"Segmenting the largest volume, 1024 x 1024 x 512, from {kind}, cpu preset"
         yield name, _COST.format(**cost)
     yield "Listing 800 patients' folders, then 8,000", "{} s, then {} s".format(*part["listing"].values())
-    yield "A page or a search of a worklist of 10,000 scans", f"At most {max(part['worklist'].values()):.2f} s"
+
+
+def _worklist(part: dict[str, Any]) -> Rows:
+    slowest = max(clock for clock, _ in part["requests"].values())
+    yield f"A page, a search or a filter of a worklist of {part['scans']:,} scans", f"At most {slowest:.2f} s"
+    yield "Starting the service on them", f"{part['longer_start'][0]:.1f} s more than on none"
 
 
 def markdown(results: dict[str, Any]) -> str:
     """A part may be repeated on another machine, so each stands under the hardware that it ran on."""
     rows: dict[str, list[tuple[str, str]]] = {}
-    for part in (_whole_run, _throughput, _inference, _secure_aggregation, _scaling, _preparation, _limits):
+    for part in (_whole_run, _throughput, _inference, _secure_aggregation, _scaling, _preparation, _limits, _worklist):
         if (name := part.__name__[1:]) in results:
             rows.setdefault(results["hardware"][name], []).extend(part(results[name]))
     return "\n".join(markdown_table([[f"On {hardware}", ""], *own]) + "\n" for hardware, own in rows.items())

@@ -15,9 +15,9 @@ from pflfe.clinic.segmenter import Prediction
 from pflfe.clinic.site_model import Examiner
 from pflfe.service import intake
 from pflfe.service.courier import Courier
-from pflfe.service.jobs import Store
 from pflfe.service.retention import expire
 from pflfe.service.settings import ServeSettings
+from pflfe.service.store import Store
 from pflfe.service.web import create_app
 from pflfe.service.worker import work_once
 from tests.support import PROSTATE, oblique_affine
@@ -82,7 +82,7 @@ class Desk:
             work_once(self.store, self.model)
 
     def deliver(self):
-        for _ in list(self.store.waiting):
+        for _ in self.store.waiting:
             Courier(self.store).deliver_once()
 
     def expire(self, days=31):

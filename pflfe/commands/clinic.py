@@ -105,18 +105,38 @@ def account(store: Path, name: str | None = None, *, remove: bool = False) -> No
     print(f"{store} has accounts for: {', '.join(accounts_in(store)) or 'nobody'}.")
 
 
-def accesses(store: Path, *, patient: str | None = None) -> None:
+def accesses(store: Path, *, patient: str | None = None, everything: bool = False) -> None:
     """List who opened, signed or deleted which scan.
 
     Example: pflfe accesses pflfe-store --patient 12345
 
     Args:
         patient: list only the scans with this patient ID.
+        everything: also list what the service did by itself, such as segmenting, sending and expiry.
     """
     from pflfe.console import print_table
-    from pflfe.service.access_log import COLUMNS, AccessLog
+    from pflfe.service.access_log import COLUMNS
+    from pflfe.service.recovery import opened_to_read
 
-    print_table([list(COLUMNS), *([line[key] for key in COLUMNS] for line in AccessLog(store).read(patient))])
+    with opened_to_read(store) as database:
+        lines = [line for line in database.log.read(patient) if everything or line.get("address") != ""]
+    print_table([list(COLUMNS), *([line.get(key, "") for key in COLUMNS] for line in lines)])
+
+
+def backup(store: Path, out: Path) -> None:
+    """Copy a store, also while the service runs. `pflfe serve --store OUT` opens the copy.
+
+    Example: pflfe backup pflfe-store /mnt/backups/pflfe-monday
+
+    Args:
+        out: a new folder for the copy, which holds the patients' details and the readers' accounts.
+    """
+    from pflfe.service.backup import back_up
+
+    count, lacking = back_up(store, out)
+    print(f"{out} holds a copy of {store}, with {count} job(s). `pflfe serve --store {out}` opens it.")
+    if lacking:
+        print(f"warning: The store itself lacks files of these jobs: {', '.join(lacking)}. Keep your earlier backups.")
 
 
 def reviewed(store: Path, out: Path) -> None:

@@ -12,9 +12,9 @@ from data_prep.sites.people import real_id
 from data_prep.sites.tables import REVIEWED
 from data_prep.storage import atomic, exclusive, read_json, remove, sync, sync_tree, write_csv, write_json
 from pflfe.clinic.result import NO_WEIGHTS
-from pflfe.service.job import EXPORTED, FOR_TRAINING, RECORD, read_job
+from pflfe.service.job import EXPORTED, FOR_TRAINING
 from pflfe.service.record import Entry
-from pflfe.service.tally import Tally
+from pflfe.service.recovery import opened_to_read
 
 _NOTE = "review.json"
 _STEMS = ("image", "mask")
@@ -40,11 +40,12 @@ def export_reviewed(store: Path, out: Path) -> tuple[Counter[str], int]:
     Returns its cases by verdict, and the number of corrections that a later one of the same scan has displaced.
     The service may be running, so its records are only read.
     """
-    if not (store / "jobs").is_dir():
-        raise InputError(f"{store}: is no store. Give the folder that `pflfe serve` has as --store.")
+    with opened_to_read(store) as database:
+        signed = database.jobs("SELECT DISTINCT job FROM decisions WHERE job IS NOT NULL")
+        records = [(database.root / job.id, record) for job in signed for record in job.scans]
+        withdrawn = {identifier for (identifier,) in database.query("SELECT id FROM decisions WHERE NOT counts")}
     if not (out / REVIEWED).is_file() and any(out.glob("[!.]*")):
         raise InputError(f"{out}: holds other files. Give a new folder, or one that `pflfe reviewed` wrote.")
-    records = [(path.parent, each) for path in store.glob(f"jobs/*/{RECORD}") for each in read_job(path.parent).scans]
     rivals: dict[str, list[_Rival]] = defaultdict(list)
     for job, record in records:
         for entry in record.last_of_each_image:
@@ -57,7 +58,7 @@ def export_reviewed(store: Path, out: Path) -> tuple[Counter[str], int]:
     found = [rival for own in rivals.values() for rival in own]
     if not (out / REVIEWED).is_file() and not any(map(_has_files, found)):
         raise InputError(f"{store}: holds no accepted or corrected scan. Review some on its page first.")
-    replaced = {*Tally(store).withdrawn, *(entry.id for entry in decided)} - {rival.note["id"] for rival in found}
+    replaced = withdrawn - {rival.note["id"] for rival in found}
     with exclusive(out):
         write_json(out / REVIEWED, {"classes": list(kinds.pop())})
         cases = {*rivals, *(path.parent.name for path in out.glob(f"[!.]*/{_NOTE}"))}
@@ -69,7 +70,7 @@ def export_reviewed(store: Path, out: Path) -> tuple[Counter[str], int]:
             [_row(*each) for each in notes.items()],
         )
         sync(out)
-    for folder in (rival.folder for rival in found if rival.folder and rival.folder.is_dir()):
+    for folder in (rival.folder for rival in found if rival.folder and _has_files(rival)):
         (folder / EXPORTED).touch()
     return Counter(note["verdict"] for note in notes.values()), displaced
 
@@ -80,7 +81,7 @@ def _note(entry: Entry) -> dict[str, Any]:
 
 
 def _has_files(rival: _Rival) -> bool:
-    return bool(rival.folder and (rival.folder / FOR_TRAINING).is_dir())
+    return all(rival.folder and any(rival.folder.glob(f"{FOR_TRAINING}/{stem}.*")) for stem in _STEMS)
 
 
 def _settle(case: Path, rivals: list[_Rival], replaced: set[str]) -> int:

@@ -3,37 +3,22 @@
 import itertools
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
 from pydicom import Dataset, dcmread
 from pynetdicom import AE
 from pynetdicom.status import STATUS_SUCCESS, STATUS_WARNING, STORAGE_SERVICE_CLASS_STATUS, code_to_category
 
-from data_prep.errors import InputError
+from pflfe.service import transitions
 from pflfe.service.job import Job
-from pflfe.service.jobs import Store
 from pflfe.service.record import Delivery, Entry, Record, least_settled
+from pflfe.service.store import Store
 
 _ALREADY_THERE = 0x0111
 _PASSING = (0x0110, 0x0213, *range(0xA700, 0xA800))  # a failure in processing, or a lack of resources
 _SAID = {"sent": "stored in the PACS.", "refused": "partly refused.", "waiting": "results wait and are retried."}
 NO_ANSWER = {"state": "waiting", "status": "The PACS does not answer, or turns this sender away."}
-
-
-def retry(store: Store, job: Job) -> None:
-    """At once, and also what the PACS refused."""
-
-    def again(record: Record) -> Record:
-        if not (due := record.due(store.settings.hold_for_review)) or due.id not in record.delivery:
-            return replace(record)
-        sent = {name: answer for name, answer in record.delivery[due.id].items() if answer["state"] == "sent"}
-        return replace(record, delivery=record.delivery | {due.id: sent})
-
-    with store.changed:
-        if not any(record.pacs_state(store.settings.hold_for_review) for record in job.scans):
-            raise InputError("This job has nothing for the PACS.")
-        store.update(job, scans=list(map(again, job.scans)))
+_MISSING = {"state": "waiting", "status": "Its file is missing from the store."}
 
 
 class Courier:
@@ -43,29 +28,43 @@ class Courier:
     def deliver_once(self) -> None:
         store = self.store
         with store.changed:
-            ready = (key for key, then in store.waiting.items() if then <= time.monotonic())
+            waiting, now = store.waiting, time.monotonic()
+            store.tried = {key: store.tried[key] for key in waiting if key in store.tried}
+            ready = (key for key in waiting if store.tried.get(key, now) <= now)
             if not (due := next(filter(None, itertools.starmap(self._due, ready)), None)):
                 store.changed.wait(0.5)
                 return
             job, record, entry = due
-            first_try = not store.waiting[key := (job.id, record.name)]
-            store.waiting[key] = time.monotonic() + self.settings.retry_seconds
+            first_try = (key := (job.id, record.name)) not in store.tried
+            store.tried[key] = now + self.settings.retry_seconds
             lacked = [name for name, answer in record.answers(entry).items() if answer["state"] == "waiting"]
-            datasets = {name: dcmread(store.folder(job, entry) / name) for name in lacked}
-        answers = self._send(datasets, lambda: self._offer(key, entry))
+            whole = all(store.has_file(job, entry, name) for name in lacked)
+            datasets = {name: dcmread(store.folder(job, entry) / name) for name in lacked if whole}
+        answers = self._send(datasets, lambda: self._offer(key, entry)) if whole else dict.fromkeys(lacked, _MISSING)
+        if not answers:
+            return
         with store.changed:
-            if not (answers and store.holds(job) and (now := job.scan(record.name))):
-                return
-            answers = {name: answer | {"time": time.time()} for name, answer in answers.items()}
-            if entry.id in now.delivery:
-                now = replace(now, delivery=now.delivery | {entry.id: now.delivery[entry.id] | answers})
-            store.update(job, scans=job.with_scan(now := replace(now, unreached=_time_of_silence(answers))))
-            if key in store.waiting and now.due(self.settings.hold_for_review) == entry:
-                store.waiting[key] = time.monotonic() + self.settings.retry_seconds
+            if whole:
+                store.pacs_silent = time.time() if NO_ANSWER in answers.values() else 0
+            if key in store.tried:
+                store.tried[key] = time.monotonic() + self.settings.retry_seconds
+            self._note(key, entry, answers)
         state = least_settled({answer["state"] for answer in answers.values()})
         if state != "waiting" or first_try:
             reasons = " ".join(dict.fromkeys(each["status"] for each in answers.values() if each["state"] != "sent"))
             print(f"Job {job.id}: {_SAID[str(state)]} {reasons}".strip(), flush=True)
+
+    def _note(self, key: tuple[str, str], entry: Entry, answers: Mapping[str, Delivery]) -> None:
+        """Silence, or the same answer again, changes nothing."""
+        if (job := self.store.find(key[0])) and (record := job.scan(key[1])) and record.find(entry.id):
+            known = record.answers(entry)
+            news = {
+                name: answer | {"time": time.time()}
+                for name, answer in answers.items()
+                if answer["status"] not in (NO_ANSWER["status"], known[name]["status"])
+            }
+            if news:
+                transitions.note_answers(self.store, job, record, entry, news)
 
     def _due(self, identifier: str, name: str) -> tuple[Job, Record, Entry] | None:
         """A preliminary result waits while another may be about to replace it."""
@@ -75,13 +74,12 @@ class Courier:
         return None
 
     def _offer(self, key: tuple[str, str], entry: Entry) -> bool:
-        """Noted before anything is sent, so that no crash can forget it. False if it is no longer due."""
+        """False if it is no longer due."""
         with self.store.changed:
             if not (due := self._due(*key)) or due[2].id != entry.id:
                 return False
-            job, record, _ = due
-            if entry.id not in record.delivery:
-                self.store.update(job, scans=job.with_scan(replace(record, delivery=record.delivery | {entry.id: {}})))
+            if entry.id not in due[1].delivery:
+                transitions.offer(self.store, *due)
             return True
 
     def _send(self, datasets: Mapping[str, Dataset], offer: Callable[[], bool]) -> dict[str, Delivery]:
@@ -102,10 +100,6 @@ class Courier:
             return {name: _store(association, dataset) for name, dataset in datasets.items()}
         finally:
             association.release()
-
-
-def _time_of_silence(answers: Mapping[str, Delivery]) -> float:
-    return time.time() if any(answer["status"] == NO_ANSWER["status"] for answer in answers.values()) else 0
 
 
 def _store(association: Any, dataset: Dataset) -> Delivery:

@@ -11,12 +11,13 @@ from data_prep.readers.sources import RESULT
 from data_prep.remarks import Remark
 from data_prep.storage import read_json
 from pflfe.clinic.batch import Outcome, write_summary
-from pflfe.clinic.report import render_report
 from pflfe.clinic.result_folder import REPORT
 from pflfe.service.job import Job
 from pflfe.service.record import Entry, Record
-from pflfe.service.routes import Context
-from pflfe.service.worklist import file_stem, files_of
+from pflfe.service.recovery import FILES_MISSING
+from pflfe.service.reports import report_of
+from pflfe.service.routes import Context, actor
+from pflfe.service.views import file_stem, files_of
 
 _SUMMARY = "summary.csv"
 
@@ -25,9 +26,11 @@ def add(app: Flask, context: Context) -> None:
     store = context.store
 
     def content(job: Job, record: Record, entry: Entry, name: str) -> bytes:
-        if (path := store.folder(job, entry) / name).is_file() or name != REPORT:
-            return path.read_bytes()
-        return render_report(context.desk.result(job, record, entry), record.name).encode()
+        if name in record.kept_files(entry) and not store.has_file(job, entry, name):
+            abort(404, str(FILES_MISSING))
+        if name == REPORT:
+            return report_of(context.desk, job, record, entry)
+        return (store.folder(job, entry) / name).read_bytes()
 
     def summary(job: Job) -> bytes:
         outcomes, cards = [], []
@@ -35,6 +38,8 @@ def add(app: Flask, context: Context) -> None:
             entry = record.current
             said = (entry.headline, entry.values, [Remark("", each) for each in entry.flags]) if entry else ("", {}, [])
             outcomes.append(Outcome(record.name, None if entry else Remark(record.error_code, record.error), *said))
+            if entry and not store.has_file(job, entry, RESULT):
+                abort(404, str(FILES_MISSING))
             cards.append(read_json(store.folder(job, entry) / RESULT)["model"] if entry else context.model.card)
         with tempfile.TemporaryDirectory() as scratch:
             write_summary(outcomes, cards, path := Path(scratch, _SUMMARY))
@@ -42,7 +47,9 @@ def add(app: Flask, context: Context) -> None:
 
     @app.get(f"/api/jobs/<identifier>/results/{_SUMMARY}")
     def download_summary(identifier: str) -> Response:
-        return send_file(io.BytesIO(summary(context.job(identifier))), "text/csv", True, _SUMMARY)
+        table = summary(job := context.job(identifier))
+        store.note(f"opened {_SUMMARY}", actor(), job.id, [(record, record.shown) for record in job.scans])
+        return send_file(io.BytesIO(table), "text/csv", True, _SUMMARY)
 
     @app.get("/api/jobs/<identifier>/results/<scan>/<name>")
     def download(identifier: str, scan: str, name: str) -> Response:
@@ -50,10 +57,11 @@ def add(app: Flask, context: Context) -> None:
         if name not in files_of(record, entry):
             why = "Its images were deleted by age." if name in entry.files else "One that was rejected has no outline."
             abort(404, f"This result has no such file. {why}")
-        context.note(f"opened {name}", job, record, entry.id)
+        own = content(job, record, entry, name)
+        store.note(f"opened {name}", actor(), job.id, [(record, entry.id)])
         # Named as bytes: a browser would unpack a .gz that is sent with its encoding.
-        kind, saved_as = "application/gzip" if name.endswith(".gz") else None, f"{file_stem(job, record)}_{name}"
-        return send_file(io.BytesIO(content(job, record, entry, name)), kind, name != REPORT, saved_as)
+        kind, saved_as = "application/gzip" if name.endswith(".gz") else None, f"{file_stem(job, record, entry)}_{name}"
+        return send_file(io.BytesIO(own), kind, name != REPORT, saved_as)
 
     @app.get("/api/jobs/<identifier>/results.zip")
     @app.get("/api/jobs/<identifier>/scans/<scan>/results.zip")
@@ -62,16 +70,16 @@ def add(app: Flask, context: Context) -> None:
         records = [context.record(job, scan)] if scan else job.scans
         if not any(record.current for record in records) or any(map(job.is_busy_with, records)):
             abort(409, "This job has no results yet.")
+        asked = context.shown(identifier, scan)[2] if scan else None
+        entries = [(record, entry) for record in records if (entry := asked or record.current)]
         packed = tempfile.TemporaryFile(dir=store.root)  # noqa: SIM115 Flask closes it
         with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
-            for record in records:
-                if entry := record.current:
-                    context.note("opened results.zip", job, record)
-                    for name in files_of(record, entry):
-                        archive.writestr(f"{record.name}/{name}", content(job, record, entry, name))
+            for record, entry in entries:
+                for name in files_of(record, entry):
+                    archive.writestr(f"{record.name}/{name}", content(job, record, entry, name))
             if records[1:]:
                 archive.writestr(_SUMMARY, summary(job))
         packed.seek(0)
-        return send_file(
-            packed, "application/zip", True, f"{file_stem(job, None if records[1:] else records[0])}_results.zip"
-        )
+        store.note("opened results.zip", actor(), job.id, [(record, entry.id) for record, entry in entries])
+        stem = file_stem(job, None if records[1:] else records[0], asked)
+        return send_file(packed, "application/zip", True, f"{stem}_results.zip")

@@ -12,16 +12,16 @@ from pydicom import Dataset, dcmread
 
 from data_prep.readers.sources import RESULT
 from data_prep.scan import Scan
-from data_prep.storage import sync, sync_tree, write_json
+from data_prep.storage import remove, sync, sync_tree, write_json
 from data_prep.task import Task
 from data_prep.writers import write_image
 from pflfe.clinic.patient import fingerprint, patient_of
 from pflfe.clinic.result import Result
 from pflfe.clinic.result_folder import FILES, read_mask, write_result
 from pflfe.service.job import ENTRIES, FOR_TRAINING, Job
-from pflfe.service.jobs import Store
 from pflfe.service.record import Entry, Images, Record
-from pflfe.service.returning import earlier_studies
+from pflfe.service.returning import digest_of, earlier_studies
+from pflfe.service.store import Store
 
 
 def whose(scan: Scan) -> dict[str, str]:
@@ -62,19 +62,26 @@ def latest_report(store: Store, job: Job, entries: list[Entry]) -> Dataset | Non
     return max(reversed(reports), key=lambda report: report.SeriesNumber, default=None)
 
 
-def write_entry(store: Store, job: Job, record: Record, result: Result, *, rtstruct: bool, **fields: Any) -> Entry:
-    """`fields` are the entry's that a result does not give. It counts once the record lists it."""
+def write_entry(store: Store, record: Record, result: Result, *, rtstruct: bool, **fields: Any) -> Entry:
+    """`fields` are the entry's that a result does not give. It stays incoming until a transition lists it."""
     identifier, scan, findings = secrets.token_hex(8), result.scan, result.findings
-    folder, blank = store.root / job.id / ENTRIES / identifier, result.unaided and not result.review
+    folder, blank = store.incoming(identifier), result.unaided and not result.review
     result = dataclasses.replace(result, earlier=earlier_studies(store, whose(scan)))
-    if blank:
-        write_json(folder / RESULT, result.as_json())
-    else:
-        write_result(result, folder, rtstruct=rtstruct, name=record.name)
-    if result.verdict in ("accepted", "corrected"):
-        _keep_for_training(result, folder / FOR_TRAINING)
-    sync_tree(folder)
-    sync(folder.parent)
+    if result.verdict == "rejected":  # so its report draws no outline
+        result = dataclasses.replace(result, labels=np.zeros_like(result.labels))
+    try:
+        if blank:
+            write_json(folder / RESULT, result.as_json())
+        else:
+            write_result(result, folder, rtstruct=rtstruct, name=record.name)
+        if result.verdict in ("accepted", "corrected"):
+            _keep_for_training(result, folder / FOR_TRAINING)
+        sync_tree(folder)
+        sync(folder.parent)
+    except BaseException:
+        remove(folder)
+        raise
+    files = [] if blank else [name for name in FILES if (folder / name).is_file()]
     return Entry(
         outline=fields.pop("outline") or identifier,
         origin=fields.pop("origin", identifier),
@@ -89,7 +96,9 @@ def write_entry(store: Store, job: Job, record: Record, result: Result, *, rtstr
         flags=list(map(str, findings.flags)),
         flag_codes=[flag.code for flag in findings.flags],
         notes=list(map(str, findings.notes)),
-        files=[] if blank else [name for name in FILES if (folder / name).is_file()],
+        files=files,
+        sizes={name: (folder / name).stat().st_size for name in files},
+        compared=digest_of(result.earlier),
         unused_mask=any(note.code == "unused_mask" for note in findings.notes),
     )
 

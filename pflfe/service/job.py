@@ -1,37 +1,43 @@
-"""One upload or study, as its job.json holds it: how the work on it stands, and a record for each of its scans."""
+"""One upload or study: how the work on it stands, and a record for each of its scans."""
 
+import hashlib
+import io
 import time
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from data_prep.remarks import Remark
-from data_prep.storage import read_json
-from pflfe.service.migrate import of_format_1
-from pflfe.service.record import Record, record_from
+from pydicom import dcmread
 
-RECORD, ENTRIES = "job.json", "entries"
-FOR_TRAINING, EXPORTED = "for-training", "exported"  # in a decision's folder
+from data_prep.remarks import Remark
+from pflfe.service.record import Record
+
+JOBS, INCOMING, SET_ASIDE = "jobs", "incoming", "set-aside"  # in the store
+LABEL, INPUT, ENTRIES = "job.json", "input", "entries"  # in a job's folder
+NOTE, STRIPPED, FOR_TRAINING, EXPORTED = "entry.json", "stripped", "for-training", "exported"  # in an entry's
 UNFINISHED = ("receiving", "queued", "working")
 
 
-@dataclass
+@dataclass(frozen=True)
 class Job:
     id: str
     door: Literal["web", "dicom"]
     name: str
     state: Literal["receiving", "queued", "working", "done", "failed"]
     received: float = field(default_factory=time.time)
-    size: int = 0
     given: dict[str, float] = field(default_factory=dict)  # with the upload, for the measurements
     attempts: int = 0
-    progress: tuple[int, int] = (0, 0)
     error: str = ""
     error_code: str = ""
     scans: list[Record] = field(default_factory=list)
+    deleted: list[Record] = field(default_factory=list)  # verified records that can still be recovered
     only: str | None = None  # the one scan that it was queued again for
     aborted: bool = False  # its last sender broke off, so it may lack images
     unused_mask: bool = False  # a SEG or RTSTRUCT was sent to the node with it
+    folders: list[str] = field(default_factory=list)  # in which an earlier release kept its results
+
+    @property
+    def records(self) -> list[Record]:
+        return self.scans + self.deleted
 
     def scan(self, name: str) -> Record | None:
         return next((record for record in self.scans if record.name == name), None)
@@ -47,13 +53,17 @@ class Job:
         """Only its signed records are left."""
         return self.state not in UNFINISHED and bool(self.scans) and all(record.expired for record in self.scans)
 
+    @property
+    def is_deleted(self) -> bool:
+        return bool(self.deleted) and not self.scans
+
 
 def error_fields(error: Remark | None) -> dict[str, Any]:
     return {"error": str(error or ""), "error_code": error.code if error else ""}
 
 
-def read_job(folder: Path) -> Job:
-    content = read_json(folder / RECORD)
-    if content.pop("format_version") == 1:
-        return Job(**of_format_1(content, folder))
-    return replace(Job(**content), scans=list(map(record_from, content["scans"])))
+def instance_name(content: bytes) -> str:
+    """An image's file is named after the instance's UID, and then after its place."""
+    header = dcmread(io.BytesIO(content), force=True, specific_tags=["SOPInstanceUID", "ImagePositionPatient"])
+    parts = header.get("SOPInstanceUID") or content, header.get("ImagePositionPatient")
+    return "-".join(hashlib.sha256(repr(part).encode()).hexdigest()[:20] for part in parts) + ".dcm"

@@ -1,6 +1,5 @@
-"""From a stored job of format 1 to today's. Release 0.2 wrote an earlier form of it. No file of a result moves."""
+"""Read what earlier releases stored: a job.json of format 1 or 2, and tally.json. No file of a result moves."""
 
-from collections.abc import Callable
 from dataclasses import fields, replace
 from datetime import datetime
 from pathlib import Path
@@ -8,20 +7,61 @@ from typing import Any
 
 from pydicom import dcmread
 
+from data_prep.errors import InputError
 from data_prep.readers.sources import RESULT
 from data_prep.storage import read_json, remove
 from pflfe.clinic.patient import patient_of
 from pflfe.clinic.result_folder import FILES
 from pflfe.clinic.walk import numbered
-from pflfe.service.record import Decision, Entry, Images, Record
+from pflfe.service.job import INPUT, Job, instance_name
+from pflfe.service.record import Decision, Entry, Images, Record, entry_from
 
 Old = dict[str, Any]
-_KEPT = ("id", "door", "name", "state", "received", "size", "attempts", "progress", "aborted", "unused_mask")
+FOLDERS = ("results", "reviews", "replaced")  # in a job's, under format 1
+_KEPT = ("id", "door", "name", "state", "received", "attempts", "aborted", "unused_mask")
 # Format 1 kept only the sentence of an error. These are the words after which its page offered a choice.
 _CHOICES = {"its acquisition": "choose_acquisition", "its channel": "choose_channel", "series": "choose_series"}
 
 
-def of_format_1(job: Old, folder: Path) -> dict[str, Any]:
+def migrated(job: Old, folder: Path) -> Job:
+    """`job` is what the folder's job.json holds."""
+    own = _of_format_1(job, folder) if job["format_version"] == 1 else _of_format_2(job)
+    folders = [name for name in FOLDERS if (folder / name).is_dir()]
+    return Job(**{key: job[key] for key in _KEPT if key in job} | own, folders=folders)
+
+
+def old_tally(store: Path) -> list[dict[str, Any]]:
+    """The decisions of the records that format 2 had deleted. Of those that were replaced it kept only the ID."""
+    content = read_json(path) if (path := store / "tally.json").is_file() else {}
+    unknown = dict.fromkeys(("weights", "verdict", "time", "dice", "size_change_percent"))
+    counted = [each | {"id": name, "counts": True} for name, each in content.get("reviews", {}).items()]
+    return counted + [unknown | {"id": name, "counts": False} for name in content.get("withdrawn", [])]
+
+
+def upgrade_files(folder: Path, job: Job) -> None:
+    """This can be cut short and done again."""
+    # Release 0.2 named an instance by its bytes, and so kept every copy. The newest counts.
+    old = (path for path in folder.glob(f"{INPUT}/*.dcm") if job.door == "dicom" and "-" not in path.name)
+    for path in sorted(old, key=lambda path: path.stat().st_mtime):
+        path.replace(path.with_name(instance_name(path.read_bytes())))
+    # These tables would outlast a deleted scan, and are now made when they are asked for.
+    for path in list(folder.glob("results/*.csv")):
+        remove(path)
+
+
+def _of_format_2(job: Old) -> dict[str, Any]:
+    def record(scan: Old) -> Record:
+        entries = list(map(entry_from, scan["entries"]))
+        kept = {key: value for key, value in scan.items() if key != "unreached"}
+        own = Record(**kept | {"entries": entries, "stripped": [entry.id for entry in entries[: scan["stripped"]]]})
+        # Merely going back to an older outline used to hide the decision, and to drop its PSA.
+        decided = own.current and own.decided_on(own.current.images)
+        return replace(own, shown=decided.id, given=own.given or decided.given) if decided else own
+
+    return {key: job[key] for key in ("given", "error", "error_code", "only")} | {"scans": [*map(record, job["scans"])]}
+
+
+def _of_format_1(job: Old, folder: Path) -> dict[str, Any]:
     # A failure emptied the list of scans, and left their reviews.
     listed = {scan["name"] for scan in job["scans"]}
     unlisted = dict.fromkeys(review["scan"] for review in job.get("reviews", ()) if review["scan"] not in listed)
@@ -31,20 +71,7 @@ def of_format_1(job: Old, folder: Path) -> dict[str, Any]:
         taken = {each["name"] for each in scans if not each["error"]} if scan["error"] else set()
         name = next(each for each in numbered(scan["name"]) if each not in taken | {own.name for own in records})
         records.append(_record(job, scan | {"name": name}, folder))
-    return {key: job[key] for key in _KEPT if key in job} | _error(job) | {"given": _given(job), "scans": records}
-
-
-def rename_old_instances(folder: Path, name_of: Callable[[bytes], str]) -> None:
-    """Release 0.2 named an instance by its bytes, and so kept every copy. The newest stays, once more images arrive."""
-    old = (path for path in folder.glob("*.dcm") if "-" not in path.name)
-    for path in sorted(old, key=lambda path: path.stat().st_mtime):
-        path.replace(path.with_name(name_of(path.read_bytes())))
-
-
-def remove_old_tables(folder: Path) -> None:
-    """Format 1 listed all scans of a job in tables, which must go once one of the scans is deleted."""
-    for path in list(folder.glob("results/*.csv")):
-        remove(path)
+    return _error(job) | {"given": _given(job), "scans": records}
 
 
 def _record(job: Old, scan: Old, folder: Path) -> Record:
@@ -53,6 +80,8 @@ def _record(job: Old, scan: Old, folder: Path) -> Record:
     if not scan["error"] and (folder / "results" / name / RESULT).is_file():
         own = _entry(folder, f"results/{name}", "model", job["received"], job, scan)
         entries.append(replace(own, released=to_pacs and not held))
+    elif not scan["error"] and job["state"] == "done":
+        raise InputError(f"{folder}: lacks a result.")
     for review in (review for review in job.get("reviews", ()) if review["scan"] == name):
         entries.append(_decided(folder, review, entries, job, scan if review == signed else {}, to_pacs))
     record = Record(

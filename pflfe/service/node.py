@@ -11,7 +11,7 @@ from pynetdicom.sop_class import Verification, uid_to_service_class  # type: ign
 from data_prep.dicom.pixels import DECODABLE
 from pflfe.clinic.patient import patient_of
 from pflfe.service.intake import add_instance, note_unused_mask, sender_left
-from pflfe.service.jobs import Store
+from pflfe.service.store import Store
 
 _SUCCESS, _OUT_OF_RESOURCES, _CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
 _REJECTED_SENDER = (0x01, 0x01, 0x03)  # permanently, by the user: calling AE title not recognised

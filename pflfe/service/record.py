@@ -1,16 +1,21 @@
 """One scan's record, which only grows. The page, the downloads, the PACS and `pflfe reviewed` all derive from it."""
 
-from dataclasses import dataclass, field, replace
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
+from data_prep.readers.sources import PROBABILITIES
 from data_prep.scan import Scan
 from pflfe.clinic.result import NO_WEIGHTS, Review
+from pflfe.clinic.result_folder import REPORT
 
 Pacs = Literal["held", "waiting", "sent", "refused"]
 Delivery = dict[str, Any]  # an object's `state` (waiting, sent or refused), in `status` why, and the `time` of that
+SHOW_IMAGES = (REPORT, f"{PROBABILITIES}.nii.gz", f"{PROBABILITIES}.npy")
 _LEAST_SETTLED_FIRST: tuple[Pacs, ...] = ("waiting", "held", "refused", "sent")
 
 
@@ -50,7 +55,7 @@ class Entry:
     origin: str  # the model's entry that it goes back to
     weights: str
     images: Images
-    patient: dict[str, str]
+    patient: dict[str, str]  # whom it was made for
     given: dict[str, float]
     headline: str
     values: dict[str, Any]
@@ -63,6 +68,9 @@ class Entry:
     tried: bool = False  # a person asked for it in place of another
     released: bool = False  # it may go to the PACS
     decision: Decision | None = None
+    sizes: dict[str, int] = field(default_factory=dict)  # of its files, in bytes, where they are known
+    compared: str | None = None  # a digest of the earlier studies that its report shows, where that is known
+    key: str = ""  # of the act of signing, which counts once
 
     @property
     def is_blank(self) -> bool:
@@ -79,21 +87,28 @@ class Record:
     title: str  # for a scan that names no patient
     source: str = ""  # tells it from the job's other scans; format 1 had none
     entries: list[Entry] = field(default_factory=list)
-    shown: str = ""  # the entry that the page and the downloads give
+    shown: str = ""  # the current entry, which the worklist gives
+    given: dict[str, float] = field(default_factory=dict)  # the PSA is the scan's, whichever outline is signed
     # What it was last to be segmented with, and what came of that.
-    given: dict[str, float] = field(default_factory=dict)
     choices: dict[str, str] = field(default_factory=dict)
     error: str = ""
     error_code: str = ""
     patient: dict[str, str] = field(default_factory=dict)
     to_pacs: bool = False
     delivery: dict[str, dict[str, Delivery]] = field(default_factory=dict)  # of each entry that the PACS may hold
-    unreached: float = 0  # when the PACS last failed to answer
+    touched: float = 0  # when it was last recovered or given a number
     expired: bool = False  # its images are gone
-    stripped: int = 0  # so many of the first entries have lost the files that show images
+    stripped: list[str] = field(default_factory=list)  # the entries that have lost the files that show images
+    deletion: dict[str, Any] = field(default_factory=dict)  # `by` whom and at what `time`, while it can be recovered
 
     def entry(self, identifier: str) -> Entry:
         return next(entry for entry in self.entries if entry.id == identifier)
+
+    def find(self, identifier: str) -> Entry | None:
+        return next((entry for entry in self.entries if entry.id == identifier), None)
+
+    def kept_files(self, entry: Entry) -> list[str]:
+        return [name for name in entry.files if not (entry.id in self.stripped and name in SHOW_IMAGES)]
 
     @cached_property
     def current(self) -> Entry | None:
@@ -108,6 +123,15 @@ class Record:
         """Only another decision replaces one."""
         return self.decided[-1] if self.decided else None
 
+    @property
+    def verified(self) -> bool:
+        return any(entry.decision and entry.decision.checked for entry in self.entries)
+
+    def replacing(self, entry: Entry) -> Entry | None:
+        """The decision that came after the one in `entry`."""
+        ids = [each.id for each in self.decided]
+        return self.decided[ids.index(entry.id) + 1] if entry.id in ids[:-1] else None
+
     @cached_property
     def last_of_each_image(self) -> list[Entry]:
         """Also of images that later ones, or another series, have replaced."""
@@ -118,13 +142,13 @@ class Record:
 
     @property
     def revision(self) -> str:
-        """Changes whenever what a reviewer sees does."""
+        """This changes with the current entry, and with each decision."""
         return f"{self.shown}-{len(self.decided)}"
 
     @property
     def last_event(self) -> float:
         answered = (answer.get("time", 0) for answers in self.delivery.values() for answer in answers.values())
-        return max([0, *answered, *(entry.time for entry in self.entries)])
+        return max([self.touched, *answered, *(entry.time for entry in self.entries)])
 
     def due(self, hold: bool) -> Entry | None:
         """What the PACS should have. Nothing preliminary ever follows a decision."""
@@ -152,9 +176,11 @@ def least_settled(states: set[Any]) -> Pacs | None:
     return next((state for state in _LEAST_SETTLED_FIRST if state in states), None)
 
 
-def record_from(content: dict[str, Any]) -> Record:
-    def entry(fields: dict[str, Any]) -> Entry:
-        decision = fields["decision"] and Decision(**fields["decision"])
-        return replace(Entry(**fields), images=Images(**fields["images"]), decision=decision)
+def entry_from(fields: dict[str, Any]) -> Entry:
+    decision = fields["decision"] and Decision(**fields["decision"])
+    return Entry(**fields | {"images": Images(**fields["images"]), "decision": decision})
 
-    return replace(Record(**content), entries=list(map(entry, content["entries"])))
+
+def mark_of(patient: Mapping[str, str]) -> str:
+    """A short text that changes with any of the patient's details."""
+    return hashlib.sha256(repr(sorted(patient.items())).encode()).hexdigest()[:16]

@@ -1,112 +1,96 @@
 """Take scans out of the store: their images by age, and the whole record by hand."""
 
-import shutil
-import tempfile
 import time
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
+
+from werkzeug.exceptions import Conflict, Forbidden
 
 from data_prep.errors import InputError
-from data_prep.readers.archives import unpacked
-from data_prep.readers.sources import PROBABILITIES, files_of
-from data_prep.storage import atomic, remove
+from data_prep.readers.sources import files_of
 from data_prep.task import Task
-from pflfe.clinic.result_folder import REPORT
-from pflfe.service.job import FOR_TRAINING, UNFINISHED, Job
-from pflfe.service.jobs import Store
-from pflfe.service.migrate import remove_old_tables
+from pflfe.service import transitions
+from pflfe.service.access_log import THE_SERVICE, Actor
+from pflfe.service.chores import Chore
+from pflfe.service.job import INPUT, UNFINISHED, Job
 from pflfe.service.record import Record
+from pflfe.service.store import Store
 from pflfe.service.stored_scans import walk
 
-SHOWS_IMAGES = (REPORT, FOR_TRAINING, f"{PROBABILITIES}.nii.gz", f"{PROBABILITIES}.npy")
-_DAY = 86400
+DAY = 86400
 
 
 def expire(store: Store, task: Task, now: float | None = None) -> None:
-    """Never what still has to be segmented, reviewed for the PACS, taken by it or exported."""
-    before = (now or time.time()) - store.settings.keep_days * _DAY
-    for job in (job for job in store.jobs() if job.received < before and not job.expired):
+    """Never what still has to be segmented, reviewed for the PACS, taken by it or exported, nor what is set aside."""
+    store.finish_all()
+    before = (now or time.time()) - store.settings.keep_days * DAY
+    aged = f"kept != 'expired' AND last_event < ? AND coalesce({store.pacs_column}, 'sent') = 'sent'"
+    for (identifier,) in store.query(f"SELECT DISTINCT +job FROM worklist WHERE {aged}", before):
         with store.changed:
-            if not store.holds(job) or is_in_use(store, job):
+            if identifier in store.set_aside or identifier in store.senders or not (job := store.find(identifier)):
+                continue
+            if job.state in UNFINISHED and not job.is_deleted:
                 continue
             old = [
                 record
                 for record in job.scans
                 if not record.expired
-                and record.last_event < before
+                and max(record.last_event, job.received) < before
                 and record.pacs_state(store.settings.hold_for_review) in (None, "sent")
                 and not store.has_unexported(job, record)
             ]
-            if old or not job.scans:
-                take_out(store, task, job, old, keep_signed=True)
+            changes: dict[str, Record | None] = {each.name: _stripped(each) if each.decided else None for each in old}
+            changes |= {each.name: None for each in job.deleted if each.deletion["time"] < before}
+            if changes or not job.records:
+                _take_out(store, task, job, changes, "expired", THE_SERVICE)
 
 
-def is_in_use(store: Store, job: Job) -> bool:
-    return job.state in UNFINISHED or job.id in store.senders
+def delete(store: Store, task: Task, job: Job, records: list[Record], by: Actor) -> None:
+    """A verified record can be recovered until it expires. The caller holds `store.changed`."""
+    if store.is_in_use(job):
+        raise Conflict("This job is not finished. Delete it when it is.")
+    if any(record.verified for record in records) and not by.checked:
+        raise Forbidden("This scan has a verified report, so only a reader who has signed in can delete it.")
+    deletion = {"by": by.who, "time": time.time()}
+    changes = {record.name: replace(record, deletion=deletion) if record.verified else None for record in records}
+    _take_out(store, task, job, changes, "deleted", by)
+    if not (store.find(job.id) or (store.root / job.id).exists()):
+        store.set_aside.pop(job.id, None)
 
 
-def take_out(store: Store, task: Task, job: Job, records: list[Record], *, keep_signed: bool = False) -> None:
-    """The images go first, so that after a crash it can be asked for again."""
-    names = {record.name for record in records}
-    gone = [record for record in records if not (keep_signed and record.decided)]
-    with store.changed:
-        store.tally.keep(gone)
-        if len(gone) == len(job.scans):
-            store.delete(job)
-            return
-        if all(record.expired or record.name in names for record in job.scans):
-            for path in store.input(job.id).iterdir():
-                remove(path)
-        else:
-            _remove_images(store, task, job, names)
-        for record in records:
-            for entry in record.entries:
-                for name in SHOWS_IMAGES:
-                    remove(store.folder(job, entry) / name)
-        left = [
-            replace(record, expired=True, stripped=len(record.entries)) if record.name in names else record
-            for record in job.scans
-            if record.name not in {each.name for each in gone}
-        ]
-        name = left[0].title if gone and job.door == "web" else job.name  # an upload is named after its first scan
-        store.update(
-            job, scans=left, name=name, size=sum(path.stat().st_size for path in store.input(job.id).iterdir())
-        )
-        for entry in (entry for record in gone for entry in record.entries):
-            remove(store.folder(job, entry))
-        if gone:
-            remove_old_tables(store.root / job.id)
+def _stripped(record: Record) -> Record:
+    return replace(record, expired=True, stripped=[entry.id for entry in record.entries])
 
 
-def _remove_images(store: Store, task: Task, job: Job, names: set[str]) -> None:
-    """Of some of a job's scans. A zip is written again without them."""
+def _take_out(store: Store, task: Task, job: Job, changes: dict[str, Record | None], action: str, by: Actor) -> None:
+    """`changes` say by name what becomes of records, with None for those that go."""
+    left = list(filter(None, (changes.get(record.name, record) for record in job.records)))
+    if not left:
+        transitions.take_out(store, job, None, action, by, [])
+        return
+    names = {name for name, record in changes.items() if not record or record.expired}
+    images: list[Chore] = []
+    if all(record.expired for record in left):
+        images = [["remove", f"{INPUT}/{path.name}"] for path in store.input(job.id).glob("*")]
+    elif names:
+        images, sources = _images_of(store, task, job, names)
+        left = [replace(record, source=sources.get(record.name, record.source)) for record in left]
+    scans, deleted = ([record for record in left if bool(record.deletion) is gone] for gone in (False, True))
+    # An upload is named after its first scan.
+    name = (scans or left)[0].title if len(scans) < len(job.scans) and job.door == "web" else job.name
+    transitions.take_out(store, job, replace(job, scans=scans, deleted=deleted, name=name), action, by, images)
+
+
+def _images_of(store: Store, task: Task, job: Job, names: set[str]) -> tuple[list[Chore], dict[str, str]]:
+    """Gives the chores that remove some scans, and each scan's source, which tells it once others are gone."""
     sources: dict[str, str] = {}
-    doomed: dict[Path | None, list[Path]] = {}
+    doomed: dict[str, list[str]] = {}
     with suppress(InputError):  # none is left
         for stored in (each for each in walk(store, task, job) if each.record):
             assert stored.record
             sources[stored.record.name], found = stored.source, stored.found
             if stored.record.name in names:
-                folder, archive = found.zipped or (store.input(job.id), None)
-                doomed.setdefault(archive, []).extend(path.relative_to(folder) for path in files_of(found.source, task))
-    store.update(job, scans=[replace(each, source=sources.get(each.name, each.source)) for each in job.scans])
-    for archive, paths in doomed.items():
-        if archive is None:
-            _unlink(store.input(job.id), paths)
-            continue
-        with unpacked(archive) as folder, tempfile.TemporaryDirectory() as scratch, atomic(archive) as rewritten:
-            _unlink(folder, paths)
-            shutil.move(shutil.make_archive(str(Path(scratch, "left")), "zip", folder), rewritten)
-            emptied = not any(folder.iterdir())
-        if emptied:
-            remove(archive)
-
-
-def _unlink(root: Path, paths: list[Path]) -> None:
-    """With the folders that are then empty, as they may be named after the patient."""
-    for path in paths:
-        remove(root / path)
-    for folder in sorted({parent for path in paths for parent in path.parents[:-1]}, reverse=True):
-        with suppress(OSError):
-            (root / folder).rmdir()
+                folder, holder = found.zipped or (store.input(job.id),) * 2
+                paths = [path.relative_to(folder).as_posix() for path in files_of(found.source, task)]
+                doomed.setdefault(holder.relative_to(store.root / job.id).as_posix(), []).extend(paths)
+    return [["remove scan", holder, paths] for holder, paths in doomed.items()], sources

@@ -1,32 +1,88 @@
-"""Find a patient's earlier signed studies: by PatientID and its issuer, with name and date of birth as a check."""
+"""Find a patient's earlier signed studies, and doubt a study that is stored under two patients."""
+
+import hashlib
+import json
+import math
+from collections.abc import Iterator, Sequence
 
 from pflfe.clinic.course import Study
-from pflfe.clinic.same_patient import Patient, compared
-from pflfe.service.jobs import Store
-from pflfe.service.record import Entry
+from pflfe.clinic.same_patient import Patient, compared, contradict
+from pflfe.service.database import Database
+from pflfe.service.job import Job
+from pflfe.service.record import Entry, Record, mark_of
+from pflfe.service.tables import folded
 
 _UNDATED = "One of the two studies has no date."
+_TWO_PATIENTS = "The same study has also come under another patient's details."
+_SAME_IMAGES = "The same images are also stored under another patient's details."
+_MOST_COMPARED = 20
 
 
-def earlier_studies(store: Store, patient: Patient) -> list[Study]:
-    """The latest decision on each counts, also where a study came twice."""
-    if not (patient.get("id") or patient.get("birth_date")):
-        return []
-    day, latest = patient["study_date"], dict[tuple[str, ...], tuple[Entry, Patient, str]]()
-    for record in (record for job in store.jobs() for record in job.scans if record.decided):
-        other, entry = record.patient, record.decided[-1]
-        if not any(other.get(key) and other[key] == patient[key] for key in ("id", "birth_date")):
+def earlier_studies(store: Database, patient: Patient, until: float = math.inf) -> list[Study]:
+    """The latest decision on each counts, also where a study came twice, and for the patient that it was made for."""
+    day, latest = patient.get("study_date", ""), dict[tuple[str, ...], tuple[Entry, str]]()
+    for job, record in _signed_for(store, patient):
+        if not (entry := next((each for each in reversed(record.decided) if each.time < until), None)):
             continue
-        if (doubt := compared(patient, other)) is None or _visit(other) == _visit(patient):
+        other = entry.patient
+        if not other or (doubt := compared(patient, other)) is None or _visit(patient) == _visit(other):
             continue
         known = latest.get(_visit(other))
         if not (day and other["study_date"] > day) and (not known or known[0].time < entry.time):
-            latest[_visit(other)] = entry, other, doubt or _UNDATED * (not (day and other["study_date"]))
+            doubt = doubt or _TWO_PATIENTS * _has_two_patients(store, job, record, entry)
+            latest[_visit(other)] = entry, doubt or _UNDATED * (not (day and other["study_date"]))
     return [
-        Study(other["study_date"], entry.values, doubt, _named(other))
-        for entry, other, doubt in latest.values()
+        Study(entry.patient["study_date"], entry.values, doubt, _named(entry.patient))
+        for _, (entry, doubt) in sorted(latest.items())
         if entry.decision and entry.decision.verdict != "rejected"
     ]
+
+
+def digest_of(earlier: Sequence[Study]) -> str:
+    shown = [(study.day, study.values, bool(study.doubt)) for study in earlier]
+    return hashlib.sha256(json.dumps(shown, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def has_stale_course(store: Database, entry: Entry) -> bool:
+    """True if an earlier study was signed, rejected, doubted or deleted after the entry's report was written."""
+    then = entry.compared or digest_of(earlier_studies(store, entry.patient, entry.time))
+    return then != digest_of(earlier_studies(store, entry.patient))
+
+
+def doubt_about(store: Database, job: Job, record: Record) -> str:
+    """A sentence for the reader, if it may be another patient's."""
+    if not (entry := record.standing or record.current):
+        return ""
+    if _has_two_patients(store, job, record, entry):
+        return f"{_TWO_PATIENTS} Check whose it is, and delete the wrong one or sign it again."
+    if _is_anothers(store, job, record, "digest = ?", entry.images.digest):
+        return f"{_SAME_IMAGES} Check whose they are."
+    return ""
+
+
+def _signed_for(store: Database, patient: Patient) -> Iterator[tuple[Job, Record]]:
+    sought = (folded(patient.get(key, "")) or None for key in ("id", "birth_date"))
+    rows = store.query("SELECT job, scan, patient FROM decisions WHERE patient_id = ? OR birth_date = ?", *sought)
+    for identifier, name in {row[:2] for row in rows if compared(patient, json.loads(row[2]) or patient) is not None}:
+        if (job := store.find(identifier)) and (record := job.scan(name)):
+            yield job, record
+
+
+def _has_two_patients(store: Database, job: Job, record: Record, entry: Entry) -> bool:
+    """Signing it again under its new details settles that within a record, and a deletion between two."""
+    if entry.decision and contradict(entry.patient, record.patient):
+        return True
+    same = "(study = ? OR (digest = ? AND series = ?))"
+    study, images = entry.patient.get("study") or None, entry.images
+    return _is_anothers(store, job, record, same, study, images.digest, images.series or None)
+
+
+def _is_anothers(store: Database, job: Job, record: Record, same: str, *values: str | None) -> bool:
+    rows = store.query(
+        f"SELECT patient FROM scans WHERE {same} AND mark != ? AND NOT (job = ? AND name = ?) LIMIT {_MOST_COMPARED}",
+        *(*values, mark_of(record.patient), job.id, record.name),
+    )
+    return any(contradict(record.patient, json.loads(other)) for (other,) in rows)
 
 
 def _visit(patient: Patient) -> tuple[str, ...]:

@@ -1,36 +1,38 @@
-"""What a reader does with a scan: look at it, try an outline, go back to an earlier one, and sign."""
+"""What a reader does with a scan: look at it, try an outline, and sign."""
 
 import dataclasses
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from werkzeug.exceptions import Conflict
 
 from data_prep.errors import InputError
 from data_prep.readers.sources import RESULT
 from data_prep.scan import Scan
-from data_prep.schema import convert
-from data_prep.storage import read_json, remove
+from data_prep.storage import read_json
 from data_prep.task import Task
+from pflfe.clinic.patient import same_details
 from pflfe.clinic.result import NO_WEIGHTS, Result, Review, Verdict
 from pflfe.clinic.review import read_correction, reviewed
 from pflfe.clinic.site_model import Examiner
 from pflfe.evaluation.metrics import dice
+from pflfe.service import transitions
+from pflfe.service.access_log import Actor
 from pflfe.service.entries import has_mask, holder_of, images_of, labels_of, latest_report, whose, write_entry
-from pflfe.service.job import Job, error_fields
-from pflfe.service.jobs import Store
+from pflfe.service.job import Job
 from pflfe.service.record import Decision, Entry, Record
-from pflfe.service.returning import earlier_studies
-from pflfe.service.stored_scans import opened
+from pflfe.service.recovery import FILES_MISSING
+from pflfe.service.returning import earlier_studies, has_stale_course
+from pflfe.service.signature import Refused, asked_review, check_revision, check_seen, check_series, entry_in
+from pflfe.service.store import Store
+from pflfe.service.stored_scans import REPLACED, found_again, opened
 from pflfe.service.wording import for_the_page
-from pflfe.service.worker import outlined
+from pflfe.service.worker import choices_for, outlined, reworded
 
 FROM_THE_PAGE = "labels.raw"  # a byte for each voxel, in the order in which the page was sent them
 _ONE_AT_A_TIME = threading.Lock()
@@ -45,6 +47,13 @@ class _Judged:
     given: dict[str, float]
 
 
+@dataclasses.dataclass(frozen=True)
+class Signed:
+    entry: Entry
+    changed: bool  # False if this very decision, or this act, was already recorded
+    replaced: Entry | None
+
+
 class Desk:
     def __init__(self, store: Store, model: Examiner) -> None:
         self.store, self.model = store, model
@@ -52,12 +61,13 @@ class Desk:
 
     def scan(self, job: Job, record: Record, entry: Entry) -> Scan:
         """Its files may be gone, so no DICOM can be written from it."""
+        self._check_files(job, record)
         scan = self._kept_scan(job.id, record.name, entry.id, (job.received, record.expired))
         return replace(scan, flags=list(scan.flags))
 
     def _read(self, identifier: str, name: str, entry: str, _: object) -> Scan:
         if not ((job := self.store.find(identifier)) and (record := job.scan(name))):
-            raise Conflict("This scan has been deleted.")
+            raise Refused("deleted", "This scan has been deleted.")
         with opened(self.store, self.model, job, record, record.entry(entry)) as scan:
             return scan
 
@@ -72,86 +82,115 @@ class Desk:
     def result(self, job: Job, record: Record, entry: Entry) -> Result:
         """Of a decision, measured again."""
         assert entry.decision
-        return self._judge(job, record, entry, self.scan(job, record, entry), entry.decision, {}, None).result
+        scan, as_signed = self.scan(job, record, entry), replace(record, given=entry.given)
+        result = self._judge(job, as_signed, entry, scan, entry.decision, {}, None).result
+        labels = result.labels * (entry.decision.verdict != "rejected")
+        return replace(result, labels=labels, earlier=earlier_studies(self.store, entry.patient))
 
-    def show(self, job: Job, name: str, identifier: str) -> None:
-        """Goes back to an entry. That decides nothing, and sends nothing."""
-        with _ONE_AT_A_TIME:
-            record, _ = self._ready(job, name)
-            if not (entry := next((each for each in record.entries if each.id == identifier), None)):
-                raise InputError("This scan has no such outline. Open the page again.")
-            self.scan(job, record, entry)
-            self._commit(job, record, entry)
-
-    def look(self, job: Job, name: str, viewed: list[int], revision: str | None) -> None:
+    def look(self, job: Job, name: str, entry: str, viewed: list[int], by: Actor) -> Entry:
         """Has the model look at a voxel of the page's slices. What it outlines there is an entry of its own."""
         if not self.model.looks_closely:
             raise InputError("This model takes no closer look. Draw the outline.")
-        with self._working_on(job, name) as (record, entry, scan):
-            _check_revision(record, revision)
-            marked = np.zeros(scan.as_viewed(scan.voxels).shape[:3], bool)
-            if len(viewed) != 3 or min(viewed) < 0 or np.greater_equal(viewed, marked.shape).any():
-                raise InputError("That place lies outside the scan. Click on the organ.")
-            marked[tuple(viewed)] = True
-            points = [*entry.points, np.argwhere(scan.from_viewed(marked))[0].tolist()]
-            as_shown = replace(record, choices=entry.images.choices, given=entry.given)
-            new = outlined(self.store, self.model, job, as_shown, scan, points)
-            if new.outline in (entry.outline, record.entry(entry.origin).outline):
-                if new not in record.entries:
-                    remove(self.store.folder(job, new))
+        with self._working_on(job.id, name) as (job, record):
+            shown = entry_in(record, entry)
+            with opened(self.store, self.model, job, record, shown) as scan:
+                marked = np.zeros(scan.as_viewed(scan.voxels).shape[:3], bool)
+                if len(viewed) != 3 or min(viewed) < 0 or np.greater_equal(viewed, marked.shape).any():
+                    raise InputError("That place lies outside the scan. Click on the organ.")
+                marked[tuple(viewed)] = True
+                points = [*shown.points, np.argwhere(scan.from_viewed(marked))[0].tolist()]
+                new = outlined(self.store, self.model, job, replace(record, choices=shown.images.choices), scan, points)
+            if new.outline in (shown.outline, record.entry(shown.origin).outline):
+                self.store.discard(new.id)
                 raise InputError("The model finds nothing new there. Click nearer the middle, or draw the outline.")
-            self._commit(job, record, new)
+            return self._add(job, record, new, by)
 
-    def sign(self, job: Job, name: str, fields: Mapping[str, str], mask: Path | None, reader: str | None) -> bool:
-        """`reader` is a checked name. False if this very decision already stands."""
-        asked = self._asked(fields, mask, reader)
-        with self._working_on(job, name) as (record, shown, scan):
-            standing = record.standing
-            if not (standing is shown and standing.decision and standing.decision.reviewer == asked.reviewer):
-                _check_revision(record, fields.get("revision"))
-            if not has_mask(record.entry(shown.outline)) and asked.verdict == "accepted":
-                raise InputError("This scan has no outline yet. Draw one first.")
-            judged = self._judge(job, record, shown, scan, asked, fields, mask)
-            to_pacs = record.to_pacs or (job.door == "dicom" and bool(self.store.settings.pacs))
-            facts: dict[str, Any] = {
-                "outline": judged.holder.id if judged.holder else "",
-                "images": images_of(scan, shown.images.choices),
-                "given": judged.given,
-                # The PACS need not hear that something it never got was rejected.
-                "released": to_pacs and (asked.verdict != "rejected" or bool(record.delivery)),
-            }
-            decision = self._decision(job, judged)
-            if standing and _repeats(standing, decision, facts | {"patient": whose(scan)}):
-                self._commit(job, record, standing)
-                return False
-            _check_revision(record, fields.get("revision"))
-            issued = [each for each in record.entries if each.decision or each.id in record.delivery or each is shown]
-            entry = write_entry(
-                self.store,
-                job,
-                record,
-                replace(judged.result, replaces=latest_report(self.store, job, issued)),
-                rtstruct=self.model.rtstruct or "rtstruct.dcm" in judged.origin.files,
-                origin=judged.origin.id,
-                points=judged.origin.points,
-                decision=decision,
-                **facts,
-            )
-            self._commit(job, record, entry, to_pacs=to_pacs)
-        print(f"Job {job.id}: {decision.verdict}.", flush=True)
-        return True
+    def try_choice(self, job: Job, name: str, entry: str, fields: Mapping[str, str], by: Actor) -> Entry:
+        """Outlines another series, acquisition or channel, as an entry of its own."""
+        with self._working_on(job.id, name) as (job, record):
+            choices = choices_for(self.model, entry_in(record, entry).images.choices, fields)
+            try:
+                with found_again(self.store, self.model.task, job, record) as found, found.blamed():
+                    scan = found.read(self.model.task, self.model.reading(choices))
+                    new = outlined(self.store, self.model, job, replace(record, choices=choices), scan, [])
+            except InputError as error:
+                remark = reworded(error.remark, self.store, job)
+                raise Refused(remark.code, str(remark), 400) from error
+            return self._add(job, record, new, by)
 
-    def _asked(self, fields: Mapping[str, str], mask: Path | None, reader: str | None) -> Review:
-        verdict: Verdict = convert(fields.get("verdict", ""), Verdict, "verdict")
-        typed, reason = (" ".join(fields.get(key, "").split()) for key in ("reviewer", "reason"))
-        if not (reader or typed):
-            raise InputError("A review needs the reviewer's name. Give it as 'reviewer'.")
-        if (verdict == "corrected") != bool(mask):
-            raise InputError("A correction, and nothing else, comes with one file named 'mask'.")
-        if fields.get("reason") and not reason:
-            raise InputError("The reason is blank. Say it in a few words.")
-        now = datetime.now().astimezone().isoformat(timespec="seconds")
-        return Review(verdict, reader or typed, now, self.store.settings.organisation, reason, checked=bool(reader))
+    def _add(self, job: Job, seen: Record, entry: Entry, by: Actor) -> Entry:
+        with self._committing(job.id, seen, entry) as (job, record):
+            if not record.find(entry.id):
+                transitions.add_outline(self.store, job, record, entry, by)
+        return entry
+
+    def sign(self, job: Job, name: str, fields: Mapping[str, str], mask: Path | None, by: Actor) -> Signed:
+        """`fields` say what is signed, and what the page showed."""
+        asked = asked_review(fields, mask, by, self.store.settings.organisation)
+        with self._working_on(job.id, name) as (job, record):
+            if done := next((each for each in record.decided if each.key and each.key == fields.get("key")), None):
+                return Signed(done, False, None)
+            shown, standing = entry_in(record, fields.get("entry", "")), record.standing
+            check_seen(self.model, record, fields)
+            with opened(self.store, self.model, job, record, shown) as scan:
+                check_series(shown, scan, fields)
+                if not has_mask(record.entry(shown.outline)) and asked.verdict == "accepted":
+                    raise InputError("This scan has no outline yet. Draw one first.")
+                if not (
+                    standing
+                    and standing is shown
+                    and standing.decision
+                    and standing.decision.reviewer == asked.reviewer
+                ):
+                    check_revision(record, fields.get("revision"))
+                entry = self._signed(
+                    job, record, shown, self._judge(job, record, shown, scan, asked, fields, mask), fields
+                )
+            with self._committing(job.id, record, entry) as (job, now):
+                check_seen(self.model, now, fields)
+                if now.given not in (record.given, entry.given):
+                    raise Refused("inputs", "A number was given for this scan meanwhile. Nothing was saved.")
+                if entry is not standing and now.delivery:  # the PACS may have got something meanwhile
+                    entry = replace(entry, released=True)
+                signer = replace(by, who=asked.reviewer)
+                transitions.sign(self.store, job, now, entry, signer, to_pacs=self._is_for_the_pacs(job, now))
+        if entry is standing:
+            return Signed(entry, False, None)
+        assert entry.decision
+        print(f"Job {job.id}: {entry.decision.verdict}.", flush=True)
+        return Signed(entry, True, standing)
+
+    def _is_for_the_pacs(self, job: Job, record: Record) -> bool:
+        return record.to_pacs or (job.door == "dicom" and bool(self.store.settings.pacs))
+
+    def _signed(self, job: Job, record: Record, shown: Entry, judged: _Judged, fields: Mapping[str, str]) -> Entry:
+        """An incoming entry, unless this very decision already stands."""
+        scan, decision, standing = judged.result.scan, self._decision(job, judged), record.standing
+        facts: dict[str, Any] = {
+            "outline": judged.holder.id if judged.holder else "",
+            "images": images_of(scan, shown.images.choices),
+            "given": judged.given,
+            # The PACS need not hear that something it never got was rejected.
+            "released": self._is_for_the_pacs(job, record)
+            and (decision.verdict != "rejected" or bool(record.delivery)),
+        }
+        repeats = standing and _repeats(standing, decision, facts) and same_details(standing.patient, whose(scan))
+        if standing and repeats and (decision.verdict == "rejected" or not has_stale_course(self.store, standing)):
+            return standing
+        check_revision(record, fields.get("revision"))
+        known = (shown, record.current)
+        issued = [each for each in record.entries if each.decision or each.id in record.delivery or each in known]
+        return write_entry(
+            self.store,
+            record,
+            replace(judged.result, replaces=latest_report(self.store, job, issued)),
+            rtstruct=self.model.rtstruct or "rtstruct.dcm" in judged.origin.files,
+            origin=judged.origin.id,
+            points=judged.origin.points,
+            decision=decision,
+            key=fields.get("key", ""),
+            **facts,
+        )
 
     def _judge(
         self,
@@ -163,7 +202,7 @@ class Desk:
         fields: Mapping[str, str],
         mask: Path | None,
     ) -> _Judged:
-        task, given = self.model.task, self.model.read_inputs({**shown.given, **fields})
+        task, given = self.model.task, self.model.read_inputs({**record.given, **fields})
         labels = _correction(mask, scan, task) if mask else self.labels(job, record, shown, scan)
         holder, origin = holder_of(self.store, job, record, labels, scan, task), record.entry(shown.origin)
         # What was done decides, and not what it is called: an unchanged mask must never pass for a person's.
@@ -202,51 +241,48 @@ class Desk:
         )
 
     @contextmanager
-    def _working_on(self, job: Job, name: str) -> Iterator[tuple[Record, Entry, Scan]]:
+    def _working_on(self, identifier: str, name: str) -> Iterator[tuple[Job, Record]]:
+        """The store is not held meanwhile, so a failure may only mean that the scan was deleted or sent again."""
         with _ONE_AT_A_TIME:
-            record, entry = self._ready(job, name)
-            with opened(self.store, self.model, job, record, entry) as scan:
-                yield record, entry, scan
+            job, record = self._ready(identifier, name)
+            try:
+                self._check_files(job, record)
+                yield job, record
+            except Exception as error:
+                self._ready(identifier, name)
+                if isinstance(error, InputError) and error.remark.code == REPLACED.code:
+                    raise Refused(REPLACED.code, str(REPLACED)) from error
+                raise
 
-    def _ready(self, job: Job, name: str) -> tuple[Record, Entry]:
-        if not (self.store.holds(job) and (record := job.scan(name)) and record.current):
-            raise Conflict("This scan has been deleted, or has no result. Nothing was saved.")
+    def _ready(self, identifier: str, name: str) -> tuple[Job, Record]:
+        if not ((job := self.store.find(identifier)) and (record := job.scan(name)) and record.current):
+            raise Refused("deleted", "This scan has been deleted, or has no result. Nothing was saved.")
         if job.is_busy_with(record):
-            raise Conflict("This scan is arriving or being segmented again. Nothing was saved; try again soon.")
-        return record, record.current
+            raise Refused("busy", "This scan is arriving or being segmented again. Nothing was saved; try again soon.")
+        return job, record
 
-    def _commit(self, job: Job, seen: Record, entry: Entry, *, to_pacs: bool = False) -> None:
-        """Shows `entry`, which may be new."""
-        new = entry not in seen.entries
+    def _check_files(self, job: Job, record: Record) -> None:
+        if self.store.lacks_files(job, record):
+            raise Refused(FILES_MISSING.code, str(FILES_MISSING))
+
+    @contextmanager
+    def _committing(self, identifier: str, seen: Record, entry: Entry) -> Iterator[tuple[Job, Record]]:
+        """Holds the store, and gives the record as it is now, if `entry` still fits it."""
         try:
             with self.store.changed:
-                record, _ = self._ready(job, seen.name)
-                _check_revision(record, seen.revision)
-                if new and entry.decision and record.delivery:  # the PACS may have got something meanwhile
-                    entry = replace(entry, released=True)
-                asked = {"given": entry.given, "choices": entry.images.choices, **error_fields(None)}
-                record = replace(record, entries=record.entries + [entry] * new, shown=entry.id, **asked)
-                changes = {"state": "done"} if job.state == "failed" and not job.error else {}
-                scans = job.with_scan(replace(record, to_pacs=record.to_pacs or to_pacs))
-                self.store.update(job, scans=scans, unused_mask=job.unused_mask and not entry.decision, **changes)
-        except Conflict:
-            if new:
-                remove(self.store.folder(job, entry))
-            raise
-
-
-def _check_revision(record: Record, seen: str | None) -> None:
-    if seen and seen != record.revision:
-        decision = record.current and record.current.decision
-        change = f"{decision.reviewer} has {decision.verdict} this scan" if decision else "This scan has a new result"
-        raise Conflict(f"{change} since you opened it. Nothing was saved.")
+                job, record = self._ready(identifier, seen.name)
+                if record.expired or (record.entries, record.patient) != (seen.entries, seen.patient):
+                    raise Refused("busy", "This scan has a new result since you began. Nothing was saved.")
+                yield job, record
+        finally:
+            self.store.discard(entry.id)
 
 
 def _repeats(standing: Entry, decision: Decision, facts: dict[str, Any]) -> bool:
     said = ("verdict", "reviewer", "reason", "checked")
     return (
         all(getattr(standing.decision, key) == getattr(decision, key) for key in said)
-        and all(getattr(standing, key) == facts[key] for key in ("outline", "given", "patient", "released"))
+        and all(getattr(standing, key) == facts[key] for key in ("outline", "given", "released"))
         and standing.images.fingerprint == facts["images"].fingerprint
     )
 

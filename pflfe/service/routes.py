@@ -9,11 +9,11 @@ from flask import abort, g, request
 
 from data_prep.errors import InputError
 from pflfe.clinic.site_model import Examiner
-from pflfe.service.access_log import AccessLog
+from pflfe.service.access_log import Actor
 from pflfe.service.job import Job
-from pflfe.service.jobs import Store
 from pflfe.service.record import Entry, Record
 from pflfe.service.reviews import Desk
+from pflfe.service.store import Store
 from pflfe.service.uploads import receive
 
 _LONGEST_FORM = 1 << 16
@@ -21,11 +21,12 @@ _LONGEST_FORM = 1 << 16
 
 class Context:
     def __init__(self, store: Store, model: Examiner) -> None:
-        self.store, self.model = store, model
-        self.desk, self.log = Desk(store, model), AccessLog(store.root.parent)
+        self.store, self.model, self.desk = store, model, Desk(store, model)
 
     def job(self, identifier: str, *, with_images: bool = False) -> Job:
         job, days = self.store.find(identifier), f"{self.store.settings.keep_days:g} days"
+        if job and job.is_deleted:
+            abort(404, f"This scan was deleted. For {days}, a reader can recover it in the worklist.")
         if job and with_images and job.expired:
             abort(404, f"This scan's images were deleted after {days}. A search of the worklist finds what was signed.")
         return job or abort(404, f"This scan is not here. It was deleted, by hand or after {days}.")
@@ -36,14 +37,12 @@ class Context:
     def shown(self, identifier: str, name: str) -> tuple[Job, Record, Entry]:
         """Or the `entry` that the address asks for."""
         record = self.record(job := self.job(identifier), name)
-        wanted = request.args.get("entry", record.shown)
-        entry = next((each for each in record.entries if each.id == wanted), None)
+        entry = record.find(request.args.get("entry") or record.shown)
         return job, record, entry or abort(404, "This scan has no such result.")
 
-    def note(self, action: str, job: Job, record: Record | None, entry: str = "", typed: str = "") -> None:
-        who = {"who": g.reader or typed, "checked": bool(g.reader), "address": request.remote_addr}
-        patient = record.patient.get("id", "") if record else ""
-        self.log.add(patient, **who, action=action, job=job.id, entry=entry or (record.shown if record else ""))
+
+def actor() -> Actor:
+    return Actor(g.reader or "", bool(g.reader), request.remote_addr or "unknown")
 
 
 def read_fields(folder: Path) -> dict[str, str]:

@@ -10,16 +10,17 @@ from functools import partial
 from pathlib import Path
 
 from data_prep.errors import InputError
-from data_prep.storage import exclusive, remove
+from data_prep.storage import exclusive, make_folder, remove
 from pflfe.clinic.site_model import Examiner
 from pflfe.service.courier import Courier
 from pflfe.service.http_server import web_server
 from pflfe.service.intake import queue_complete_studies
-from pflfe.service.jobs import Store
+from pflfe.service.job import JOBS
 from pflfe.service.link import generated_token
 from pflfe.service.node import start_node
 from pflfe.service.retention import expire
 from pflfe.service.settings import ServeSettings
+from pflfe.service.store import Store
 from pflfe.service.web import create_app
 from pflfe.service.worker import queue_blank_scans, work_once
 
@@ -31,12 +32,13 @@ def serve(model: Examiner, settings: ServeSettings) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
     with exclusive(Path(settings.store)), ExitStack() as opened:
-        store = Store(settings)
-        queue_blank_scans(store, model)
         # Zips are unpacked inside the store, so that a kill leaves no scan elsewhere.
-        remove(scratch := store.root / ".scratch")
+        remove(scratch := Path(settings.store, JOBS, ".scratch").resolve())
+        make_folder(scratch.parent)
         scratch.mkdir()
         tempfile.tempdir = str(scratch)
+        store = Store(settings)
+        queue_blank_scans(store, model)
 
         web = web_server(create_app(store, model), settings)
         with _listening("port", settings):

@@ -10,14 +10,18 @@ from data_prep.dicom.series import load_series
 from data_prep.errors import InputError
 from data_prep.readers.scans import read_scan
 from data_prep.readers.sources import RESULT
+from data_prep.remarks import Remark
 from data_prep.scan import Scan
 from data_prep.storage import read_json
 from data_prep.task import Task
 from pflfe.clinic.site_model import Examiner
 from pflfe.clinic.walk import Found, scans_under
 from pflfe.service.job import Job
-from pflfe.service.jobs import Store
 from pflfe.service.record import Entry, Record
+from pflfe.service.recovery import FILES_MISSING
+from pflfe.service.store import Store
+
+REPLACED = Remark("images", "Later images have replaced those of this outline, so only its report can be opened.")
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,9 @@ class Stored:
 
 
 def walk(store: Store, task: Task, job: Job) -> Generator[Stored, None, None]:
-    folder, records = store.input(job.id), list(job.scans)
+    folder, records = store.input(job.id), job.records
+    if not folder.is_dir():
+        raise InputError(FILES_MISSING)
     inside, by_source = list(folder.iterdir()), {record.source: record for record in records}
     root, name = (inside[0], None) if len(inside) == 1 and job.door == "web" else (folder, "study")
     with closing(scans_under(root, task, name)) as scans:
@@ -46,7 +52,7 @@ def walk(store: Store, task: Task, job: Job) -> Generator[Stored, None, None]:
 
 
 @contextmanager
-def _found(store: Store, task: Task, job: Job, record: Record) -> Iterator[Found]:
+def found_again(store: Store, task: Task, job: Job, record: Record) -> Iterator[Found]:
     if record.expired:
         raise InputError("This scan's images have been deleted by age. Send them again.")
     with closing(walk(store, task, job)) as scans:
@@ -61,7 +67,7 @@ def opened(store: Store, model: Examiner, job: Job, record: Record, entry: Entry
     """The very voxels that `entry` lies on. Their files last as long as the block."""
     if (task := read_json(store.folder(job, entry) / RESULT)["model"]["task"]) != model.task.name:
         raise InputError(f"This is a result of a {task} model. Review it where that is served.")
-    with _found(store, model.task, job, record) as found:
+    with found_again(store, model.task, job, record) as found:
         yield _read(found, model, entry)
 
 
@@ -71,12 +77,12 @@ def _read(found: Found, model: Examiner, entry: Entry) -> Scan:
         with suppress(InputError):
             if images.describes(scan := read_scan(found.source, model.task, model.reading(choices))):
                 return scan
-    raise InputError("Later images have replaced those of this outline, so only its report can be opened.")
+    raise InputError(REPLACED)
 
 
 def series_of(store: Store, model: Examiner, job: Job, record: Record) -> list[dict[str, str]]:
     """What can be chosen."""
-    with suppress(InputError), _found(store, model.task, job, record) as found:
+    with suppress(InputError), found_again(store, model.task, job, record) as found:
         described = describe_series(load_series(found.source.dicom), model.options)
         return [{"series": each.uid or each.number, "number": each.number, "text": text} for each, text in described]
     return []

@@ -13,7 +13,7 @@ from data_prep import limits
 from data_prep.errors import InputError
 
 _CHUNK = 1 << 16
-_LONGEST_FIELD, _MOST_FIELDS = 1000, 100
+LONGEST_FIELD, _MOST_FIELDS = 1000, 100
 
 logging.getLogger("python_multipart").setLevel(logging.CRITICAL)
 
@@ -65,7 +65,9 @@ class _Parts:
         if self.file:
             self.file.write(chunk[start:end])
         elif self.name in self.fields:
-            self.fields[self.name] = (self.fields[self.name] + chunk[start:end])[:_LONGEST_FIELD]
+            self.fields[self.name] += chunk[start:end]
+            if len(self.fields[self.name]) > LONGEST_FIELD:
+                raise InputError(f"A text is past the limit of {LONGEST_FIELD} bytes. Say it in fewer words.")
 
     def end(self) -> None:
         self.ended = True

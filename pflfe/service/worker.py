@@ -9,16 +9,18 @@ from werkzeug.exceptions import Conflict
 from data_prep.errors import InputError, about
 from data_prep.remarks import Remark
 from data_prep.scan import Scan
-from data_prep.storage import remove
-from pflfe.clinic.batch import for_one
-from pflfe.clinic.patient import patient_in
+from pflfe.clinic.measures import INPUTS
+from pflfe.clinic.patient import patient_in, same_details
 from pflfe.clinic.result import NO_WEIGHTS
 from pflfe.clinic.site_model import Examiner
 from pflfe.clinic.walk import numbered
+from pflfe.service import transitions
+from pflfe.service.access_log import Actor
 from pflfe.service.entries import holder_of, images_of, latest_report, whose, write_entry
 from pflfe.service.job import UNFINISHED, Job, error_fields
-from pflfe.service.jobs import Store
 from pflfe.service.record import Entry, Record
+from pflfe.service.recovery import FILES_MISSING
+from pflfe.service.store import Store
 from pflfe.service.stored_scans import Stored, walk
 from pflfe.service.wording import for_the_page
 
@@ -33,85 +35,99 @@ class _Attempt:
     entry: Entry | None = None
 
 
-def queue_again(store: Store, model: Examiner, job: Job, fields: Mapping[str, str]) -> None:
-    """With other inputs, or another series, acquisition or channel. An empty field takes an earlier answer back."""
+def choices_for(model: Examiner, earlier: Mapping[str, str], fields: Mapping[str, str]) -> dict[str, str]:
+    """Of series, acquisition and channel. An empty field takes an earlier answer back."""
     answers = {key: fields[key].strip() for key in _CHOICES if key in fields}
-    numbers = " and ".join(each.name for each in model.measures.inputs) or "number"
-    with store.changed:
-        if job.state in UNFINISHED:
-            raise Conflict("This job is not finished. Change it when it is.")
-        record = job.scan(fields["scan"]) if "scan" in fields else job.scans[0] if len(job.scans) == 1 else None
-        given, scans = model.read_inputs({**(record or job).given, **fields}), job.scans
-        if record:
-            kept = record.choices if answers.get("series") in (None, record.choices.get("series", "")) else {}
-            model.reading(choices := {key: text for key, text in (kept | answers).items() if text})
-            if given != record.given and choices == record.choices and record.current and record.current.decision:
-                raise Conflict(f"This result is signed. Sign it again with the new {numbers}.")
-            scans = job.with_scan(replace(record, given=given, choices=choices))
-        elif "scan" in fields:
-            raise InputError("This job has no such scan. Give one of its names as 'scan'.")
-        elif scans and (given or any(answers.values())):
-            raise Conflict("This upload holds several scans. Name the one to change, as 'scan'.")
-        changes = {
-            "scans": scans,
-            "given": job.given if scans else given,
-            "only": record.name if scans[1:] and record else None,
-        }
-        store.update(job, state="queued", attempts=0, **changes, **error_fields(None))
+    kept = earlier if answers.get("series") in (None, earlier.get("series", "")) else {}
+    model.reading(choices := {key: text for key, text in {**kept, **answers}.items() if text})
+    return choices
+
+
+def queue_again(store: Store, model: Examiner, job: Job, fields: Mapping[str, str], by: Actor) -> None:
+    """With other inputs or choices. The caller holds `store.changed`."""
+    if job.state in UNFINISHED:
+        raise Conflict("This job is not finished. Change it when it is.")
+    record = job.scan(fields["scan"]) if "scan" in fields else job.scans[0] if len(job.scans) == 1 else None
+    given, scans = model.read_inputs({**(record or job).given, **fields}), job.scans
+    if record:
+        choices = choices_for(model, record.choices, fields)
+        if given != record.given and choices == record.choices and record.current and record.current.decision:
+            numbers = " and ".join(each.name for each in model.measures.inputs)
+            raise Conflict(f"This result is signed. Sign it again with the new {numbers}.")
+        scans = job.with_scan(replace(record, given=given, choices=choices))
+    elif "scan" in fields:
+        raise InputError("This job has no such scan. Give one of its names as 'scan'.")
+    elif scans and (given or any(fields.get(key, "").strip() for key in _CHOICES)):
+        raise Conflict("This upload holds several scans. Name the one to change, as 'scan'.")
+    only = record.name if scans[1:] and record else None
+    transitions.queue(store, job, by, scans=scans, given=job.given if scans else given, only=only)
 
 
 def queue_blank_scans(store: Store, model: Examiner) -> None:
     """Those that came before there was a model, and that nobody has drawn."""
-    for job in store.jobs() if model.card["weights"] != NO_WEIGHTS else ():
-        if job.state == "done" and any(record.current and record.current.is_blank for record in job.scans):
-            store.update(job, state="queued", attempts=0, only=None)
+    if model.card["weights"] == NO_WEIGHTS:
+        return
+    with store.changed:
+        for job in store.jobs("SELECT DISTINCT +job FROM worklist WHERE blank AND kept = 'whole'"):
+            if job.state == "done":
+                transitions.queue(store, job)
 
 
 def work_once(store: Store, model: Examiner) -> None:
     with store.changed:
-        job = next((job for job in store.jobs() if job.state == "queued"), None)
-        if job is None:
+        # One that is "working" here was cut short, by a kill or by a full disk.
+        due = store.jobs("SELECT id FROM jobs WHERE state IN ('queued', 'working') ORDER BY received")
+        if not (job := next((job for job in due if job.id not in store.progress), None)):
             store.changed.wait(0.5)
             return
         if job.attempts >= _MOST_ATTEMPTS:
-            store.update(job, state="failed", **error_fields(_KILLS_THE_SERVICE))
+            transitions.fail(store, job, _KILLS_THE_SERVICE)
             return
-        store.update(job, state="working", attempts=job.attempts + 1, progress=(0, 0))
+        transitions.start_work(store, job)
+        store.progress[job.id] = 0, 0
     attempts: list[_Attempt] = []
     try:
         error = _segment(store, model, job, attempts)
         with store.changed:
-            if job.state == "working":  # otherwise more images came meanwhile, and it will be queued again
-                _commit(store, job, attempts, error)
+            # Otherwise more images came meanwhile, and it will be queued again.
+            if (now := store.find(job.id)) and now.state == "working":
+                _commit(store, now, attempts, error)
     except OSError:  # a full disk is no fault of the scan's
-        _put_back(store, job)
+        with store.changed, suppress(OSError):
+            if (now := store.find(job.id)) and now.state == "working":
+                transitions.put_back(store, now)
         raise
     finally:
-        listed = {entry.id for record in job.scans for entry in record.entries}
-        for entry in (each.entry for each in attempts if each.entry and each.entry.id not in listed):
-            remove(store.folder(job, entry))
+        del store.progress[job.id]
+        for entry in filter(None, (each.entry for each in attempts)):
+            store.discard(entry.id)
 
 
 def outlined(
     store: Store, model: Examiner, job: Job, record: Record, scan: Scan, points: list[list[int]] | None = None
 ) -> Entry:
-    """The model's entry for `scan`: a new one, unless the record has it. `points` are where a person has it look."""
-    images, current = images_of(scan, record.choices), record.current
+    """The model's entry for `scan`: an incoming one, unless the record has it.
+
+    With `points`, which are where to look and may be none, a reader is only trying something.
+    """
+    images, current, tried = images_of(scan, record.choices), record.current, points is not None
     if points is None:  # a new PSA keeps the outline that was pointed to
         points = current.points if current and current.images.same_voxels(images) and model.looks_closely else []
-    tried = bool(points or (record.choices and any(each.images.choices != record.choices for each in record.entries)))
+    tried |= bool(points or (record.choices and any(each.images.choices != record.choices for each in record.entries)))
     released = _is_for_the_pacs(store, job) and not (store.settings.hold_for_review or tried or record.decided)
-    made_of = images, whose(scan), model.card["weights"], record.given, points
+    made_of = images, model.card["weights"], record.given, points
+    own = [entry for entry in record.entries if not entry.decision and entry.id not in record.stripped]
     # What the PACS gets must be the latest, so then no earlier entry will do.
-    for entry in record.entries[record.stripped :][-1 if released else 0 :]:
-        if not entry.decision and made_of == (entry.images, entry.patient, entry.weights, entry.given, entry.points):
+    for entry in [each for each in own if not each.tried][-1:] if released else own:
+        if made_of == (entry.images, entry.weights, entry.given, entry.points) and same_details(
+            entry.patient, whose(scan)
+        ):
             return entry
     result = model.examine(scan, record.given, points)
     offered = [entry for entry in record.entries if released and entry.id in record.delivery]
     holder = holder_of(store, job, record, result.labels, scan, model.task)
     return write_entry(
         store,
-        job,
         record,
         replace(result, replaces=latest_report(store, job, offered)),
         rtstruct=model.rtstruct,
@@ -133,17 +149,13 @@ def _segment(store: Store, model: Examiner, job: Job, attempts: list[_Attempt]) 
     try:
         with closing(walk(store, model.task, job)) as scans:
             for done, stored in enumerate(scans, 1):
-                if job.given and stored.found.total > 1:
-                    raise InputError(
-                        f"{store.input(job.id)}: holds {stored.found.total} scans, and {for_one(job.given)}"
-                    )
-                taken = {record.name for record in (*job.scans, *(each.record for each in attempts))}
+                taken = {record.name for record in (*job.records, *(each.record for each in attempts))}
                 record = replace(stored.record or _new_record(job, stored, taken), source=stored.source)
-                if job.only in (None, record.name):
+                if job.only in (None, record.name) and not record.deletion:
                     attempts.append(_attempt(store, model, job, stored, record))
-                job.progress = done, stored.found.total
+                store.progress[job.id] = done, stored.found.total
     except InputError as refusal:
-        return _reworded(refusal.remark, store, job)
+        return reworded(refusal.remark, store, job)
     except OSError:
         raise
     except Exception as failure:  # its words might quote a header
@@ -152,49 +164,48 @@ def _segment(store: Store, model: Examiner, job: Job, attempts: list[_Attempt]) 
 
 
 def _new_record(job: Job, stored: Stored, taken: set[str]) -> Record:
-    name = next(each for each in numbered(stored.found.name) if each not in taken)
-    title = stored.place if stored.found.total > 1 and job.door == "web" else job.name
-    return Record(name=name, title=title, given=job.given)
+    name, several = next(each for each in numbered(stored.found.name) if each not in taken), stored.found.total > 1
+    title = stored.place if several and job.door == "web" else job.name
+    return Record(name=name, title=title, given={} if several else job.given)
 
 
 def _attempt(store: Store, model: Examiner, job: Job, stored: Stored, record: Record) -> _Attempt:
-    found = stored.found
+    found, remark = stored.found, None
     try:
+        if store.lacks_files(job, record):
+            raise InputError(FILES_MISSING)
         with found.blamed():
             scan = found.read(model.task, model.reading(record.choices))
             with about(found.source.path):
                 entry = outlined(store, model, job, record, scan)
     except InputError as refusal:
-        error = _reworded(refusal.remark, store, job)
+        error = reworded(refusal.remark, store, job)
         return _Attempt(replace(record, patient=patient_in(found.source) or record.patient, **error_fields(error)))
-    return _Attempt(replace(record, patient=entry.patient, **error_fields(None)), entry)
+    if not stored.record and record.given != job.given:
+        name = INPUTS[next(iter(job.given))].name
+        cause = f"The upload held several scans, so its {name} was not used."
+        remark = Remark(transitions.UNUSED_INPUT, cause, "Give it on the right scan's review page.")
+    return _Attempt(replace(record, patient=whose(scan), **error_fields(remark)), entry)
 
 
 def _commit(store: Store, job: Job, attempts: list[_Attempt], error: Remark | None) -> None:
-    """Onto the records as they are now, since the PACS may have answered meanwhile."""
+    """Onto the records as they are now, since the PACS may have answered meanwhile, or a reader typed a PSA."""
     records = {record.name: record for record in job.scans}
-    for attempt in attempts if not error else ():
+    for attempt in attempts:
         own, entry = attempt.record, attempt.entry
         now = records.get(own.name, own)
-        record = replace(own, entries=now.entries, delivery=now.delivery, unreached=now.unreached, expired=False)
+        record = replace(own, entries=now.entries, delivery=now.delivery, given=now.given, expired=False)
         if entry:
             shown = record.decided_on(entry.images) or entry  # the same voxels bring back their decision
-            entries = record.entries + [entry] * (entry not in record.entries)
+            entries = record.entries + [entry] * (not record.find(entry.id))
             to_pacs = record.to_pacs or _is_for_the_pacs(store, job)
-            record = replace(record, entries=entries, shown=shown.id, given=shown.given, to_pacs=to_pacs)
+            record = replace(record, entries=entries, shown=shown.id, to_pacs=to_pacs)
         records[own.name] = record
-    state = "failed" if error or all(record.error for record in records.values()) else "done"
-    store.update(job, scans=list(records.values()), state=state, only=None, **error_fields(error))
-    print(f"Job {job.id}: {state}.", flush=True)
+    transitions.fail(store, job, error) if error else transitions.finish_work(store, job, list(records.values()))
+    failed = error or not any(attempt.entry for attempt in attempts)
+    print(f"Job {job.id}: {'failed' if failed else 'done'}.", flush=True)
 
 
-def _put_back(store: Store, job: Job) -> None:
-    """In memory first, as the disk may take nothing."""
-    with store.changed, suppress(OSError):
-        job.state, job.attempts = "queued" if job.state == "working" else job.state, max(job.attempts - 1, 0)
-        store.update(job)
-
-
-def _reworded(error: Remark, store: Store, job: Job) -> Remark:
+def reworded(error: Remark, store: Store, job: Job) -> Remark:
     sent = job.door == "dicom"
     return for_the_page(error, store.input(job.id), "This study" if sent else "The upload", sent=sent)

@@ -60,9 +60,10 @@ def write_runs():
 
 def write_store():
     """An upload that is done, and a study from a PACS that still waits."""
+    from pflfe.service.jobs import Store
+
     from pflfe.clinic.site_bundle import load_config
     from pflfe.clinic.site_model import SiteModel
-    from pflfe.service.jobs import Store
     from pflfe.service.worker import work_once
 
     store = Store(Path("store"))

@@ -63,8 +63,9 @@ def write_runs():
 
 def write_store():
     """Four studies from a PACS, of a service that holds results for review. Each patient is named after their fate."""
-    from pflfe.clinic.site_model import open_model
     from pflfe.service.jobs import Store
+
+    from pflfe.clinic.site_model import open_model
     from pflfe.service.settings import ServeSettings
     from pflfe.service.web import create_app
     from pflfe.service.worker import work_once

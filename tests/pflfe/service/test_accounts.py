@@ -224,4 +224,5 @@ def test_who_opened_signed_and_deleted_is_recorded_without_naming_the_patient(pf
     lines = capsys.readouterr().out.splitlines()[1:]
     for line, action in zip(lines, ("opened", "opened report.html", "accepted", "deleted"), strict=True):
         assert NAME in line and action in line and jobs[0] in line
+    desk.expire()  # until then a verified record can be recovered
     assert not any(b"Zebulon" in content for content in snapshot(desk.folder).values())

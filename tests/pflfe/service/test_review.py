@@ -13,6 +13,7 @@ from data_prep.phantoms import write_dicom_series
 from data_prep.readers.scans import read_scan
 from data_prep.scan import Scan
 from pflfe.clinic.site_model import open_model
+from pflfe.service.access_log import THE_SERVICE
 from pflfe.service.job import Job
 from tests.desk import AFFINE, SHAPE, VOXEL_ML, Ball, Desk, ball, series
 from tests.pacs import predecessors
@@ -133,9 +134,12 @@ def test_a_signature_stays_with_its_mask_under_another_model_and_a_reader_can_go
     assert np.array_equal(desk.labels(job), ball(SHAPE, 0.25))
     assert desk.file(job, "result.json").json["model"]["weights"] == "ball0.25"
     (newer,) = (each for each in desk.scan(job)["history"] if each["weights"] == "ball0.3")
-    desk.web.post(f"{desk.path(job)}/show", data={"entry": newer["id"]})
-    assert np.array_equal(desk.labels(job), ball(SHAPE, 0.3)) and not desk.scan(job)["review"]
+    before = desk.rows()
+    (shown,) = desk.web.post(f"{desk.path(job)}/show", data={"entry": newer["id"]}).json["scans"]
+    assert shown["headline"] == newer["headline"] and not shown["review"] and desk.rows() == before
+    assert desk.review(job, "accepted", revision=before[0]["revision"]).json["code"] == "entry"
     assert desk.review(job, "accepted").json["replaced_review"]["weights"] == "ball0.25"
+    assert np.array_equal(desk.labels(job), ball(SHAPE, 0.3))
 
 
 def test_late_images_need_a_new_signature_and_the_old_outline_is_not_laid_over_them(desk, paths):
@@ -226,7 +230,8 @@ def test_the_worklist_finds_filters_and_pages(desk, paths):
         [("P\u0159\u00edklad, S\u00f8ren", cut), ("Priklad, Other", signed)] + [("Phantom", record)] * 58, 1
     ):
         patient = {"name": name, "id": f"ID{number}", "accession": f"A-{number:03}"}
-        desk.store.update(Job(str(number), "web", "export.zip", "done", number, scans=[replace(own, patient=patient)]))
+        job = Job(str(number), "web", "export.zip", "done", number, scans=[replace(own, patient=patient)])
+        desk.store.commit("uploaded", THE_SERVICE, None, job)
     for query, found in (
         ({"q": "soren PRIKLAD"}, [1]),
         ({"q": "p\u0159\u00edklad"}, [2, 1]),

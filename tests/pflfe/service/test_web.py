@@ -159,4 +159,5 @@ def test_a_killed_service_takes_up_what_it_acknowledged_and_later_forgets_it(sta
     assert all(f"Job {job}: done" in first.log.read_text() + second.log.read_text() for job in jobs)
     second.process.terminate()
     assert second.process.wait(30) == 0
-    assert [path.name for path in second.store.rglob("*") if path.is_file() and path.name != ".lock"] == ["token"]
+    assert not any(path.is_file() for path in second.store.glob("*/**/*"))
+    assert b"SYNTHETIC" not in (second.store / "store.db").read_bytes()

@@ -1,0 +1,73 @@
+"""A report as it is handed out. The stored file never changes, so what has happened since is added here."""
+
+import re
+from contextlib import suppress
+
+from markupsafe import escape
+
+from data_prep.errors import InputError
+from data_prep.templates import template
+from pflfe.clinic.course import Study, render_course
+from pflfe.clinic.patient import same_details
+from pflfe.clinic.report import render_report
+from pflfe.clinic.result import NO_WEIGHTS
+from pflfe.clinic.result_folder import REPORT
+from pflfe.clinic.site_bundle import RESEARCH_USE
+from pflfe.service.job import Job
+from pflfe.service.record import Entry, Record
+from pflfe.service.returning import earlier_studies, has_stale_course
+from pflfe.service.reviews import Desk
+
+_BANNER = '<p role="alert" style="border: 2px solid #b42318; padding: .5rem .8rem; margin-bottom: .7rem"><b>{}</b></p>'
+_NEW_COURSE = "The earlier studies have changed since this report was written. It shows them as they stand now."
+
+
+def report_of(desk: Desk, job: Job, record: Record, entry: Entry) -> bytes:
+    stale, said = has_stale_course(desk.store, entry), _since(record, entry)
+    if entry.id in record.stripped:
+        text = _made_again(desk, job, record, entry)
+    elif stale or said:
+        text = (desk.store.folder(job, entry) / REPORT).read_text("utf-8")
+        if stale:
+            text = re.sub(r'(?s)<div class="course">.*?</div>', "", text, count=1)
+            text = text.replace("</section>", f"{_course(desk, entry)}</section>", 1)
+    else:
+        return (desk.store.folder(job, entry) / REPORT).read_bytes()
+    banners = "".join(_BANNER.format(escape(each)) for each in said + [_NEW_COURSE] * stale)
+    return text.replace("</header>", f"</header>{banners}", 1).encode()
+
+
+def _since(record: Record, entry: Entry) -> list[str]:
+    said = []
+    if (later := record.replacing(entry)) and (decision := later.decision):
+        when = f"{decision.time[:10]} at {decision.time[11:16]}"
+        said.append(f"Replaced: do not use this report. {decision.reviewer} {decision.verdict} the outline on {when}.")
+    if not same_details(entry.patient, record.patient):
+        said.append("The study has since come again with other details of the patient. Check whose it is.")
+    return said
+
+
+def _made_again(desk: Desk, job: Job, record: Record, entry: Entry) -> str:
+    """With pictures if the same patient's images have been sent again, and otherwise from the record alone."""
+    assert entry.decision
+    if same_details(entry.patient, record.patient):
+        with suppress(InputError):
+            return render_report(desk.result(job, record, entry), record.name)
+    measures, verdict = desk.model.measures, entry.decision.verdict
+    return template("pflfe.service", "expired.html").render(
+        title=measures.title,
+        record=record,
+        entry=entry,
+        signature=entry.decision.sentence(
+            "drawn" if entry.weights == NO_WEIGHTS and verdict == "corrected" else verdict
+        ),
+        measurements=[Study("", entry.values).measured(kind) for kind in measures.followed(desk.model.task)],
+        course=_course(desk, entry),
+        notice=RESEARCH_USE,
+    )
+
+
+def _course(desk: Desk, entry: Entry) -> str:
+    today, model = Study(entry.patient.get("study_date", ""), entry.values), desk.model
+    earlier = earlier_studies(desk.store, entry.patient)
+    return render_course(today, earlier, model.measures.followed(model.task), on_page=False)

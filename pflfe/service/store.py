@@ -1,0 +1,82 @@
+"""The running service's store. What is acknowledged is on disk first, so a restart loses nothing."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from data_prep.storage import close, make_folder, remove
+from pflfe.service.database import Database
+from pflfe.service.job import INCOMING, JOBS, SET_ASIDE, Job
+from pflfe.service.recovery import set_aside_if_damaged, take_stock
+from pflfe.service.settings import ServeSettings
+
+RESERVE, _RESERVED_BYTES = ".reserve", 1 << 20
+_MOST_NAMED = 20
+
+
+class Store(Database):
+    """Beside the database it holds what only lasts as long as the process."""
+
+    def __init__(self, settings: ServeSettings) -> None:
+        make_folder(store := Path(settings.store).resolve())
+        for name in (JOBS, INCOMING):
+            (store / name).mkdir(mode=0o700, exist_ok=True)
+        set_aside_if_damaged(store)
+        super().__init__(store, owner=True)
+        close(self.path)
+        self.settings, self.started = settings, time.time()
+        self.pacs_column = "pacs_if_held" if settings.hold_for_review else "pacs_if_not_held"
+        self.senders: dict[str, dict[Any, set[Path]]] = {}  # each study's open associations, and what they brought
+        self.sizes: dict[str, int] = {}  # of those studies, in bytes
+        self.progress: dict[str, tuple[int, int]] = {}  # of the job that is being segmented
+        self.tried: dict[tuple[str, str], float] = {}  # by job and scan: when the PACS may next be tried
+        self.pacs_silent = 0.0  # when the PACS last failed to answer, unless it has answered since
+        if self.has_tables():
+            self.finish_all()
+        recovered = take_stock(self)
+        self.finish_all()
+        for path in list((store / INCOMING).iterdir()):
+            self.discard(path.name)  # it was never acknowledged
+        self._reserve()
+        if recovered:
+            named = ", ".join(sorted(recovered)[:_MOST_NAMED])
+            print(
+                f"Recovered {len(recovered)} job(s) that the database lacked in whole or in part: {named}.", flush=True
+            )
+        for sentence in self.troubles():
+            print(f"warning: {sentence}", flush=True)
+
+    def troubles(self) -> list[str]:
+        """Sentences that name what is damaged, missing or unknown."""
+        said = [f"{os.path.normpath(Path(JOBS, name))}: {why}" for name, why in sorted(self.set_aside.items())]
+        for path in sorted(self.path.with_name(SET_ASIDE).glob("*")):
+            said.insert(0, f"{SET_ASIDE}/{path.name}: It was damaged, and has been replaced. Move it out of the store.")
+        return said[:_MOST_NAMED] + [f"So are {len(said) - _MOST_NAMED} more."] * (len(said) > _MOST_NAMED)
+
+    @property
+    def waiting(self) -> list[tuple[str, str]]:
+        """The jobs and scans that the PACS lacks a result of, oldest first."""
+        return self.query(f"SELECT job, scan FROM worklist WHERE {self.pacs_column} = 'waiting' ORDER BY +received")
+
+    def is_in_use(self, job: Job) -> bool:
+        """A transfer that broke off is not, although it waits for the rest."""
+        expected = job.state == "receiving" and not job.aborted
+        return expected or job.state in ("queued", "working") or job.id in self.senders or job.id in self.progress
+
+    @contextmanager
+    def room(self) -> Iterator[None]:
+        """A deletion is written before it is done, and must work on a full disk."""
+        with self.changed:
+            remove(self.path.with_name(RESERVE))
+            try:
+                yield
+            finally:
+                self._reserve()
+
+    def _reserve(self) -> None:
+        with suppress(OSError):
+            self.path.with_name(RESERVE).write_bytes(os.urandom(_RESERVED_BYTES))
+            close(self.path.with_name(RESERVE))
