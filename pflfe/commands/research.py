@@ -26,7 +26,7 @@ def train(task: str, data: Path, run: Path, *, preset: str = "", **keys: str) ->
 
 
 def plan(task: str, data: Path, *, preset: str = "", **keys: str) -> None:
-    """Say which settings training would choose for this data, and why.
+    """Say which settings training would choose for this data and why, and how long it would take here.
 
     Example: pflfe plan ./abdomen data --preset cpu
 
@@ -35,8 +35,11 @@ def plan(task: str, data: Path, *, preset: str = "", **keys: str) -> None:
         keys: any key of the task's config, which the plan then keeps. docs/your-own-task.md explains them.
     """
     from pflfe import api
+    from pflfe.recipe.resolve import load_task, resolve
+    from pflfe.runs.forecast import forecast
 
-    api.plan(task, data, preset=preset or None, **parsed(keys))
+    chosen = api.plan(task, data, preset=preset or None, **parsed(keys))
+    print(forecast(resolve(load_task(task, preset or None, parsed(keys)), plan=chosen), data))
 
 
 def evaluate(data: Path, out: Path, *, model: Path, split: Literal["test", "all"] = "test", **keys: str) -> None:
