@@ -90,7 +90,8 @@ class ViewInferer(Inferer):
 
 def _over_mirrors(network: Callable[[Tensor], Tensor], batch: Tensor, mirrors: list[list[int]]) -> Tensor:
     """In one call: a lone picture would spend most of its time fetching weights."""
-    passes = network(channels_last(torch.cat([batch.flip(axes) for axes in mirrors]))).float().sigmoid()
+    passes = network(channels_last(torch.cat([batch.flip(axes) for axes in mirrors]))).float()
+    passes = passes.sigmoid_() if batch.ndim == 5 else passes.sigmoid()  # a whole volume's are large
     passes = passes.unflatten(0, (len(mirrors), len(batch)))
     for one, axes in zip(passes[1:], mirrors[1:], strict=True):
         one.copy_(one.flip(axes))
