@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-_SIDE = 60  # pixels, to which a structure is brought before its edges are compared
+_THICKNESS = 22  # pixels, to which a thicker structure is brought before its edges are compared
 _MOST_SLICES = 12
 
 
@@ -13,7 +13,7 @@ def edge_fit(slices: np.ndarray, masks: np.ndarray) -> float:
     held = np.flatnonzero(masks.any((1, 2)))
     for index in held[:: -(-len(held) // _MOST_SLICES)]:
         rows, columns = (np.flatnonzero(masks[index].any(axis)) for axis in (1, 0))
-        scale = max(1.0, max(np.ptp(rows), np.ptp(columns)) / _SIDE)
+        scale = max(1.0, _thickness(masks[index][rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]) / _THICKNESS)
         step, margin = max(1, int(scale / 2)), round(6 * scale)
         box = tuple(slice(max(own[0] - margin, 0), own[-1] + margin, step) for own in (rows, columns))
         of_image, of_mask = (_gradient(each[index][box], scale / step) for each in (slices, masks))
@@ -21,6 +21,12 @@ def edge_fit(slices: np.ndarray, masks: np.ndarray) -> float:
         agreement += float((np.abs(product) * np.cos(2 * np.angle(product))).sum())
         total += float(np.abs(product).sum())
     return agreement / total if total else 0.0
+
+
+def _thickness(mask: np.ndarray) -> float:
+    """Twice the area over the outline's length, which is a band's width, or half a square's."""
+    padded = np.pad(mask, 1)
+    return 2 * np.count_nonzero(mask) / sum(np.count_nonzero(np.diff(padded, axis=axis)) for axis in (0, 1))
 
 
 def _gradient(plane: np.ndarray, sigma: float) -> np.ndarray:

@@ -13,7 +13,9 @@ _FITS, _BETTER_BY = 0.25, 0.05
 _BETTER = "The mask fits its image better"
 _GAP = "The mask has empty slices between its first and its last"
 _JUMP = "The mask jumps aside from one slice to the next"
-_ABRUPT = "The mask ends at nearly its full width, as if the rest were not drawn"
+_ABRUPT = [f"The mask {verb} at nearly its full width, as if the rest were not drawn" for verb in ("begins", "ends")]
+_WITH_THE_SCAN = "as the scan does."  # no doubt in itself, but it shows what is usual
+_GOES_ON = 0.3  # of the mask's own fit
 # In 50 experts' prostates, large neighbouring slices overlap by at least 0.85, and an end has at most 0.73 of the most.
 _LARGE, _LEAST_OVERLAP, _LEAST_JUMP_MM, _FULL_WIDTH = 0.4, 0.8, 6, 0.85
 _POOR = (
@@ -29,40 +31,67 @@ def check_mask(scan: Scan, region: np.ndarray) -> tuple[float | None, list[str]]
     if scan.affine is None:
         return edge_fit(slices[..., 1], masks), []
     own, held = edge_fit(slices, masks), np.flatnonzero(masks.any((1, 2)))
-    areas, overlaps = np.count_nonzero(masks, (1, 2)), np.count_nonzero(masks[1:] & masks[:-1], (1, 2))
-    between, *pixel = scan.viewed_spacing(scan.plane or "axial")
-    centres = np.array([np.argwhere(mask).mean(0) if area else (0, 0) for mask, area in zip(masks, areas, strict=True)])
-    smaller, moved = np.minimum(areas[1:], areas[:-1]), np.linalg.norm(np.diff(centres, axis=0) * pixel, axis=1)
-    far = (smaller > _LARGE * areas.max()) & (moved > max(_LEAST_JUMP_MM, 1.5 * between))
-    ends = [end for end in held[[0, -1]] if 0 < end < len(masks) - 1 and areas[end] > _FULL_WIDTH * areas.max()]
     places = {
         _GAP: np.setdiff1d(np.arange(held[0], held[-1]), held),
-        _JUMP: np.flatnonzero(overlaps < np.where(far, _LEAST_OVERLAP, 0.3) * smaller) + 1,
-        _ABRUPT: np.array(ends if len(held) > 2 else []),
+        _JUMP: np.array(list(_jumps(slices, masks, scan.viewed_spacing(scan.plane or "axial")))),
     }
     doubts = [f"{doubt}: slice {', '.join(map(str, own[:8] + 1))}." for doubt, own in places.items() if own.size]
-    best, how = max((edge_fit(slices, other), how) for how, other in _mistakes_undone(masks))
-    return own, doubts + [f"{_BETTER} {how}."] * (best > max(own + _BETTER_BY, _FITS))
+    doubts += _abrupt_ends(slices, masks, own) if len(held) > 2 else []
+    best, how = max((edge_fit(slices, other) - by, how) for how, other, by in _mistakes_undone(masks))
+    return own, doubts + [f"{_BETTER} {how}."] * (best > max(own, _FITS - _BETTER_BY))
 
 
-def _mistakes_undone(masks: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
-    yield "with its slices in reverse order", masks[::-1]
-    yield "upside down", masks[:, ::-1]
-    yield "mirrored left to right", masks[:, :, ::-1]
+def _jumps(slices: np.ndarray, masks: np.ndarray, spacing: Sequence[float]) -> Iterator[int]:
+    """A structure may move aside itself. It is a mistake only if one of the two slices fits better when moved back."""
+    areas, overlaps = np.count_nonzero(masks, (1, 2)), np.count_nonzero(masks[1:] & masks[:-1], (1, 2))
+    centres = np.array([np.argwhere(mask).mean(0) if area else (0, 0) for mask, area in zip(masks, areas, strict=True)])
+    smaller, steps = np.minimum(areas[1:], areas[:-1]), np.diff(centres, axis=0)
+    far = np.linalg.norm(steps * spacing[1:], axis=1) > max(_LEAST_JUMP_MM, 1.5 * spacing[0])
+    least = np.where(far & (smaller > _LARGE * areas.max()), _LEAST_OVERLAP, 0.3)
+
+    def gain(index: int, step: np.ndarray) -> float:
+        moved = np.roll(masks[index], step.round().astype(int), (0, 1))
+        return edge_fit(slices[index, None], moved[None]) - edge_fit(slices[index, None], masks[index, None])
+
+    for before in np.flatnonzero(overlaps < least * smaller):
+        if max(gain(before, steps[before]), gain(before + 1, -steps[before])) > _BETTER_BY:
+            yield before + 1
+
+
+def _abrupt_ends(slices: np.ndarray, masks: np.ndarray, fit: float) -> Iterator[str]:
+    """Where the next slice shows nothing of the last one's outline, the structure itself ends."""
+    areas = np.count_nonzero(masks, (1, 2))
+    for doubt, end, step in zip(_ABRUPT, np.flatnonzero(areas)[[0, -1]], (-1, 1), strict=True):
+        if areas[end] > _FULL_WIDTH * areas.max():
+            if not 0 <= end + step < len(masks):
+                yield f"{doubt}: {_WITH_THE_SCAN}"
+            elif edge_fit(slices[end + step, None], masks[end, None]) > _GOES_ON * fit:
+                yield f"{doubt}: slice {end + 1}."
+
+
+def _mistakes_undone(masks: np.ndarray) -> Iterator[tuple[str, np.ndarray, float]]:
+    """Each with how much better it must fit. A long structure fits the slices beside its own nearly as well."""
+    yield "with its slices in reverse order", masks[::-1], _BETTER_BY
+    yield "upside down", masks[:, ::-1], _BETTER_BY
+    yield "mirrored left to right", masks[:, :, ::-1], _BETTER_BY
     for shift in (-2, 2):
-        yield "when it is moved by some slices", np.roll(masks, shift, 0)
+        yield "when it is moved by some slices", np.roll(masks, shift, 0), 1.5 * _BETTER_BY
 
 
 def site_doubts(checked: Mapping[str, tuple[float | None, list[str]]]) -> dict[str, list[str]]:
     """By case. Gaps, jumps and ends that half of the masks have belong to the anatomy, as with scattered lesions."""
     fits = {case: fit for case, (fit, _) in checked.items() if fit is not None}
     counts = Counter(_kind(doubt) for _, doubts in checked.values() for doubt in doubts)
-    usual = {doubt for doubt in (_GAP, _JUMP, _ABRUPT) if counts[doubt] > max(2, len(fits) / 2)}
+    usual = {doubt for doubt in (_GAP, _JUMP, *_ABRUPT) if counts[doubt] > max(2, len(fits) / 2)}
+    unsaid = {f"{doubt}: {_WITH_THE_SCAN}" for doubt in _ABRUPT}
     median = float(np.median(list(fits.values()))) if len(fits) > 2 else 0.0
     spread = 1.48 * float(np.median([abs(fit - median) for fit in fits.values()] or [0]))
     least = min(0.55 * median, median - 3 * spread) if median > _FITS else -1
     return {
-        case: [*(doubt for doubt in doubts if _kind(doubt) not in usual), *[_POOR] * (fits.get(case, 1) < least)]
+        case: [
+            *(doubt for doubt in doubts if _kind(doubt) not in usual and doubt not in unsaid),
+            *[_POOR] * (fits.get(case, 1) < least),
+        ]
         for case, (_, doubts) in checked.items()
     }
 

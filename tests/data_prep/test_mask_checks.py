@@ -4,9 +4,11 @@ import shutil
 import nibabel as nib
 import numpy as np
 import pytest
+from scipy import ndimage
 
 from data_prep.phantoms import SCANNERS, make_phantom
 from data_prep.readers.volumes import read_volume
+from data_prep.scan import Scan
 from data_prep.sites import page
 from data_prep.sites.mask_checks import check_mask, edge_fit, site_doubts
 from data_prep.sites.prepare import prepare
@@ -60,3 +62,38 @@ def test_real_masks_raise_no_doubt_and_spoiled_ones_do(tmp_path):
     for name, (scan, mask) in cases.items():
         assert "reverse order" in " ".join(check_mask(scan, mask[:, :, ::-1])[1])
         assert site_doubts(checked | {name: check_mask(scan, np.roll(mask, 12, 0))})[name]
+
+
+def stack(radii, columns):
+    """A disc on each axial slice."""
+    rows, across = np.indices((64, 64))
+    return np.stack([np.hypot(rows - 32, across - at) < radius for radius, at in zip(radii, columns, strict=True)], -1)
+
+
+def doubts_of(mask, structure):
+    voxels = 100.0 * structure + np.random.default_rng(0).normal(0, 10, structure.shape)
+    return check_mask(Scan(voxels, np.diag([1.0, 1.0, 3.0, 1.0])), mask)
+
+
+def test_a_jump_is_doubted_only_where_the_image_does_not_make_it_too():
+    radii = [0, 5, 9, 10, 9, 5, 0]
+    straight, crooked = stack(radii, [25] * 7), stack(radii, [25, 25, 25, 37, 25, 25, 25])
+    assert doubts_of(crooked, crooked)[1] == []
+    assert doubts_of(crooked, straight)[1] == ["The mask jumps aside from one slice to the next: slice 4, 5."]
+
+
+def test_a_full_width_end_is_doubted_where_the_structure_goes_on_unless_most_masks_end_so():
+    cone, longer = stack([0, 4, 7, 10, 0, 0], [30] * 6), stack([0, 4, 7, 10, 10, 8], [30] * 6)
+    unfinished, with_the_scan = doubts_of(cone, longer), doubts_of(cone[..., :4], cone[..., :4])
+    assert doubts_of(cone, cone)[1] == []
+    few, most = (site_doubts({"own": unfinished} | dict.fromkeys(names, with_the_scan)) for names in ("a", "abc"))
+    assert "were not drawn: slice 4" in few["own"][0] and not few["a"] and not any(most.values())
+
+
+def test_a_mask_of_thin_lines_is_judged_at_their_own_width():
+    checked, rng = {}, np.random.default_rng(0)
+    for number in range(6):
+        lines = np.abs(ndimage.gaussian_filter(rng.normal(size=(500, 500)), 12)) < 0.002
+        picture = np.stack([120 - 40 * lines + rng.normal(0, 8, lines.shape)] * 3, -1).astype(np.uint8)
+        checked[number] = check_mask(Scan(picture), lines if number else np.roll(lines, 7, 0))
+    assert [number for number, doubts in site_doubts(checked).items() if doubts] == [0]
