@@ -13,7 +13,7 @@ import numpy as np
 from scipy import ndimage
 from skimage.transform import resize
 
-from data_prep.parts import bounds_of
+from data_prep.class_maps import box_of
 from data_prep.scan import Scan
 from data_prep.sites.datalist import PreparedCase, load_sites
 from data_prep.sites.mask_checks import check_mask, site_doubts
@@ -34,7 +34,7 @@ def viewed(case: PreparedCase) -> tuple[Scan, np.ndarray]:
 
 
 def spoiled(mask: np.ndarray, other: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
-    width = (box := bounds_of(mask))[1].stop - box[1].start
+    width = (box := box_of(mask))[1].stop - box[1].start
     yield "shifted", ndimage.shift(mask, (0, max(width // 5, 3), 0), order=0)
     yield "mirrored", mask[:, ::-1]
     yield "upside down", mask[::-1]

@@ -5,25 +5,22 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import ndimage
 
-
-def bounds_of(region: np.ndarray) -> tuple[slice, ...]:
-    """The box around a region, or around one voxel if it is empty."""
-    return next(iter(ndimage.find_objects(region.view(np.uint8))), (slice(0, 1),) * region.ndim)
+from data_prep.class_maps import box_of
 
 
 def numbered(region: np.ndarray) -> tuple[np.ndarray, int]:
     """Give each part its own number from 1, and count them."""
-    return ndimage.label(region, np.ones((3,) * region.ndim))
+    return ndimage.label(region, np.ones((3,) * region.ndim)) if region.size else (region.astype(int), 0)
 
 
 def count_parts(region: np.ndarray) -> int:
-    return numbered(region[bounds_of(region)])[1]
+    return numbered(region[box_of(region)])[1]
 
 
 def parts_of(region: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Each part within its own box, with that box's first corner. The largest comes first."""
-    numbers, _ = numbered(region[outer := bounds_of(region)])
-    boxes = ndimage.find_objects(numbers)
+    numbers, count = numbered(region[outer := box_of(region)])
+    boxes = ndimage.find_objects(numbers) if count else []
     for index in np.argsort(-np.bincount(numbers[numbers > 0])[1:], kind="stable"):
         corner = [whole.start + own.start for whole, own in zip(outer, boxes[index], strict=True)]
         yield numbers[boxes[index]] == index + 1, np.array(corner)

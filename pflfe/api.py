@@ -13,11 +13,11 @@ from data_prep.readers.in_memory import scan_of
 from data_prep.readers.scans import read_scan
 from data_prep.schema import build
 from data_prep.storage import close, make_folder
-from pflfe.catalog import read_task, training_configs
+from pflfe.catalog import training_configs
 from pflfe.clinic.result import Result
 from pflfe.clinic.result_folder import FILES, write_result
 from pflfe.clinic.site_bundle import CONFIG, load_config
-from pflfe.clinic.site_model import open_model
+from pflfe.clinic.site_model import open_model, open_task
 from pflfe.clinic.strangers import naming_zips
 from pflfe.evaluation.page import check_output, write_evaluation
 from pflfe.evaluation.saved_model import across_models
@@ -193,7 +193,9 @@ def score(task: Place, reference: Place, other: Place, out: Place, **options: An
     """
     from pflfe.comparison.others import Scoring, score_folders
 
-    return score_folders(read_task(str(task)), Path(reference), Path(other), Path(out), build(Scoring, options))
+    examiner = open_task(str(task), "")
+    asked = build(Scoring, {"lesions": examiner.measures.lesion_classes(examiner.task)} | options)
+    return score_folders(examiner.task, Path(reference), Path(other), Path(out), asked)
 
 
 @naming_zips()

@@ -109,7 +109,7 @@ class Evaluation:
     @cached_property
     def model(self) -> SavedModel:
         model = self.load()
-        return SavedModel(model.examine, model.task, model.card, model.root)
+        return SavedModel(model.examine, model.task, model.card, model.root, model.measures.lesion_classes(model.task))
 
     def score(self) -> dict[str, Any]:
         return self.model.score(_given("dataset_dir", self.dataset_dir), self.split, self.fold, self.tolerance)

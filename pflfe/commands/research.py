@@ -154,6 +154,7 @@ def score(
     only_paired: bool = False,
     folders: str = "",
     surface_tolerance: float = 2,
+    lesions: str = "",
 ) -> None:
     """Score another tool's masks, or a second reader's, with the tables and the page of `compare`.
 
@@ -170,11 +171,13 @@ def score(
         only_paired: leave out the references that have no mask to score.
         folders: whether the folders directly in the reference are `sites` or `patients`, where the files cannot tell.
         surface_tolerance: the tolerance of the surface Dice, in mm or pixels.
+        lesions: the classes whose separate parts are counted, such as tumour,node. By default those of the task.
     """
     from pflfe import api
 
     options = {"resample_masks": resample_masks, "only_paired": only_paired, "surface_tolerance": surface_tolerance}
     maps = parsed(given(labels=labels, other_labels=other_labels))
+    maps |= {"lesions": names_in(lesions)} if lesions else {}
     api.score(task, reference, other, out, name=name, **options, **maps, **given(folders=folders))
 
 

@@ -44,14 +44,14 @@ def refuse(faults: Sequence[str]) -> None:
 
 
 def score_pairs(
-    pairs: Sequence[Pair], task: Task, options: ReadOptions, tolerance: float
+    pairs: Sequence[Pair], task: Task, options: ReadOptions, tolerance: float, lesions: Sequence[str] = ()
 ) -> tuple[dict[str, list[dict[str, Any]]], list[str]]:
     """Each site's cases, and warnings. `options` are those of the other masks."""
 
     def scored(pair: Pair) -> _Scored | str:
         try:
             with one_of_many(pair.reference.path):
-                return _score(pair, task, options, tolerance)
+                return _score(pair, task, options, tolerance, lesions)
         except InputError as error:
             return str(error)
 
@@ -72,7 +72,7 @@ def score_pairs(
     }, warnings
 
 
-def _score(pair: Pair, task: Task, options: ReadOptions, tolerance: float) -> _Scored:
+def _score(pair: Pair, task: Task, options: ReadOptions, tolerance: float, lesions: Sequence[str]) -> _Scored:
     reference, case = pair.reference, pair.reference.case
     scan, labels = reference.read(task)
     predicted = pair.read_other(grid := replace(scan, flags=[]), task, options)
@@ -81,7 +81,7 @@ def _score(pair: Pair, task: Task, options: ReadOptions, tolerance: float) -> _S
     return _Scored(
         reference,
         case.group or real_id(scan.patient) or person_in(reference.name) or case.folder or reference.name,
-        score_labels(predicted, labels.values, scan, task, task.class_names, tolerance)["classes"],
+        score_labels(predicted, labels.values, scan, task, task.class_names, tolerance, lesions)["classes"],
         holding_of(task, reference.site, case, *measure(labels.values, scan, task), labels.named),
         [(path, flag) for side, path in sides for flag in side.flags if flag.code not in _EXPECTED],
         labels.values.size,

@@ -39,11 +39,13 @@ class Scoring:
     only_paired: bool = False
     folders: Folders | None = None
     surface_tolerance: Amount = TOLERANCE
+    lesions: list[str] | None = None
 
 
 def score_folders(task: Task, reference: Path, other: Path, out: Path, asked: Scoring) -> dict[str, Any]:
     """Returns the content of metrics.json."""
     check_output(out)
+    lesions = task.classes_named(asked.lesions or ())
     if (out / RUNS).exists() or ((out / _METRICS).exists() and "masks_of" not in read_json(out / _METRICS)):
         raise InputError(f"{out}: holds other results, which would be replaced. Choose another folder.")
     given = {"resample_masks": asked.resample_masks, "automatic_masks": True}
@@ -53,7 +55,7 @@ def score_folders(task: Task, reference: Path, other: Path, out: Path, asked: Sc
         raise InputError(f"{reference}: holds no mask of a {task.kind}. Check the path, and the task.")
     options = site_options(other, given | {"labels": asked.other_labels}, task)
     pairs, notes = pair_masks(references, other, task, options, only_paired=asked.only_paired)
-    sites, doubts = score_pairs(pairs, task, options, tolerance := asked.surface_tolerance)
+    sites, doubts = score_pairs(pairs, task, options, tolerance := asked.surface_tolerance, lesions)
     warnings = [*notes, *(warning for site in found for warning in site.listing.warnings), *doubts]
     name = asked.name or other.resolve().name
     metrics = {"task": task.name, "masks_of": name, "surface_tolerance": tolerance, "warnings": warnings}

@@ -4,7 +4,6 @@ import csv
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import product
 from pathlib import Path
 from statistics import fmean
 
@@ -14,7 +13,7 @@ from data_prep.storage import as_written, read_json
 from pflfe.evaluation.case_table import CaseTable
 from pflfe.evaluation.intervals import Summary, summary_of
 from pflfe.evaluation.measures import DICE, Case, Measure, holds, present
-from pflfe.evaluation.outcomes import EMPTY, FALSE, FOUND, MISSED, UNDRAWN, every_site, outcomes_in
+from pflfe.evaluation.outcomes import counts_in, every_site, groups_of
 from pflfe.evaluation.stored import todays_cases, uncounted
 from pflfe.runs.folder import RunFolder
 
@@ -114,19 +113,21 @@ def _paired(ours: ByCase, theirs: ByCase) -> ByCase:
 
 def _outcomes(runs: Sequence[Scored], may_tell: MayTell) -> dict[str, dict[str, float]]:
     """The patients with a structure and those without it are two groups, and each must be large enough to tell of."""
-    found = [(run, case, *pair) for run in runs for case in run.cases for pair in outcomes_in(case)]
+    found = [(run, case, *each) for run in runs for case in run.cases for each in counts_in(case)]
     unknown, seeds = {outcome for run in runs for outcome in run.uncounted}, {run.seed for run in runs}
-    counts: dict[str, dict[str, float]] = {target: {} for _, _, target, _ in found}
-    for target, group in product(counts, ((FOUND, MISSED), (FALSE, EMPTY), (UNDRAWN,))):
-        repeats: dict[tuple[int, str, str], list[str]] = defaultdict(list)  # a case may be tested in several folds
-        sums: dict[int, set[Score]] = defaultdict(set)
-        for run, case, name, outcome in found:
-            if name == target and outcome in group:
-                repeats[run.seed, case["group"], case["id"]].append(outcome)
-                sums[run.seed].add((case["id"], target, case["group"]))
+    counts: dict[str, dict[str, float]] = {target: {} for _, _, target, _, _ in found}
+    cases = [case for run in runs for case in run.cases]
+    for target, group in [(name, group) for name in counts for group in groups_of(cases, name)]:
+        repeats = defaultdict(list)  # a case may be tested in several folds
+        sums: dict[tuple[int, bool], set[Score]] = defaultdict(set)
+        for run, case, name, kind, numbers in found:
+            if (name, kind) == (target, group):
+                repeats[run.seed, case["group"], case["id"]].append(numbers)
+                sums[run.seed, holds(case, target)].add((case["id"], target, case["group"]))
         if unknown.isdisjoint(group) and may_tell(group[0], list(sums.values())):
-            for outcome in group:
-                counts[target][outcome] = sum(own.count(outcome) / len(own) for own in repeats.values()) / len(seeds)
+            for index, outcome in enumerate(group):
+                means = (fmean(numbers[index] for numbers in own) for own in repeats.values())
+                counts[target][outcome] = sum(means) / len(seeds)
     return counts
 
 

@@ -12,7 +12,7 @@ from pflfe.comparison.results import Comparison
 from pflfe.comparison.site_scores import ALL_CLASSES
 from pflfe.evaluation.intervals import FEWEST_PATIENTS
 from pflfe.evaluation.measures import ABSENT, DICE, figure_of
-from pflfe.evaluation.outcomes import EMPTY, FALSE, FOUND
+from pflfe.evaluation.outcomes import EMPTY, FALSE, FOUND, lesions_note
 from pflfe.recipe.content import PRESET, RECORD
 from pflfe.recipe.schema import JOB, keys_with
 
@@ -93,6 +93,7 @@ def caption(comparison: Comparison) -> str:
         f"Surface Dice allows {comparison.tolerance:g} {'mm' if comparison.task.kind == 'volume' else 'pixels'}, "
         "and errors of size count without their sign.",
         ABSENT,
+        lesions_note(row.outcomes(target) for row in rows for target in comparison.task.class_names),
         "Counts are means over the seeds." * (len(seeds) > 1),
         "A count that a site withheld, or an earlier release did not record, is left out." * uncounted,
         f"An earlier release scored {'; '.join(earlier)}, and left a measure of some cases undefined, so it has no "

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from monai.metrics.utils import get_edge_surface_distance
 
-from data_prep.parts import bounds_of, numbered
+from data_prep.class_maps import box_of
+from data_prep.parts import numbered
 
 warnings.filterwarnings("ignore", ".*always_return_as_numpy", FutureWarning)  # MONAI warns of its own call
 
@@ -23,7 +24,7 @@ def dice(predicted: np.ndarray, truth: np.ndarray) -> float:
 
 def lesion_counts(predicted: np.ndarray, truth: np.ndarray) -> tuple[int, int, int]:
     """Count the true lesions that an outline overlaps, the other true ones, and the outlines that overlap none."""
-    box = bounds_of(predicted | truth)
+    box = box_of(predicted | truth)
     shared = predicted[box] & truth[box]
     (found, true), (right, outlined) = (
         (len(np.unique(numbers[shared])), count) for numbers, count in map(numbered, (truth[box], predicted[box]))

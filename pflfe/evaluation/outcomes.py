@@ -1,17 +1,18 @@
 """Count the structures that were found, missed and falsely outlined, which a mean Dice does not show."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from pflfe.evaluation.measures import LESIONS, Case
 
 FOUND, MISSED, FALSE, EMPTY = "found", "missed", "falsely_outlined", "rightly_empty"
 UNDRAWN = "outlined_undrawn"  # the reference did not draw the class, so nobody knows whether the outline is right
-OF_STRUCTURES = (FOUND, MISSED, FALSE, EMPTY, UNDRAWN)
 OF_LESIONS = ("lesions_found", "lesions_missed", "lesions_false")  # counts in a case, and only of a class of lesions
-OUTCOMES = (*OF_STRUCTURES, *OF_LESIONS)
-STRUCTURE_GROUPS, LESION_GROUPS = ((FOUND, MISSED), (FALSE, EMPTY), (UNDRAWN,)), (OF_LESIONS[:2], OF_LESIONS[2:])
+OUTCOMES = (FOUND, MISSED, FALSE, EMPTY, UNDRAWN, *OF_LESIONS)
+# The outcomes of a group rest on the same patients.
+_GROUPS, _LESION_GROUPS = ((FOUND, MISSED), (FALSE, EMPTY), (UNDRAWN,)), (OF_LESIONS[:2], OF_LESIONS[2:])
 _LESIONS_NOTE = (
     "A lesion is a connected part of its class. It is found if an outline overlaps it, and an outlined part that "
     "overlaps none is false."
@@ -26,34 +27,30 @@ def outcome_of(dice: float | None, *, outlined: bool) -> str:
     return FOUND if dice else MISSED
 
 
-def outcomes_in(case: Case) -> Iterator[tuple[str, str]]:
-    """Each class with its outcome."""
-    yield from ((target, scores["outcome"]) for target, scores in case["classes"].items() if "outcome" in scores)
-    yield from ((target, UNDRAWN) for target in case.get(UNDRAWN, ()))
-
-
 def counts_in(case: Case) -> Iterator[tuple[str, tuple[str, ...], Sequence[int]]]:
-    """Each class, with a group of outcomes and the case's count of each. It is in a group only if it could add to it.
-
-    So the patients of a group are just those of whom its sums tell something.
-    """
-    for target, outcome in outcomes_in(case):
-        group = next(group for group in STRUCTURE_GROUPS if outcome in group)
+    """Each class, with a group of outcomes that the case could add to, and its count of each of them."""
+    outcomes = [(target, scores["outcome"]) for target, scores in case["classes"].items() if "outcome" in scores]
+    for target, outcome in [*outcomes, *((target, UNDRAWN) for target in case.get(UNDRAWN, ()))]:
+        group = next(group for group in _GROUPS if outcome in group)
         yield target, group, [int(each == outcome) for each in group]
         if lesions := case["classes"].get(target, {}).get(LESIONS):
-            for group in LESION_GROUPS[outcome not in (FOUND, MISSED) :]:
+            for group in _LESION_GROUPS if outcome in (FOUND, MISSED) else _LESION_GROUPS[1:]:
                 yield target, group, [lesions[each] for each in group]
+
+
+def groups_of(cases: Iterable[Case], target: str) -> Sequence[tuple[str, ...]]:
+    """A class's lesions are summed only if they were counted in every case, which an earlier release did not do."""
+    told = {LESIONS in case["classes"][target] for case in cases if target in case["classes"]}
+    return (*_GROUPS, *_LESION_GROUPS) if told == {True} else _GROUPS
 
 
 def counted(cases: Iterable[Case]) -> dict[str, dict[str, int]]:
     """By class, and then by outcome."""
-    counts: dict[str, dict[str, int]] = defaultdict(lambda: dict.fromkeys(OF_STRUCTURES, 0))
+    cases = list(cases)
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
     for target, group, numbers in (each for case in cases for each in counts_in(case)):
-        own = counts[target]
-        if group in LESION_GROUPS:
-            own |= {outcome: own.get(outcome, 0) for outcome in OF_LESIONS}
-        own |= {outcome: own[outcome] + number for outcome, number in zip(group, numbers, strict=True)}
-    return dict(counts)
+        counts[target].update(dict(zip(group, numbers, strict=True)))
+    return {target: {key: own[key] for key in chain(*groups_of(cases, target))} for target, own in counts.items()}
 
 
 def lesions_note(counts: Iterable[Counts]) -> str:

@@ -39,6 +39,7 @@ class Run:
         federation.settings.check_count(len(names))
         self.config, self.settings, self.algorithm = federation.config, federation.settings, federation.algorithm
         self.segmenter, self.handlers = federation.segmenter, federation.handlers
+        self.lesions = federation.measures.lesion_classes(self.settings.task)
         self.folder = RunFolder(folder)
         self.checkpoints = Checkpoints(checkpoints or self.folder.checkpoints)
         self.cache = cache or self.folder.cache

@@ -88,7 +88,8 @@ def finish(run: Run, site: Site) -> dict[str, Any]:
     data, seen = run.data[site.name], _seen_before(run, site.name)
     cases = [case for case in data.section("test", run.settings.fold) if case.id not in seen]
     known = not run.start or run.start.seen(site.name).speaks_for(data)
-    score = partial(score_site, cases=cases, task=run.settings.task, name=site.name, seen=() if known else None)
+    task = run.settings.task
+    score = partial(score_site, cases=cases, task=task, name=site.name, seen=() if known else None, lesions=run.lesions)
     scores = score(partial(with_confidence, run.segmenter.without(site.unlearned), network))
     if scores["cases"] and run.start and (bundle := run.start.bundle(site.name)):
         old = open_model(bundle, {"device": str(site.device), **TRUSTED})
@@ -97,7 +98,7 @@ def finish(run: Run, site: Site) -> dict[str, Any]:
     export_bundle(run, site, network, scores)
     if site.validation.count():
         validated = data.outlined("validation", run.settings.fold)
-        scores[VALIDATION] = by_patient(validated, validate(network, site).dice, run.settings.task.class_names)
+        scores[VALIDATION] = by_patient(validated, validate(network, site).dice, task.class_names)
     own.prune(site, keep=1)
     return scores
 
