@@ -24,7 +24,7 @@ from pflfe.clinic.result import EMPTY, Result
 from pflfe.clinic.site_model import SiteModel, open_model
 from pflfe.evaluation.metrics import dice
 from pflfe.exits import short_errors
-from pflfe.runs.calibration import chosen, fitted_to, try_case
+from pflfe.runs.calibration import chosen, drawn_in, fitted_to, try_case
 
 _GOOD_DICE, _FAILED = 0.75, 0.5
 _SILENT = "only called empty"
@@ -37,9 +37,13 @@ class Judged:
     confidence: float
     distance: float
     doubted: bool
-    flagged: bool
+    codes: set[str]  # of its flags
     silent: bool  # no outline, and no flag but that it is empty
     intervals: list[tuple[bool, float]]  # whether each holds the true volume, and its half-width over the volume
+
+    @property
+    def flagged(self) -> bool:
+        return bool(self.codes)
 
 
 def _outcome(result: Result) -> str:
@@ -63,7 +67,7 @@ def judge(model: SiteModel, case: PreparedCase) -> Judged:
         findings.details["confidence"] or 0,
         findings.details["distance_to_training"] or np.nan,  # a common model has none
         findings.details["doubted"],
-        bool(findings.flags),
+        {flag.code for flag in findings.flags},
         _outcome(result) == _SILENT,
         intervals,
     )
@@ -75,10 +79,12 @@ def judge_own(model: SiteModel, site: PreparedSite, split: str, fold: int) -> It
     held_out = [case for name in splits for case in site.outlined(name, fold)]
     tried = cache(partial(try_case, model.segmenter, model.network))
     calibrated = model.checks.min_confidence is None or site.kind == "volume"  # or nothing reads the calibration
+    masks = drawn_in(site.outlined("training", fold), model.task)
     for case in progress(cases := site.outlined(split, fold), site.name, len(cases)):
         model.reference.pop(KEY, None)
         if calibrated:
-            model.reference |= fitted_to(map(tried, chosen(each for each in held_out if each.group != case.group)))
+            others = chosen(each for each in held_out if each.group != case.group)
+            model.reference |= fitted_to(map(tried, others), masks)
         yield judge(model, case)
 
 
@@ -94,6 +100,7 @@ def report(rows: list[Judged], split: str) -> None:
         among = [row for row in rows if (row.dice >= _GOOD_DICE) == good]
         doubted, flagged = sum(row.doubted for row in among), sum(row.flagged for row in among)
         print(f"{name}: {len(among)} cases, {doubted} doubted, {flagged} flagged")
+        print(f"  flags: {dict(Counter(code for row in among for code in row.codes).most_common())}")
         for label in ("confidence", "distance") if among else ():
             values = [getattr(row, label) for row in among]
             print(f"  {label} at percentiles {_SHOWN}: {np.percentile(values, _SHOWN).round(2)}")

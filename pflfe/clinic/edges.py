@@ -3,13 +3,16 @@
 import numpy as np
 from scipy import ndimage
 
+from data_prep.class_maps import box_of
 from data_prep.scan import VIEW_AXES, Scan, reorientation
 from data_prep.task import Task
 
 END, SIDE = "end", "side"
+RIM, MARGIN, DEEP_IN_MARGIN = "rim", "blank margin", "blank margin, widely"  # the sides of a scan
 _WITHIN_SLICES = np.pad(np.ones((1, 3, 3), bool), [(1, 1), (0, 0), (0, 0)])
 _NEAR_MM = 3.0  # a network stops a little short of a blank margin
 _NEAR_PIXELS = 2
+_WIDELY = 0.2  # of its surroundings. An organ under the skin of a masked body has less, and one cut in half more
 _ALL_AROUND = 0.9  # a flat area that borders this share of a structure is its background, and no margin
 # Of the largest slice's area, in an end slice. In 50 whole prostates it is at most 0.45, and rarely above 0.3.
 CUT, _PERHAPS_CUT = 0.45, 0.3
@@ -41,7 +44,11 @@ class Edges:
         for name, (last, before) in self._from_each_end(region).items():
             if last > _PERHAPS_CUT or (last and before > _PERHAPS_CUT_NEXT):
                 reached |= {name: END} | ({f"{name}, at its widest": END} if last > _WIDEST else {})
-        return reached | ({side: SIDE} if (side := self._side_touched(region)) else {})
+        return reached | dict.fromkeys(self._sides_touched(region), SIDE)
+
+    def length_of(self, region: np.ndarray) -> float:
+        """Across the slices, in mm."""
+        return np.count_nonzero(self._viewed(region).any((1, 2))) * self._scan.viewed_spacing(self._plane)[0]
 
     def _from_each_end(self, region: np.ndarray) -> dict[str, list[float]]:
         """The region's area in each end slice and in the one before it, as shares of its largest."""
@@ -55,22 +62,24 @@ class Edges:
             for name, index, step in (("first end", 0, 1), ("last end", -1, -1))
         }
 
-    def _side_touched(self, region: np.ndarray) -> str | None:
+    def _sides_touched(self, region: np.ndarray) -> list[str]:
         """The rim of the slices, or a blank area that reaches in from there."""
         viewed = self._viewed(region)
         held = viewed.any((1, 2)) & ~self._blank
         viewed, slices = viewed[held], self._slices[held]
         if _rim(viewed).any():
-            return "rim"
+            return [RIM]
         spacing = np.array(self._scan.viewed_spacing(self._plane)[1:])
         reach = np.full(2, _NEAR_PIXELS) if self._scan.affine is None else np.ceil(_NEAR_MM / spacing).astype(int)
+        sides = zip(box_of(viewed), (0, *reach), strict=True)
+        box = tuple(slice(max(side.start - by, 0), side.stop + by) for side, by in sides)
         for fill in (fill for fill in self._fills if (_rim(slices) == fill).any()):
-            near = ndimage.maximum_filter(viewed, (1, *(2 * reach + 1))) & ~viewed
-            if 0 < np.count_nonzero(slices[near] == fill) < _ALL_AROUND * np.count_nonzero(near):
+            near = ndimage.maximum_filter(viewed[box], (1, *(2 * reach + 1))) & ~viewed[box]
+            if 0 < np.count_nonzero(slices[box][near] == fill) < _ALL_AROUND * np.count_nonzero(near):
                 areas = ndimage.label(slices == fill, _WITHIN_SLICES)[0]
-                if np.intersect1d(areas[near], _rim(areas)).any():
-                    return "blank margin"
-        return None
+                if share := np.isin(areas[box][near], np.setdiff1d(_rim(areas), 0)).mean():
+                    return [MARGIN, *[DEEP_IN_MARGIN] * bool(share > _WIDELY)]
+        return []
 
     def _viewed(self, array: np.ndarray) -> np.ndarray:
         return self._scan.as_viewed(array, self._plane)

@@ -1,13 +1,14 @@
-"""What a site's held-out cases say of each class: which confidence is too low, and how far a volume may be off.
+"""What a site's cases say of each class: which confidence is too low, how far a volume may be off, and what is usual.
 
-A site has only a handful of them, so little is fitted: mainly how much larger the real error is than the expected one.
+A site has only a handful of held-out cases, so little is fitted to them: mainly how much larger the real error is than
+the expected one. What needs no model, such as the edges of the scan that a class reaches, comes from its masks too.
 """
 
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from statistics import fmean
+from statistics import fmean, median
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,9 +19,10 @@ KEY = "held_out"  # in a bundle's reference.json
 BY_CLASS, EDGES = "confidence_by_class", "edges_reached"  # in result.json, and beside a test case's scores
 # Two outlines with a Dice of D differ in the logarithm of their volumes by at most about 2 (1 - D).
 _REACH = 1.8  # a little less, chosen on the tuning patients
-_POOR_DICE, _BELOW_USUAL = 0.6, 0.05
-_ENOUGH_PATIENTS = 3  # to lower a limit
-_FOUND, _OFTEN = 0.5, 0.25  # a Dice, and a share of the cases
+_POOR_DICE = 0.6
+_MORE_DOUBT, _MOST_DOUBT = 1.3, 0.28  # times a class's usual doubt, which is 1 - confidence; and a doubt
+_SEVERAL, _OFTEN = 2, 0.1  # what is usual was seen in so many patients, and in this share of them
+_ENOUGH_MASKS, _SHORTER, _LEAST_DEVIATION = 5, 2.5, 0.1  # patients; deviations of the logarithm, and the least such
 
 
 class Trial(NamedTuple):
@@ -30,6 +32,14 @@ class Trial(NamedTuple):
     confidence: float | None  # None where nothing was outlined
     dice: float | None  # None where there was nothing to find
     edges: Collection[str] = ()  # of the scan, which the outline reached
+
+
+class Drawn(NamedTuple):
+    """One class in one training case's mask."""
+
+    patient: str
+    edges: Collection[str]
+    length: float  # across the slices, and 0 where the patient has none of it
 
 
 def confidence(chances: np.ndarray, region: np.ndarray) -> float | None:
@@ -49,29 +59,36 @@ class HeldOut:
     overconfidence: float = 0.0  # the sum of 1 - Dice, over that of 1 - confidence
     dice: float | None = None  # the mean where there was something to find, misses included
     patients: int = 0  # behind that mean
-    confidence: float | None = None  # the mean over the outlines
+    confidence: float | None = None  # the median over the outlines that were not poor, if of several patients
     usual_edges: list[str] = field(default_factory=list)  # of a scan, as a spinal cord reaches the lower end
     was_poor: bool = False  # all that a published model tells of a Dice of too few patients
+    least_length: float = 0.0  # in mm across the slices: an outline that reaches an end and is shorter was cut off
+    often_absent: bool = False
 
     @property
     def poor(self) -> bool:
         return self.was_poor if self.dice is None else self.dice < _POOR_DICE
 
     @classmethod
-    def fitted(cls, trials: Iterable[Trial]) -> "HeldOut":
+    def fitted(cls, trials: Iterable[Trial], masks: Collection[Drawn] = ()) -> "HeldOut":
         """An empty outline has no confidence, and is flagged anyway. A false outline has a Dice of 0."""
         trials = list(trials)
         pairs = [(1 - each.confidence, 1 - (each.dice or 0)) for each in trials if each.confidence is not None]
         doubt, error = np.reshape(pairs, (-1, 2)).sum(0).tolist()
         scored = [each for each in trials if each.dice is not None]
-        edges = Counter(edge for each in scored if (each.dice or 0) >= _FOUND for edge in each.edges)
+        fair = [each for each in scored if (each.dice or 0) >= _POOR_DICE and each.confidence is not None]
+        seen: list[Trial | Drawn] = [*fair, *(each for each in masks if each.length)]
+        edges = {edge for each in seen for edge in each.edges}
+        lacking = [*(each for each in trials if each.dice is None), *(each for each in masks if not each.length)]
         return cls(
             len(pairs),
             error / doubt if doubt > 0 else 0.0,
             _mean(each.dice for each in scored),
-            len({each.patient for each in scored}),
-            1 - doubt / len(pairs) if pairs else None,
-            sorted(edge for edge, count in edges.items() if count >= max(2, _OFTEN * len(scored))),
+            _patients(scored),
+            median(each.confidence or 0 for each in fair) if _patients(fair) >= _SEVERAL else None,
+            sorted(edge for edge in edges if _is_usual((each for each in seen if edge in each.edges), seen)),
+            least_length=_least_length([each for each in masks if each.length]),
+            often_absent=_is_usual(lacking, [*trials, *masks]),
         )
 
     @classmethod
@@ -90,15 +107,16 @@ class HeldOut:
             _mean(each.confidence for each in members),
             sorted(edge for edge, count in edges.items() if 2 * count > sum(bool(each.cases) for each in members)),
             any(each.was_poor for each in members),
+            min((each.least_length for each in members if each.least_length), default=0.0),
+            any(each.often_absent for each in members),
         )
 
     def confidence_limit(self, min_dice: float) -> float:
         """The confidence that suggests `min_dice`. A class that is usually less sure has a lower limit, as a thin one
         would otherwise always be flagged.
         """
-        known = self.confidence is not None and self.patients >= _ENOUGH_PATIENTS
-        usual = 1 - self.overconfidence * (1 - (self.confidence or 0)) if known else math.inf
-        return 1 - (1 - min(min_dice, max(usual - _BELOW_USUAL, _POOR_DICE))) / self.overconfidence
+        usual_doubt = 1 - (self.confidence or 1)
+        return 1 - max((1 - min_dice) / self.overconfidence, min(_MORE_DOUBT * usual_doubt, _MOST_DOUBT))
 
     def volume_factor(self, sure: float) -> float:
         """How many times too large or too small a volume may be. It grows with the doubt, and with fewer cases."""
@@ -119,6 +137,21 @@ def without_scores_of_few(reference: Mapping[str, Any], fewest: int) -> dict[str
         }
         told[KEY] = {"classes": kept}
     return told
+
+
+def _patients(cases: Iterable[Trial | Drawn]) -> int:
+    return len({each.patient for each in cases})
+
+
+def _is_usual(some: Iterable[Trial | Drawn], among: Iterable[Trial | Drawn]) -> bool:
+    return _patients(some) >= max(_SEVERAL, _OFTEN * _patients(among))
+
+
+def _least_length(masks: Collection[Drawn]) -> float:
+    if _patients(masks) < _ENOUGH_MASKS:
+        return 0.0
+    logarithms = np.log([each.length for each in masks])
+    return math.exp(logarithms.mean() - _SHORTER * max(logarithms.std(ddof=1), _LEAST_DEVIATION))
 
 
 def _mean(values: Iterable[float | None]) -> float | None:

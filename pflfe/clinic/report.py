@@ -17,7 +17,7 @@ from pflfe.clinic.measures.lesions import Lesion, described, place_in
 from pflfe.clinic.outlines import outlines
 from pflfe.clinic.patient import patient_of
 from pflfe.clinic.result import Result
-from pflfe.clinic.site_bundle import RESEARCH_USE, model_notes
+from pflfe.clinic.site_bundle import RESEARCH_USE
 
 _SCRIPT = files("pflfe.clinic").joinpath("report.js").read_text(encoding="utf-8")
 _SCRIPT_HASH = base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode()
@@ -37,7 +37,7 @@ def render_report(result: Result, name: str) -> str:
         course=course_of(result, on_page=False),
         view=_view(result),
         colours=[f"rgb{COLOURS[index % len(COLOURS)]}" for index in range(len(result.task.classes))],
-        model_notes=model_notes(result.card),
+        prominent=result.caveats(),
         notice=RESEARCH_USE,
         script=_SCRIPT,
         script_hash=_SCRIPT_HASH,

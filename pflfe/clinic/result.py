@@ -12,7 +12,7 @@ from data_prep.remarks import Remark
 from data_prep.scan import Scan
 from data_prep.task import TargetClass, Task
 from pflfe.clinic.course import Study
-from pflfe.clinic.measures.findings import Findings
+from pflfe.clinic.measures.findings import LOOSE_CHECKS, Findings
 from pflfe.clinic.measures.lesions import SIZES, Lesion, measure_lesion
 from pflfe.clinic.measures.regions import Regions, size_of
 from pflfe.clinic.site_bundle import RESEARCH_USE, model_notes
@@ -116,10 +116,14 @@ class Result:
         regions = self.task.regions(self.labels)
         return ((target, regions[self.task.label_of(target.name) - 1]) for target in self.classes)
 
+    def caveats(self) -> list[Remark]:
+        """The notes on the model itself, which hold for all of its results."""
+        return [*model_notes(self.card), *(note for note in self.findings.notes if note.code == LOOSE_CHECKS)]
+
     def statement(self) -> list[str]:
         """What must travel with every output. Whoever reads it in a PACS is told causes, and no remedies."""
         flags = (f"FLAG: {flag.cause}" for flag in self.findings.flags)
-        return [RESEARCH_USE, f"{self.model}.", *filter(None, [self.signature]), *model_notes(self.card), *flags]
+        return [RESEARCH_USE, f"{self.model}.", *filter(None, [self.signature]), *self.caveats(), *flags]
 
     def as_json(self) -> dict[str, Any]:
         """Holds no patient detail, and so not a reviewer's free text."""

@@ -12,10 +12,11 @@ from data_prep.errors import InputError
 from data_prep.readers.masks import MaskFile, read_labels
 from data_prep.scan import Scan
 from data_prep.task import ReadOptions, Task
-from pflfe.clinic.held_out import BY_CLASS
+from pflfe.clinic.held_out import BY_CLASS, HeldOut
 from pflfe.clinic.measures import Regions
 from pflfe.clinic.measures.findings import SPOIL_ANY_OUTLINE
 from pflfe.clinic.measures.inputs import Given
+from pflfe.clinic.measures.regions import USUAL_EDGES
 from pflfe.clinic.result import EMPTY, Result, Review, stored_remarks
 from pflfe.clinic.segmenter import Prediction
 
@@ -50,7 +51,8 @@ def reviewed(
         wanted = [*lacked, *(target.name for target in task.classes if target.always and labels.any())]
         regions = zip(task.class_names, task.regions(labels), strict=True)
         missing = [name for name, region in regions if name in wanted and not region.any()]
-    findings = measures(scan, Prediction.drawn(labels, task, missing), task, given)
+    usual = {name: HeldOut(usual_edges=edges) for name, edges in earlier.get(USUAL_EDGES, {}).items()}
+    findings = measures(scan, replace(Prediction.drawn(labels, task, missing), held_out=usual), task, given)
     findings.details |= {key: earlier.get(key) for key in _OF_THE_CHECKS}
     if review.verdict == "corrected":
         findings.flags = [*[EMPTY] * (not labels.any()), *scan.flags, *findings.flags]

@@ -14,7 +14,7 @@ from data_prep.schema import at_least, fraction
 from data_prep.task import Task
 from pflfe.clinic.features import describe
 from pflfe.clinic.held_out import BY_CLASS, HeldOut
-from pflfe.clinic.measures.findings import Findings, in_words
+from pflfe.clinic.measures.findings import LOOSE_CHECKS, Findings, in_words
 from pflfe.clinic.mirroring import describe_orientation, mirror_flags
 from pflfe.clinic.segmenter import Prediction
 from pflfe.networks import Ensemble
@@ -31,6 +31,9 @@ _SPARSER = 1.4  # times the widest distance between slices in training
 _AIR_IN_CT = -500
 _FLAT, _FEW_SHADES = 0.5, 64  # a share of the outline, and a count in the scan
 _USUAL_LIMIT = 0.8  # of the confidence
+# The loosest limits of the bundles that pFLFE ships.
+_AT_LEAST = {"min_confidence": _USUAL_LIMIT, "min_dice": 0.8, "withhold_under": 0.7}
+_AT_MOST = {"max_distance": 2.5, "fine_pixel_mm": 1.6}
 _OF_ANOTHER_KIND = {"unlike_training", "coarse_pixels", "mirrored"}  # codes of flags
 
 
@@ -86,6 +89,7 @@ class Checks:
         for name, sure in outlined.items():
             self._judge(findings, name, sure, held_out[name], alone=len(task.classes) == 1)
         self._tell_of_poor_classes(findings, {name: held_out[name] for name in by_class})
+        findings.notes += self.loosened()
         findings.details = {
             "confidence": min(outlined.values(), default=None),
             BY_CLASS: by_class,
@@ -93,6 +97,15 @@ class Checks:
             "doubted": bool(findings.flags),
         }
         return findings
+
+    def loosened(self) -> list[Remark]:
+        """A model brings its own limits, so a result without flags must say if they were hard to raise."""
+        own = {key: value for key, value in vars(self).items() if value is not None}
+        loose = {key: usual for key, usual in _AT_LEAST.items() if own.get(key, usual) < usual}
+        loose |= {key: usual for key, usual in _AT_MOST.items() if own[key] > usual}
+        said = ", ".join(f"{key} is {own[key]:g} for {usual:g}" for key, usual in loose.items())
+        cause = f"This model's checks are looser than pFLFE's own ({said}), so a poor outline may have no flag."
+        return [Remark(LOOSE_CHECKS, cause)] * bool(loose)
 
     def calibration(self, reference: Mapping[str, Any], task: Task) -> dict[str, HeldOut]:
         """A class's held-out cases can only raise its overconfidence."""

@@ -1,7 +1,7 @@
 """Try a site's model on the cases that it never learned from, for its bundle's confidence limit and intervals."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -11,17 +11,19 @@ from torch import nn
 from data_prep.progress import progress
 from data_prep.scan import Scan
 from data_prep.sites.datalist import PreparedCase
+from data_prep.task import Task
 from pflfe.clinic.edges import Edges
-from pflfe.clinic.held_out import BY_CLASS, EDGES, KEY, HeldOut, Trial
+from pflfe.clinic.held_out import BY_CLASS, EDGES, KEY, Drawn, HeldOut, Trial
 from pflfe.clinic.large_volumes import coarsened
 from pflfe.clinic.padding import PADDED, is_padded
 from pflfe.clinic.segmenter import Segmenter
 from pflfe.evaluation.measures import Case
 from pflfe.evaluation.scoring import Outlined, score_case
 from pflfe.runs.run import Run
+from pflfe.site.cache import training_cases
 from pflfe.site.site import Site
 
-_MOST_CASES = 64
+_MOST_CASES, _MOST_MASKS = 64, 32
 
 
 def with_confidence(segmenter: Segmenter, network: nn.Module, scan: Scan) -> Outlined:
@@ -40,7 +42,21 @@ def calibrate(run: Run, site: Site, network: nn.Module, tested: Sequence[Case]) 
     cases = chosen(case for case in data.outlined("validation", run.settings.fold) if case.id not in seen)
     cases = cases[: max(_MOST_CASES - len(tested), 0)]
     steps = progress(cases, f"Calibrating {site.name}", len(cases))
-    return fitted_to([*tested, *(try_case(segmenter, network, case) for case in steps)])
+    tried = [*tested, *(try_case(segmenter, network, case) for case in steps)]
+    return fitted_to(tried, drawn_in(training_cases(data, run.settings), run.settings.task))
+
+
+def drawn_in(cases: Iterable[PreparedCase], task: Task) -> dict[str, list[Drawn]]:
+    """By class. A mask with ignored voxels may hold only a part of its structure."""
+    drawn = defaultdict(list)
+    for case in chosen(case for case in cases if case.label and not case.ignored)[:_MOST_MASKS]:
+        scan, labels = case.read()
+        assert labels is not None
+        edges = Edges(scan, task)
+        for name, region in zip(task.class_names, task.regions(labels), strict=True):
+            if case.drew(name):
+                drawn[name].append(Drawn(case.group, edges.reached_by(region), edges.length_of(region)))
+    return drawn
 
 
 def chosen(cases: Iterable[PreparedCase]) -> list[PreparedCase]:
@@ -52,7 +68,7 @@ def try_case(segmenter: Segmenter, network: nn.Module, case: PreparedCase) -> Ca
     return score_case(partial(with_confidence, segmenter, network), case, segmenter.task)
 
 
-def fitted_to(cases: Iterable[Case]) -> dict[str, Any]:
+def fitted_to(cases: Iterable[Case], masks: Mapping[str, Sequence[Drawn]] | None = None) -> dict[str, Any]:
     """Each class is calibrated on the cases that drew it."""
     trials, padded = defaultdict(list), False
     for case in cases:
@@ -60,5 +76,6 @@ def fitted_to(cases: Iterable[Case]) -> dict[str, Any]:
         for name in (name for name in case["classes"] if name in case[BY_CLASS]):
             dice, edges = case["classes"][name].get("dice"), case[EDGES].get(name, ())
             trials[name].append(Trial(case["group"], case[BY_CLASS][name], dice, edges))
-    classes = {name: asdict(HeldOut.fitted(own)) for name, own in trials.items()}
-    return {KEY: {"classes": classes}, PADDED: padded} if classes else {}
+    drawn = masks or {}
+    classes = {name: asdict(HeldOut.fitted(trials.get(name, ()), drawn.get(name, ()))) for name in {**drawn, **trials}}
+    return ({KEY: {"classes": classes}} if classes else {}) | ({PADDED: padded} if trials else {})

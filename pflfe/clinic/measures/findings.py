@@ -10,6 +10,7 @@ from data_prep.task import Task
 # The codes of flags with which no size can be stood behind: whoever drew the outline, or unless a person did.
 SPOIL_ANY_OUTLINE = {"no_spacing", "gland_cut", "gland_at_edge", "no_gland", "gland_not_learned"}
 SPOIL_THE_MODELS = {"sparse_slices", "wrong_series", "looks_like_a_mask", "implausible_volume", "painted_over"}
+LOOSE_CHECKS = "loose_checks"  # a note's code
 _SIZES_OF_A_PART = ("diameter_pixels", "area_percent")
 
 

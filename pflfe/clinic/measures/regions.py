@@ -11,7 +11,7 @@ from data_prep.errors import InputError
 from data_prep.parts import count_parts
 from data_prep.scan import Scan
 from data_prep.task import Task
-from pflfe.clinic.edges import END, SIDE, Edges
+from pflfe.clinic.edges import END, MARGIN, RIM, SIDE, Edges
 from pflfe.clinic.held_out import BY_CLASS, HeldOut
 from pflfe.clinic.measures.findings import Findings, Measurement, in_words, resting_on
 from pflfe.clinic.measures.inputs import Given, Input
@@ -24,6 +24,8 @@ Coded = dict[str, tuple[Term, Term, Term | None]]  # the name, unit and method o
 _BY_OWN_CASES = " like the site's own. It is estimated from {} held-out case(s)"
 _BY_THE_RECIPE = ". It allows for errors at least {:g} times as large as the model expects"
 _OF_THE_ENDS = ("gland_cut", "gland_perhaps_cut", "perhaps_cut", "usual_edge")
+USUAL_EDGES = "usual_edges"  # in result.json, by which a corrected outline is judged as the model's was
+_TOO_SHORT = "too short"
 STRAY_SHARE = 0.1  # of the mask: smaller islands are the usual specks
 
 
@@ -66,6 +68,9 @@ class Regions:
         reached, absent = {}, []
         for index, (name, region) in enumerate(zip(task.class_names, task.regions(prediction.labels), strict=True)):
             said, reached[name] = in_words([name]), edges.reached_by(region)
+            usual = prediction.held_out.get(name, HeldOut())
+            if END in reached[name].values() and edges.length_of(region) < usual.least_length:
+                reached[name][_TOO_SHORT] = END  # which is never usual
             absent += [name] * (not region.any() and name not in prediction.missing)
             size = None if name in findings.withheld else size_of(scan, region, of_lesions=name in lesions)
             interval = f"{name}_volume_interval_ml" * (scan.affine is not None)
@@ -81,11 +86,7 @@ class Regions:
             if size and most and not least <= size <= most:
                 cause = f"The {said}'s volume is unlike any in training: outside {least:g} to {most:g} mL."
                 findings.flag("unusual_volume", cause, "Check the outline.")
-        if absent and prediction.labels.any():
-            say = findings.note if prediction.by_a_person else findings.flag
-            say("no_outline", f"No {in_words(absent, 'or')} was outlined.")
-        if none := [name for name in absent if name in lesions]:
-            findings.note("no_lesion", f"No lesion of {in_words(none, 'or')} was outlined. That rules nothing out.")
+        _tell_of_absence(findings, absent, lesions, prediction)
         _flag_edges(findings, reached, prediction)
         flag_extent(findings, scan, prediction, "The outline", task.series.plane or "axial")
         return findings
@@ -151,15 +152,32 @@ def touches_edge(region: np.ndarray, visible: np.ndarray, *, rim: bool = True) -
     )
 
 
+def _tell_of_absence(findings: Findings, absent: list[str], lesions: list[str], prediction: Prediction) -> None:
+    """A class without an outline is flagged, unless the site's patients often have none of it."""
+    if absent and prediction.labels.any():
+        unusual = [name for name in absent if not prediction.held_out.get(name, HeldOut()).often_absent]
+        say = findings.flag if unusual and not prediction.by_a_person else findings.note
+        if names := unusual or [name for name in absent if name not in lesions]:
+            say("no_outline", f"No {in_words(names, 'or')} was outlined.")
+    if none := [name for name in absent if name in lesions]:
+        findings.note("no_lesion", f"No lesion of {in_words(none, 'or')} was outlined. That rules nothing out.")
+
+
 def _flag_edges(findings: Findings, reached: Mapping[str, Mapping[str, str]], prediction: Prediction) -> None:
-    """Flag a class that the scan may cut off, unless the held-out scans show that to be usual for it."""
-    usual = {name: set(own.usual_edges) for name, own in prediction.held_out.items()}
+    """Flag a class that the scan may cut off, unless the site's scans show that to be usual for it.
+
+    Where any class usually meets a side, the scans end close to the anatomy, and another may graze a margin too.
+    """
+    known = {name: own.usual_edges for name, own in prediction.held_out.items() if own.usual_edges}
+    findings.details |= {USUAL_EDGES: known} if known else {}
+    grazed = {MARGIN} if any({RIM, MARGIN}.intersection(own) for own in known.values()) else set()
+    usual = {name: {*known.get(name, ()), *grazed} for name in reached}
     for kind, code, cause in (
         (END, "perhaps_cut", "The scan may end inside the {}, so the volume may be too small."),
         (SIDE, "at_edge", "The outline of the {} touches the edge of the scan."),
     ):
         met = {name: {edge for edge in own if own[edge] == kind} for name, own in reached.items()}
-        unusual = [name for name in met if met[name] - usual.get(name, set())]
+        unusual = [name for name in met if met[name] - usual[name]]
         if unusual and kind == END and prediction.by_a_person:  # who has seen the end slices
             findings.note(code, cause.format(in_words(unusual)))
         elif unusual:

@@ -11,7 +11,7 @@ import torch
 from data_prep.remarks import Remark
 from data_prep.scan import Scan
 from data_prep.task import TargetClass, Task
-from pflfe.clinic.held_out import HeldOut, without_scores_of_few
+from pflfe.clinic.held_out import Drawn, HeldOut, Trial, without_scores_of_few
 from pflfe.clinic.measures import Polyps, ProstateZones, Regions
 from pflfe.clinic.report import render_report
 from pflfe.clinic.result import Review
@@ -28,11 +28,11 @@ LABELS = np.zeros(SCAN.shape, np.uint8)
 LABELS[10:40, 20:30, 2:7] = np.arange(1, 4).repeat(10)[:, None, None]  # 4 mL each
 
 
-def examined(confidences, held_out=None, task=HEART, measures=None, scan=SCAN, labels=LABELS):
+def examined(confidences, held_out=None, task=HEART, measures=None, scan=SCAN, labels=LABELS, checks=None):
     """Under the limits of a task of one's own. A probability p in a region gives a confidence of 2p / (1 + p)."""
     chances = np.stack([own * sure / (2 - sure) for own, sure in zip(task.regions(labels), confidences, strict=True)])
     model = object.__new__(SiteModel)
-    model.task, model.measures, model.checks = task, measures or Regions(), Checks(min_confidence=None)
+    model.task, model.measures, model.checks = task, measures or Regions(), checks or Checks(min_confidence=None)
     model.card, model.keeps_probabilities, model.network = CARD, False, torch.nn.Identity()
     model.segmenter = SimpleNamespace(predict=lambda *_: predicted(scan, labels, task, chances))
     model.reference = {"held_out": {"classes": {name: asdict(own) for name, own in (held_out or {}).items()}}}
@@ -120,11 +120,32 @@ def test_a_class_is_calibrated_only_on_the_cases_that_drew_it():
     assert examined([0.999] * 3, {"wall": mandible}).as_json()["flags"][0].count("poorly when") and not mandible.dice
 
 
-@pytest.mark.parametrize(("usual", "limit"), [(0.97, 0.9), (0.87, 0.845), (0.7, 0.8)])
+@pytest.mark.parametrize(("usual", "limit"), [(0.97, 0.9), (0.87, 0.831), (0.7, 0.72)])
 def test_a_class_that_is_usually_less_sure_has_a_lower_limit_down_to_a_floor(usual, limit):
     held_out = {"wall": HeldOut(6, 1.0, 0.85, 6, usual)}
     codes = [examined([limit + step, 0.99, 0.99], held_out).as_json()["flag_codes"] for step in (-0.005, 0.005)]
     assert codes == [["unsure"], []]
+
+
+def test_poor_outlines_and_a_single_patient_do_not_say_which_confidence_is_usual():
+    trials = [Trial("a", 0.9, 0.9), Trial("a", 0.8, 0.8), Trial("b", 0.6, 0.3), Trial("c", 0.7, None)]
+    assert HeldOut.fitted(trials).confidence is None
+    assert HeldOut.fitted([*trials, Trial("d", 0.82, 0.7)]).confidence == 0.82
+
+
+@pytest.mark.parametrize(("lacking", "codes"), [(1, ["no_outline"]), (2, [])])
+def test_a_class_that_the_sites_patients_often_lack_raises_no_flag_when_it_is_not_outlined(lacking, codes):
+    held_out = HeldOut.fitted([], [Drawn(str(number), (), 20.0 * (number >= lacking)) for number in range(10)])
+    reported = examined([0.99] * 3, {"left_ventricle": held_out}, labels=LABELS * (LABELS != 2)).as_json()
+    assert reported["flag_codes"] == codes and "No left ventricle" in " ".join(reported["flags"] + reported["notes"])
+
+
+@pytest.mark.parametrize("limits", [{"min_confidence": 0.1}, {"min_dice": 0.1}, {"max_distance": 99}, {}])
+def test_a_model_with_looser_checks_says_so_in_every_output(limits):
+    result = examined([0.99] * 3, checks=Checks(**limits))
+    for said in (result.as_json()["notes"], result.statement(), [render_report(result, "scan")]):
+        assert " ".join(said).count("checks are looser") == len(limits)
+    assert all(key in " ".join(result.statement()) for key in limits)
 
 
 @pytest.mark.parametrize(("value", "withheld"), [(70, True), (100, False)], ids=["painted", "clipped"])

@@ -6,10 +6,14 @@ import numpy as np
 import pytest
 
 from data_prep.scan import Scan
+from data_prep.sites.datalist import load_site
 from pflfe.clinic.edges import Edges
-from pflfe.clinic.held_out import HeldOut, Trial
+from pflfe.clinic.held_out import Drawn, HeldOut, Trial
 from pflfe.clinic.measures import Prostate, Regions
-from tests.results import predicted
+from pflfe.clinic.result import Result, Review
+from pflfe.clinic.review import reviewed
+from pflfe.runs.calibration import drawn_in
+from tests.results import CARD, predicted
 from tests.support import POLYP, PROSTATE, disc
 
 SHAPE, AFFINE = (60, 60, 12), np.diag([1.0, 2.0, 4.0, 1.0])
@@ -114,3 +118,43 @@ def test_a_structure_that_usually_tapers_into_an_end_is_flagged_where_it_is_wide
     for labels, codes in ((tapering, []), (GLAND[..., :7], ["perhaps_cut"])):
         findings = Regions()(scan, dataclasses.replace(predicted(scan, labels), held_out=held_out), PROSTATE, {})
         assert [flag.code for flag in findings.flags] == codes and "within the scan" in findings.headline
+
+
+def codes_of(scan, labels, held_out):
+    prediction = dataclasses.replace(predicted(scan, labels), held_out=held_out)
+    return [flag.code for flag in Regions()(scan, prediction, PROSTATE, {}).flags]
+
+
+@pytest.mark.parametrize(("slices", "codes"), [(7, []), (5, ["perhaps_cut"])])
+def test_an_outline_at_its_usual_end_is_flagged_when_it_is_shorter_than_the_sites_masks(slices, codes):
+    whole = Edges(Scan(TISSUE[..., :7], AFFINE), PROSTATE)
+    drawn = whole.reached_by(GLAND[..., :7] > 0), whole.length_of(GLAND[..., :7] > 0)
+    held_out = HeldOut.fitted([], [Drawn(str(number), *drawn) for number in range(5)])
+    assert held_out.least_length == pytest.approx(20 * np.exp(-0.25))  # five slices of 4 mm, and the least deviation
+    assert codes_of(Scan(TISSUE[..., :slices], AFFINE), GLAND[..., :slices], {"prostate": held_out}) == codes
+
+
+def test_where_a_class_usually_meets_the_margin_another_may_graze_it_and_not_be_cut_by_it():
+    held_out, (cut, half) = {"skin": HeldOut(usual_edges=["blank margin"])}, blanked(ACROSS > 30)
+    grazed = blanked((np.flatnonzero(GLAND.any((1, 2)))[-1] < ACROSS) & (DOWN > 30))[0]
+    assert codes_of(grazed, GLAND, {}) == codes_of(cut, half, held_out) == ["at_edge"]
+    assert codes_of(grazed, GLAND, held_out) == []
+
+
+def test_a_corrected_outline_is_excused_the_edges_that_the_models_was():
+    scan, labels = Scan(TISSUE[:30], AFFINE), GLAND[:30]
+    prediction = dataclasses.replace(predicted(scan, labels), held_out={"prostate": HeldOut(usual_edges=["rim"])})
+    earlier = Result(scan, labels, Regions()(scan, prediction, PROSTATE, {}), PROSTATE, Regions(), CARD).as_json()
+    review = Review("corrected", "A", "2024", "x")
+    assert not reviewed(scan, labels, PROSTATE, Regions(), {}, review, earlier).findings.flags
+    del earlier["usual_edges"]
+    assert reviewed(scan, labels, PROSTATE, Regions(), {}, review, earlier).as_json()["flag_codes"] == ["at_edge"]
+
+
+def test_a_bundle_learns_its_usual_length_from_the_training_masks(data):
+    site = load_site(data / "synthetic-b")
+    cases = site.outlined("training", 0)
+    lengths = [
+        np.count_nonzero(labels.any((0, 1))) * scan.spacing[2] for scan, labels in (case.read() for case in cases)
+    ]
+    assert sorted(each.length for each in drawn_in(cases, PROSTATE)["prostate"]) == pytest.approx(sorted(lengths))

@@ -78,9 +78,8 @@ def test_a_large_volume_is_outlined_on_a_coarser_grid_in_the_same_place(model, s
     usual = model.examine(scan)
     monkeypatch.setattr(large_volumes, "_MOST_VOXELS", 2 * scan.voxels.size)
     large = model.examine(fine)
-    assert (
-        np.array_equal(large.labels, usual.labels.repeat(2, 0).repeat(2, 1)) and "2 x 2 x 1" in large.findings.notes[0]
-    )
+    assert np.array_equal(large.labels, usual.labels.repeat(2, 0).repeat(2, 1))
+    assert ["2 x 2 x 1" in note for note in large.findings.notes if note.code == "coarsened"] == [True]
     assert large.as_json()["volume_ml"] == pytest.approx(usual.as_json()["volume_ml"])
 
 
