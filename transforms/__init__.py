@@ -6,15 +6,17 @@ Postprocessing works on `pred`.
 """
 
 from transforms.appearance import RandomBiasField, RandomBlur, RandomGamma, RandomIntensity, RandomNoise
+from transforms.body import CropToBody, ScaleChannels
 from transforms.colour import RandomColourJitter, RandomGrey
 from transforms.decoys import RandomBalloon, RandomBladder
-from transforms.grid import CentreCrop, PadToSquare, Resize, SpaceSlices, ToSlices
+from transforms.grid import CentreCrop, PadToSquare, Rescale, Resize, SpaceSlices, ToSlices
 from transforms.intensity import DivideShading, Standardise
 from transforms.regions import KeepLargest, Threshold
 from transforms.spatial import RandomAffine, RandomFlip, RandomReflection, RandomTilt
 
 __all__ = [
     "CentreCrop",
+    "CropToBody",
     "DivideShading",
     "KeepLargest",
     "PadToSquare",
@@ -31,7 +33,9 @@ __all__ = [
     "RandomNoise",
     "RandomReflection",
     "RandomTilt",
+    "Rescale",
     "Resize",
+    "ScaleChannels",
     "SpaceSlices",
     "Standardise",
     "Threshold",

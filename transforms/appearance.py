@@ -45,16 +45,21 @@ class RandomIntensity(BatchAugmentation):
         scale: The factor lies within 1 +- this, such as 0.25.
         shift: The amount lies within +- this, such as 0.25.
         prob: The chance that an image is changed, such as 1.
+        each_channel: With true, each sequence or colour has a factor and an amount of its own.
     """
 
-    def __init__(self, scale: float = 0.0, shift: float = 0.0, prob: float = 1.0) -> None:
+    in_3d = True
+
+    def __init__(self, scale: float = 0.0, shift: float = 0.0, prob: float = 1.0, each_channel: bool = False) -> None:
         super().__init__(prob)
-        self.scale, self.shift = scale, shift
+        self.scale, self.shift, self.each_channel = scale, shift, each_channel
 
     def change(self, batch: Batch) -> Batch:
         image = batch["image"]
-        factor = self.uniform(1 - self.scale, 1 + self.scale, image)
-        return {"image": torch.addcmul(self.uniform(-self.shift, self.shift, image), image, factor)}
+        shape = [len(image), image.shape[1] if self.each_channel else 1] + [1] * (image.ndim - 2)
+        factor = on_device(self.R.uniform(1 - self.scale, 1 + self.scale, shape), image)
+        amount = on_device(self.R.uniform(-self.shift, self.shift, shape), image)
+        return {"image": torch.addcmul(amount, image, factor)}
 
 
 class RandomGamma(BatchAugmentation):

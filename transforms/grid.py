@@ -17,6 +17,7 @@ from data_prep.schema import at_least
 from transforms.samples import KEYS, Keys, Sample, in_place_of, without_metadata
 
 _MOST_PADDED = 2**27  # voxels
+_NEARLY = 1.14
 Plan = dict[str, Any]  # what a step does to one image; it stays in the image's history, for the way back
 
 
@@ -157,12 +158,39 @@ class Resize(GridTransform):
         at_least(32, image_size=size)
         self.size = size
 
+    def plan(self, image: MetaTensor) -> Plan:
+        return {"after": [self.size] * 2}
+
     def forward(self, values: Tensor, plan: Plan) -> tuple[Tensor, np.ndarray]:
-        scale = np.divide(plan["size"], self.size)
-        return resized(values, [self.size] * 2), _in_plane(values, scale, (scale - 1) / 2)
+        scale = np.divide(plan["size"], plan["after"])
+        return resized(values, plan["after"]), _in_plane(values, scale, (scale - 1) / 2)
 
     def backward(self, values: Tensor, plan: Plan) -> Tensor:
         return resized(values, [int(length) for length in plan["size"]])
+
+
+class Rescale(Resize):
+    """Give the pixels one size, and keep the shape of the slices. Pixels within a seventh of it stay as they are.
+
+    Args:
+        size: The number of pixels that `field_mm` spans, such as 256.
+        field_mm: A length, such as 240. With null it is each image's longer side.
+        keys: The entries to change, such as [image, label].
+    """
+
+    def __init__(self, size: int, field_mm: float | None = None, keys: Keys = KEYS) -> None:
+        super().__init__(size, keys)
+        self.field_mm = field_mm
+
+    def plan(self, image: MetaTensor) -> Plan:
+        shape, spacing = np.array(image.shape[-2:]), np.array(spacing_of(image))
+        ratios = spacing * self.size / (self.field_mm or (shape * spacing).max())
+        after = np.where(abs(np.log(ratios)) < math.log(_NEARLY), shape, np.maximum((shape * ratios).round(), 1))
+        if image.shape[1:-2].numel() * after.prod() > max(_MOST_PADDED, 8 * image.shape[1:].numel()):
+            raise InputError(
+                f"The scan is so wide that its slices would grow to {after[0]:.0f} x {after[1]:.0f}. Check its spacing."
+            )
+        return {"after": after.astype(int).tolist()}
 
 
 class SpaceSlices(GridTransform):
@@ -185,13 +213,13 @@ class SpaceSlices(GridTransform):
     def forward(self, values: Tensor, plan: Plan) -> tuple[Tensor, np.ndarray]:
         matrix, scale = np.eye(4), plan["before"] / plan["after"]
         matrix[0, [0, 3]] = scale, (scale - 1) / 2
-        return _with_slices(values, plan["after"]), matrix
+        return with_slices(values, plan["after"]), matrix
 
     def backward(self, values: Tensor, plan: Plan) -> Tensor:
-        return _with_slices(values, int(plan["before"]))
+        return with_slices(values, int(plan["before"]))
 
 
-def _with_slices(values: Tensor, count: int) -> Tensor:
+def with_slices(values: Tensor, count: int) -> Tensor:
     if count == values.shape[1]:
         return values
     return resized(values.flatten(2), [count, values.shape[2:].numel()]).unflatten(2, values.shape[2:])
