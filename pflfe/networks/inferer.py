@@ -64,7 +64,7 @@ class VolumeInferer(Inferer):
 class ViewInferer(Inferer):
     """Slide MONAI's window over a view of any size.
 
-    Too few slices are made up by repeating the ends, so that a structure that the scan cuts is outlined up to them.
+    Repeating the ends of too few slices lets a structure that the scan cuts be outlined up to them.
 
     Args:
         patch_size: The window's slices, rows and columns, such as [16, 96, 96]. A 2D network uses the last two. With
@@ -72,9 +72,13 @@ class ViewInferer(Inferer):
         overlap: The share of a window that the next one covers too, such as 0.25.
         bfloat16: With true, a device that has this type computes in it. That is quicker, and moves a few pixels at an
             outline's edge.
+        repeat_ends: With true, too small a view repeats its ends. Otherwise it gets zeros, as `Patches` do.
     """
 
-    def __init__(self, patch_size: list[int] | None, overlap: float = 0.25, *, bfloat16: bool = False) -> None:
+    def __init__(
+        self, patch_size: list[int] | None, overlap: float = 0.25, *, bfloat16: bool = False, repeat_ends: bool = True
+    ) -> None:
+        self.padding = "replicate" if repeat_ends else "constant"
         self.patch_size, self.overlap, self.bfloat16 = patch_size, overlap, bfloat16
 
     def __call__(self, inputs: Tensor, network: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Any:
@@ -85,7 +89,7 @@ class ViewInferer(Inferer):
         if not self.patch_size:
             return logits(inputs)
         size = self.patch_size[2 - inputs.ndim :]
-        return sliding_window_inference(inputs, size, 4, logits, self.overlap, "gaussian", padding_mode="replicate")
+        return sliding_window_inference(inputs, size, 4, logits, self.overlap, "gaussian", padding_mode=self.padding)
 
 
 def _over_mirrors(network: Callable[[Tensor], Tensor], batch: Tensor, mirrors: list[list[int]]) -> Tensor:

@@ -95,12 +95,19 @@ def test_the_whole_image(task, neighbours, seed, tmp_path):
     [
         ([8, 30, 30], None),
         ([14, 30, 30], SlidingWindowInferer([14, 30, 30])),
-        pytest.param([14, 30, 30], None, marks=gap("ViewInferer repeats a thin scan's ends, and training adds zeros")),
+        ([14, 30, 30], ViewInferer([14, 30, 30], repeat_ends=False)),
     ],
 )
 def test_patches(patch, inferer, tmp_path):
     keys = {"size": 32, "patch": patch, "inferer": inferer, "draws": 1000}
     shown, drawn = shown_and_drawn(tmp_path, Patches(), PROSTATE, *case(0, PROSTATE), **keys)
+    assert len(shown) >= 4 and all_among(shown, drawn)
+
+
+@pytest.mark.parametrize(("task", "neighbours"), [(POLYP, 0), (PROSTATE, 1)])
+def test_patches_of_a_2d_network(task, neighbours, tmp_path):
+    keys = {"size": 32, "inferer": ViewInferer([1, 31, 31]), "neighbours": neighbours, "draws": 1200}
+    shown, drawn = shown_and_drawn(tmp_path, Patches([1, 31, 31]), task, *case(0, task), **keys)
     assert len(shown) >= 4 and all_among(shown, drawn)
 
 
@@ -137,7 +144,7 @@ def test_crops_to_candidates_rely_on_the_augmentation(widths, seed, tmp_path):
 
 @pytest.mark.parametrize(
     ("look", "task", "dims"),
-    [(WholeImage(), PROSTATE, 3), (Patches(), PROSTATE, 2), (CropToRegion(), PROSTATE, 2), (Threshold(), POLYP, 2)],
+    [(WholeImage(), PROSTATE, 3), (CropToRegion(), PROSTATE, 2), (Threshold(), POLYP, 2)],
 )
 def test_a_way_that_does_not_fit_is_refused_and_null_gives_one_that_does(look, task, dims):
     with pytest.raises(InputError, match=f"{type(look).__name__} in 'closer_look'.*null"):

@@ -65,3 +65,24 @@ def test_a_change_within_slices_does_not_mix_them_and_a_tilt_does():
     image[:, :, 2] = 1
     for step, mixes in ((RandomBlur(prob=1), False), (RandomAffine(20), False), (RandomTilt(prob=1), True)):
         assert bool(step.set_random_state(0)({"image": image})["image"][:, :, [1, 3]].any()) == mixes
+
+
+@pytest.mark.parametrize("patch", [[1, 12, 20], [3, 12, 20]])
+def test_a_turned_patch_is_a_rigid_cut_of_its_scan_with_its_label(tmp_path, patch):
+    """The scans differ in size, and their channels are each voxel's place."""
+    cases = []
+    for shape in ((5, 90, 70), (4, 60, 110)):
+        places = torch.from_numpy(np.indices(shape)).float()
+        cases.append([{"image": places, "label": (places[1:2] - 20).clamp(0, 20) / 20}])
+    files, flat = (
+        (SliceFile(tmp_path / name, kind) for name, kind in (("x", np.float32), ("y", np.uint8))),
+        patch[0] == 1,
+    )
+    patches = Slices(*files, 0, Patches(patch, degrees=90), None if flat else patch, 0).fill(cases)
+    batch = patches.take(np.arange(patches.count()), CPU, rng=np.random.default_rng(0))
+    assert batch["image"].shape[1:] == (3, *patch[flat:])
+    middle = batch["image"].reshape(-1, 3, *patch)[:, 1:, 0, 5:7, 9:11]
+    down, across = middle[..., 1, 0] - middle[..., 0, 0], middle[..., 0, 1] - middle[..., 0, 0]
+    assert torch.allclose(across, down.flip(1) * torch.tensor([-1, 1]), atol=1e-3)
+    assert torch.allclose(down.norm(dim=1), torch.ones(1), atol=1e-3) and down[:, 1].max() > 0.9 > 0 > down[:, 1].min()
+    assert (batch["label"][:, 0] - (batch["image"][:, 1] - 20).clamp(0, 20) / 20).abs().max() < 0.02
