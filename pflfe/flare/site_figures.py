@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from data_prep.sites.datalist import PreparedCase, PreparedSite
-from data_prep.sites.fingerprint import Fingerprint, Values, by_patient, plan_figures, planning_cases, summed_up
+from data_prep.sites.fingerprint import Fingerprint, Values, by_patient, planning_cases, summed_up
 from data_prep.sites.summary import size_name, summarise, survey_figures
 from data_prep.task import Task
 from pflfe.flare.cohorts import FILE, Cohorts
+from pflfe.planning.measuring import plan_figures
 
 _SURVEY, _PLAN = "survey: ", "plan: "
 

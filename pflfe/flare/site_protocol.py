@@ -28,7 +28,7 @@ from pflfe.flare.site_figures import SiteFigures
 from pflfe.flare.site_plan import SitePlan, job_records
 from pflfe.flare.study_scores import sum_up
 from pflfe.networks.sketch import same_weights, sketch
-from pflfe.planning.plan import memory_figure
+from pflfe.planning.budget import memory_figure
 from pflfe.recipe.content import OPEN
 from pflfe.runs import site_steps
 from pflfe.runs.declaration import without_handlers

@@ -1,10 +1,15 @@
 """What the masks say of the structures: their sides, their parts and their sizes."""
 
+import math
+
 from pflfe.planning.figures import Plan
 
 _ONE_SIDED = {"side": 0.15, "slant": 0.1}  # a mean beyond this, and beyond its deviation, is no chance
 _NEARLY_ALWAYS = 0.95
 _ALIKE_IN_SIZE = 0.8  # the deviation of the logarithm: organs stay under it, and lesions do not
+_LESIONS_DIFFER = 0.5  # in that deviation, where a pair of organs in one class does not
+_COMPACT = 0.12  # a thickness over a span: vessels, walls and bones stay under it
+_LEAST_TURN = 15
 _PLAUSIBLE, _LEAST_DEVIATION = 4.5, 0.3
 
 
@@ -34,10 +39,40 @@ def choose_flips(plan: Plan, axes: dict[str, int]) -> None:
     plan.choose("mirror", "none" if flips == "none" else "horizontal", "Only what training has seen mirrored.")
 
 
+def choose_turns(plan: Plan, in_plane: tuple[int, ...]) -> None:
+    if plan.values["flips"] == "both":
+        plan.choose("turn_degrees", 180, "No direction is special.")
+        return
+    # The direction from the other classes to the first: the less of it is left in the mean, the more it varies.
+    bearings = [plan.figures[f"bearing {axis}"] for axis in in_plane if f"bearing {axis}" in plan.figures]
+    steady, whole = sum(each.mean**2 for each in bearings), sum(each.mean**2 + each.deviation**2 for each in bearings)
+    spread = math.degrees(math.sqrt(-math.log(max(steady / whole, 1e-9)))) if whole > 0.5 else 0
+    reason = f"The classes' arrangement turns by {spread:.0f} degrees between patients."
+    turn = min(_LEAST_TURN + 5 * round(2 * spread / 5), 180)
+    plan.choose("turn_degrees", turn, reason if turn > _LEAST_TURN else "Patients lie much alike.")
+
+
+def choose_lesions(plan: Plan) -> None:
+    """Count the compact classes that may be absent, or that differ in size as no organ does."""
+    spans, names = [plan.of_classes(f"span {axis}") for axis in range(3)], []
+    sizes, thicknesses, whole = plan.of_classes("size"), plan.of_classes("thickness"), organs(plan)
+    for name, presence in plan.of_classes("presence").items():
+        compact = name not in thicknesses or all(
+            thicknesses[name].usual() >= _COMPACT * each[name].usual() for each in spans
+        )
+        varies = name in sizes and name not in whole and sizes[name].deviation > _LESIONS_DIFFER
+        names += [name] if compact and (varies or presence.mean < _NEARLY_ALWAYS) else []
+    reason = (
+        f"{', '.join(names)}: may be absent, or in several parts of any size." if names else "No class is like one."
+    )
+    plan.choose("lesions", [plan.task.label_of(name) for name in names], reason)
+
+
 def organs(plan: Plan) -> list[str]:
     """The classes that are one piece in nearly every patient, and of much the same size."""
     sizes = plan.of_classes("size")
-    pieces = plan.of_classes("one piece").items()
+    absent = {name for name, own in plan.of_classes("presence").items() if own.mean < _NEARLY_ALWAYS}
+    pieces = [(name, own) for name, own in plan.of_classes("one piece").items() if name not in absent]
     return [name for name, own in pieces if own.mean >= _NEARLY_ALWAYS and sizes[name].deviation <= _ALIKE_IN_SIZE]
 
 

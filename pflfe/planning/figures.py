@@ -43,10 +43,18 @@ class Plan:
     reasons: dict[str, str] = field(default_factory=dict)
     memory_gb: float = 0  # that a site needs
 
+    @property
+    def patients(self) -> int:
+        return self.figures["spacing 1"].patients
+
     def choose(self, key: str, value: Any, reason: str) -> Any:
         given = key in self.given
         self.values[key], self.reasons[key] = (self.given[key], "It was given.") if given else (value, reason)
         return self.values[key]
+
+    def mean(self, figure: str) -> float:
+        """It is 0 where too few patients have that figure."""
+        return self.figures[figure].mean if figure in self.figures else 0
 
     def of_classes(self, figure: str, *, outermost: bool = False) -> dict[str, Figure]:
         """Of those that enough patients have."""

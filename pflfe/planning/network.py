@@ -1,15 +1,22 @@
 """The largest network and patch whose step fits a budget of arithmetic and memory."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
+from pflfe.planning.figures import Plan
+
 _DEEPER = (1, 2, 3, 4, 6, 8)  # each level's width, over the first's
+_DOUBLING = (1, 2, 4, 8, 10, 10)  # nnU-Net's
+_ROOMY = 200  # gigamacs, from which the network is nnU-Net's, and the patch as large as will fit
+_LEAST_PATCH = (8, 32, 32)
+_HALVED = 2  # a network may outline on a grid that is so much coarser than its input
 _SMALLEST_LEVEL = 3  # pixels a side
 # The first stride and width, from the best to the cheapest.
 _SIZES = ((1, 32), (1, 24), (2, 32), (2, 24), (2, 16))
+_CONTEXT, _LEAST_CONTEXT_MM = 2, 96
 _THICK = 1.4  # times a pixel
 _BYTES_PER_FEATURE, _BYTES_PER_VOXEL = 56, 48
 
@@ -23,11 +30,23 @@ class Budget:
 
 
 @dataclass(frozen=True)
+class Wanted:
+    """Each array is for slices, rows and columns."""
+
+    box_mm: np.ndarray  # the structures, and enough around them
+    whole_mm: np.ndarray  # all that there is to see
+    finest: np.ndarray  # the scans' own spacing
+    voxel_mm: float  # the largest that keeps the masks
+    flat: bool  # for a 2D network
+
+
+@dataclass(frozen=True)
 class Network:
     patch: tuple[int, ...]  # one slice deep for a 2D network
     spacing: tuple[float, ...]
     stride: int
     width: int
+    deeper: tuple[int, ...]
 
     @property
     def flat_levels(self) -> int:
@@ -38,7 +57,10 @@ class Network:
     @property
     def widths(self) -> list[int]:
         levels = 1 + math.ceil(math.log2(max(max(self.patch[1:]) / self.stride / _SMALLEST_LEVEL, 2)))
-        return [self.width * factor for factor in _DEEPER[:levels]]
+        return [self.width * factor for factor in self.deeper[:levels]]
+
+    def patches_in(self, box_mm: np.ndarray) -> float:
+        return float(np.maximum(box_mm / self.spacing / self.patch, 1).prod())
 
     def levels(self) -> Iterator[tuple[int, int, int]]:
         """Each one's voxels, the size of its kernel, and its width."""
@@ -69,23 +91,60 @@ class Network:
         return self.gigamacs(budget) <= budget.gigamacs and self.gigabytes(budget) <= budget.gigabytes
 
 
-def fitted(box_mm: np.ndarray, finest: np.ndarray, coarsest_mm: float, budget: Budget, *, flat: bool) -> Network:
-    """For a patch of `box_mm`. It takes a smaller network, then pixels up to `coarsest_mm`, then less of the box."""
+def fitted(wanted: Wanted, budget: Budget) -> Network:
+    """Take a smaller network, then pixels as large as the masks allow, and then less of the box."""
 
     def network(size: tuple[int, int]) -> Network:
-        spacing = np.maximum(finest, pixel)
-        patch = np.maximum(np.round(box_mm / spacing / 8).astype(int) * 8, (8, 32, 32))
-        return Network((1 if flat else int(patch[0]), *patch[1:].tolist()), tuple(spacing.tolist()), *size)
+        spacing = np.maximum(wanted.finest, pixel)
+        patch = np.maximum(np.round(box_mm / spacing / 8).astype(int) * 8, _LEAST_PATCH)
+        shape = (1 if wanted.flat else int(patch[0]), *patch[1:].tolist())
+        return Network(shape, tuple(spacing.tolist()), *size, _DOUBLING if roomy else _DEEPER)
 
-    pixel, box_mm = float(finest[1:].max()), box_mm.astype(float)
-    if whole := next((own for own in map(network, _SIZES) if own.fits(budget)), None):
+    roomy = budget.gigamacs >= _ROOMY
+    pixel, box_mm = 0.0, (wanted.whole_mm if roomy else wanted.box_mm).astype(float)
+    # With room for several of the cheapest networks, a wider one gains more than a larger patch does.
+    last = 0 if roomy else 2 if budget.gigamacs >= 10 else -1
+    sizes = _SIZES[: last + 1 or None]
+    if whole := next((own for own in map(network, sizes) if own.fits(budget)), None):
         return whole
-    # With room for several of the cheapest networks, a wider one gains more than finer pixels do.
-    size = _SIZES[-1 if budget.gigamacs < 10 else 2]
-    while not (found := network(size)).fits(budget) and np.greater(found.patch, (8, 32, 32)).any():
-        if pixel < coarsest_mm:
-            pixel = min(1.03 * pixel, coarsest_mm)
+    while not (found := network(sizes[-1])).fits(budget) and (left := np.greater(found.patch, _LEAST_PATCH)).any():
+        coarsest = wanted.voxel_mm / _HALVED
+        if pixel < coarsest and not (box_mm > wanted.box_mm)[left].any():
+            pixel = min(1.03 * max(pixel, wanted.finest.min()), coarsest)
         else:
-            longest = np.argmax(np.where(np.greater(found.patch, (8, 32, 32)), box_mm, 0))
-            box_mm[longest] *= 0.95
+            spare = left & (box_mm > wanted.box_mm)
+            box_mm[np.argmax(np.where(spare if spare.any() else left, box_mm, 0))] *= 0.95
     return found
+
+
+def largest_voxel(plan: Plan) -> float:
+    """Give the largest that keeps the finest class, in most patients."""
+    return min((own.usual(-0.5) for own in plan.of_classes("voxel").values()), default=0)
+
+
+def spans_mm(plan: Plan, axes: Iterable[int], extent: np.ndarray) -> np.ndarray:
+    """Give the length of the longest class along each axis."""
+    by_axis = ([own.usual() for own in plan.of_classes(f"span {axis}").values()] for axis in axes)
+    return np.array([max(spans, default=whole) for spans, whole in zip(by_axis, extent, strict=True)])
+
+
+def context_mm(plan: Plan, axes: Iterable[int], extent: np.ndarray) -> np.ndarray:
+    """Give the box that holds a structure and enough around it. Within the slices it is a square, as it is turned."""
+    spans = spans_mm(plan, axes, extent)
+    spans[1:] = spans[1:].max()
+    return np.minimum(1.1 * extent, np.maximum(_CONTEXT * spans, _LEAST_CONTEXT_MM))
+
+
+def choose_network(plan: Plan, network: Network, field: float, pixel: float = 0, *, whole: bool = False) -> None:
+    """The grid has the network's pixels, unless it has a `pixel` of its own. `whole` slices need no patch."""
+    pixel, unit = pixel or max(network.spacing[1:]), "mm" if plan.task.kind == "volume" else "pixels"
+    thinnest = min(plan.of_classes("thickness").items(), key=lambda each: each[1].mean, default=None)
+    reason = f"Pixels of {pixel:.2g} {unit}."
+    reason += f" The thinnest class, {thinnest[0]}, is {thinnest[1].usual():.2g} {unit} thick." if thinnest else ""
+    side = plan.choose("image_size", max(round(field / pixel), 32), reason)
+    shrunk = min(1.0, side * pixel / field)  # by a given image_size
+    patch = [network.patch[0], *(min(max(8 * round(each * shrunk / 8), 32), side) for each in network.patch[1:])]
+    holds = "A close view of the whole structure" if plan.values["two_looks"] else "As much as the budget allows"
+    plan.choose("patch_size", None if whole else patch, "Whole slices." if whole else f"{holds}.")
+    plan.choose("first_stride", network.stride, "2 halves the image at once, where the budget needs that.")
+    plan.choose("widths", network.widths, "The widest within the budget, down to a few pixels.")

@@ -3,16 +3,17 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 
-import torch
 import yaml
 
 from data_prep.errors import InputError
 from data_prep.sites.datalist import PreparedSite
-from data_prep.sites.fingerprint import Fingerprint, fingerprint
-from pflfe.devices import find_device
-from pflfe.memory import total_memory
+from data_prep.sites.fingerprint import Fingerprint, by_patient, planning_cases, summed_up
+from data_prep.task import Task
+from pflfe.planning.budget import Machines, choose_budget, memory_figure
 from pflfe.planning.figures import Plan, pooled
+from pflfe.planning.measuring import plan_figures
 from pflfe.planning.pictures import plan_pictures
 from pflfe.planning.volumes import plan_volumes
 from pflfe.recipe.build import Recipe
@@ -21,19 +22,14 @@ from pflfe.recipe.schema import PLANNED, Settings, keys_with
 
 FEWEST_PATIENTS = 5  # as in a survey
 FILE = "plan.yaml"
-_MEMORY = "memory"
-_WITH_A_PLAN = ("step_gigamacs", "rounds", "steps_per_round", "validate_every", "cpu_bfloat16")  # a preset's
+
+
+def fingerprint(site: PreparedSite, task: Task, fewest: int) -> Fingerprint:
+    return summed_up(by_patient(site, planning_cases(site), partial(plan_figures, task=task)), fewest)
 
 
 def site_fingerprint(site: PreparedSite, settings: Settings, fewest: int = FEWEST_PATIENTS) -> Fingerprint:
     return fingerprint(site, settings.task, fewest) | memory_figure(settings)
-
-
-def memory_figure(settings: Settings) -> Fingerprint:
-    """The figure is the gigabytes of the site's device, rounded down to a power of two."""
-    device = find_device(settings.device)
-    memory = torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else total_memory()
-    return {_MEMORY: [1, 2 ** int(math.log2(memory / 1e9)), 0]}
 
 
 def plan_here(config: Recipe, sites: Sequence[PreparedSite]) -> Plan:
@@ -56,17 +52,14 @@ def make_plan(config: Recipe, fingerprints: Sequence[Fingerprint]) -> Plan:
         key: config.get(key) for key in keys_with(PLANNED) if key in config.content and key not in config.content[OPEN]
     }
     plan = Plan(config.settings.task, figures, given)
-    if plan.task.kind == "picture":
-        plan_pictures(plan)
-    else:
-        memory = min(each[_MEMORY][1] for each in fingerprints if _MEMORY in each)
-        plan_volumes(plan, float(config.get("step_gigamacs")), memory)
+    choose_budget(plan, machines := Machines.of(fingerprints))
+    (plan_pictures if plan.task.kind == "picture" else plan_volumes)(plan, machines)
+    machines.refuse_too_small(plan)
     return plan
 
 
 def print_plan(plan: Plan) -> None:
-    patients = max(figure.patients for name, figure in plan.figures.items() if name != _MEMORY)
-    print(f"The plan, from {patients} training patients. A key that you give takes the place of its choice.")
+    print(f"The plan, from {plan.patients} training patients. A key that you give takes the place of its choice.")
     lines = {f"{key}: {json.dumps(value)}".replace('"', ""): plan.reasons[key] for key, value in plan.values.items()}
     width = min(max(map(len, lines)), 32)
     for choice, reason in lines.items():
@@ -78,7 +71,7 @@ def plan_text(content: Mapping[str, object]) -> str:
     """A preset that trains as this config does. Empty for a bundle that is not planned."""
     if "keep_largest" not in content:
         return ""
-    keys = {key: content[key] for key in (*keys_with(PLANNED), *_WITH_A_PLAN) if key in content}
+    keys = {key: content[key] for key in (*keys_with(PLANNED), "cpu_bfloat16") if key in content}
     heading = "# What this run was planned with. To train otherwise, edit a copy and give it as --preset.\n"
     return heading + yaml.safe_dump(keys, sort_keys=False, default_flow_style=None)
 

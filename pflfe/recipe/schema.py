@@ -46,15 +46,15 @@ class Settings:
     """The plain values that the federation reads."""
 
     task: Task = key("The classes, and how data spells them: see [Your own task](your-own-task.md)")
-    rounds: Count = key("The number of federated rounds", role=JOB)
-    steps_per_round: Count = key("Optimiser steps in a round, the same at every site", role=JOB)
+    rounds: Count = key("The number of federated rounds", role=_CHOSEN)
+    steps_per_round: Count = key("Optimiser steps in a round, the same at every site", role=_CHOSEN)
     learning_rate: Amount = key("The initial learning rate, which `schedule` lowers", role=JOB)
     algorithm: str = key("See [Algorithms](algorithms.md), which lists each one's own keys", "pflfe_plus", JOB)
     batch_size: Count = key("Images or patches in a step", 8, _CHOSEN)
     encoder_rate_factor: Amount = key("A factor on the encoder's learning rate, in all stages", 1.0, JOB)
     site_weights: Literal["images", "equal"] = key("A site's weight in the mean: `images` or `equal`", "images", JOB)
     neighbours: Whole = key("Slices on either side that a 2D network sees as channels", 0, JOB | SHAPE | INPUT)
-    patch_size: list[Count] | None = key("Slices, rows and columns, for [a 3D network](#3d-networks)", None, _CHOSEN)
+    patch_size: list[Count] | None = key("The slices, rows and columns of [a patch](#3d-networks)", None, _CHOSEN)
     foreground_share: Fraction = key(
         "The share of patches that are centred on a class, or with [two looks](#two-looks) are close views", 0.67, JOB
     )
@@ -68,7 +68,7 @@ class Settings:
     labelled_patients: Whole | None = key("Use the masks of only this many patients at each site", None, JOB | THIS_RUN)
     fold: Whole = key("The fold that is the test set", 0, JOB | THIS_RUN)
     seed: Whole = key("The random seed of the initial weights, the batches and `labelled_patients`", 0, JOB)
-    validate_every: Count = key("The rounds between validations", 10, JOB)
+    validate_every: Count = key("The rounds between validations", 10, _CHOSEN)
     mixed_precision: bool = key("Train in bfloat16 on GPUs that have it", True, JOB)
     cpu_bfloat16: bool = key("Train in bfloat16 on processors with AVX-512 BF16", False, PLACEMENT | JOB | REMEMBERED)
     min_sites: Count | None = key(
@@ -88,8 +88,8 @@ class Settings:
     overwrite: bool = key("Discard the run that the folder holds", False, _LOCAL)
 
     def __post_init__(self) -> None:
-        if self.patch_size is not None and (len(self.patch_size) != 3 or self.task.kind != "volume"):
-            raise InputError("'patch_size' is [slices, rows, columns], and is for volumes.")
+        if self.patch_size is not None and len(self.patch_size) != 3:
+            raise InputError("'patch_size' is [slices, rows, columns]. A picture has one slice, as in [1, 128, 128].")
         if self.secure_aggregation and (self.min_sites or FEWEST_IN_A_SUM) < FEWEST_IN_A_SUM:
             raise InputError(f"With masking, 'min_sites' must be at least {FEWEST_IN_A_SUM}. Raise it. {GO_PLAIN}")
 
@@ -109,7 +109,7 @@ class Sizes:
     """What only a bundle's components read. It is left unread when a user's own replace ours."""
 
     architecture: str = key("One of [our networks](algorithms.md#networks)", role=JOB | SHAPE)
-    encoder: str = key("`plain`, or a pretrained one", role=JOB | SHAPE)
+    encoder: str = key("`plain`, or a pretrained one", role=_CHOSEN | SHAPE)
     widths: list[int] = key("The channels of each level", role=_CHOSEN | SHAPE)
     first_stride: int = key("2 halves the image at once", role=_CHOSEN | SHAPE)
     norm: str = key("`batch`, `instance` or `group`", role=JOB | SHAPE)
@@ -126,16 +126,28 @@ class Sizes:
 class Choices:
     """What the components of a task of one's own read. docs/your-own-task.md has their table."""
 
-    step_gigamacs: float = key("The compute budget: billions of multiplications in a step's forward pass", role=JOB)
+    step_gigamacs: float = key("The compute budget: billions of multiplications in a step's forward pass", role=_CHOSEN)
+    total_steps: Count = key(
+        "The most steps that all sites take together, if the plan chooses the rounds", role=_CHOSEN
+    )
     plane: Literal["axial", "coronal", "sagittal"] = key("The plane of the slices that the network sees", role=_CHOSEN)
-    field_mm: float = key("The side of a slice, after padding", role=_CHOSEN)
+    crop_to_body: bool = key("Cut away the air around the body", role=_CHOSEN)
+    field_mm: float | None = key(
+        "The length that `image_size` pixels span. For pictures it is in pixels, or null for each one's longer side",
+        role=_CHOSEN,
+    )
     slice_mm: float | None = key("The distance to which slices are resampled", role=_CHOSEN)
     two_looks: bool = key("Find the structure, and then outline it closely", role=_CHOSEN)
     search_mm: float = key("The width of a view of the first look", role=_CHOSEN)
-    window_hu: list[float] | None = key("CT's window, as `[-100, 200]`", role=_CHOSEN)
-    shading_mm: float | None = key("The scale of the bias-field correction", role=_CHOSEN)
+    window_hu: list[float] | None = key("CT's windows, as `[-100, 200]` or `[-1000, 2000, -160, 240]`", role=_CHOSEN)
+    ct_channels: list[int] = key("The channels that are shown in those windows, counted from 1", role=_CHOSEN)
+    shading_mm: float | None = key("The scale of a bias-field correction. The plan chooses none", role=_CHOSEN)
     coil_shading: bool = key("Augment with a random bias field", role=_CHOSEN)
     flips: Literal["none", "horizontal", "both"] = key("Random flips in training", role=_CHOSEN)
+    turn_degrees: float = key("The greatest rotation in training, within the slices", role=_CHOSEN)
+    lesions: list[int] = key(
+        "The classes, counted from 1, whose parts are counted and measured as lesions", role=_CHOSEN | INFERENCE
+    )
     keep_largest: list[int] = key(
         "The classes, counted from 1, of which only the largest component is kept", role=_CHOSEN | INFERENCE
     )

@@ -16,11 +16,14 @@ _ALWAYS_READ = (*STEERING, "imports", "dataset_dir", "output_dir", "mirror", "us
 _INSTEAD = {
     "two_looks": "Here 'closer_look' decides that, and `--closer_look null` gives one look",
     "search_mm": "Here 'closer_look' decides that",
-    **dict.fromkeys(("flips", "coil_shading"), "Here 'augmentation' decides that"),
-    **dict.fromkeys(("plane", "field_mm", "slice_mm", "window_hu", "shading_mm"), "Here 'preprocessing' decides that"),
+    **dict.fromkeys(("flips", "turn_degrees", "coil_shading"), "Here 'augmentation' decides that"),
+    **dict.fromkeys(
+        ("plane", "crop_to_body", "field_mm", "slice_mm", "window_hu", "ct_channels", "shading_mm"),
+        "Here 'preprocessing' decides that",
+    ),
     "keep_largest": "Here 'postprocessing' decides that",
-    "plausible_ml": "Here 'measurements' decides that",
-    "step_gigamacs": "It is the budget of a plan for volumes, and here none is made",
+    **dict.fromkeys(("plausible_ml", "lesions"), "Here 'measurements' decides that"),
+    **dict.fromkeys(("step_gigamacs", "total_steps"), "It is the budget of a plan, and here none is made"),
 }
 
 
@@ -34,7 +37,6 @@ def refuse_unread(recipe: Recipe, algorithms: Collection[str] = ()) -> None:
     own = {key for kind in kinds for key in types_of(kind)}
     of_others = algorithm_keys().keys() - own
     planned = {key for layer in recipe._layers for key in layer.keys.get(OPEN, ())}
-    planned |= {"step_gigamacs"} if "plane" in planned else set()
     roots = {*_ALWAYS_READ, "federation", *keys_of(Settings, *kinds), *planned}
     read = extract({**content, "federation": without(content["federation"], of_others)}, roots).keys()
     given = recipe.keys_from("given")

@@ -1,5 +1,4 @@
-# For a laptop: the same network, on smaller pictures and for fewer rounds.
-image_size: 224
-rounds: 20
+# For a laptop: a small budget for each step.
+step_gigamacs: 2.8
+total_steps: 3600
 enhance_steps: 2
-validate_every: 10

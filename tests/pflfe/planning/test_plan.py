@@ -11,11 +11,10 @@ import yaml
 
 import pflfe as api
 from data_prep.sites.datalist import load_site
-from data_prep.sites.fingerprint import fingerprint
 from pflfe.catalog import read_task
 from pflfe.flare.survey import FINGERPRINTS, conduct_survey
 from pflfe.planning.figures import pooled
-from pflfe.planning.plan import make_plan
+from pflfe.planning.plan import fingerprint, make_plan
 from tests.flare import Wired
 from tests.hospitals import Hospitals
 from tests.organs import write_archive
@@ -68,7 +67,7 @@ def test_left_and_right_are_never_flipped_and_a_given_key_wins(pair):
     assert [plan[key] for key in ("flips", "mirror", "two_looks", "keep_largest")] == ["none", "none", False, [1, 2]]
     assert plan["field_mm"] == 48 and plan["plausible_ml"][0] < 2.1 < plan["plausible_ml"][1] < 20
     flat = api.plan(*pair, preset="cpu", spatial_dims=2, flips="horizontal")
-    assert (flat["patch_size"], flat["mirror"]) == (None, "horizontal")
+    assert (flat["patch_size"][0], flat["mirror"]) == (1, "horizontal")
 
 
 def test_a_padded_ct_gets_a_window_in_which_its_lesion_shows(pflfe, tmp_path):
