@@ -21,6 +21,17 @@ def keep_memory() -> None:
     libc = ctypes.CDLL(None)
     for option, value in (_M_TRIM_THRESHOLD, 2**31 - 1), (_M_MMAP_MAX, 0), (_M_ARENA_MAX, 1):
         libc.mallopt(option, value)
+    _reserve(libc)
+
+
+def release_memory() -> None:
+    """Hand back what is free. Arrays of a large scan seldom fit the gaps that others left, which tripled the peak."""
+    if platform.libc_ver()[0] == "glibc":
+        (libc := ctypes.CDLL(None)).malloc_trim(0)
+        _reserve(libc)
+
+
+def _reserve(libc: ctypes.CDLL) -> None:
     import resource  # not on Windows
 
     libc.malloc.restype = ctypes.c_void_p

@@ -14,6 +14,7 @@ from pflfe.clinic.site_model import SiteModel
 from pflfe.evaluation.measures import TOLERANCE
 from pflfe.evaluation.saved_model import SavedModel
 from pflfe.evaluation.tables import models_in, print_evaluation
+from pflfe.memory import keep_memory
 from pflfe.planning.plan import plan_here, plan_text, print_plan
 from pflfe.recipe.content import OPEN
 from pflfe.recipe.resolve import resolve
@@ -43,6 +44,7 @@ class FederatedTraining(Federation):
         """
         from pflfe.runs import training  # with matplotlib, for which a new scan need not wait
 
+        keep_memory()  # before the plan starts threads
         data = choose_sites(_given("dataset_dir", self.dataset_dir), self.settings)
         folder = _given("output_dir", self.output_dir)
         if self.config.content.get(OPEN):

@@ -86,7 +86,7 @@ def with_background(regions: Tensor, task: Task) -> Tensor:
 
 def to_labels(scores: np.ndarray, task: Task) -> np.ndarray:
     """Among classes side by side the highest score above zero wins. An inner class counts only inside its outer one."""
-    labels = np.zeros(scores.shape[1:], np.uint8)
+    labels = np.zeros(scores.shape[1:], np.uint8, "F" if isinstance(scores, ClassMaps) else "C")  # as scans are read
     for outer in dict.fromkeys(target.inside for target in task.classes):
         best = np.where(labels == (task.label_of(outer) if outer else 0), np.float32(0), np.float32(np.inf))
         for label, target in enumerate(task.classes, 1):

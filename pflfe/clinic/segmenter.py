@@ -11,7 +11,7 @@ from monai.data import MetaTensor
 from monai.inferers import PatchInferer, SimpleInferer, SlidingWindowInferer
 from torch import Tensor, nn
 
-from data_prep.class_maps import ClassMaps
+from data_prep.class_maps import ClassMaps, are_many
 from data_prep.errors import explained
 from data_prep.scan import Scan
 from data_prep.schema import convert
@@ -22,6 +22,7 @@ from pflfe.clinic.large_volumes import coarsened
 from pflfe.clinic.padding import without_padding
 from pflfe.looks import WholeImage, way_of_looking
 from pflfe.looks.viewer import Points, Seen, Viewer
+from pflfe.memory import release_memory
 from pflfe.networks.blocks_of_a_view import Window, in_blocks, is_too_large
 from pflfe.networks.inferer import Mirror, NeighbourInferer, ViewInferer, VolumeInferer
 from pflfe.networks.outputs import ClassLogits
@@ -110,6 +111,8 @@ class Segmenter:
         )
         seen = way_of_looking(self.closer_look, self.task, logits.spatial_dims).infer(viewer, at)
         found = viewer.labels(seen), seen.probabilities, seen.image, seen.where
+        if isinstance(seen.probabilities, ClassMaps):
+            release_memory()
         return Prediction(*found, self.missing, seen.unconfirmed, bfloat16=self.bfloat16)
 
     def _labels(self, network: ClassLogits, scan: Scan, seen: Seen) -> np.ndarray:
@@ -132,6 +135,8 @@ class Segmenter:
         passes = len(feeder.mirrors) if isinstance(feeder, VolumeInferer) else 1  # slices are mirrored a few at a time
         if is_too_large(self.task, image.shape[1:], passes) and (window := self._window_of(feeder, image)):
             return in_blocks(partial(self._infer, network), image, window, self.task, passes)
+        if are_many(len(self.task.classes), image.shape[1:]):
+            release_memory()
         return self._infer(network, image)
 
     def _window_of(self, feeder: Any, image: Tensor) -> Window:

@@ -12,6 +12,7 @@ from torch import Tensor
 from data_prep.class_maps import ClassMaps, are_many, remembered
 from data_prep.errors import InputError
 from data_prep.task import Task
+from pflfe.memory import release_memory
 from transforms.grid import Window
 from transforms.preprocessing import Preprocessing
 from transforms.samples import Sample, without_metadata
@@ -57,6 +58,7 @@ class Viewer:
         shape = self.sample["image"].shape[1:]
 
         def of_one(index: int) -> np.ndarray:
+            release_memory()
             own = on_grid[index][None]
             return self.on_scan_grid(image, own, cropped=cropped)[0] if own.max() else np.zeros(shape, np.float32, "F")
 

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from data_prep.class_maps import FEW_CLASSES, ClassMaps
 from data_prep.task import Task
+from pflfe.memory import release_memory
 
 _WHOLE, _BLOCK = 2**27, 2**26  # probabilities, over all classes and mirrored passes
 _RIVALS = 3  # classes kept at each voxel, besides the likeliest and those that contain it
@@ -29,6 +30,7 @@ def in_blocks(infer: Callable[[Tensor], Tensor], image: Tensor, window: Window, 
     shape, depth = image.shape[1:], _RIVALS + max(len(task.with_outer([name])) for name in task.class_names)
     levels, classes = np.zeros((2, depth, *shape), np.uint8)
     for sides in itertools.product(*_blocks(shape, window, _BLOCK // (len(task.classes) * passes))):
+        release_memory()
         seen, kept = zip(*sides, strict=True)
         inner = (slice(own.start - whole.start, own.stop - whole.start) for whole, own in sides)
         ranked = _likeliest(infer(image[:, *seen])[:, *inner], depth)

@@ -8,7 +8,9 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
+from data_prep.class_maps import ClassMaps
 from pflfe.looks.whole import Random, WholeImage
+from pflfe.memory import release_memory
 from transforms.batch import Batch, sent
 from transforms.samples import Sample, without_metadata
 
@@ -106,6 +108,8 @@ class Slices:
         for channel in without_metadata(label) if isinstance(label, torch.Tensor) else label:
             occurs.append(bool(channel.max() > 0))
             yield channel.clamp(lowest, 1).mul(255).round_()
+            if isinstance(label, ClassMaps):
+                release_memory()
 
     def count(self, *, labelled: bool = True) -> int:
         return len(self.drawn if labelled else self.context)
