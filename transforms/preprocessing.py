@@ -13,7 +13,7 @@ from monai.transforms import EnsureChannelFirstd, InvertibleTransform, LoadImage
 from monai.utils import TraceKeys
 from torch import Tensor
 
-from data_prep.class_maps import ClassMaps, each_map
+from data_prep.class_maps import ClassMaps, each_map, remembered
 from data_prep.errors import InputError
 from data_prep.scan import Scan
 from transforms.grid import GridTransform, ToSlices
@@ -49,14 +49,15 @@ class Preprocessing:
         moves: list[Callable[[Sample], Sample]] = []
         label, affine = sample["label"], sample["image"].affine.numpy()
 
-        def moved(own: Tensor) -> Tensor:
+        def moved(own: Tensor) -> np.ndarray:
             data = {"label": placed(own[None], affine)}
             for move in moves:
                 data = move(data)
-            return without_metadata(data["label"])[0]
+            return without_metadata(data["label"])[0].numpy()
 
         sample = self._run({key: value for key, value in sample.items() if key != "label"}, moves)
-        return sample | {"label": each_map(moved, label, sample["image"].shape[1:])}
+        on_grid = remembered(each_map(moved, label, sample["image"].shape[1:]))
+        return sample | {"label": each_map(torch.from_numpy, on_grid)}
 
     def _run(self, sample: Sample, moves: list[Callable[[Sample], Sample]] | None = None) -> Sample:
         """`moves` is filled with what each step would have done to a label."""

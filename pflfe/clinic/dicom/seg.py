@@ -4,6 +4,7 @@ import highdicom as hd
 import numpy as np
 from pydicom.sr.coding import Code
 
+from data_prep.class_maps import are_many
 from data_prep.thumbnails import COLOURS
 from pflfe import __version__
 from pflfe.clinic.dicom.origin import Origin, full_name, short_text
@@ -49,10 +50,18 @@ def segmentation(result: Result, origin: Origin) -> hd.seg.Segmentation:
 
 
 def _frames(result: Result, origin: Origin) -> np.ndarray:
-    """(frames, rows, columns, classes), in the source's order. Slice k of a scan is its frame k, transposed."""
-    regions = np.array([region for _, region in result.segments()], np.uint8)
+    """(frames, rows, columns, classes), in the source's order. Slice k of a scan is its frame k, transposed.
+
+    Many classes that do not overlap are given as the segments' numbers, without that last axis.
+    """
+    if are_many(len(result.classes), result.labels.shape) and not any(target.inside for target in result.task.classes):
+        numbers = np.zeros(256, np.uint8)
+        numbers[[result.task.label_of(target.name) for target in result.classes]] = range(1, len(result.classes) + 1)
+        regions = numbers[result.labels]
+    else:
+        regions = np.array([region for _, region in result.segments()], np.uint8)
     if result.scan.affine is None:
-        return regions.transpose(1, 2, 0)[None]
+        return (regions.transpose(1, 2, 0) if regions.ndim == 3 else regions)[None]
     frames = result.scan.on_frames(regions).T
     if len(origin.images) > 1:
         return frames
