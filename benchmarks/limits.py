@@ -1,4 +1,4 @@
-"""Time and peak memory on the largest volume that is allowed, and the time to list many patients' folders."""
+"""Time and peak memory on the largest volume and with many classes, and the time to list many patients' folders."""
 
 from functools import partial
 from pathlib import Path
@@ -7,6 +7,7 @@ from typing import Any
 import nibabel as nib
 import numpy as np
 
+from benchmarks import many_classes
 from benchmarks.common import ROOT, python_cost, seconds, trained_briefly
 from data_prep.phantoms import SCANNERS, make_phantom, write_dicom_series
 from data_prep.scan import Scan
@@ -19,7 +20,8 @@ _LARGEST = (1024, 1024, 512)
 def measure(data: Path, scratch: Path, repeats: int) -> dict[str, Any]:
     source, scratch = scratch / "phantoms/sites/synthetic-b", scratch / "limits"
     bundle = trained_briefly(ROOT, "prostate", source, scratch, "--preset", "cpu", "--steps_per_round", 120)
-    return {"largest": _largest(bundle, scratch), "listing": _listing(scratch)}
+    classes = many_classes.measure(scratch / "classes")
+    return {"largest": _largest(bundle, scratch), "listing": _listing(scratch), "classes": classes}
 
 
 def _largest(bundle: Path, scratch: Path) -> dict[str, Any]:

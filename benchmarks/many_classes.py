@@ -20,8 +20,9 @@ _TINY = {"widths": [4, 8], "first_stride": 2, "batch_size": 2, "rounds": 1, "ste
 
 
 def measure(scratch: Path) -> dict[str, Any]:
-    cases = {"one": (SMALL, 1), "forty": (SMALL, 40), "whole_ct": (WHOLE_CT, 40)}
-    return {name: cost(scratch / name, *case) for name, case in cases.items()}
+    cases = {"1 class on 160 x 160 x 48": (SMALL, 1), "40 classes on 160 x 160 x 48": (SMALL, 40)}
+    cases["40 classes on 512 x 512 x 300"] = WHOLE_CT, 40
+    return {name: cost(scratch / str(number), *case) for number, (name, case) in enumerate(cases.items())}
 
 
 def phantom(shape: tuple[int, ...], classes: int) -> tuple[Scan, np.ndarray]:
@@ -36,8 +37,8 @@ def phantom(shape: tuple[int, ...], classes: int) -> tuple[Scan, np.ndarray]:
     return Scan(voxels, np.diag([*_SPACING, 1])), labels
 
 
-def cost(folder: Path, shape: tuple[int, ...], classes: int, device: str = "cpu", **keys: Any) -> dict[str, Any]:
-    """One phantom is trained on and tested. The network's grid is the scan's own, which is the dearest plan."""
+def write_task(folder: Path, shape: tuple[int, ...], classes: int, **keys: Any) -> Path:
+    """Write `task` and `data`, and give the scan that is trained on and tested. The network's grid is the scan's."""
     (scan, labels), names = phantom(shape, classes), [f"organ_{number}" for number in range(classes)]
     home = folder / "data/site"
     files = write_image(scan.voxels, scan.affine, home, "image"), write_image(labels, scan.affine, home, "mask")
@@ -49,21 +50,16 @@ def cost(folder: Path, shape: tuple[int, ...], classes: int, device: str = "cpu"
     config = {"extends": "volume/configs/train.yaml", "task": task} | _TINY | grid | looks | keys
     (folder / "task/configs").mkdir(parents=True)
     (folder / "task/configs/train.yaml").write_text(yaml.safe_dump(config))
-    run, command = folder / "run", ("-m", "pflfe")
-    return {
-        "train": python_cost(*command, "train", folder / "task", folder / "data", run, "--device", device),
-        "segment": python_cost(
-            *command,
-            "segment",
-            files[0],
-            "--model",
-            run / "sites/site",
-            "--output_dir",
-            run / "out",
-            "--device",
-            device,
-        ),
+    return files[0]
+
+
+def cost(folder: Path, shape: tuple[int, ...], classes: int, device: str = "cpu", **keys: Any) -> dict[str, Any]:
+    scan, run = write_task(folder, shape, classes, **keys), folder / "run"
+    commands = {
+        "train": (folder / "task", folder / "data", run),
+        "segment": (scan, "--model", run / "sites/site", "--output_dir", run / "out"),
     }
+    return {name: python_cost("-m", "pflfe", name, *words, "--device", device) for name, words in commands.items()}
 
 
 if __name__ == "__main__":

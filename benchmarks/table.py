@@ -61,6 +61,9 @@ def _limits(part: dict[str, Any]) -> Rows:
     for kind, cost in part["largest"].items():
         name = f"Segmenting the largest volume, 1024 x 1024 x 512, from {kind}, cpu preset"
         yield name, _COST.format(**cost)
+    for name, costs in part.get("classes", {}).items():
+        peaks = (costs[command]["peak_megabytes"] for command in ("train", "segment"))
+        yield f"A tiny run with {name}, then segmenting with it", "{} MB, then {} MB".format(*peaks)
     yield "Listing 800 patients' folders, then 8,000", "{} s, then {} s".format(*part["listing"].values())
 
 

@@ -33,6 +33,7 @@ def try_one_case(
         views = views_of(segmenter, case)
         _warn_of_another_plane(views[0], settings.task.series.plane)
         slices = cached([views], scratch, settings, segmenter.closer_look)
+        del views  # a whole CT's take a gigabyte
         site = Site(data.name, replace(recipe, most_steps=1), slices, slices, find_device(settings.device))
         site.validation, site.pooled = cached([], scratch / "validation", settings), Pooled([slices])
         check_network(site)

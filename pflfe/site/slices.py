@@ -97,6 +97,7 @@ class Slices:
                     self.labels.append(self._as_stored(view["label"], occurs[-1]))
                     self.scans += [len(drawn) + np.arange(len(context[-1]))] if view is views[0] else []
                     drawn += [view.get("drawn", [True] * len(view["label"]))] * len(context[-1])
+            del views, view  # before the next case is preprocessed
         self.context = np.concatenate(context or [np.empty(0, int)])
         self.drawn, self.occurs = np.array(drawn, bool), np.any(occurs, 0)
         self.patients = np.array(patients)

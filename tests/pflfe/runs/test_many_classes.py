@@ -1,26 +1,34 @@
 """Many classes are taken one at a time. Each result is compared with that of all classes at once."""
 
+import json
 import tracemalloc
 from dataclasses import replace
 
 import numpy as np
+import pydicom
 import pytest
 import torch
 from monai import transforms as stock
 from torch import nn
 
+from benchmarks.many_classes import write_task
 from data_prep import class_maps
 from data_prep.class_maps import ClassMaps, box_of
+from data_prep.phantoms import write_dicom_series
+from data_prep.readers.scans import read_scan
 from data_prep.scan import Scan
 from data_prep.sites.datalist import PreparedCase
-from data_prep.task import TargetClass, Task
+from data_prep.task import ReadOptions, TargetClass, Task
 from data_prep.writers import write_image
+from pflfe.clinic.measures import Regions
+from pflfe.clinic.result_folder import write_result
 from pflfe.clinic.segmenter import Segmenter
 from pflfe.networks import blocks_of_a_view
 from pflfe.networks.inferer import ViewInferer
 from pflfe.runs.assembly import views_of
 from pflfe.site.packed import PackedFile
 from pflfe.site.slices import SliceFile
+from tests.results import CARD, result_of
 from tests.support import oblique_affine
 from transforms import KeepLargest, PadToSquare, Resize, SpaceSlices, Standardise, Threshold, ToSlices
 
@@ -165,3 +173,33 @@ def test_post_processing_takes_no_more_memory_for_more_classes(one_at_a_time):
 
     one_at_a_time()
     assert peak(40) < 1.5 * peak(5)
+
+
+def test_the_dicom_seg_holds_the_same_frames(one_at_a_time, tmp_path):
+    (scan, labels), task = organs(), replace(TASK, classes=[TargetClass(name) for name in TASK.class_names])
+    write_dicom_series(Scan(labels.astype(np.uint16), scan.affine), tmp_path / "series", "someone")
+    scan = read_scan(tmp_path / "series", task, ReadOptions())
+    labels = np.where(scan.voxels == 5, 0, scan.voxels).astype(np.uint8)
+    result = replace(result_of(scan, labels, task, Regions()), card=CARD | {"missing_classes": ["c4"]})
+    write_result(result, tmp_path / "whole")
+    one_at_a_time()
+    write_result(result, tmp_path / "lazy")
+    whole, lazy = (pydicom.dcmread(tmp_path / name / "seg.dcm") for name in ("whole", "lazy"))
+    assert lazy.PixelData == whole.PixelData and lazy.pixel_array.sum() == np.count_nonzero(labels)
+    assert lazy.PerFrameFunctionalGroupsSequence == whole.PerFrameFunctionalGroupsSequence
+
+
+def test_a_whole_run_gives_the_same_weights_scores_and_result(pflfe, one_at_a_time, tmp_path):
+    post = {"_target_": "transforms.Threshold", "level": 0.05}  # an untrained network passes this
+    scan = write_task(tmp_path, (48, 48, 18), 6, patch_size=[8, 32, 32], postprocessing=post)
+
+    def outcome(run):
+        pflfe("train", tmp_path / "task", tmp_path / "data", run, cpu_bfloat16=False, algorithm="local")
+        pflfe("segment", scan, model=run / "sites/site", output_dir=run / "out", probabilities=True)
+        result = json.loads((run / "out/image/result.json").read_text())
+        said = [result[key] for key in ("flags", "mask_digest")] + [result["model"]["weights"]]
+        return [json.loads((run / "metrics.json").read_text())["sites"]["site"]["cases"][0]["classes"], *said]
+
+    whole = outcome(tmp_path / "whole")
+    one_at_a_time()
+    assert outcome(tmp_path / "lazy") == whole and any(own["predicted_ml"] > 1 for own in whole[0].values())
