@@ -71,9 +71,9 @@ def each_map(change: Callable[[Any], Any], maps: Any, shape: Sequence[int] | Non
 
 
 def remembered(maps: ClassMaps) -> Any:
-    """Keep the box around each map's values once it is made, in all as much as a few whole maps take."""
+    """Keep the box around each map's values once it is made, in all as much as one whole map of a large scan takes."""
     kept: dict[int, tuple[Box, np.ndarray, Any]] = {}
-    room = max(FEW_CLASSES * math.prod(maps.shape[1:]) // 2, _FEW_VALUES)
+    room = max(math.prod(maps.shape[1:]), _FEW_VALUES)
 
     def make(index: int) -> np.ndarray:
         if index in kept:

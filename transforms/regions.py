@@ -94,4 +94,5 @@ def to_labels(scores: np.ndarray, task: Task) -> np.ndarray:
                 box = box_of((own := scores[label - 1]) > 0)
                 labels[box][own[box] > best[box]] = label
                 np.maximum(best[box], own[box], out=best[box])
+                del own  # before the next is made
     return labels

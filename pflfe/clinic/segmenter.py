@@ -156,16 +156,15 @@ class Segmenter:
 
     def _completed(self, probabilities: Any) -> Any:
         """A class that the network never learned is made of those inside it. A tensor is changed in place."""
-
-        def of_one(index: int) -> np.ndarray:
-            if (name := self.task.class_names[index]) not in self.missing:
-                return probabilities[index]
-            inner = (of_one(self.task.label_of(target.name) - 1) for target in self.task.inner(name))
-            return reduce(np.maximum, inner, np.zeros(probabilities.shape[1:], np.float32))
-
         if isinstance(probabilities, ClassMaps):
-            return ClassMaps(len(probabilities), probabilities.shape[1:], of_one)
+            return ClassMaps(len(probabilities), probabilities.shape[1:], partial(self._completed_one, probabilities))
         for name in (name for name in reversed(self.task.class_names) if name in self.missing):
             inner = [self.task.label_of(target.name) - 1 for target in self.task.inner(name)]
             probabilities[self.task.label_of(name) - 1] = probabilities[inner].amax(0) if inner else 0
         return probabilities
+
+    def _completed_one(self, maps: ClassMaps, index: int) -> np.ndarray:
+        if (name := self.task.class_names[index]) not in self.missing:
+            return maps[index]
+        inner = (self._completed_one(maps, self.task.label_of(target.name) - 1) for target in self.task.inner(name))
+        return reduce(np.maximum, inner, np.zeros(maps.shape[1:], np.float32))

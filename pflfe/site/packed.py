@@ -42,7 +42,7 @@ class PackedFile(SliceFile):
                     in_window, in_box = zip(_shared(down, top, bottom), _shared(across, left, right), strict=True)
                     if (target := values[place][own][in_window]).size:
                         stream.seek(start)
-                        box = np.frombuffer(zlib.decompress(stream.read(length)), self.dtype)
+                        box: np.ndarray = np.frombuffer(zlib.decompress(stream.read(length)), self.dtype)
                         target[:] = box.reshape(bottom - top, right - left)[in_box]
         return torch.from_numpy(values)
 

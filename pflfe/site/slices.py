@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
-from data_prep.class_maps import ClassMaps
+from data_prep.class_maps import ClassMaps, each_map
 from pflfe.looks.whole import Random, WholeImage
 from pflfe.memory import release_memory
 from transforms.batch import Batch, sent
@@ -86,6 +86,8 @@ class Slices:
         drawn: list[list[bool]] = []
         for views in cases:
             for view in views:
+                if isinstance(view.get("label"), ClassMaps):
+                    view["label"] = each_map(_after_releasing, view["label"])
                 context.append(self.look.items(self, view))
                 patients += [view.get("patient", "")] * len(context[-1])
                 self.images.append(without_metadata(view["image"]))
@@ -109,8 +111,6 @@ class Slices:
         for channel in without_metadata(label) if isinstance(label, torch.Tensor) else label:
             occurs.append(bool(channel.max() > 0))
             yield channel.clamp(lowest, 1).mul(255).round_()
-            if isinstance(label, ClassMaps):
-                release_memory()
 
     def count(self, *, labelled: bool = True) -> int:
         return len(self.drawn if labelled else self.context)
@@ -147,6 +147,11 @@ class Pooled:
                 batches.append(part.take(own, device, labelled=labelled, rng=rng))
             index = index - count
         return {key: torch.cat([batch[key] for batch in batches]) for key in batches[0]}
+
+
+def _after_releasing(channel: torch.Tensor) -> torch.Tensor:
+    release_memory()
+    return channel
 
 
 def shuffled(count: int, batch_size: int, rng: np.random.Generator) -> Iterator[np.ndarray]:

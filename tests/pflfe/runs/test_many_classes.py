@@ -1,7 +1,9 @@
 """Many classes are taken one at a time. Each result is compared with that of all classes at once."""
 
+import gc
 import json
 import tracemalloc
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -137,6 +139,16 @@ def test_a_scan_is_segmented_alike(one_at_a_time, post):
     assert isinstance(lazy.probabilities, ClassMaps) and len(np.unique(whole.labels)) > 9
     assert np.array_equal(lazy.labels, whole.labels) and np.array_equal(lazy.probabilities, whole.probabilities)
     assert lazy.confidences(TASK) == pytest.approx(whole.confidences(TASK))
+
+
+def test_a_prediction_is_freed_without_waiting_for_the_garbage_collector(one_at_a_time):
+    one_at_a_time()
+    gc.disable()
+    try:
+        image = weakref.ref(Segmenter(TASK, OURS, ViewInferer(None), Threshold()).predict(Reader(), organs()[0]).image)
+        assert image() is None
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize(("dims", "patch"), [(3, [8, 16, 16]), (3, [16, 16, 48]), (2, None), (2, [16, 24])])
