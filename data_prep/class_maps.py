@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-FEW_CLASSES = 4  # so many maps are held at once on any scan
-_FEW_VALUES = 2**24  # and so many values, with any number of classes
+FEW_CLASSES = 4
+_MOST_OF_FEW, _FEW_VALUES = 2**27, 2**24  # held at once: of a few classes, which is quicker, and of more
 Box = tuple[slice, ...]
 
 
 def are_many(classes: int, shape: Sequence[int]) -> bool:
     """Tell whether the maps of this many classes should be made one at a time."""
-    return classes > FEW_CLASSES and classes * math.prod(shape) > _FEW_VALUES
+    return classes > 1 and classes * math.prod(shape) > (_FEW_VALUES if classes > FEW_CLASSES else _MOST_OF_FEW)
 
 
 class ClassMaps(NDArrayOperatorsMixin):
