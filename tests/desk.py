@@ -1,6 +1,7 @@
 """The service in this process, driven step by step, around a model whose outline is known beforehand."""
 
 import io
+import secrets
 from dataclasses import replace
 
 import nibabel as nib
@@ -19,7 +20,7 @@ from pflfe.service.retention import expire
 from pflfe.service.settings import ServeSettings
 from pflfe.service.store import Store
 from pflfe.service.web import create_app
-from pflfe.service.worker import work_once
+from pflfe.service.worker import queue_restored, work_once
 from tests.support import PROSTATE, oblique_affine
 
 AFFINE, SHAPE, VOXEL_ML = oblique_affine(spacing=(3, 3, 6)), (32, 28, 12), 0.054
@@ -58,6 +59,15 @@ def series(folder, patient="a", seed=0, **tags):
     return write_dicom_series(Scan(voxels, AFFINE), folder, patient, **tags)
 
 
+class Pointed(Ball):
+    """Outlines a smaller ball for each place that it is pointed to."""
+
+    looks_closely = True
+
+    def examine(self, scan, given=None, at=()):
+        return replace(Ball(self.radius - 0.03 * len(at)).examine(scan, given), card=self.card)
+
+
 class Sender:
     def is_alive(self):
         return True
@@ -67,6 +77,7 @@ class Desk:
     def __init__(self, folder, model=None, **keys):
         self.folder, self.model, self.keys = folder, model or Ball(), keys
         self.store = Store(ServeSettings(str(folder), **{"quiet_seconds": 0, "retry_seconds": 0} | keys))
+        queue_restored(self.store)
         self.app = create_app(self.store, self.model)
         self.web, self.unaided = self.app.test_client(), self.app.wsgi_app
         if self.store.settings.needs_link:  # every client and browser is one that has opened the link
@@ -134,6 +145,24 @@ class Desk:
             mask = io.BytesIO(mask.to_bytes()), "edited.nii"
         data = {"verdict": verdict, "reviewer": "Reader A", **fields} | ({"mask": mask} if mask else {})
         return self.web.post(f"{self.path(job, index)}/review", data=data, content_type="multipart/form-data")
+
+    def open(self, job, entry="", index=0):
+        """The row as a tab shows it."""
+        return self.web.get(self.path(job, index), query_string={"entry": entry}).json
+
+    def sign(self, row, verdict="accepted", labels=None, **fields):
+        """As the page does: with all that `row` showed, and a new key."""
+        psa = "" if row["psa"] is None else row["psa"]
+        seen = {key: row[key] for key in ("entry", "series", "whose")} | {"psa": psa, "seen_psa": psa}
+        data = {"verdict": verdict, "reviewer": "Reader A", "replaces": row["stands"], "key": secrets.token_hex(8)}
+        mask = {} if labels is None else {"mask": (io.BytesIO(labels.tobytes()), "labels.raw")}
+        return self.web.post(f"/api/jobs/{row['job']}/scans/{row['name']}/review", data=data | seen | mask | fields)
+
+    def viewed(self, row):
+        """The labels that the page is sent, or None if it is refused them."""
+        view = self.web.get(f"/api/jobs/{row['job']}/scans/{row['name']}/view?entry={row['entry']}")
+        start = 4 + int.from_bytes(view.data[:4], "little")
+        return np.frombuffer(view.data[start:], np.uint8).reshape(2, -1)[1].copy() if view.status_code == 200 else None
 
     def correct(self, job, index=0, **fields):
         """Clears the lowest outlined slice."""

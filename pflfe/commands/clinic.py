@@ -72,7 +72,7 @@ def serve(*, model: Path | None = None, task: str | None = None, **keys: str) ->
         raise InputError("Give --model RUN/sites/SITE or, to draw the first masks without one, --task prostate.")
     of_the_model: dict[str, str] = {name: keys.pop(name) for name in ("rtstruct", "device", "trust") if name in keys}
     settings = build(ServeSettings, {**keys, "senders": names_in(keys.get("senders", ""))})
-    require_extra("serve", "cheroot", "flask", "pynetdicom", "python_multipart")
+    require_extra("serve", "cheroot", "flask", "pynetdicom", "python_multipart", "zxcvbn")
 
     from pflfe.clinic.site_model import open_model, open_task
     from pflfe.clinic.strangers import naming_zips
@@ -97,11 +97,11 @@ def account(store: Path, name: str | None = None, *, remove: bool = False) -> No
         name: the reader's name, as reports are to give it. Without one, the accounts are listed.
         remove: end this reader's account and sessions.
     """
-    require_extra("serve", "flask")
+    require_extra("serve", "flask", "zxcvbn")
     from pflfe.service.accounts import accounts_in, asked_password, set_account
 
     if name is not None:
-        set_account(store, name, None if remove else asked_password())
+        print(set_account(store, name, None if remove else asked_password()))
     print(f"{store} has accounts for: {', '.join(accounts_in(store)) or 'nobody'}.")
 
 

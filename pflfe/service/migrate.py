@@ -53,7 +53,7 @@ def _of_format_2(job: Old) -> dict[str, Any]:
     def record(scan: Old) -> Record:
         entries = list(map(entry_from, scan["entries"]))
         kept = {key: value for key, value in scan.items() if key != "unreached"}
-        own = Record(**kept | {"entries": entries, "stripped": [entry.id for entry in entries[: scan["stripped"]]]})
+        own = replace(Record(**kept), entries=entries, stripped=[entry.id for entry in entries[: scan["stripped"]]])
         # Merely going back to an older outline used to hide the decision, and to drop its PSA.
         decided = own.current and own.decided_on(own.current.images)
         return replace(own, shown=decided.id, given=own.given or decided.given) if decided else own
@@ -84,6 +84,9 @@ def _record(job: Old, scan: Old, folder: Path) -> Record:
         raise InputError(f"{folder}: lacks a result.")
     for review in (review for review in job.get("reviews", ()) if review["scan"] == name):
         entries.append(_decided(folder, review, entries, job, scan if review == signed else {}, to_pacs))
+    # A job's time is that of its last transfer, and a review's is in whole seconds. Times must give the order.
+    for place in reversed(range(len(entries) - 1)):
+        entries[place] = replace(entries[place], time=min(entries[place].time, entries[place + 1].time - 0.001))
     record = Record(
         name=name,
         title=name if job["scans"][1:] else job["name"],

@@ -178,7 +178,8 @@ def least_settled(states: set[Any]) -> Pacs | None:
 
 def entry_from(fields: dict[str, Any]) -> Entry:
     decision = fields["decision"] and Decision(**fields["decision"])
-    return Entry(**fields | {"images": Images(**fields["images"]), "decision": decision})
+    typed: dict[str, Any] = {"images": Images(**fields["images"]), "decision": decision}
+    return Entry(**fields | typed)
 
 
 def mark_of(patient: Mapping[str, str]) -> str:

@@ -184,4 +184,4 @@ def _with_entry(job: Job, own: Record, entry: Entry) -> Job:
     )
     scans, deleted = ([each for each in records.values() if bool(each.deletion) is gone] for gone in (False, True))
     job = replace(job, scans=scans, deleted=deleted, name=job.name or own.title)
-    return replace(job, state="done", **error_fields(None)) if job.state == "failed" else job
+    return replace(job, state="done", **error_fields(None)) if job.state in ("failed", "receiving") else job

@@ -22,7 +22,7 @@ from pflfe.service.retention import expire
 from pflfe.service.settings import ServeSettings
 from pflfe.service.store import Store
 from pflfe.service.web import create_app
-from pflfe.service.worker import queue_blank_scans, work_once
+from pflfe.service.worker import queue_blank_scans, queue_restored, work_once
 
 _AFTER_A_FAULT_SECONDS = 10
 
@@ -39,6 +39,7 @@ def serve(model: Examiner, settings: ServeSettings) -> None:
         tempfile.tempdir = str(scratch)
         store = Store(settings)
         queue_blank_scans(store, model)
+        queue_restored(store)
 
         web = web_server(create_app(store, model), settings)
         with _listening("port", settings):

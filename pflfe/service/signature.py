@@ -4,6 +4,7 @@ import unicodedata
 from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from werkzeug.exceptions import HTTPException
 
@@ -82,7 +83,7 @@ def check_inputs(model: Examiner, record: Record, fields: Mapping[str, str]) -> 
 
 def check_series(entry: Entry, scan: Scan, fields: Mapping[str, str]) -> None:
     """A series goes by its UID or its number, and an empty text stands for the one that is chosen automatically."""
-    header = scan.frames[0].dataset if scan.frames else {}
+    header: Any = scan.frames[0].dataset if scan.frames else {}
     names = {str(header.get(keyword) or "") for keyword in ("SeriesInstanceUID", "SeriesNumber")} - {""}
     if "series" in fields and fields["series"].strip() not in {*names, entry.images.choices.get("series", "")}:
         raise Refused("series", "This outline is of another series than the one that is chosen. Nothing was saved.")

@@ -73,6 +73,14 @@ def queue_blank_scans(store: Store, model: Examiner) -> None:
                 transitions.queue(store, job)
 
 
+def queue_restored(store: Store) -> None:
+    """Those that failed for want of their files, which may have been restored since."""
+    with store.changed:
+        for job in store.jobs("SELECT id FROM jobs WHERE state = 'failed'"):
+            if FILES_MISSING.code in (job.error_code, *(record.error_code for record in job.scans)):
+                transitions.queue(store, job)
+
+
 def work_once(store: Store, model: Examiner) -> None:
     with store.changed:
         # One that is "working" here was cut short, by a kill or by a full disk.

@@ -45,7 +45,7 @@ def test_the_command_stores_a_hash_and_refuses_a_short_password(pflfe, tmp_path,
     monkeypatch.setattr("sys.stdin", io.StringIO(f"{PASSWORD}\nshort\n"))
     pflfe("account", tmp_path / "store", NAME)
     stored = (tmp_path / "store/accounts.json").read_text()
-    assert NAME in capsys.readouterr().out and PASSWORD not in stored and "scrypt:" in stored
+    assert f"Added '{NAME}'." in capsys.readouterr().out and PASSWORD not in stored and "scrypt:" in stored
     with pytest.raises(SystemExit, match="at least 12"):
         pflfe("account", tmp_path / "store", "B")
     with pytest.raises(SystemExit, match="no account for 'B'"):
