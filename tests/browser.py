@@ -9,6 +9,8 @@ from playwright.sync_api import expect
 from pflfe.service.worker import work_once
 from tests.programs import free_port
 
+PASSWORD = "a few plain words"
+
 
 class Site:
     def __init__(self, desk):
@@ -53,6 +55,20 @@ def sign(page):
     expect(page.locator("#sign")).to_be_enabled()
 
 
+def sign_in(page, name="Reader A"):
+    page.get_by_label("Name", exact=True).fill(name)
+    page.get_by_label("Password", exact=True).fill(PASSWORD)
+    page.keyboard.press("Enter")
+    expect(page.locator("dialog")).to_have_count(0)
+
+
+def labels_on(page):
+    """The outline that the page draws, as axial slices."""
+    outline = "(await import('./static/state.js')).state.editor.outline"
+    shape, digits = page.evaluate(f"async () => [{outline}.shape, {outline}.labels.join('')]")
+    return (np.frombuffer(digits.encode(), np.uint8) - ord("0")).reshape(shape)
+
+
 def on_screen(page, shape, point):
     """Of a point across and down a slice of square pixels, which fills the large pane."""
     box = page.locator("#main").bounding_box()
@@ -61,8 +77,8 @@ def on_screen(page, shape, point):
     return middle + scale * (np.array(point) - np.array(shape[::-1]) / 2)
 
 
-def circle(page, shape, centre, radius):
-    angles = np.linspace(0, 2 * np.pi, 21)[:, None]
+def circle(page, shape, centre, radius, corners=20):
+    angles = np.linspace(0, 2 * np.pi, corners + 1)[:, None]
     first, *others = on_screen(page, shape, centre + radius * np.hstack([np.cos(angles), np.sin(angles)]))
     page.mouse.move(*first)
     page.mouse.down()

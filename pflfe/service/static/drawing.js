@@ -1,11 +1,15 @@
-import { between, enclosed, touched } from "./shapes.js";
+import { enclosed, touched } from "./shapes.js";
+import { Slice } from "./slice.js";
 
-// What the tools do to the outline, on the slices of one pane.
+// What the tools do to one structure, on the slice that a pane shows. A step that draws the slice `anew` is no mere touch.
 export class Drawing {
   constructor(pane) { Object.assign(this, { pane, outline: pane.scan.outline }); }
 
-  begin(drew = true, slice = this.pane.slice) { this.outline.begin({ plane: this.pane.plane, slice, drew }); }
+  begin(targets, anew = false) {
+    this.outline.begin({ plane: this.pane.plane, slice: this.pane.slice, keys: targets.map(({ key }) => key), anew });
+  }
 
+  // Within a step that has begun.
   stroke(from, to, radius, target, erasing) {
     const { pane } = this;
     const steps = Math.ceil(4 * Math.hypot(to[0] - from[0], to[1] - from[1]) / Math.max(1, radius / pane.across / 2)) || 1;
@@ -15,56 +19,44 @@ export class Drawing {
     }
   }
 
-  fill(points, target, erasing) {
-    this.begin();
-    this.#paint(enclosed(points, this.pane), target, erasing);
+  // The inside of a stroke that closed.
+  close(points, target, erasing) {
+    const [slice, inside] = [new Slice(this.pane), enclosed(points, this.pane)];
+    this.begin([target], !erasing);
+    if (erasing) inside.forEach((held, at) => held && this.outline.paint(slice.indices[at], target, true));
+    else this.#write(slice, slice.redrawn(target, inside.map(() => 0), inside), target, inside);
+    this.outline.end();
   }
 
-  // In place of those parts of the class that it touches.
+  // In place of those parts of the structure that it touches.
   trace(points, target) {
-    const inside = enclosed(points, this.pane);
-    this.begin();
-    this.#paint(touched(this.#region(target), inside, this.pane).map((held, at) => held && !inside[at]), target, true);
-    this.#paint(inside, target, false);
+    const [slice, inside] = [new Slice(this.pane), enclosed(points, this.pane)];
+    if (!inside.includes(1)) return;
+    this.begin([target], true);
+    this.#write(slice, slice.redrawn(target, touched(slice.region(target), inside, this.pane), inside), target, inside);
+    this.outline.end(true);
   }
 
-  // With the neighbour at that offset, or without one with nothing.
-  copy(offset) {
-    const { pane, outline } = this;
-    const source = pane.slice + offset;
-    if (source < 0 || source >= pane.depth) return;
-    this.begin();
-    for (const place of pane.places()) outline.set(pane.index(...place), offset ? outline.labels[pane.index(...place, source)] : 0);
+  // The slice counts as drawn even if it was empty, so that a filling tapers towards it.
+  clear(targets) {
+    const slice = new Slice(this.pane);
+    this.begin(targets, true);
+    for (const target of targets) slice.region(target).forEach((held, at) => held && this.outline.paint(slice.indices[at], target, true));
+    this.outline.end(this.pane.depth > 1);
   }
 
-  // The pairs of drawn slices that have others between them.
-  get gaps() {
-    const drawn = this.outline.drawnSlices(this.pane.plane);
-    return drawn.slice(1).map((last, at) => [drawn[at], last]).filter(([first, last]) => last - first > 1);
+  // From the neighbour at that offset, with the structures inside this one.
+  copy(offset, target) {
+    const number = this.pane.slice + offset;
+    if (number < 0 || number >= this.pane.depth) return;
+    const [slice, source] = [new Slice(this.pane), new Slice(this.pane, number)];
+    const copied = source.region(target);
+    this.begin([target], true);
+    this.#write(slice, slice.labels.map((label, at) => (copied[at] ? source.labels[at] : target.holds[label] ? target.erased_to : label)), target, copied);
+    this.outline.end(true);
   }
 
-  interpolate() {
-    const { pane, outline, gaps } = this;
-    if (gaps.length) this.begin(false, gaps[0][0] + 1);
-    for (const [first, last] of gaps) {
-      const shapes = outline.classes.map((target) => between(this.#region(target, first), this.#region(target, last), pane));
-      for (let slice = first + 1; slice < last; slice++) {
-        for (const place of pane.places()) outline.set(pane.index(...place, slice), 0);
-        outline.classes.forEach((target, number) => {
-          const outer = outline.classes.find(({ key }) => key === target.inside);
-          const room = outer && this.#region(outer, slice);
-          this.#paint(shapes[number]((slice - first) / (last - first)).map((held, at) => held && (!room || room[at])), target, false, slice);
-        });
-      }
-    }
-  }
-
-  #region({ holds }, slice) {
-    return Uint8Array.from(this.pane.places(), (place) => holds[this.outline.labels[this.pane.index(...place, slice)]]);
-  }
-
-  #paint(region, target, erasing, slice) {
-    const { columns } = this.pane;
-    region.forEach((held, at) => held && this.outline.paint(this.pane.index(at % columns, Math.floor(at / columns), slice), target, erasing));
+  #write(slice, labels, { holds }, drawn) {
+    labels.forEach((label, at) => (label !== slice.labels[at] || (drawn[at] && holds[label])) && this.outline.set(slice.indices[at], label));
   }
 }

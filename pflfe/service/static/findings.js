@@ -1,41 +1,60 @@
-// The side of the review page: sizes, flags, downloads and the history.
-import { $, FILES, capitalised, element, resultPath, reviewBadge, signature, standingNote, when } from "./common.js";
+// Draw the head and the side of the review page from the state: the patient, sizes, flags, lesions, downloads and the history.
+import { $, FILES, element, fill, plainButton, resultPath, reviewPath } from "./common.js";
+import { problemOf, reviewBadge, standingNote, warningsOf } from "./decisions.js";
+import { goTo } from "./scan.js";
+import { showTitle } from "./session.js";
+import { hasOtherNumbers, isDrawn, state, subject } from "./state.js";
+import { capitalised, signature, signer, when } from "./words.js";
 
 const PACS = { held: "Held for review", waiting: "On its way to the PACS", sent: "Stored in the PACS", refused: "Refused by the PACS" };
-const RENAMED = "The patient's details have changed since this was signed. Sign again for a report with the new ones.";
 const banner = (text) => text && element("p", { className: "banner flag" }, text);
-const drawnAs = new Map();
+const newTab = (href, text) => element("a", { href, target: "_blank" }, text);
 
-// Only if `facts` are new, so that what is being read or clicked stays.
-function fill(id, facts, children) {
-  if (drawnAs.get(id) === JSON.stringify(facts)) return;
-  drawnAs.set(id, JSON.stringify(facts));
-  $(id).replaceChildren(...children().filter(Boolean));
-}
-
-// `preview` is the latest that the service has measured, and `unsaved` whether the page differs from the record.
-export function showFindings(row, editor, preview, unsaved) {
-  const { id, birth_date: born, study_date: date, accession } = row.patient;
-  const drawn = editor?.outline.changed;
-  const without = !drawn && (row.blank || row.review?.verdict === "rejected"); // there is no outline to measure
-  document.title = `${$("patient").textContent = row.title}: review`;
-  $("details").textContent = [id !== row.title && id, born && `born ${born}`, date, accession].filter(Boolean).join(" \u00b7 ");
-  fill("state", [row.revision, row.pacs, unsaved], () => (unsaved ? [element("span", { className: "badge unsaved" }, "Unsaved changes")]
-    : [reviewBadge(row), row.review && ` ${row.review.reviewer}, ${when(row.review.time)}`, row.pacs && !row.standing && ` \u00b7 ${PACS[row.pacs]}`]));
-  $("sizes").replaceChildren(...editor && preview && !without ? sizes(editor, preview) : []);
-  const said = unsaved && preview && !without ? preview : row;
-  const heading = said === preview ? "If you sign" : row.review ? "Signed" : "The model";
-  fill("findings", [row.revision, row.problem, said.headline, said.flags, heading, without], () => [
-    row.problem && element("p", { className: "banner" }, `${row.problem} This is the earlier result.`),
-    banner(standingNote(row)), banner(row.renamed && RENAMED),
-    element("p", {}, !without ? `${heading}: ${said.headline}` : row.blank ? "Not outlined yet." : `Rejected: ${row.review.reason}`),
-    ...said.flags.map(banner)]);
+export function showFindings() {
+  const { row, editor } = state;
+  const preview = state.upload?.answer ?? state.preview;
+  const drawn = isDrawn();
+  const without = !drawn && (!row.has_outline || row.review?.verdict === "rejected"); // there is no outline to measure
+  const measured = !without && preview;
+  const said = (drawn || hasOtherNumbers()) && measured ? preview : row;
+  const heading = said === preview ? "If you sign" : !row.review ? "The model" : row.standing ? "Replaced" : "Signed";
+  const reasons = measured ? preview.withheld_because.filter((reason) => !said.flags.some((flag) => flag.includes(reason))) : [];
+  const warnings = [standingNote(row), ...warningsOf(row)];
+  showHead(row, drawn);
+  showWhich(row, drawn);
+  $("sizes").replaceChildren(...editor && measured ? sizes(editor, preview) : []);
+  $("findings").ariaBusy = $("lesions").ariaBusy = Boolean(editor && measured && preview.of !== subject());
+  fill("findings", [row.entry, row.problem, warnings, said.headline, said.flags, reasons, heading, without], () => [
+    row.problem && element("p", { className: "banner" }, problemOf(row)),
+    ...warnings.map(banner),
+    element("p", {}, !without ? `${heading}: ${said.headline}` : row.review ? `Rejected: ${row.review.reason}` : "Not outlined yet."),
+    ...[...said.flags, ...reasons].map(banner)]);
+  fill("lesions", [measured?.lesions, Boolean(editor)], () => (editor && measured?.lesions ? lesions(measured.lesions) : []));
   fill("notes", said.notes, () => said.notes.map((note) => element("p", {}, note)));
   // The service has escaped it.
-  fill("course", [without, preview?.course], () => [preview?.course && !without && element("div", { innerHTML: preview.course })]);
-  fill("links", [row.revision, unsaved], () => (unsaved ? [element("span", { className: "quiet" }, "The report and the files follow once you sign.")]
-    : [row.files.includes("report.html") && element("a", { href: resultPath(row, "report.html"), target: "_blank" }, "Open the report"),
+  fill("course", measured?.course, () => [measured?.course && element("div", { innerHTML: measured.course })]);
+  fill("links", [row.entry, row.files, drawn], () => (drawn ? [element("span", { className: "quiet" }, "The report and the files follow once you sign.")]
+    : [row.files.includes("report.html") && newTab(resultPath(row, "report.html"), "Open the report"),
       ...row.files.filter((file) => file in FILES).map((file) => element("a", { href: resultPath(row, file), download: "" }, FILES[file]))]));
+  showHistory(row);
+}
+
+function showHead(row, drawn) {
+  const { id, birth_date: born, study_date: date, accession } = row.patient;
+  const details = [id !== row.title && id, born && `born ${born}`, date, accession].filter(Boolean).join(" \u00b7 ");
+  showTitle(`${row.title}: review`);
+  fill("patient", row.title, () => [row.title]);
+  fill("details", details, () => [details]);
+  const delivery = row.entry === (row.stands || row.current) && (row.pacs_down ? "Not sent: the PACS does not answer" : PACS[row.pacs]);
+  fill("state", [row.entry, row.current, row.stands, delivery, drawn], () => (drawn ? [element("span", { className: "badge unsaved" }, "Unsaved changes")]
+    : [reviewBadge(row), row.review && ` ${signer(row.review)}, ${when(row.review.time)}`, delivery && ` \u00b7 ${delivery}`]));
+}
+
+// With strokes at stake, the other outline opens beside them.
+function showWhich(row, drawn) {
+  fill("which", [row.entry, row.current, drawn], () => [row.entry !== row.current && element("p", { className: "banner flag" },
+    "The worklist shows another outline of this scan than this one. ",
+    drawn ? newTab(reviewPath(row, row.current), "Open that in a new tab") : plainButton("Show that one", () => goTo(row.current)))]);
 }
 
 function sizes({ scan, outline }, { withheld }) {
@@ -47,16 +66,26 @@ function sizes({ scan, outline }, { withheld }) {
   });
 }
 
-export function showHistory(row, goBack) {
-  $("history-title").textContent = `History (${row.history.length})`;
+function lesions(found) {
+  return found.map((lesion) => {
+    const { volume_ml: volume, diameter_mm: millimetres, diameter_pixels: pixels, at } = lesion;
+    const size = volume != null ? `${volume.toFixed(volume >= 10 ? 1 : volume >= 0.1 ? 2 : 3)} mL, ${millimetres.toFixed(0)} mm across`
+      : pixels != null ? `${pixels.toFixed(0)} pixels across` : "size withheld";
+    return element("button", { onclick: () => state.editor.goTo(at) },
+      element("b", {}, `${capitalised(lesion.class.replaceAll("_", " "))} ${lesion.number}`), `: ${size}${lesion.slices ? `, axial slice ${at[0] + 1}` : ""}`);
+  });
+}
+
+function showHistory(row) {
+  fill("history-title", row.history.length, () => [`History (${row.history.length})`]);
   fill("history", row.history, () => row.history.map((entry) => {
     const { review } = entry;
     const made = `Outlined by model ${entry.weights}${entry.pointed ? " where a reader pointed" : ""}, ${when(entry.time * 1000)}`;
     return element("li", {},
-      element("p", {}, review ? signature(review) : made, entry.stands && element("b", {}, " (stands)")),
+      element("p", {}, review ? signature(review) : made, review && element("b", {}, entry.stands ? " (stands)" : " (replaced)")),
       element("p", { className: "quiet" }, [entry.series, review?.verdict === "rejected" ? review.reason : entry.headline].filter(Boolean).join(": ")),
       element("div", { className: "row" },
-        entry.shown ? element("b", {}, "Shown") : element("button", { className: "plain", onclick: () => goBack(entry.id) }, "Go back to this"),
-        entry.files.includes("report.html") && element("a", { href: `${resultPath(row, "report.html")}?entry=${entry.id}`, target: "_blank" }, "Its report")));
+        entry.shown ? element("b", {}, "Shown") : plainButton("Go back to this", () => goTo(entry.id)),
+        entry.files.includes("report.html") && newTab(resultPath(row, "report.html", entry.id), "Its report")));
   }));
 }

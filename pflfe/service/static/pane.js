@@ -18,10 +18,12 @@ export class Pane {
     if (plane === this.plane) return;
     Object.assign(this, { plane, turned: false }, PLANES[plane]);
     [this.depth, this.rows, this.columns] = this.axes.map((axis) => this.scan.shape[axis]);
-    [, this.down, this.across] = this.axes.map((axis) => this.scan.spacing[axis]);
+    [this.through, this.down, this.across] = this.axes.map((axis) => this.scan.spacing[axis]);
     Object.assign(this.slide, { width: this.columns, height: this.rows });
-    this.centre = this.zoom > 1 ? this.cursor.map((value) => value + 0.5) : [this.columns / 2, this.rows / 2];
+    this.follow();
   }
+
+  follow() { this.centre = this.zoom > 1 ? this.cursor.map((value) => value + 0.5) : [this.columns / 2, this.rows / 2]; }
 
   fit() { Object.assign(this, { zoom: 1, centre: [this.columns / 2, this.rows / 2] }); }
 
@@ -82,7 +84,7 @@ export class Pane {
     this.centre = this.centre.map((value, axis) => point[axis] + (value - point[axis]) * before / this.zoom);
   }
 
-  draw({ brush, crosshair, trace }) {
+  draw({ brush, crosshair, trace, chosen }) {
     const { width, height } = this.canvas.getBoundingClientRect();
     Object.assign(this.canvas, { width: Math.round(width * devicePixelRatio), height: Math.round(height * devicePixelRatio) });
     const [pen, matrix] = [this.canvas.getContext("2d"), this.matrix];
@@ -93,7 +95,9 @@ export class Pane {
       placed.addPath(path, matrix);
       Object.assign(pen, { strokeStyle, lineWidth, lineCap: "square" }).stroke(placed);
     };
-    if (this.scan.outlined) for (const target of this.scan.outline.classes) stroke(this.#edges(target), target.colour, 1.5);
+    // The structure that is being drawn lies on top, where it shares a border with another.
+    const classes = this.scan.outline.classes.toSorted((one, other) => (one === chosen) - (other === chosen));
+    if (this.scan.outlined) for (const target of classes) stroke(this.#edges(target), target.colour, target === chosen ? 2.5 : 1.5);
     if (crosshair) {
       const [x, y] = this.cursor.map((value) => value + 0.5);
       stroke(new Path2D(`M${x} 0V${this.rows}M0 ${y}H${this.columns}`), "#8ab8ff80", 1);

@@ -1,5 +1,12 @@
 // Regions of one slice. Each is a byte per pixel, row by row, on a grid with `rows`, `columns`, `down` and `across`.
 
+export const both = (one, other) => one.map((held, at) => held & other[at]);
+export const either = (one, other) => one.map((held, at) => held | other[at]);
+export const areaOf = (region) => region.reduce((sum, held) => sum + held, 0);
+
+// The four pixels beside one. At the slice's edge, some lie outside the region's array or are the pixel itself.
+const beside = (at, columns) => [at - columns, at + columns, at % columns ? at - 1 : at, (at + 1) % columns ? at + 1 : at];
+
 export function enclosed(points, { rows, columns }) {
   const pen = new OffscreenCanvas(columns, rows).getContext("2d", { willReadFrequently: true });
   pen.fill(new Path2D(`M${points.join(" ")}Z`));
@@ -18,40 +25,66 @@ export function isClosed(points, reach) {
 
 // The connected parts of `region` that `other` touches.
 export function touched(region, other, { columns }) {
-  const found = region.map((held, at) => held && other[at]);
-  const waiting = [...found.keys()].filter((at) => found[at]);
+  const [found, waiting] = [both(region, other), []];
+  found.forEach((held, at) => held && waiting.push(at));
   while (waiting.length) {
-    const at = waiting.pop();
-    for (const next of [at - columns, at + columns, at % columns ? at - 1 : at, (at + 1) % columns ? at + 1 : at]) {
-      if (region[next] && !found[next]) found[next] = waiting.push(next) && 1;
-    }
+    for (const next of beside(waiting.pop(), columns)) if (region[next] && !found[next]) found[next] = waiting.push(next) && 1;
   }
   return found;
 }
 
-// To the nearest pixel whose value is not `value`, by two passes of a chamfer.
+export function partsOf(region, grid) {
+  const parts = [];
+  for (let rest = region, first; (first = rest.indexOf(1)) >= 0;) {
+    const part = touched(rest, rest.map((_, at) => at === first), grid);
+    parts.push(part);
+    rest = rest.map((held, at) => held && !part[at]);
+  }
+  return parts;
+}
+
+// With its holes closed.
+export function solid(region, grid) {
+  const { rows, columns } = grid;
+  const border = region.map((_, at) => at < columns || at >= (rows - 1) * columns || at % columns === 0 || (at + 1) % columns === 0);
+  return touched(region.map((held) => !held), border, grid).map((outside) => !outside);
+}
+
+// The pixels just outside it.
+export function rimOf(region, { columns }) {
+  const rim = new Uint8Array(region.length);
+  region.forEach((held, at) => held && beside(at, columns).forEach((next) => { rim[next] = !region[next]; }));
+  return rim;
+}
+
+// As a column and a row.
+export function centreOf(region, { columns }) {
+  const mean = (of) => region.reduce((sum, held, at) => sum + held * of(at), 0) / areaOf(region);
+  return [mean((at) => at % columns), mean((at) => Math.floor(at / columns))];
+}
+
+// To the nearest pixel whose value is not `value`. In two passes, each pixel tries those that are nearest to its neighbours.
 function distances(region, value, { rows, columns, down, across }) {
-  const far = Float32Array.from(region, (held) => (held === value ? rows * down + columns * across : 0));
-  const steps = [[0, 1], [1, -1], [1, 0], [1, 1]].map(([y, x]) => [y, x, Math.hypot(y * down, x * across)]);
+  const squares = new Float32Array(region.length).map((_, at) => (region[at] === value ? (rows * down + columns * across) ** 2 : 0));
+  const nearest = new Int32Array(region.length).map((_, at) => (squares[at] ? -1 : at));
   for (const way of [1, -1]) {
-    for (let count = 0; count < far.length; count++) {
-      const at = way > 0 ? count : far.length - 1 - count;
-      for (const [y, x, length] of steps) {
-        const [column, from] = [(at % columns) - way * x, at - way * (y * columns + x)];
-        if (column >= 0 && column < columns && far[from] + length < far[at]) far[at] = far[from] + length;
+    for (let count = 0; count < region.length; count++) {
+      const at = way > 0 ? count : region.length - 1 - count;
+      for (const back of squares[at] ? [1, columns - 1, columns, columns + 1] : []) {
+        const other = nearest[at - way * back] ?? -1;
+        if (other < 0) continue;
+        const square = ((other % columns - at % columns) * across) ** 2 + ((Math.floor(other / columns) - Math.floor(at / columns)) * down) ** 2;
+        if (square < squares[at]) { squares[at] = square; nearest[at] = other; }
       }
     }
   }
-  return far;
+  return squares.map(Math.sqrt);
 }
 
 function described(region, grid) {
-  const places = [...region.keys()].filter((at) => region[at]);
-  if (!places.length) return null;
+  if (!region.includes(1)) return null;
   const [inside, outside] = [1, 0].map((value) => distances(region, value, grid));
-  const mean = (of) => places.reduce((sum, at) => sum + of(at), 0) / places.length;
-  const centre = [mean((at) => at % grid.columns), mean((at) => Math.floor(at / grid.columns))];
-  return { centre, depth: inside.map((each, at) => each - outside[at]) };
+  return { centre: centreOf(region, grid), depth: inside.map((each, at) => each - outside[at]) };
 }
 
 // From a share of the way to the region there. Both shapes are moved onto one centre, and their depths blended.

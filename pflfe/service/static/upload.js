@@ -1,4 +1,5 @@
-import { $, element, readInputs, showInputs } from "./common.js";
+import { $, element } from "./common.js";
+import { readInput, showInputs } from "./fields.js";
 
 const INVITATION = $("chosen").textContent;
 let chosen = []; // [path, file] pairs
@@ -18,7 +19,7 @@ async function filesUnder(entry) {
 
 // Each upload has its own line, files and numbers, so the form is free for the next patient at once.
 function send(files, model, accepted) {
-  const given = readInputs(model);
+  const given = Object.fromEntries(model.inputs.map((input) => [input.key, readInput(input, $(input.key).value)]));
   const label = nameOf(files) + model.inputs.map(({ key, name }) => given[key] === "" ? "" : `, ${name} ${given[key]}`).join("");
   const line = $("uploads").appendChild(element("p", { className: "row" }));
   const body = new FormData();

@@ -1,19 +1,22 @@
-import {
-  $, FILES, OFFLINE, ask, choices, element, json, resultPath, reviewBadge, reviewPath, scanPath, showReader, signature, standingNote, when,
-} from "./common.js";
+import { $, FILES, element, fill, plainButton as button, resultPath, reviewPath, scanPath } from "./common.js";
+import { problemOf, reviewBadge, standingNote, warningsOf } from "./decisions.js";
+import { answersTo, choicesOf, controlOf, seriesOf } from "./fields.js";
+import { OFFLINE, ask, json, showReader, showTitle } from "./session.js";
 import { takeUploads } from "./upload.js";
+import { signature, signer, when } from "./words.js";
 
 const STATES = { receiving: "Receiving", queued: "Waiting", working: "Segmenting" };
 const PACS = { held: "Held for review", waiting: "Not yet sent", sent: "Stored", refused: "Refused" };
+const FILTERS = ["flagged", "unreviewed", "unsent", "deleted"];
 const SHORT = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
 let model;
 const left = JSON.parse(sessionStorage.worklist ?? "{}"); // how the reader left this page
 let page = left.page ?? 1;
 let latest = 0;
 let shown = new Map(); // each row's content and node, by its job and scan
+const picks = new Map(); // likewise, the series that the reader has picked, which outlasts its row's node
 
 const line = (className, ...children) => element("p", { className }, ...children);
-const button = (text, onclick) => element("button", { className: "plain", onclick }, text);
 
 async function act(failure, ...request) {
   $("refused").textContent = "";
@@ -22,11 +25,12 @@ async function act(failure, ...request) {
 }
 
 function remove(row) {
-  const { id, study_date: date } = row.patient;
+  const { id, birth_date: born, study_date: date } = row.patient;
   const review = row.standing?.review ?? row.review;
   const question = [
-    `Delete ${row.title}${id ? ` (${id})` : ""}, ${date ? `study of ${date}` : `received ${when(row.received * 1000)}`}, and its results from this server?`,
+    `Delete ${row.title}${id ? ` (${id})` : ""}${born ? `, born ${born}` : ""}, ${date ? `study of ${date}` : `received ${when(row.received * 1000)}`}, and its results from this server?`,
     review ? `${signature(review)}. That is deleted too, and later studies will not show it.` : "Nobody has signed it.",
+    row.verified && `It can be recovered for ${model.keep_days} days, under "Deleted".`,
     ["waiting", "held", "refused"].includes(row.pacs) && "Its result is not in the PACS yet, and that delivery is cancelled.",
     row.unexported && "Its correction has not been exported for training, and is lost.",
   ];
@@ -37,9 +41,16 @@ function remove(row) {
 function question(row) {
   if (!row.name || ["wrong_modality", "no_scan"].includes(row.error_code)) return null;
   const holder = element("div", { className: "row" });
-  choices(row).then(({ form, fields }) => form.length && holder.append(form, element("button", {
-    onclick: () => act(`${row.title} was not segmented again.`, `api/jobs/${row.job}/again`, "POST", { ...fields(), scan: row.name }),
-  }, "Segment this")), () => {});
+  const key = `${row.job}/${row.name}`;
+  seriesOf(row).then((series) => {
+    const choices = choicesOf(row, series);
+    const answers = () => answersTo(choices, picks.get(key) ?? {});
+    const oninput = ({ target }) => picks.set(key, { ...picks.get(key), [target.name]: target.value });
+    const controls = element("div", { className: "choices", oninput }, ...choices.map(controlOf));
+    for (const control of controls.querySelectorAll("[name]")) control.value = answers()[control.name];
+    const onclick = () => act(`${row.title} was not segmented again.`, `api/jobs/${row.job}/again`, "POST", { ...answers(), scan: row.name });
+    if (choices.length) holder.append(controls, element("button", { onclick }, "Segment this"));
+  }, () => {});
   return holder;
 }
 
@@ -50,20 +61,27 @@ function underWay(row) {
     row.aborted && line("flag", "The transfer broke off. It waits for the rest.")];
 }
 
+// Of a result that nobody has signed, and that was measured before a number was given or changed.
+const unusedNumbers = (row) => model.inputs.filter(({ key }) => !row.review && !row.blank && (row.values[key] ?? null) !== row[key])
+  .map(({ key, name }) => `The ${name} is now ${row[key] ?? "empty"}, which this result does not use yet.`);
+
 function result(row) {
   const busy = row.state in STATES;
+  if (row.deleted) return [line("", `Deleted by ${row.deleted.by}, ${when(row.deleted.time * 1000)}.`), line("quiet small", `It can be recovered until ${when(row.deleted.until * 1000)}.`)];
   if (!row.entry) return busy ? underWay(row) : [line("error", row.error), question(row)];
   const link = (file, text, target = "") => row.files.includes(file) && element("a", { href: resultPath(row, file), target }, text);
   return [
     ...busy ? underWay(row) : [],
-    !busy && row.problem && line("error small", `${row.problem} The earlier result stays:`),
+    !busy && row.problem && line("error small", problemOf(row)),
     line("", row.review?.verdict === "rejected" ? "No result" : row.headline),
     ...row.flags.map((flag) => line("flag small", `Flag: ${flag}`)),
+    ...unusedNumbers(row).map((words) => line("flag small", words)),
+    ...warningsOf(row).map((warning) => line("flag small", warning)),
     row.standing && line("small", standingNote(row)),
     row.expired && line("quiet small", "Its images have been deleted by age."),
     row.unused_mask && line("flag small", "An outline came with this study, and was not used. To use it, upload it on the review page."),
     row.files.length && element("div", { className: "row small" }, link("report.html", "Open the report", "_blank"),
-      ...Object.entries(FILES).map(([file, text]) => link(file, text)), element("a", { href: `${scanPath(row)}/results.zip` }, "Zip")),
+      ...Object.entries(FILES).map(([file, text]) => link(file, text)), element("a", { href: `${scanPath(row)}/results.zip?entry=${row.entry}` }, "Zip")),
   ];
 }
 
@@ -71,7 +89,7 @@ function delivery(row) {
   const failures = Object.entries(row.undelivered ?? {});
   const reasons = new Set(failures.map(([, { status }]) => status));
   return [
-    line(failures.length ? "error" : row.pacs ? "" : "quiet", PACS[row.pacs] ?? "\u2013"),
+    line(failures.length ? "error" : row.pacs ? "" : "quiet", row.pacs_down ? "Not sent" : PACS[row.pacs] ?? "\u2013"),
     ...[...reasons].map((reason) => {
       const own = failures.filter(([, { status }]) => status === reason);
       return line("small", `${own.map(([file]) => FILES[file]).join(", ")}: ${reason}`,
@@ -81,18 +99,21 @@ function delivery(row) {
   ];
 }
 
+function actions(row) {
+  if (row.deleted) return [button("Recover", () => act(`${row.title} was not recovered.`, `${scanPath(row)}/recover`, "POST"))];
+  const link = { href: reviewPath(row), onclick: () => remember(`${row.job}/${row.name}`), className: row.review ? "button" : "button primary" };
+  return [row.entry && !row.expired && element("a", link, row.blank ? "Draw" : "Review"), row.deletable && button("Delete", () => remove(row))];
+}
+
 function rowNode(row) {
-  const { id, study_date: date, accession } = row.patient;
-  const onclick = () => remember(`${row.job}/${row.name}`);
+  const { id, birth_date: born, study_date: date, accession } = row.patient;
   const cells = [
-    [element("b", {}, row.title), id && id !== row.title && line("quiet small", id)],
+    [element("b", {}, row.title), id && id !== row.title && line("quiet small", id), born && line("quiet small", `Born ${born}`)],
     [line("", date || "\u2013"), accession && line("quiet small", accession), line("quiet small", `Received ${new Date(row.received * 1000).toLocaleString([], SHORT)}`)],
     result(row),
-    row.entry ? [reviewBadge(row), row.review && line("quiet small", row.review.reviewer)] : [],
+    row.entry ? [reviewBadge(row), row.review && line("quiet small", signer(row.review))] : [],
     delivery(row),
-    [element("div", { className: "row" },
-      row.entry && !row.expired && element("a", { href: reviewPath(row), onclick, className: row.review ? "button" : "button primary" }, row.blank ? "Draw" : "Review"),
-      !(row.state in STATES) && button("Delete", () => remove(row)))],
+    [element("div", { className: "row" }, ...actions(row))],
   ];
   return element("tr", {}, ...cells.map((children) => element("td", {}, ...children)));
 }
@@ -131,14 +152,14 @@ async function describeModel() {
   if (!model) takeUploads(card, showNewest);
   model = card;
   const whose = card.unaided ? ", with no model yet: outlines are drawn by hand" : ` model of ${card.common ? "the whole federation" : `site ${card.site}`}`;
-  document.title = $("title").textContent = card.title;
+  showTitle($("title").textContent = card.title);
   $("model").textContent = `pFLFE ${card.task}${whose}. ${card.notice}`;
   $("footer").textContent = `Images are deleted after ${card.keep_days} days, unless their result waits for the PACS or their correction for its export. `
     + "What was signed stays, and a search finds it.";
   showTally(card.reviews);
 }
 
-const filters = () => ({ q: $("search").value, flagged: $("flagged").checked, unreviewed: $("unreviewed").checked, page });
+const filters = () => ({ q: $("search").value, ...Object.fromEntries(FILTERS.map((id) => [id, $(id).checked])), page });
 
 function remember(focus) { sessionStorage.worklist = JSON.stringify({ ...filters(), focus }); }
 
@@ -149,6 +170,7 @@ async function refresh(method = "GET") {
     const [list] = await Promise.all([json(`api/scans?${query}`, method), (!model || asked % 5 === 0) && describeModel()]);
     if (asked !== latest) return;
     show(list.scans);
+    fill("set-aside", list.set_aside, () => list.set_aside.map((words) => element("span", { style: "display: block" }, words)));
     shown.get(left.focus)?.node.querySelector("a.button")?.focus();
     [page, left.focus] = [list.page, null];
     const count = `${list.total} scan${list.total === 1 ? "" : "s"}${list.pages > 1 ? `, page ${page} of ${list.pages}` : ""}`;
@@ -171,15 +193,15 @@ function turnTo(number) {
 
 function showNewest() {
   $("search").value = "";
-  $("flagged").checked = false;
+  $("flagged").checked = $("unsent").checked = $("deleted").checked = false;
   turnTo(1);
 }
 
-for (const id of ["search", "flagged", "unreviewed"]) $(id).oninput = () => turnTo(1);
+for (const id of ["search", ...FILTERS]) $(id).oninput = () => turnTo(1);
 $("newer").onclick = () => turnTo(page - 1);
 $("older").onclick = () => turnTo(page + 1);
 $("search").value ||= left.q ?? "";
-for (const filter of ["flagged", "unreviewed"]) $(filter).checked ||= left[filter];
+for (const filter of FILTERS) $(filter).checked ||= left[filter];
 addEventListener("signedin", describeModel);
 (async function poll() {
   await refresh("POLL");

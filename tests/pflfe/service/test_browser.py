@@ -102,7 +102,7 @@ def test_a_scan_dropped_while_another_uploads_keeps_its_own_psa(page, service, s
 def test_the_list_keeps_the_focus_and_says_when_the_service_is_gone(page, site, paths):
     site.desk.upload(paths)
     page.goto(site.address)
-    (delete := page.get_by_role("button", name="Delete")).focus()
+    (delete := page.get_by_role("button", name="Delete").last).focus()
     site.desk.receive(paths[:2], aborted=True)
     expect(page.locator("#rows")).to_contain_text("Receiving")
     site.stop()

@@ -88,6 +88,7 @@ def test_traces_replace_and_fill_and_the_slices_between_them_are_interpolated(pa
         page.locator("#slice").fill(str(number))
         circle(page, SLICE, centre, radius)
     expect(page.locator("#hint")).to_contain_text("between slices 4 and 8")
+    page.agreeing = True  # to replacing the model's slices
     page.keyboard.press("i")
     expect(page.locator("#findings")).to_contain_text("If you sign")
     shown = float(page.inner_text("#sizes b"))

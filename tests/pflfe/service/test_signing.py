@@ -12,13 +12,11 @@ from playwright.sync_api import expect
 from data_prep.phantoms import write_dicom_series
 from data_prep.scan import Scan
 from pflfe.service.accounts import set_account
-from tests.browser import on_screen, sign
+from tests.browser import PASSWORD, on_screen, sign, sign_in
 from tests.desk import AFFINE, SHAPE, VOXEL_ML, Ball, ball, series
 from tests.pacs import orthanc
 from tests.programs import call, free_port, wait_for
 from tests.support import save_volume
-
-PASSWORD = "a few plain words"
 
 
 @pytest.fixture
@@ -28,13 +26,6 @@ def job(site, paths, tmp_path):
 
 def verdicts(site, job):
     return [each["verdict"] for each in site.desk.job(job)["reviews"]]
-
-
-def sign_in(page):
-    page.get_by_label("Name", exact=True).fill("Reader A")
-    page.get_by_label("Password").fill(PASSWORD)
-    page.keyboard.press("Enter")
-    expect(page.locator("dialog")).to_have_count(0)
 
 
 def test_ctrl_enter_finishes_a_rejection_which_needs_a_reason_and_then_shows_no_volume(page, site, job):
@@ -108,7 +99,7 @@ def test_a_colleagues_rejection_is_not_overturned_unasked_and_keys_reach_the_vie
     with page.expect_event("dialog"):
         page.keyboard.press("Enter")
     assert "Rejected by Reader B" in page.questions[0] and verdicts(site, job) == ["rejected"]
-    page.locator("#main").hover()
+    page.locator("#main").click()
     page.keyboard.type("oo2")
     expect(page.locator("#coronal")).to_have_attribute("aria-pressed", "true")
     expect(page.get_by_label("Your name")).to_have_value("Reader A")
@@ -147,9 +138,9 @@ def test_a_series_that_cannot_be_read_leaves_the_result_and_the_history_leads_to
     site.review(page, job)
     page.get_by_label("Series").select_option(index=2)
     page.get_by_role("button", name="Update the result").click()
-    expect(page.locator("#findings")).to_contain_text("This is the earlier result")
     expect(page.get_by_label("Which acquisition")).to_be_visible()
-    assert "/" not in page.inner_text("#findings .banner")
+    expect(page.locator("#sizes b")).to_have_text(f"{labels.sum() * VOXEL_ML:.1f}")
+    assert "acquisition" in page.inner_text("#problem") and "/" not in page.inner_text("#problem")
     page.locator("#history-title").click()
     for entry, expected in ((1, ball(SHAPE, 0.25)), (0, labels)):
         page.locator("#history li").nth(entry).get_by_role("button", name="Go back").click()
