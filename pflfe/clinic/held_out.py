@@ -20,6 +20,7 @@ BY_CLASS, EDGES = "confidence_by_class", "edges_reached"  # in result.json, and 
 # Two outlines with a Dice of D differ in the logarithm of their volumes by at most about 2 (1 - D).
 _REACH = 1.8  # a little less, chosen on the tuning patients
 _POOR_DICE = 0.6
+_ENOUGH_PATIENTS = 3  # to lower a limit
 _MORE_DOUBT, _MOST_DOUBT = 1.3, 0.28  # times a class's usual doubt, which is 1 - confidence; and a doubt
 _SEVERAL, _OFTEN = 2, 0.1  # what is usual was seen in so many patients, and in this share of them
 _ENOUGH_MASKS, _SHORTER, _LEAST_DEVIATION = 5, 2.5, 0.1  # patients; deviations of the logarithm, and the least such
@@ -59,7 +60,7 @@ class HeldOut:
     overconfidence: float = 0.0  # the sum of 1 - Dice, over that of 1 - confidence
     dice: float | None = None  # the mean where there was something to find, misses included
     patients: int = 0  # behind that mean
-    confidence: float | None = None  # the median over the outlines that were not poor, if of several patients
+    confidence: float | None = None  # the median over the outlines that were not poor, if of enough patients
     usual_edges: list[str] = field(default_factory=list)  # of a scan, as a spinal cord reaches the lower end
     was_poor: bool = False  # all that a published model tells of a Dice of too few patients
     least_length: float = 0.0  # in mm across the slices: an outline that reaches an end and is shorter was cut off
@@ -85,7 +86,7 @@ class HeldOut:
             error / doubt if doubt > 0 else 0.0,
             _mean(each.dice for each in scored),
             _patients(scored),
-            median(each.confidence or 0 for each in fair) if _patients(fair) >= _SEVERAL else None,
+            median(each.confidence or 0 for each in fair) if _patients(fair) >= _ENOUGH_PATIENTS else None,
             sorted(edge for edge in edges if _is_usual((each for each in seen if edge in each.edges), seen)),
             least_length=_least_length([each for each in masks if each.length]),
             often_absent=_is_usual(lacking, [*trials, *masks]),

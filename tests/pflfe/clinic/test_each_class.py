@@ -127,8 +127,8 @@ def test_a_class_that_is_usually_less_sure_has_a_lower_limit_down_to_a_floor(usu
     assert codes == [["unsure"], []]
 
 
-def test_poor_outlines_and_a_single_patient_do_not_say_which_confidence_is_usual():
-    trials = [Trial("a", 0.9, 0.9), Trial("a", 0.8, 0.8), Trial("b", 0.6, 0.3), Trial("c", 0.7, None)]
+def test_poor_outlines_and_two_patients_do_not_say_which_confidence_is_usual():
+    trials = [Trial("a", 0.9, 0.9), Trial("e", 0.8, 0.8), Trial("b", 0.6, 0.3), Trial("c", 0.7, None)]
     assert HeldOut.fitted(trials).confidence is None
     assert HeldOut.fitted([*trials, Trial("d", 0.82, 0.7)]).confidence == 0.82
 
