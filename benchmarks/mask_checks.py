@@ -55,7 +55,7 @@ def main() -> None:
     options = parser.parse_args()
     rows = {}
     for folder in options.data:
-        doubted = defaultdict(list)
+        doubted: dict[str, list[bool]] = defaultdict(list)
         for site in load_sites(folder):
             cases = {case.id: case for case in site.cases if case.label and not case.nothing_to_draw}
             checked = {}

@@ -53,7 +53,7 @@ def _jumps(slices: np.ndarray, masks: np.ndarray, spacing: Sequence[float]) -> I
         moved = np.roll(masks[index], step.round().astype(int), (0, 1))
         return edge_fit(slices[index, None], moved[None]) - edge_fit(slices[index, None], masks[index, None])
 
-    for before in np.flatnonzero(overlaps < least * smaller):
+    for before in np.flatnonzero(overlaps < least * smaller).tolist():
         if max(gain(before, steps[before]), gain(before + 1, -steps[before])) > _BETTER_BY:
             yield before + 1
 

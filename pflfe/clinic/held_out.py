@@ -80,7 +80,8 @@ class HeldOut:
         fair = [each for each in scored if (each.dice or 0) >= _POOR_DICE and each.confidence is not None]
         seen: list[Trial | Drawn] = [*fair, *(each for each in masks if each.length)]
         edges = {edge for each in seen for edge in each.edges}
-        lacking = [*(each for each in trials if each.dice is None), *(each for each in masks if not each.length)]
+        lacking: list[Trial | Drawn] = [each for each in masks if not each.length]
+        lacking += [each for each in trials if each.dice is None]
         return cls(
             len(pairs),
             error / doubt if doubt > 0 else 0.0,

@@ -25,6 +25,7 @@ from transforms.samples import without_metadata
 
 __all__ = ["Checks"]
 
+FLAT_PATCH = "flat_patch"  # in a reference: the rows and columns on which a 2D network trained, if not whole slices
 _SLICES_COMPARED = 8
 _COARSER = 1.25  # times the coarsest training scan's pixel
 _SPARSER = 1.4  # times the widest distance between slices in training
@@ -211,8 +212,12 @@ def _inner_items(image: Tensor, reference: dict[str, Any]) -> Tensor:
     if size := reference.get("patch_size"):
         corners = tiles(image.shape[1:], size)
         return torch.stack([cut_patch(image, corner, size) for corner in corners[inner_indices(len(corners))]])
-    count = image.shape[1]
-    return image.transpose(0, 1)[neighbourhoods(count, reference["neighbours"])[inner_indices(count)]].flatten(1, 2)
+    around = neighbourhoods(image.shape[1], reference["neighbours"])
+    size = reference.get(FLAT_PATCH) or image.shape[2:]
+    corners = tiles(image.shape[1:], [1, *size])
+    chosen = corners[inner_indices(len(corners))]
+    items = [cut_patch(image[:, around[index]], [0, *corner], [around.shape[1], *size]) for index, *corner in chosen]
+    return torch.stack(items).transpose(1, 2).flatten(1, 2)
 
 
 def _standardised(rows: Tensor, reference: dict[str, Any]) -> Tensor:
