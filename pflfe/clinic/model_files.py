@@ -121,11 +121,13 @@ def _described(reference: dict[str, Any], network: nn.Module, task: Task) -> boo
     rules = {"mean": (features, anything), "spread": (features, positive), "usual_distance": ((), positive)}
     rules |= {"neighbours": ((), -1)} | ({"coarsest_pixel_mm": ((), positive)} if task.kind == "volume" else {})
     optional = {"trend": (features, anything), "patch_size": ((3,), positive), "widest_slice_mm": ((), positive)}
+    optional["flat_patch"] = (2,), positive
     for key, (shape, above) in (rules | {key: rule for key, rule in optional.items() if reference.get(key)}).items():
         values = np.asarray(reference.get(key))
         _require(values.dtype.kind in "if" and values.shape == shape and bool((values > above).all()), key)
     _require(reference["neighbours"] in range(65), "neighbours")
     _require(np.prod(reference.get("patch_size") or 1, dtype=float) <= 512**3, "patch_size")
+    _require(all(side in range(4097) for side in reference.get("flat_patch") or ()), "flat_patch")
     _require(set(reference.get("surer_upright") or ()) <= {0, 1}, "surer_upright")
     return True
 

@@ -14,9 +14,10 @@ from data_prep.storage import atomic, read_json, write_text
 from pflfe.algorithms import Algorithm
 from pflfe.catalog import read_config
 from pflfe.clinic.site_bundle import COPY_AGAIN, REFERENCE, config_file
-from pflfe.clinic.trust import checks_that_need_scans, coarsest_grid, describe_training_data, inner_indices
+from pflfe.clinic.trust import FLAT_PATCH, checks_that_need_scans, coarsest_grid, describe_training_data, inner_indices
 from pflfe.evaluation.outcomes import every_case
 from pflfe.evaluation.seen import Seen, digests_of, listed_in, write_lists
+from pflfe.looks import Patches
 from pflfe.networks.composite import Composite
 from pflfe.planning.plan import FILE, plan_text
 from pflfe.recipe.build import Recipe
@@ -121,6 +122,7 @@ def _reference(run: Run, site: Site, network: nn.Module) -> dict[str, Any]:
     count = _REFERENCE_PICTURES if site.settings.task.kind == "picture" else count
     batches = (batch["image"] for batch in islice(everything, -(-count // site.settings.batch_size)))
     slices, task = site.training, site.settings.task
+    flat = slices.look.size if isinstance(slices.look, Patches) and not site.settings.patch_size else None
     whole = slices.scans[:_REFERENCE_SCANS] if task.kind == "volume" else []
     scans = (slices.take(scan[inner_indices(len(scan))], site.device)["image"] for scan in whole)
     grids = [{"coarsest_pixel_mm": slices.coarsest_pixel_mm, "widest_slice_mm": slices.widest_slice_mm}]
@@ -130,4 +132,5 @@ def _reference(run: Run, site: Site, network: nn.Module) -> dict[str, Any]:
         "neighbours": site.settings.neighbours,
         "patch_size": site.settings.patch_size,
         **coarsest_grid(grids),
+        **({FLAT_PATCH: flat[-2:], "trend": None} if flat else {}),  # patches change with their place, too
     }
