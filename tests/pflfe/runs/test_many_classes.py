@@ -13,7 +13,7 @@ import torch
 from monai import transforms as stock
 from torch import nn
 
-from benchmarks.many_classes import write_task
+from benchmarks.many_classes import cost, write_task
 from data_prep import class_maps
 from data_prep.class_maps import ClassMaps, box_of
 from data_prep.phantoms import write_dicom_series
@@ -25,6 +25,7 @@ from data_prep.writers import write_image
 from pflfe.clinic.measures import Regions
 from pflfe.clinic.result_folder import write_result
 from pflfe.clinic.segmenter import Segmenter
+from pflfe.memory import scan_gigabytes
 from pflfe.networks import blocks_of_a_view
 from pflfe.networks.inferer import ViewInferer
 from pflfe.runs.assembly import views_of
@@ -215,3 +216,15 @@ def test_a_whole_run_gives_the_same_weights_scores_and_result(pflfe, one_at_a_ti
     whole = outcome(tmp_path / "whole")
     one_at_a_time()
     assert outcome(tmp_path / "lazy") == whole and any(own["predicted_ml"] > 1 for own in whole[0].values())
+
+
+def test_the_stated_memory_stops_growing_with_the_classes():
+    whole_ct = 512 * 512 * 300
+    forty, most = (scan_gigabytes(whole_ct, whole_ct, 1, 1, classes) for classes in (40, 255))
+    assert forty == most == pytest.approx((64 * whole_ct + 2**30) / 1e9)
+
+
+@pytest.mark.slow
+def test_forty_classes_stay_within_the_stated_memory(tmp_path):
+    voxels, costs = 160 * 160 * 48, cost(tmp_path, (160, 160, 48), 40, window_hu=[0, 900])
+    assert max(own["peak_megabytes"] for own in costs.values()) < 1000 * (1 + scan_gigabytes(voxels, voxels, 1, 1, 40))
