@@ -25,6 +25,7 @@ from data_prep.writers import write_image
 from pflfe.clinic.measures import Regions
 from pflfe.clinic.result_folder import write_result
 from pflfe.clinic.segmenter import Segmenter
+from pflfe.looks import CropToCandidates, CropToRegion, FindThenOutline
 from pflfe.memory import scan_gigabytes
 from pflfe.networks import blocks_of_a_view
 from pflfe.networks.inferer import ViewInferer
@@ -33,7 +34,18 @@ from pflfe.site.packed import PackedFile
 from pflfe.site.slices import SliceFile
 from tests.results import CARD, result_of
 from tests.support import oblique_affine
-from transforms import KeepLargest, PadToSquare, Resize, SpaceSlices, Standardise, Threshold, ToSlices
+from transforms import (
+    CropToBody,
+    KeepLargest,
+    PadToSquare,
+    Rescale,
+    Resize,
+    ScaleChannels,
+    SpaceSlices,
+    Standardise,
+    Threshold,
+    ToSlices,
+)
 
 TASK = Task("many", "volume", [TargetClass(f"c{n}", {1: "c0", 2: "c1"}.get(n)) for n in range(12)])
 OURS = [ToSlices(), PadToSquare(), Resize(48), SpaceSlices(2.0)]
@@ -93,10 +105,11 @@ def test_the_box_of_a_mask():
     ("steps", "stays_lazy"),
     [
         ([*OURS, Standardise()], True),
+        ([ToSlices(), CropToBody(), Rescale(48, 50), SpaceSlices(2.0), ScaleChannels()], True),
         ([stock.CropForegroundd(BOTH, "image"), stock.Spacingd(BOTH, [1.0] * 3), ToSlices()], True),
         ([ToSlices(), stock.Lambdad("label", lambda label: label.roll(1, 0))], False),
     ],
-    ids=["ours", "MONAI's", "one that mixes the classes"],
+    ids=["ours", "planned", "MONAI's", "one that mixes the classes"],
 )
 def test_labels_are_preprocessed_alike(one_at_a_time, tmp_path, steps, stays_lazy):
     scan, labels = organs()
@@ -140,6 +153,17 @@ def test_a_scan_is_segmented_alike(one_at_a_time, post):
     assert isinstance(lazy.probabilities, ClassMaps) and len(np.unique(whole.labels)) > 9
     assert np.array_equal(lazy.labels, whole.labels) and np.array_equal(lazy.probabilities, whole.probabilities)
     assert lazy.confidences(TASK) == pytest.approx(whole.confidences(TASK))
+
+
+@pytest.mark.parametrize("look", [FindThenOutline(32, field_mm=40), CropToRegion(1.1, True), CropToCandidates()])
+def test_two_looks_segment_alike(one_at_a_time, look):
+    (scan, labels), task, steps = organs(), TASK, OURS
+    if not isinstance(look, FindThenOutline):
+        scan, task, steps = Scan(labels[..., [6] * 3] * 255.0), replace(TASK, kind="picture"), [Resize(64)]
+    segmenter = Segmenter(task, steps, ViewInferer(None), [Threshold(), KeepLargest()], look)
+    whole = segmenter.predict(Reader(2), scan)
+    one_at_a_time()
+    assert np.array_equal(segmenter.predict(Reader(2), scan).labels, whole.labels) and whole.labels.max() > 3
 
 
 def test_a_prediction_is_freed_without_waiting_for_the_garbage_collector(one_at_a_time):
