@@ -12,6 +12,14 @@ FOLDS = (0, 1, 2)
 TOO_SMALL = ("ETIS",)  # shown, and left out of the mean
 OURS = "pflfe_plus"
 _PROSTATE_SITES = ("BIDMC", "HK", "RUNMC", "UCL")
+_GLIOMA_SITES = ("CS", "DU", "HT")
+_PLANNED = {
+    "heart": "Heart",
+    "glioma": "Glioma",
+    "head-neck": "Head and neck",
+    "vessels": "Retinal vessels",
+    "hippocampus": "Hippocampus",
+}
 _RIVALS = ("centralized", "fedavg", "pflfe", "fedper", "local")
 _WITHOUT: dict[str, dict[str, Any]] = {
     "the whole recipe": {},
@@ -52,6 +60,8 @@ SETTINGS = {
     "polyp": Setting("polyp", {"projector_weight": 0, "correction_memory": 0}, preset="cpu_resnet18"),
     "planned-polyp": Setting("polyp", bundle="lesion"),
     "fundus": Setting("fundus", classes=("disc", "cup")),
+    **{task: Setting(task, bundle=task) for task in _PLANNED},
+    "left-out-glioma": Setting("glioma", of_the_common_model=True, bundle="glioma"),
 }
 
 
@@ -90,6 +100,18 @@ def _polyp() -> list[Row]:
     ]
 
 
+def _planned() -> list[Row]:
+    jobs = [
+        PlannedRun(
+            f"left-out-glioma/without-{site}",
+            {"algorithm": OURS, "fold": 0, "seed": 0, "sites": [each for each in _GLIOMA_SITES if each != site]},
+        )
+        for site in _GLIOMA_SITES
+    ]
+    rows = [_named(label, task) for task, label in _PLANNED.items()]
+    return [*rows, Row("Glioma, at a hospital that took no part", "unet", jobs)]
+
+
 def _parts() -> list[Row]:
     """The two sites without an endorectal coil train, with two seeds."""
     keys = {"algorithm": OURS, "fold": 0, "sites": ["RUNMC", "UCL"]}
@@ -112,13 +134,14 @@ def _joining_later() -> list[Row]:
     return [_named("taking part", "cpu", folds=[0]), *_ways_to_adapt(), _named("alone", "cpu", "local", [0])]
 
 
-# The rows of each table, and the one that differences are taken to.
+# The rows of each table, and the one that differences are taken to. Without one, the rows have other sites.
 TABLES: dict[str, tuple[list[Row], str]] = {
     "prostate": (_prostate(), OURS),
     "left-out": (_left_out(), "left out"),
     "zones": (_methods("zones", [OURS]), OURS),
     "polyp": (_polyp(), "cpu"),
     "fundus": (_methods("fundus", [OURS], [0]), OURS),
+    "planned": (_planned(), ""),
     "parts": (_parts(), "the whole recipe"),
     "joining-later": (_joining_later(), "taking part"),
     "polyp-methods": (_methods("polyp", [OURS, *_RIVALS], [0]), OURS),

@@ -26,10 +26,10 @@ def markdown(rows: Sequence[Row], reference: str) -> str:
         records = list(chain(*folds.values()))
         scores = by_site(records)
         if not lines:
-            sites = list(scores)  # of the first row: a later one may have scored more
+            sites = list(scores) if reference else []  # of the first row: a later one may have scored more
             lines.append(["", *sites, "Mean", f"Minus {reference}", "Folds", "Steps"])
         difference = ""
-        if method != reference and (common := sorted(folds.keys() & found[reference].keys())):
+        if reference not in ("", method) and (common := sorted(folds.keys() & found[reference].keys())):
             own, base = (_counted(chain(*map(side.__getitem__, common))) for side in (folds, found[reference]))
             paired = {site: {key: own[site][key] - base[site][key] for key in own[site]} for site in own}
             difference = _text(_estimate(paired, "difference"), "+.3f")

@@ -18,7 +18,8 @@ _SMALLEST_LEVEL = 3  # pixels a side
 _SIZES = ((1, 32), (1, 24), (2, 32), (2, 24), (2, 16))
 _CONTEXT, _LEAST_CONTEXT_MM = 2, 96
 _THICK = 1.4  # times a pixel
-_BYTES_PER_FEATURE, _BYTES_PER_VOXEL = 56, 48
+_BYTES_PER_FEATURE, _BYTES_PER_VOXEL = 56, 96
+_MACS_PER_VOXEL = 500  # as long as it takes to cut, augment and score one channel or class
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class Network:
             size * kernel * own * (before + 4 * own)
             for (size, kernel, own), before in zip(self.levels(), befores, strict=False)
         )
-        return budget.batch * sum(costs) / 1e9
+        return budget.batch * (sum(costs) + _MACS_PER_VOXEL * budget.channels * math.prod(self.patch)) / 1e9
 
     def gigabytes(self, budget: Budget) -> float:
         features = sum(size * width for size, _, width in self.levels())

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pflfe.memory import scan_gigabytes
 from pflfe.planning.anatomy import choose_flips, choose_lesions, choose_parts, choose_turns
 from pflfe.planning.budget import LIBRARIES_GB, Machines, choose_steps
 from pflfe.planning.figures import Plan
@@ -10,7 +11,6 @@ from pflfe.planning.network import Budget, Wanted, choose_network, context_mm, f
 _SMALL = 0.5  # of the picture's side
 _CLOSER = 3  # so many times, at least, the second look enlarges a small structure
 _PRETRAINED_GB, _PRETRAINED_COST = 2.0, 4
-_BYTES_PER_PIXEL = 36  # of each channel and class, while a picture is preprocessed
 
 
 def plan_pictures(plan: Plan, machines: Machines) -> None:
@@ -47,11 +47,9 @@ def _whole(plan: Plan, machines: Machines, size: int) -> None:
 
 
 def _in_patches(plan: Plan, machines: Machines, side: float) -> None:
-    extent, channels = (
-        np.array([plan.figures[f"extent {axis}"].usual() for axis in range(3)]),
-        len(plan.task.classes) + 3,
-    )
-    budget = Budget(plan.values["step_gigamacs"], machines.step_gb, plan.choose("batch_size", 8, "Patches."), channels)
+    extent, classes = np.array([plan.figures[f"extent {axis}"].usual() for axis in range(3)]), len(plan.task.classes)
+    batch = plan.choose("batch_size", 8, "Patches.")
+    budget = Budget(plan.values["step_gigamacs"], machines.step_gb, batch, 3 + classes)
     network = fitted(Wanted(context_mm(plan, range(3), extent), extent, np.ones(3), largest_voxel(plan), True), budget)
     # Cameras differ in their pixels, and tiles in their size. The masks tell which of the two these pictures do.
     pixels, shares = (sum(each.deviation for each in plan.of_classes(kind).values()) for kind in ("thickness", "share"))
@@ -62,4 +60,4 @@ def _in_patches(plan: Plan, machines: Machines, side: float) -> None:
     choose_network(plan, network, field or round(side))
     choose_steps(plan, machines, network.patches_in(extent))
     largest = plan.figures["longer side"].usual(2) ** 2
-    plan.memory_gb = LIBRARIES_GB + network.gigabytes(budget) + _BYTES_PER_PIXEL * channels * largest / 1e9
+    plan.memory_gb = LIBRARIES_GB + network.gigabytes(budget) + scan_gigabytes(largest, largest, 3, 3, classes)

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from data_prep.limits import scans_at_once
 from data_prep.scan import PLANES
+from pflfe.memory import scan_gigabytes
 from pflfe.planning.anatomy import choose_flips, choose_lesions, choose_parts, choose_plausible, choose_turns, one_sided
 from pflfe.planning.budget import LIBRARIES_GB, Machines, choose_steps
 from pflfe.planning.figures import Plan
@@ -22,7 +22,6 @@ _MOST_SEARCHED = 4  # classes: the search holds them all, for each candidate
 _MARGIN, _DEPTH = 1.6, 1.2  # of a close view, over the structure's width and length
 _WORTH_CUTTING, _LOST = 0.1, 0.01  # of a scan, and of a class
 _WIDEST_GRID = 2048
-_BYTES_PER_VOXEL = 36  # of each channel and class, while a scan is preprocessed
 
 
 def plan_volumes(plan: Plan, machines: Machines) -> None:
@@ -41,16 +40,16 @@ def plan_volumes(plan: Plan, machines: Machines) -> None:
     single = choose_parts(plan)
     choose_lesions(plan)
     choose_plausible(plan)
-    channels = choose_greys(plan) + len(plan.task.classes)
+    channels, classes = choose_greys(plan), len(plan.task.classes)
 
     spans = spans_mm(plan, axes, extent)
     flat = extent[0] < 8 * spacing[0] or spans[0] < _FEWEST_SLICES * spacing[0]
     through = f"The structures span {spans[0] / spacing[0]:.0f} of {extent[0] / spacing[0]:.0f} slices."
     flat = plan.choose("spatial_dims", 2 if flat else 3, through) == 2
-    may = single and not flat and len(plan.task.classes) <= _MOST_SEARCHED
+    may = single and not flat and classes <= _MOST_SEARCHED
     twice = _choose_looks(plan, float(spans[1:].max()), float(extent[1:].max()), may=may)
     batch = plan.choose("batch_size", 8 if flat else 3 if twice else 2, "Slices." if flat else "Patches.")
-    budget = Budget(plan.values["step_gigamacs"], machines.step_gb, batch, channels)
+    budget = Budget(plan.values["step_gigamacs"], machines.step_gb, batch, channels + classes)
     if twice:
         box = np.array([_DEPTH * spans[0], *[_MARGIN * spans[1:].max()] * 2])
         wanted = Wanted(box, box, spacing, math.inf, flat)
@@ -65,10 +64,10 @@ def plan_volumes(plan: Plan, machines: Machines) -> None:
     _choose_slices(plan, network, float(usual("spacing")[0]))
     choose_steps(plan, machines, network.patches_in(extent))
 
-    voxels = float((usual("extent", 1.5) / usual("spacing")).prod())
-    plan.memory_gb = (
-        LIBRARIES_GB + network.gigabytes(budget) + _BYTES_PER_VOXEL * channels * voxels * scans_at_once(voxels) / 1e9
-    )
+    apart = np.array([plan.values["slice_mm"] or spacing[0], *[field / plan.values["image_size"]] * 2])
+    voxels = (usual("extent", 1.5) / usual("spacing")).prod(), (usual(kept, 1.5) / apart).prod()
+    scans = scan_gigabytes(*voxels, len(plan.task.spellings()), channels, classes)
+    plan.memory_gb = LIBRARIES_GB + network.gigabytes(budget) + float(scans)
     ranges = (plan.figures[f"{name} {axis}"] for name in ("spacing", "extent") for axis in range(3))
     bounds = [float(f"{figure.usual(way, 0.2):.2g}") for figure in ranges for way in (-3, 3)]
     plan.choose("usual_scans", bounds, "Spacings and extents, in mm, outside which a later hospital is warned.")

@@ -1,3 +1,3 @@
 # For a laptop: a small budget for each step.
-step_gigamacs: 2.8
+step_gigamacs: 3.2
 total_steps: 3600
