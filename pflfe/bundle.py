@@ -1,6 +1,7 @@
 """What a bundle's configs call under MONAI's tools. Here alone is the text of the calling config fetched."""
 
 import itertools
+import re
 import sys
 import traceback
 from contextlib import suppress
@@ -135,6 +136,7 @@ def _as_typed(parser: Any) -> dict[str, Any]:
     """
     from fire.parser import DefaultParseValue
 
+    from pflfe.console import names_in
     from pflfe.recipe.schema import TYPES
 
     words = [part for word in sys.argv for part in (word.split("=", 1) if word.startswith("--") else [word])]
@@ -145,6 +147,8 @@ def _as_typed(parser: Any) -> dict[str, Any]:
     for key, value in typed.items():
         if key in _PATHS and value is not None and not texts[key].startswith(("@", "$")):
             typed[key] = Path(texts[key]).expanduser()
+        elif TYPES.get(key) == list[str] | None and not re.match(r"[@$(]|(null|None)$", texts[key]):
+            typed[key] = names_in(texts[key])
         elif isinstance(value, tuple) and not texts[key].startswith("(") and key not in TYPES:
             typed[key] = texts[key]
     return typed

@@ -45,7 +45,16 @@ def main(argv: list[str] | None = None) -> None:
         call = parse(words)
         find_own_modules(call.keywords)
     with short_errors():  # which looks again for a module that hides ours
+        _require_model(call)
         call()
+
+
+def _require_model(call: functools.partial[None]) -> None:
+    from data_prep.errors import InputError
+
+    model = inspect.signature(call.func).bind(*call.args, **call.keywords).arguments.get("model")
+    if isinstance(model, Path) and not model.exists():
+        raise InputError(f"{model}: does not exist. Give a model's zip or folder, such as RUN/sites/SITE.")
 
 
 def parse(words: list[str]) -> functools.partial[None]:

@@ -1,7 +1,15 @@
-"""What the commands print."""
+"""What the commands print, and how they read a list of names."""
 
+import re
 import sys
 from collections.abc import Sequence
+
+
+def names_in(text: str) -> list[str]:
+    """Split a,b or [a, b] into names. One with a comma stands in quotes. YAML would read 010 as 8, and refuse @home."""
+    inside = text[1:-1] if text.startswith("[") and text.endswith("]") else text
+    names = ("".join(parts).strip() for parts in re.findall(r"""\s*(?:'([^']*)'|"([^"]*)"|([^,]+))\s*,?""", inside))
+    return [name for name in names if name]
 
 
 def print_table(rows: Sequence[Sequence[object]]) -> None:

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
+from pflfe.console import names_in
+
 _OF_A_SCAN = {"series": str}  # a UID such as 1.20 is no number
 
 
@@ -44,13 +46,6 @@ def parsed(keys: dict[str, str]) -> dict[str, Any]:
                 ) from error
             values[name] = text
     return values
-
-
-def names_in(text: str) -> list[str]:
-    """Split a,b or [a, b] into names. One with a comma stands in quotes. YAML would read 010 as 8, and refuse @home."""
-    inside = text[1:-1] if text.startswith("[") and text.endswith("]") else text
-    names = ("".join(parts).strip() for parts in re.findall(r"""\s*(?:'([^']*)'|"([^"]*)"|([^,]+))\s*,?""", inside))
-    return [name for name in names if name]
 
 
 def find_own_modules(flags: Mapping[str, Any]) -> None:

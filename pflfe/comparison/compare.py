@@ -53,7 +53,9 @@ class Request:
         if self.reference and self.reference not in (methods := {row.method for row in rows}):
             raise unknown_name("reference", self.reference, methods)
         configs = [recipes.config(job) for job in all_jobs(rows) if not job.adapts]
-        refuse_unread(configs[0], dict.fromkeys(without_handlers(each).settings.algorithm for each in configs))
+        names = [without_handlers(each).settings.algorithm for each in configs]
+        names += ["fine_tune" for job in all_jobs(rows) if job.keys.get("algorithm") == "fine_tune"]  # of --unseen
+        refuse_unread(configs[0], dict.fromkeys(names))
         return self.reference or "pflfe"
 
 

@@ -62,10 +62,10 @@ def model_card(name: str, model: SiteModel, licence: str, authors: str) -> str:
     training = f"It is {whose}, trained with {card['algorithm']}"
     if run:
         config = (record := migrated_record(read_json(RunFolder(run).record)))["config"]
+        training += f". Rounds: {config['rounds']}. Steps in a round: {config['steps_per_round']}. "
         training += (
-            f" for {config['rounds']} rounds of {config['steps_per_round']} steps. Test fold: {config['fold']}. "
+            f"Test fold: {config['fold']}. Seed: {config['seed']}. Preset: {config.get(PRESET, 'not recorded')}. "
         )
-        training += f"Seed: {config['seed']}. Preset: {config.get(PRESET, 'not recorded')}. "
         training += f"Commit: {record.get('commit') or 'not recorded'}"
     rows, scores = _of_the_run(run, card) if run and RunFolder(run).metrics.is_file() else _of_the_bundle(card)
     limits, held_out = [*_LIMITS, *map(str, model_notes(card))], model.checks.calibration(model.reference, task)
@@ -78,7 +78,7 @@ def model_card(name: str, model: SiteModel, licence: str, authors: str) -> str:
         "name": name,
         "classes": ", ".join(task.class_names).replace("_", " "),
         "scans": f"volumes ({task.series}{channels})" if task.kind == "volume" else "pictures",
-        "makers": f"It is by {authors}." * bool(authors),
+        "makers": f"It is by {authors.rstrip('.')}." * bool(authors),
         "training": f"{training}.",
         "scores": scores,
         "licence": licence,

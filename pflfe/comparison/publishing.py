@@ -33,8 +33,10 @@ _OF_ITS_RESULTS = ("unchecked_classes", "missing_classes", "missing_checks")
 
 
 def write_published(source: Path, out: Path, licence: str, authors: str, *, trust: bool) -> None:
-    if not re.fullmatch(r"[\w][\w.+-]*\.zip", out.name) or out.exists():
-        raise InputError(f"{out}: exists, or is no name such as prostate_mri.zip. Choose a new one of that form.")
+    if not re.fullmatch(r"[\w][\w.+-]*\.zip", out.name):
+        raise InputError(f"{out}: needs a name such as my_model.zip, with no spaces and no signs but _.+- in it.")
+    if out.exists():
+        raise InputError(f"{out}: exists. Choose a new name.")
     bundle = opened(_bundle_of(source))
     config, model = load_config(bundle, {"trust": trust}), open_model(bundle, {"trust": trust, "device": "cpu"})
     if (run := run_around(bundle)) and model.card["algorithm"] != "local":
@@ -119,7 +121,7 @@ def _licence(given: str) -> tuple[str, str]:
         return read_text(Path(given)), "Its terms are in the file LICENSE."
     if (given and not re.fullmatch(r"[\w .+()-]+", given)) or given.lower().endswith((".txt", ".md")):
         raise InputError(f"{given}: no such file. Give the licence's file, or its name, such as CC-BY-4.0.")
-    line = f"This model is licensed under {given}." if given else _RESERVED
+    line = f"This model is licensed under {given.rstrip('.')}." if given else _RESERVED
     return f"{line}\n", line
 
 

@@ -59,7 +59,7 @@ class ServerProtocol:
     def __init__(self, plan: JobPlan, send: Send, returned: Callable[[], str] = str) -> None:
         """`returned` names the absent sites that wait to take part again."""
         self.plan, self.folder, self._returned = plan, RunFolder(Path(plan.out)), returned
-        self.config = resolve(Path(plan.bundle), bundle=plan.config)
+        self.config = resolve(Path(plan.bundle), carried=plan.config)
         federation = without_handlers(self.config)
         self.settings, self.algorithm = federation.settings, federation.algorithm
         # The server's own copy says which tensors a reply must hold, and ends as the shared weights.

@@ -31,7 +31,7 @@ class SitePlan:
 
     def recipe(self) -> Recipe:
         pinned = {key: self.config[key] for key in self.pinned if key in self.config}
-        return resolve(Path(self.bundle), bundle=self.config, settled=pinned)
+        return resolve(Path(self.bundle), carried=self.config, settled=pinned)
 
     def prepared(self) -> PreparedSite:
         return own_site(Path(self.data), self.name)

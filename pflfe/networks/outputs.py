@@ -79,10 +79,10 @@ class ClassLogits(nn.Module):
         return class_logits(logits, self.task)
 
 
-def loss_on_regions(loss: Loss, task: Task) -> Loss:
+def loss_on_regions(loss: Loss, task: Task, start: str | None = None) -> Loss:
     """Labels have a channel per class. For a network with a background channel they are put as its loss expects.
 
-    Where a label is unknown, any loss sees a prediction that is right and has no gradient.
+    Where a label is unknown, any loss sees a prediction that is right and has no gradient. `start` brought the network.
     """
     parts = list(loss.modules()) if isinstance(loss, nn.Module) else [loss]
     wants_numbers = any(getattr(part, "to_onehot_y", False) for part in parts)
@@ -95,6 +95,11 @@ def loss_on_regions(loss: Loss, task: Task) -> Loss:
             shares = with_background(regions.clamp_min(0), task)
             return loss(
                 merged_where_unknown(logits, regions, task), shares.argmax(1, keepdim=True) if wants_numbers else shares
+            )
+        if takes_softmax and start:
+            raise InputError(
+                f"'loss' takes a softmax, and the network of {start} has no channel for the background. "
+                "Use a sigmoid, or leave out --start_from."
             )
         if takes_softmax:
             raise InputError(

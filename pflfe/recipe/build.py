@@ -16,7 +16,7 @@ from pflfe.recipe.content import CALLING, STEERING, Keys, is_component, is_plain
 from pflfe.recipe.schema import KEYS, Settings, algorithm_keys, algorithm_of, keys_of
 
 T = TypeVar("T")
-Source = Literal["bundle", "start", "stored", "given", "settled", "job", "plan"]
+Source = Literal["bundle", "carried", "start", "stored", "given", "settled", "job", "plan"]
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,9 @@
 """The only merge: from the layers of all sources to one recipe."""
 
 import copy
-import inspect
-import pydoc
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Any
 
 from monai.bundle import ConfigParser
 from monai.bundle.utils import merge_kv
@@ -13,6 +11,7 @@ from monai.bundle.utils import merge_kv
 from data_prep.errors import unknown_name
 from data_prep.schema import convert, types_of
 from pflfe.catalog import is_model
+from pflfe.recipe.arguments import type_arguments
 from pflfe.recipe.build import Layer, Recipe
 from pflfe.recipe.content import OPEN, UNRECORDED, Keys, is_component, is_plain, top_key, walk, without, written
 from pflfe.recipe.migrate import migrated_config
@@ -29,7 +28,7 @@ from pflfe.recipe.schema import (
 )
 
 _FINETUNE_EPOCHS = 10
-_RANK = {"bundle": 0, "start": 1, "stored": 2, "given": 3, "settled": 3, "job": 4, "plan": 5}
+_RANK = {"bundle": 0, "carried": 0, "start": 1, "stored": 2, "given": 3, "settled": 3, "job": 4, "plan": 5}
 
 
 def merged(layers: Iterable[Layer], root: Path) -> Recipe:
@@ -54,8 +53,14 @@ def merged(layers: Iterable[Layer], root: Path) -> Recipe:
     if isinstance(named := content.get("bundle_root"), str):
         root = Path(named).resolve()
     content = with_ways_of_looking(content)
+    trained = ["start", "stored", "carried"]
     if is_model(root) and not (root / "configs/train.yaml").is_file():  # MONAI's command takes its files past the door
-        content = migrated_config(content)
+        content, trained = migrated_config(content), [*trained, "bundle"]
+    parts = walk([dict(layer.keys) for layer in ranked if layer.source in trained])
+    kept = [pair for part in parts if isinstance(part, dict) for pair in part.items()]
+    for key, value in content.items():
+        for component in filter(is_component, walk(value)):
+            type_arguments(key, component, content, kept)
     _give_types(content, {key for layer in ranked if layer.source in ("given", "settled") for key in layer.keys})
     return Recipe(content, ranked, root)
 
@@ -97,9 +102,6 @@ def _was_added(key: str, items: Any, content: Keys) -> bool:
 
 def _give_types(content: dict[str, Any], given: set[str]) -> None:
     """Give plain values the types that their readers declare, as MONAI hands on a quoted number in silence."""
-    for key, value in content.items():
-        for component in filter(is_component, walk(value)):
-            _type_arguments(key, component, content)
     if "federation" not in content:
         return
     if str(content.get("algorithm")).endswith(FINE_TUNED):
@@ -110,28 +112,6 @@ def _give_types(content: dict[str, Any], given: set[str]) -> None:
     for key in (key for key in hints if content.get(key) is not None and is_plain(content[key])):
         if isinstance(typed := convert(content[key], hints[key], key), int | float | str) or key in choices:
             content[key] = typed
-
-
-def _type_arguments(key: str, component: dict[str, Any], content: dict[str, Any]) -> None:
-    name = str(component["_target_"])
-    if not name.startswith(("pflfe.", "transforms.")) or name.startswith("pflfe.bundle."):
-        return
-    target: Any = pydoc.locate(name)
-    if target is None:
-        package = name.rpartition(".")[0]
-        others = getattr(pydoc.locate(package), "__all__", ())
-        raise unknown_name(f"component in '{key}':", name, (f"{package}.{other}" for other in others))
-    parameters = inspect.signature(target).parameters
-    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-    hints = get_type_hints(target.__init__ if inspect.isclass(target) else target, include_extras=True)
-    for argument in (each for each in component if not each.startswith("_")):
-        if argument not in parameters and not takes_any:
-            raise unknown_name(f"{name} argument", argument, parameters)
-        holder, slot = component, argument
-        if isinstance(holder[slot], str) and holder[slot].startswith("@") and holder[slot][1:] in content:
-            holder, slot = content, holder[slot][1:]
-        if argument in hints and is_plain(holder[slot]) and not (holder[slot] is None and "_disabled_" in component):
-            holder[slot] = convert(holder[slot], hints[argument], slot)
 
 
 def _as_text(path: Path) -> str:

@@ -21,6 +21,7 @@ def resolve(base: Recipe | Path, *, but: Collection[str] = (), **sources: Keys) 
 
     Args:
         bundle: The defaults, from a task's files.
+        carried: In their place, the content of a recipe from another process.
         start: What a model to start from brings.
         stored: The vetted config of a run that has begun, `but` for these keys.
         given: The user's keys, each of which something must read.

@@ -71,7 +71,7 @@ def stored_recipe(path: Path, named: Path, users: Keys, ours: Keys) -> Keys:
         raise InputError(f"{named}: has no 'federation', so it is cut short or damaged. {COPY_AGAIN}")
     kept = without(federation, [*reserved, *ours]) | FEDERATION
     recipe = _taken(migrated | {"federation": kept}, ["federation", *KEYS], reserved, named)
-    usual = {"federation": kept, **OF_ANY_RUN, **ours}
+    usual = {"federation": kept, **{key: KEYS[key].default for key in _OF_THIS_RUN}, **OF_ANY_RUN, **ours}
     _say_what_is_left(named, without(content, recipe.keys() - usual.keys()), usual)
     return for_a_new_run(recipe | dict(ours))
 

@@ -7,9 +7,10 @@ from data_prep.errors import InputError
 from data_prep.schema import types_of
 from pflfe.algorithms import ALGORITHMS, find_algorithm
 from pflfe.catalog import is_model
+from pflfe.console import print_problems
 from pflfe.recipe.build import Recipe
 from pflfe.recipe.content import OPEN, STEERING, Keys, extract, top_key, without
-from pflfe.recipe.schema import LISTED, Choices, Settings, Sizes, algorithm_keys, algorithm_of, keys_of
+from pflfe.recipe.schema import FINE_TUNED, LISTED, Choices, Settings, Sizes, algorithm_keys, algorithm_of, keys_of
 
 # The last two make any recipe tiny, also one whose own components leave them unread.
 _ALWAYS_READ = (*STEERING, "imports", "dataset_dir", "output_dir", "mirror", "usual_scans", "image_size", "widths")
@@ -36,13 +37,22 @@ def refuse_unread(recipe: Recipe, algorithms: Collection[str] = ()) -> None:
     planned = {key for layer in recipe._layers for key in layer.keys.get(OPEN, ())}
     planned |= {"step_gigamacs"} if "plane" in planned else set()
     roots = {*_ALWAYS_READ, "federation", *keys_of(Settings, *kinds), *planned}
-    read = extract({**content, "federation": without(content["federation"], of_others)}, roots).keys()
+    running = {**content, "federation": without(content["federation"], of_others)}
+    read = extract(running, roots).keys()
     given = recipe.keys_from("given")
     stated = set() if is_model(recipe.root) else keys_of(Choices) & recipe.keys_from("bundle").keys()
     unread = {*map(top_key, given), *stated} & (content.keys() - read)
+    unread -= {key for key in LISTED if content.get(key) is None} - of_others  # a begun run lists these as null
     unread |= _arguments(given) & (of_others | keys_of(Sizes))
     for key in sorted(unread):
-        raise InputError(f"Nothing reads '{key}'. {_remedy(key, content, ', '.join(algorithms) or name)}.")
+        raise InputError(f"Nothing reads '{key}'. {_remedy(key, content, ', '.join(algorithms) or name, of_others)}.")
+    # With ALGORITHMS a job chooses, and may ask for epochs.
+    tunes = algorithms is ALGORITHMS or any(each.endswith((FINE_TUNED, "fine_tune")) for each in algorithms)
+    if given.get("finetune_learning_rate") is not None and not (tunes or recipe.settings.finetune_epochs):
+        remedy = "Leave it out, or choose an algorithm such as fedavg_ft"
+        raise InputError(f"Nothing reads 'finetune_learning_rate', as nothing is fine-tuned. {remedy}.")
+    idle = sorted({"image_size", "widths"} & given.keys() - extract(running, ["federation"]).keys())
+    print_problems("warning", [f"'{key}' has no effect, as no component that runs refers to it." for key in idle])
 
 
 def _arguments(given: Keys) -> set[str]:
@@ -53,10 +63,10 @@ def _arguments(given: Keys) -> set[str]:
     return in_the_map | {each[1] for each in steps if each[0] == "federation" and each[1:]}
 
 
-def _remedy(key: str, content: Keys, algorithms: str) -> str:
+def _remedy(key: str, content: Keys, algorithms: str, of_others: set[str]) -> str:
     def reads(kind: type) -> bool:
         listed = [content["federation"].get(name) for name in types_of(kind)]
-        return key in keys_of(kind) or key in extract({**content, "listed": listed}, ["listed"])
+        return key in of_others & types_of(kind).keys() or key in extract({**content, "listed": listed}, ["listed"])
 
     if readers := [name for name, kind in ALGORITHMS.items() if reads(kind)]:
         return f"It is for {' and '.join(readers)}, and not for {algorithms}. Leave it out, or choose that algorithm"

@@ -1,6 +1,7 @@
 """Build the sites of a run from its config and prepared data."""
 
 import copy
+import re
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -12,6 +13,7 @@ from data_prep.errors import InputError, last_line, unknown_name
 from data_prep.scan import Scan, pixel_mm
 from data_prep.sites.datalist import PreparedCase, PreparedSite, load_sites
 from pflfe.algorithms import Algorithm, find_algorithm
+from pflfe.clinic.measures import Prostate
 from pflfe.clinic.segmenter import Segmenter
 from pflfe.console import print_problems
 from pflfe.devices import find_device
@@ -28,6 +30,8 @@ from pflfe.site.cache import cache_site, cached
 from pflfe.site.site import Site, SiteRecipe
 from pflfe.site.slices import Pooled
 from transforms.samples import Sample, as_sample
+
+_OF_A_PROSTATE = re.compile(r"prostat|^(peripheral|transition|gland$|[pt]z$)", re.IGNORECASE)
 
 
 def choose_sites(data_dir: Path, settings: Settings) -> list[PreparedSite]:
@@ -54,7 +58,7 @@ def choose_sites(data_dir: Path, settings: Settings) -> list[PreparedSite]:
 
 def build_recipe(federation: Federation, names: Sequence[str]) -> SiteRecipe:
     settings, network = federation.settings, use_main_output(use_fast_layers(copy.deepcopy(federation.network)))
-    loss = loss_on_regions(federation.loss, settings.task)
+    loss = loss_on_regions(federation.loss, settings.task, settings.start_from)
     recipe = SiteRecipe(
         settings, network, federation.augmentation, loss, federation.optimizer, federation.schedule, names
     )
@@ -70,6 +74,9 @@ def build_recipe(federation: Federation, names: Sequence[str]) -> SiteRecipe:
             "as with --preset resnet18 --pretrained null."
         )
         print_problems("warning", [f"The encoder's frozen layers stay random, as 'pretrained' is null. {remedy}"])
+    if isinstance(federation.measures, Prostate) and not any(map(_OF_A_PROSTATE.search, settings.task.class_names)):
+        remedy = "If this is another structure, give `measurements: null` for plain volumes."
+        print_problems("warning", [f"Results will give a prostate's volume, and no class is named so. {remedy}"])
     return recipe
 
 

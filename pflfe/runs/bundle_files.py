@@ -27,7 +27,7 @@ FOR_OTHER_TOOLS = {
     "inferer": {"_target_": "pflfe.clinic.monai_label.WholeScanInferer", "evaluator": "@evaluator"},
     "run": {"_target_": "pflfe.bundle.segment"},
 }
-_README = """# A {task} model
+_README = """# The {task} model
 
 {about}
 It needs the pflfe package.

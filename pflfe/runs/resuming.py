@@ -10,6 +10,7 @@ from typing import Any
 from pflfe.clinic.strangers import naming_zips
 from pflfe.recipe.build import Recipe
 from pflfe.recipe.content import OPEN, PRESET, Keys
+from pflfe.recipe.export import recorded_keys
 from pflfe.recipe.resolve import resolve
 from pflfe.recipe.schema import Settings
 from pflfe.recipe.stored import stored_run
@@ -30,6 +31,8 @@ def config_for(run: Path, asked: Recipe) -> Recipe:
     refuse_unread(config := as_begun(run, asked))
     wanted, content = {"fold": Settings.fold, **asked.content}, config.content
     kept = [key for key in differing(wanted, content) if key in wanted and key in content]
+    today, own = (recorded_keys(each)["federation"] for each in (wanted, content))
+    kept += [f"federation::{name}" for name in today | own if today.get(name, ...) != own.get(name, ...)]
     if kept := [key for key in kept if key not in ("federation", PRESET, *asked.given, *wanted.get(OPEN, ()))]:
         whose = f"{run} has begun, and" if RunFolder(run).begun_record() else "The model to start from"
         print(f"{whose} keeps its own {', '.join(kept)}.", flush=True)

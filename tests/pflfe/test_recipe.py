@@ -3,6 +3,9 @@
 import dataclasses
 import json
 import shutil
+import sys
+import zipfile
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -14,15 +17,21 @@ import pflfe
 from data_prep.schema import build
 from data_prep.task import ReadOptions
 from pflfe import InputError
+from pflfe.algorithms import ALGORITHMS
 from pflfe.catalog import BASE, BUNDLES, presets_of, read_config
+from pflfe.cli import main
 from pflfe.comparison.compare import Request
 from pflfe.comparison.others import Scoring
+from pflfe.comparison.runner import Recipes
+from pflfe.flare.site_plan import SitePlan, portable
 from pflfe.recipe.content import OPEN, renamed, without
 from pflfe.recipe.resolve import load_task, resolve
 from pflfe.recipe.unread import refuse_unread
+from pflfe.runs.assembly import build_recipe
 from pflfe.runs.declaration import build_federation
+from pflfe.runs.resuming import config_for
 from tests.federations import same
-from tests.support import PROSTATE, TINY
+from tests.support import PROSTATE, TINY, flags
 
 KEYS = TINY | {"rounds": 1, "sites": ["synthetic-a"]}
 TASKS = ["prostate", "prostate_zones", "polyp", "fundus"]
@@ -84,6 +93,7 @@ def test_sources_hold_by_their_rank_in_whatever_order_they_come():
         ({"teach_after": -1}, "'teach_after' must lie between 0 and 1, not -1.0."),
         ({"patch_size": [8, 0, 8]}, "'patch_size' must be at least 1, not 0."),
         ({"site_weights": "equl"}, "Unknown site_weights 'equl'. Did you mean 'equal'?"),
+        ({"loss": {"_target_": "DiceLoss", "jaccard": "perhaps"}}, "'jaccard' must be true or false, not 'perhaps'."),
         ({"task::kinds": "volume"}, "Unknown task key 'kinds'. Did you mean 'kind'?"),
         ({"task": {"name": "a", "kind": "volume"}}, "The task lacks the key 'classes'. Add it."),
     ],
@@ -186,6 +196,7 @@ def test_a_record_of_the_last_release_lists_what_then_ran(data, usual, tmp_path)
         ({"norm": "group", "network_def": {"_target_": "BasicUNet"}}, "'norm'"),
         ({"decay_power": 1, "schedule::power": 2}, "'decay_power'"),
         ({"augmentation": [], "federation::augmentation": []}, "'augmentation'.*list it under 'federation'"),
+        ({"algorithm": "fedavg", "finetune_learning_rate": 0.1}, "nothing is fine-tuned.*fedavg_ft"),
         ({"neighbours": 2}, "'neighbours', as the network is 3D"),
     ],
     ids=str,
@@ -277,3 +288,132 @@ def test_the_bounds_of_a_commands_options_are_in_their_types(schema, keys, words
     with pytest.raises(InputError) as refusal:
         build(schema, keys)
     assert str(refusal.value) == words
+
+
+def unannotated(shift=0, count=1, on=True, name="a"):
+    return shift, count, on, name
+
+
+@pytest.mark.parametrize(
+    ("target", "texts", "values"),
+    [
+        ("DiceLoss", {"squared_pred": "false", "smooth_nr": "1e-3"}, {"squared_pred": False, "smooth_nr": 0.001}),
+        ("monai.losses.MaskedDiceLoss", {"sigmoid": "true"}, {"sigmoid": True}),
+        ("torch.optim.AdamW", {"weight_decay": "1e-4", "fused": "false"}, {"weight_decay": 0.0001, "fused": False}),
+        ("torch.optim.AdamW", {"betas": ["9e-1", 0.99]}, {"betas": [0.9, 0.99]}),
+        ("Spacingd", {"keys": "1", "mode": "nearest", "diagonal": "no"}, {"diagonal": False}),
+        ("SegResNet", {"init_filters": "8", "norm": "batch"}, {"init_filters": 8}),
+        (f"{__name__}.unannotated", {"shift": "1e-1", "count": "3", "name": "2"}, {"shift": 0.1, "count": 3}),
+        ("nowhere.Loss", {"on": "false"}, {}),
+    ],
+)
+def test_the_arguments_of_others_components_get_their_types(target, texts, values):
+    typed = load_task("prostate", keys={"loss": {"_target_": target, **texts}}).content["loss"]
+    assert repr(typed) == repr({"_target_": target, **texts, **values})
+
+
+def test_what_has_trained_with_a_text_keeps_it(usual, tmp_path):
+    def squares(recipe):
+        return recipe.content["loss"]["squared_pred"]
+
+    loss = {"_target_": "DiceLoss", "sigmoid": True, "squared_pred": "false"}
+    record = json.loads((usual / "run.json").read_text())
+    record["config"]["loss"] = loss
+    (shutil.copytree(usual, run := tmp_path / "run") / "run.json").write_text(json.dumps(record))
+    asked = load_task("prostate", keys={"loss": loss})
+    begun = config_for(run, asked)
+    assert squares(asked) is False and squares(begun) == "false"
+    assert squares(load_task("prostate", run / "run.json")) == "false"
+    assert squares(resolve(load_task("prostate"), start={"loss": loss})) == "false"
+    assert squares(resolve(run / "sites/synthetic-a", bundle={"loss": loss})) == "false"
+    elsewhere = SimpleNamespace(bundle=begun.root, config=portable(begun), pinned=())
+    assert squares(SitePlan.recipe(elsewhere)) == "false"
+
+
+def test_a_begun_run_says_that_it_keeps_its_list(usual, tmp_path, capsys):
+    config_for(usual, load_task("prostate", keys=KEYS))
+    assert not capsys.readouterr().out
+    config_for(usual, load_task(unlisting(tmp_path, "augmentation"), keys=KEYS))
+    assert capsys.readouterr().out.endswith("keeps its own federation::augmentation.\n")
+    task = own_bundle(tmp_path / "null", extends="prostate", **{"federation::pixel_projector": None})
+    config_for(usual, load_task(task, keys=KEYS))
+    assert capsys.readouterr().out.endswith("keeps its own federation::pixel_projector.\n")
+
+
+def test_another_algorithms_component_is_not_asked_to_be_listed():
+    with pytest.raises(InputError, match="It is for pflfe_plus, and not for fedavg"):
+        refuse_unread(load_task("prostate", keys={"algorithm": "fedavg", "federation::pixel_projector": None}))
+
+
+def test_the_rate_of_fine_tuning_needs_something_that_is_fine_tuned(tmp_path):
+    def check(**asked):
+        recipes = Recipes([BUNDLES / "prostate/configs/train.yaml"], TINY | rate, tmp_path)
+        plan, _ = (request := Request(architectures=["unet"])).plan(recipes)
+        return request.checked_reference((plan.unseen if "sites" in asked else plan.federations)(**asked), recipes)
+
+    rate = {"finetune_learning_rate": 0.1}
+    for keys in ({"algorithm": "fedavg_ft"}, {"algorithm": "fedavg", "finetune_epochs": 1}):
+        refuse_unread(load_task("prostate", keys=rate | keys))
+    refuse_unread(load_task("prostate", keys=rate), ALGORITHMS)  # at a hospital
+    assert check(algorithms=["local", "fedavg_ft"]) and check(algorithms=["fedavg"], sites=["a", "b"])
+    with pytest.raises(InputError, match="Nothing reads 'finetune_learning_rate'"):
+        check(algorithms=["fedavg"])
+
+
+@pytest.mark.parametrize(("task", "keys"), [("prostate", {}), ("volume", {"task": LIVER})])
+def test_widths_beside_anothers_network_are_said_to_have_no_effect(capsys, task, keys):
+    refuse_unread(load_task(task, keys=TINY | keys))
+    assert not capsys.readouterr().err
+    refuse_unread(load_task(task, keys=TINY | keys | {"network_def": {"_target_": "BasicUNet"}}))
+    assert capsys.readouterr().err == "warning: 'widths' has no effect, as no component that runs refers to it.\n"
+
+
+def test_monais_command_takes_a_whole_key_from_an_extending_file_and_a_list_of_sites(data, tmp_path, monkeypatch):
+    keys = without(KEYS, ["sites"]) | {"extends": "prostate", "run": {"_target_": "pflfe.bundle.train"}}
+    task, run = own_bundle(tmp_path / "task", **keys, augmentation=None), tmp_path / "run"
+    typed = {"dataset_dir": str(data), "output_dir": str(run), "sites": "[synthetic-a]"}
+    monkeypatch.setattr(sys, "argv", ["run", *flags(typed)])
+    run_bundle(config_file=str(task / "configs/train.yaml"), **typed)
+    recorded = json.loads((run / "run.json").read_text())["config"]
+    assert recorded["augmentation"] is None and recorded["sites"] == ["synthetic-a"]
+    assert config_for(run, load_task(task, keys={"augmentation": None})).get("augmentation") is None  # given again
+
+
+@pytest.mark.parametrize(
+    ("task", "keys", "warns"),
+    [
+        ("prostate", {"task": LIVER}, True),
+        ("prostate", {"task": LIVER, "measurements": None}, False),
+        ("prostate", {}, False),
+        ("prostate_zones", {}, False),
+    ],
+)
+def test_the_prostates_measurements_of_another_class_get_a_warning(capsys, task, keys, warns):
+    build_recipe(build_federation(load_task(task, keys=TINY | keys)), ["a"])
+    assert ("prostate's volume" in capsys.readouterr().err) == warns
+
+
+def test_a_loss_that_does_not_fit_the_model_to_start_from_names_that_model(data, usual, tmp_path):
+    with pytest.raises(InputError, match=f"the network of {usual} has no channel for the background"):
+        pflfe.train(
+            "prostate", data, tmp_path, **KEYS, start_from=usual, loss={"_target_": "DiceLoss", "softmax": True}
+        )
+
+
+def test_a_published_zip_reads_well_and_is_started_from_without_a_warning(data, tmp_path, capsys):
+    pflfe.train("prostate", data, run := tmp_path / "run", **KEYS | {"sites": ["synthetic-a", "synthetic-b"]})
+    with pytest.raises(InputError, match="with no spaces"):
+        pflfe.publish(run, tmp_path / "my model.zip")
+    zipped = pflfe.publish(run, tmp_path / "model.zip", authors="Roe, K.", licence="MIT")
+    card = zipfile.Path(zipped, "model/docs/README.md").read_text()
+    assert "by Roe, K.\n" in card and "Rounds: 1." in card
+    assert (run / "shared/docs/README.md").read_text().startswith("# The prostate model")
+    capsys.readouterr()
+    config_for(tmp_path / "next", load_task("prostate", keys={"start_from": zipped}))
+    assert not capsys.readouterr().err
+
+
+@pytest.mark.parametrize("words", ["segment scan -m missing.zip -o out", "publish missing.zip out.zip"])
+def test_a_missing_model_is_said_not_to_exist(words):
+    with pytest.raises(SystemExit, match=r"missing\.zip: does not exist"):
+        main(words.split())
