@@ -19,9 +19,11 @@ KEY = "held_out"  # in a bundle's reference.json
 BY_CLASS, EDGES = "confidence_by_class", "edges_reached"  # in result.json, and beside a test case's scores
 # Two outlines with a Dice of D differ in the logarithm of their volumes by at most about 2 (1 - D).
 _REACH = 1.8  # a little less, chosen on the tuning patients
+# Where a model is far more often wrong than it expects, its doubt says less of which scan is off.
+_USUAL_OVERCONFIDENCE, _WIDER = 2.0, 0.1  # for each unit beyond that
 _POOR_DICE = 0.6
-_ENOUGH_PATIENTS = 3  # to lower a limit
-_MORE_DOUBT, _MOST_DOUBT = 1.3, 0.28  # times a class's usual doubt, which is 1 - confidence; and a doubt
+# A doubt is 1 - confidence. It may exceed a class's usual one by this share, but by no more than this, and up to this.
+_MORE_DOUBT, _MOST_ADDED, _MOST_DOUBT = 0.6, 0.04, 0.28
 _SEVERAL, _OFTEN = 2, 0.1  # what is usual was seen in so many patients, and in this share of them
 _ENOUGH_MASKS, _SHORTER, _LEAST_DEVIATION = 5, 2.5, 0.1  # patients; deviations of the logarithm, and the least such
 
@@ -60,15 +62,16 @@ class HeldOut:
     overconfidence: float = 0.0  # the sum of 1 - Dice, over that of 1 - confidence
     dice: float | None = None  # the mean where there was something to find, misses included
     patients: int = 0  # behind that mean
-    confidence: float | None = None  # the median over the outlines that were not poor, if of enough patients
+    confidence: float | None = None  # the median over the outlines that were not poor, if there are several
     usual_edges: list[str] = field(default_factory=list)  # of a scan, as a spinal cord reaches the lower end
     was_poor: bool = False  # all that a published model tells of a Dice of too few patients
     least_length: float = 0.0  # in mm across the slices: an outline that reaches an end and is shorter was cut off
     often_absent: bool = False
+    usually_fair: bool = False  # by the median, whatever a few failures do to the mean
 
     @property
     def poor(self) -> bool:
-        return self.was_poor if self.dice is None else self.dice < _POOR_DICE
+        return self.was_poor if self.dice is None else self.dice < _POOR_DICE and not self.usually_fair
 
     @classmethod
     def fitted(cls, trials: Iterable[Trial], masks: Collection[Drawn] = ()) -> "HeldOut":
@@ -87,10 +90,11 @@ class HeldOut:
             error / doubt if doubt > 0 else 0.0,
             _mean(each.dice for each in scored),
             _patients(scored),
-            median(each.confidence or 0 for each in fair) if _patients(fair) >= _ENOUGH_PATIENTS else None,
+            round(median(each.confidence or 0 for each in fair), 2) if len(fair) >= _SEVERAL else None,
             sorted(edge for edge in edges if _is_usual((each for each in seen if edge in each.edges), seen)),
             least_length=_least_length([each for each in masks if each.length]),
             often_absent=_is_usual(lacking, [*trials, *masks]),
+            usually_fair=bool(scored) and median(each.dice or 0 for each in scored) >= _POOR_DICE,
         )
 
     @classmethod
@@ -107,22 +111,25 @@ class HeldOut:
             _mean(each.dice for each in members),
             max((each.patients for each in members), default=0),
             _mean(each.confidence for each in members),
-            sorted(edge for edge, count in edges.items() if 2 * count > sum(bool(each.cases) for each in members)),
+            sorted(edge for edge, count in edges.items() if 2 * count > sum(bool(each.patients) for each in members)),
             any(each.was_poor for each in members),
             min((each.least_length for each in members if each.least_length), default=0.0),
             any(each.often_absent for each in members),
+            all(each.usually_fair for each in members if each.patients) and any(each.patients for each in members),
         )
 
     def confidence_limit(self, min_dice: float) -> float:
         """The confidence that suggests `min_dice`. A class that is usually less sure has a lower limit, as a thin one
         would otherwise always be flagged.
         """
-        usual_doubt = 1 - (self.confidence or 1)
-        return 1 - max((1 - min_dice) / self.overconfidence, min(_MORE_DOUBT * usual_doubt, _MOST_DOUBT))
+        usual = 1 - (self.confidence or 1)
+        allowed = min(usual + min(_MORE_DOUBT * usual, _MOST_ADDED), _MOST_DOUBT)
+        return 1 - max((1 - min_dice) / self.overconfidence, allowed)
 
     def volume_factor(self, sure: float) -> float:
         """How many times too large or too small a volume may be. It grows with the doubt, and with fewer cases."""
-        error = min(self.overconfidence * (1 - sure), 1)
+        wider = 1 + _WIDER * max(self.overconfidence - _USUAL_OVERCONFIDENCE, 0)
+        error = min(wider * self.overconfidence * (1 - sure), 1)
         return math.exp(_REACH * error * math.sqrt(1 + (self.cases and 1 / self.cases)))
 
 
@@ -132,13 +139,17 @@ def without_scores_of_few(reference: Mapping[str, Any], fewest: int) -> dict[str
     if "members" in told:
         told["members"] = [without_scores_of_few(member, fewest) for member in told["members"]]
     if classes := told.get(KEY, {}).get("classes"):
-        unscored = {"dice": None, "confidence": None}  # which gives the Dice, with the overconfidence
-        kept = {
-            name: own if own["patients"] >= fewest else own | unscored | {"was_poor": HeldOut(**own).poor}
-            for name, own in classes.items()
-        }
+        kept = {name: own if own["patients"] >= fewest else _unscored(own) for name, own in classes.items()}
         told[KEY] = {"classes": kept}
     return told
+
+
+def _unscored(own: Mapping[str, Any]) -> dict[str, Any]:
+    """The confidence and the overconfidence give the Dice, so one goes: the latter, where the recipe's replaces it."""
+    hidden = (
+        {"cases": 0, "overconfidence": 0.0} if own["overconfidence"] < _USUAL_OVERCONFIDENCE else {"confidence": None}
+    )
+    return {**own, "dice": None, "was_poor": HeldOut(**own).poor, **hidden}
 
 
 def _patients(cases: Iterable[Trial | Drawn]) -> int:

@@ -48,7 +48,7 @@ def test_two_sure_classes_do_not_hide_an_unsure_one():
 
 def test_each_interval_follows_from_its_own_class():
     reported = examined([0.99, 0.95, 0.95], {"right_ventricle": HeldOut(3, 3.0, 0.85, 3)}).as_json()
-    errors = {"wall": 2 * 0.01, "left_ventricle": 2 * 0.05, "right_ventricle": 3 * 0.05 * math.sqrt(4 / 3)}
+    errors = {"wall": 2 * 0.01, "left_ventricle": 2 * 0.05, "right_ventricle": 1.1 * 3 * 0.05 * math.sqrt(4 / 3)}
     for name, error in errors.items():
         factor = math.exp(1.8 * error)
         assert reported[f"{name}_volume_interval_ml"] == pytest.approx([4 / factor, 4 * factor])
@@ -120,17 +120,36 @@ def test_a_class_is_calibrated_only_on_the_cases_that_drew_it():
     assert examined([0.999] * 3, {"wall": mandible}).as_json()["flags"][0].count("poorly when") and not mandible.dice
 
 
-@pytest.mark.parametrize(("usual", "limit"), [(0.97, 0.9), (0.87, 0.831), (0.7, 0.72)])
+@pytest.mark.parametrize(("usual", "limit"), [(0.97, 0.9), (0.87, 0.83), (0.7, 0.72)])
 def test_a_class_that_is_usually_less_sure_has_a_lower_limit_down_to_a_floor(usual, limit):
     held_out = {"wall": HeldOut(6, 1.0, 0.85, 6, usual)}
     codes = [examined([limit + step, 0.99, 0.99], held_out).as_json()["flag_codes"] for step in (-0.005, 0.005)]
     assert codes == [["unsure"], []]
 
 
-def test_poor_outlines_and_two_patients_do_not_say_which_confidence_is_usual():
-    trials = [Trial("a", 0.9, 0.9), Trial("e", 0.8, 0.8), Trial("b", 0.6, 0.3), Trial("c", 0.7, None)]
-    assert HeldOut.fitted(trials).confidence is None
-    assert HeldOut.fitted([*trials, Trial("d", 0.82, 0.7)]).confidence == 0.82
+def test_poor_outlines_do_not_say_which_confidence_is_usual():
+    poor = [Trial("b", 0.6, 0.3), Trial("c", 0.7, None)]
+    assert HeldOut.fitted(poor).confidence is None
+    assert HeldOut.fitted([*poor, Trial("a", 0.9, 0.9), Trial("e", 0.8, 0.8), Trial("d", 0.82, 0.7)]).confidence == 0.82
+
+
+@pytest.mark.parametrize(("usual", "limit"), [(0.98, 0.95), (0.95, 0.92), (0.85, 0.81)])
+def test_a_very_overconfident_class_is_not_flagged_at_its_usual_confidence(usual, limit):
+    assert HeldOut(4, 4.0, 0.8, 4, usual).confidence_limit(0.8) == pytest.approx(limit)
+
+
+@pytest.mark.parametrize("overconfidence", [1.2, 3.0])
+def test_a_published_model_of_few_patients_does_not_hold_both_factors_of_their_dice(overconfidence):
+    reference = {"held_out": {"classes": {"wall": asdict(HeldOut(2, overconfidence, 0.85, 2, 0.9))}}}
+    told = HeldOut.stored(without_scores_of_few(reference, 5), "wall")
+    assert told.dice is None and bool(told.confidence) != bool(told.overconfidence)
+
+
+@pytest.mark.parametrize(("dice", "poor"), [((0.0, 0.7, 0.8), False), ((0.3, 0.5, 0.9), True), ((0.2,), True)])
+def test_one_failure_among_fair_outlines_does_not_make_a_class_poor(dice, poor):
+    fitted = HeldOut.fitted(Trial(str(own), 0.9, own) for own in dice)
+    members = {"members": [{"held_out": {"classes": {"wall": asdict(fitted)}}}, {}]}
+    assert fitted.dice < 0.6 and fitted.poor == HeldOut.stored(members, "wall").poor == poor
 
 
 @pytest.mark.parametrize(("lacking", "codes"), [(1, ["no_outline"]), (2, [])])
