@@ -38,7 +38,7 @@ def serve(*, model: Path | None = None, task: str | None = None, **keys: str) ->
     """Run the web page on which readers correct and sign outlines, and a DICOM node.
 
     Usage: pflfe serve (--model MODEL | --task TASK) [FLAGS]
-    Example: pflfe serve --model run/sites/north --pacs ARCHIVE@10.0.0.5:104
+    Example: pflfe serve --model run/sites/north --pacs ARCHIVE@10.0.0.5:104 --protected_network true
     Keys: rtstruct device trust
 
     Args:
@@ -62,7 +62,7 @@ def serve(*, model: Path | None = None, task: str | None = None, **keys: str) ->
         certificate: a PEM certificate, with which the page is served over HTTPS.
         key: the certificate's private key.
         dicom_ca: the certificate authority of the DICOM peers. With it, DICOM uses mutual TLS.
-        protected_network: state that a proxy or the network encrypts the page, in place of a certificate.
+        protected_network: state that a proxy or the network protects the page and DICOM, in place of TLS.
     """
     from data_prep.errors import InputError
     from data_prep.schema import build
