@@ -143,8 +143,7 @@ class Database:
                 with suppress(OSError, InputError):
                     self._carry_out(job, chores)
                     done.append(job)
-            if done:
-                self.query("DELETE FROM chores WHERE job IN (SELECT value FROM json_each(?))", json.dumps(done))
+            self.connection.executemany("DELETE FROM chores WHERE job = ?", ((job,) for job in done))
 
     def _carry_out(self, identifier: str, chores: list[Chore]) -> None:
         job = self.find(identifier)

@@ -7,7 +7,6 @@ import os
 import secrets
 import sqlite3
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
@@ -76,17 +75,17 @@ def take_stock(database: Database) -> list[str]:
             database.create_tables()
         differed = database.log.take_in_file()
         _take_in_tally(database)
-        known: dict[str, set[str]] = defaultdict(set)
-        for identifier, folder in database.query("SELECT job, folder FROM outlines"):
-            known[identifier].update([folder.partition("/")[2]] * folder.startswith(f"{ENTRIES}/"))
+        # One text for each job, as a set for each would keep the garbage collector busy for seconds.
+        known = dict(database.query("SELECT job, group_concat(folder, '//') FROM outlines GROUP BY job"))
         jobs, root = {identifier for (identifier,) in database.query("SELECT id FROM jobs")}, str(database.root)
         folders, recovered = _names_in(root), []
         database.set_aside |= dict.fromkeys(sorted(jobs - folders), _MISSING)
-        for name in folders:
-            there = _names_in(f"{root}/{name}/{ENTRIES}")
-            if (name not in jobs or there - known[name]) and _take_in(database, name):
+        for name in sorted(folders):
+            there = {f"{ENTRIES}/{each}" for each in _names_in(f"{root}/{name}/{ENTRIES}")}
+            listed = {each for each in known.get(name, "").split("//") if each.startswith(ENTRIES)}
+            if (name not in jobs or there - listed) and _take_in(database, name):
                 recovered.append(name)
-            if known[name] - there:
+            if listed - there:
                 database.set_aside.setdefault(name, _MISSING)
     if database.owner:
         with suppress(OSError):  # on a full disk the service must still start, so that scans can be deleted

@@ -45,6 +45,7 @@ CREATE TABLE accesses (number INTEGER PRIMARY KEY, line TEXT);
 
 -- What a transition has decided for the files, until it is done.
 CREATE TABLE chores (number INTEGER PRIMARY KEY, job TEXT, chore TEXT);
+CREATE INDEX chores_by_job ON chores (job);
 
 -- This follows from the rest. It is narrow and in the page's order, as a search reads all of it.
 CREATE TABLE worklist (
