@@ -24,6 +24,7 @@ _USUAL_OVERCONFIDENCE, _WIDER = 2.0, 0.1  # for each unit beyond that
 _POOR_DICE = 0.6
 # A doubt is 1 - confidence. It may exceed a class's usual one by this share, but by no more than this, and up to this.
 _MORE_DOUBT, _MOST_ADDED, _MOST_DOUBT = 0.6, 0.04, 0.28
+_NEAR_THE_LIMIT = 0.85  # a class whose usual doubt is a smaller share of its limit, as the prostate's is, keeps that
 _SEVERAL, _OFTEN = 2, 0.1  # what is usual was seen in so many patients, and in this share of them
 _ENOUGH_MASKS, _SHORTER, _LEAST_DEVIATION = 5, 2.5, 0.1  # patients; deviations of the logarithm, and the least such
 
@@ -122,9 +123,10 @@ class HeldOut:
         """The confidence that suggests `min_dice`. A class that is usually less sure has a lower limit, as a thin one
         would otherwise always be flagged.
         """
-        usual = 1 - (self.confidence or 1)
-        allowed = min(usual + min(_MORE_DOUBT * usual, _MOST_ADDED), _MOST_DOUBT)
-        return 1 - max((1 - min_dice) / self.overconfidence, allowed)
+        usual, most = 1 - (self.confidence or 1), (1 - min_dice) / self.overconfidence
+        if usual > _NEAR_THE_LIMIT * most:
+            most = max(most, min(usual + min(_MORE_DOUBT * usual, _MOST_ADDED), _MOST_DOUBT))
+        return 1 - most
 
     def volume_factor(self, sure: float) -> float:
         """How many times too large or too small a volume may be. It grows with the doubt, and with fewer cases."""

@@ -120,7 +120,7 @@ def test_a_class_is_calibrated_only_on_the_cases_that_drew_it():
     assert examined([0.999] * 3, {"wall": mandible}).as_json()["flags"][0].count("poorly when") and not mandible.dice
 
 
-@pytest.mark.parametrize(("usual", "limit"), [(0.97, 0.9), (0.87, 0.83), (0.7, 0.72)])
+@pytest.mark.parametrize(("usual", "limit"), [(0.97, 0.9), (0.92, 0.9), (0.87, 0.83), (0.7, 0.72)])
 def test_a_class_that_is_usually_less_sure_has_a_lower_limit_down_to_a_floor(usual, limit):
     held_out = {"wall": HeldOut(6, 1.0, 0.85, 6, usual)}
     codes = [examined([limit + step, 0.99, 0.99], held_out).as_json()["flag_codes"] for step in (-0.005, 0.005)]
