@@ -1,4 +1,5 @@
 // What a reader can change without signing: a number, the series, where the model looks, and a correction's file.
+import { agrees } from "./questions.js";
 import { OFFLINE, ask, json } from "./session.js";
 import { atEntry, mayDiscard, open, path, takeRow } from "./scan.js";
 import { answers, isChoicePending, numbers, numbersOrNone, state, textOf, type, update } from "./state.js";
@@ -33,7 +34,7 @@ async function save(replacing = {}) {
 async function settle() {
   const [row, { inputs }] = [await json(atEntry()), state.model];
   const worded = (text) => inputs.map(({ key, name }) => `${name} ${text(key) || "none"}`).join(", ");
-  if (confirm(`Someone else has just given this scan the ${worded((key) => String(row[key] ?? ""))}. Replace that with your ${worded(textOf)}?`)) {
+  if (await agrees(`Someone else has just given this scan the ${worded((key) => String(row[key] ?? ""))}. Replace that with your ${worded(textOf)}?`)) {
     return save(Object.fromEntries(inputs.map(({ key }) => [`seen_${key}`, row[key] ?? ""])));
   }
   type({ numbers: {} });
@@ -67,13 +68,13 @@ async function measureAgain() {
 }
 
 export async function updateResult() {
-  if (!mayDiscard()) return;
+  if (!await mayDiscard()) return;
   await saveNumbers();
   await (isChoicePending() ? tryChoice() : measureAgain());
 }
 
 export async function lookAt(point) {
-  if (mayDiscard()) await open((await json(`${path}/look`, "POST", { point, entry: state.row.entry })).entry);
+  if (await mayDiscard()) await open((await json(`${path}/look`, "POST", { point, entry: state.row.entry })).entry);
 }
 
 export async function takeUpload(file) {

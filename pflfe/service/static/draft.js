@@ -2,15 +2,15 @@
 import { path } from "./scan.js";
 import { state, unsaved, update } from "./state.js";
 
-const KEY = `draft ${path}`;
+let waiting = false; // the images did not come this time, and the strokes wait for another reload
 
 function keep() {
   const { row, editor, typed, leaving } = state;
-  if (!row) return;
-  sessionStorage.removeItem(KEY);
+  if (!editor && waiting) return;
+  delete sessionStorage.draft;
   if (leaving) return;
   try {
-    sessionStorage.setItem(KEY, JSON.stringify({ entry: row.entry, images: row.images, typed, work: editor?.outline.work }));
+    sessionStorage.draft = JSON.stringify({ path, entry: row.entry, images: row.images, typed, work: editor?.outline.work });
   } catch {
     // It is too large for the browser's storage. The reader has been asked before leaving.
   }
@@ -18,13 +18,14 @@ function keep() {
 
 // A reader who agreed to leave and opens the scan afresh starts afresh.
 export function resume() {
-  const [draft, { row, editor }] = [JSON.parse(sessionStorage.getItem(KEY)), state];
-  if (draft && performance.getEntriesByType("navigation")[0].type !== "navigate") {
+  const [draft, { row, editor }] = [JSON.parse(sessionStorage.draft ?? "null"), state];
+  if (draft?.path === path && performance.getEntriesByType("navigation")[0].type !== "navigate") {
     if (editor && draft.work && draft.entry === row.entry && draft.images === row.images) {
       editor.outline.resume(draft.work);
       editor.turnTo(editor.outline.done.at(-1));
       editor.draw();
     }
+    waiting = draft.work && !editor;
     update({ typed: draft.typed });
   }
   addEventListener("pagehide", keep);

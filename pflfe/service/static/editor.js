@@ -42,8 +42,7 @@ export class Editor {
     Object.assign(this, { onChange, onLook, outline: scan.outline, main: this.panes[0], tool: "pan", firstWindow: scan.window });
     Object.assign(this, { drawing: new Drawing(this.main), filling: new Filling(this.main), target: scan.classes[0] });
     $("class").replaceChildren(...scan.classes.map((each) => element("option", {}, each.name)));
-    $("class").hidden = scan.classes.length < 2;
-    $("clear-all").hidden = this.#outermost.length < 2;
+    $("class").hidden = $("clear-all").hidden = scan.classes.length < 2;
     $("panes").classList.toggle("picture", !scan.plane);
     for (const each of document.querySelectorAll(".of-volumes")) each.hidden = !scan.plane;
     this.#choosePlane(scan.plane ?? "axial");
@@ -57,8 +56,6 @@ export class Editor {
   get radius() { return ($("size").valueAsNumber / 2) * Math.min(this.main.across, this.main.down); }
 
   get paints() { return ["brush", "eraser"].includes(this.tool); }
-
-  get #outermost() { return this.scan.classes.filter(({ inside }) => !inside); }
 
   // Another saved outline of the same images, with the view as it is. False if it has other structures.
   take(buffer) {
@@ -166,7 +163,7 @@ export class Editor {
     };
     const edits = {
       clear: () => drawing.clear([this.target]),
-      "clear-all": () => drawing.clear(this.#outermost),
+      "clear-all": () => drawing.clear(scan.classes.filter(({ inside }) => !inside)),
       "copy-previous": () => drawing.copy(-1, this.target),
       "copy-next": () => drawing.copy(1, this.target),
       between: () => this.#fill(),

@@ -29,9 +29,13 @@ export class Filling {
   }
 
   // What `fill` would work on, in words.
-  get offer() {
-    const pairs = (target) => this.gapsOf(target).map(({ first, last }) => `${first + 1} and ${last + 1}`).join(", ");
-    return this.outline.classes.filter(pairs).map((target) => `the ${target.name} between slices ${pairs(target)}`).join("; ");
+  get offer() { return this.#gapsInWords(() => true); }
+
+  // In words, the gaps that leave an inner structure in pieces. No flag tells of these, as the outer one is whole.
+  get unfilled() {
+    const holds = (target, number) => new Slice(this.pane, number).region(target).includes(1);
+    return this.#gapsInWords((target, { first, last }) =>
+      target.inside && holds(target, first) && holds(target, last) && !range(first, last).every((number) => holds(target, number)));
   }
 
   // As one step. `agrees` is asked before any outline that is not the reader's own work is changed.
@@ -135,6 +139,11 @@ export class Filling {
     const others = classes.filter(({ holds, key }) => key !== target.inside && taken.some((label) => holds[label])).map(({ name }) => name);
     return `Filling the ${target.name} replaces the outline on ${slicesInWords(replaced.map(({ slice }) => slice))}, which you did not draw.`
       + `${others.length ? ` It also takes from the ${listed(others)}.` : ""}\nReplace it there?`;
+  }
+
+  #gapsInWords(counts) {
+    const pairs = (target) => this.gapsOf(target).filter((gap) => counts(target, gap)).map(({ first, last }) => `${first + 1} and ${last + 1}`).join(", ");
+    return this.outline.classes.filter(pairs).map((target) => `the ${target.name} between slices ${pairs(target)}`).join("; ");
   }
 
   #inWords(places) {

@@ -53,7 +53,7 @@ function showHead(row, drawn) {
 // With strokes at stake, the other outline opens beside them.
 function showWhich(row, drawn) {
   fill("which", [row.entry, row.current, drawn], () => [row.entry !== row.current && element("p", { className: "banner flag" },
-    "The worklist shows another outline of this scan than this one. ",
+    "This is not the outline that the worklist shows. ",
     drawn ? newTab(reviewPath(row, row.current), "Open that in a new tab") : plainButton("Show that one", () => goTo(row.current)))]);
 }
 

@@ -2,6 +2,7 @@
 import { reviewPath, scanPath } from "./common.js";
 import { Editor } from "./editor.js";
 import { seriesOf } from "./fields.js";
+import { agrees } from "./questions.js";
 import { OFFLINE, ask, json } from "./session.js";
 import { isDrawn, mask, numbersOrNone, state, subject, update } from "./state.js";
 import { signature } from "./words.js";
@@ -22,7 +23,7 @@ export async function attempt(busy, work) {
   update({ busy: "" });
 }
 
-export const mayDiscard = () => !isDrawn() || confirm("Your strokes are not saved. Discard them?");
+export const mayDiscard = async () => !isDrawn() || agrees("Your strokes are not saved. Discard them?");
 
 // In place of the outline that is shown, and of any strokes on it; without `entry`, the worklist's. The row and its images arrive together or not at all.
 export async function open(entry) {
@@ -44,7 +45,7 @@ export async function open(entry) {
 
 export function goTo(entry) {
   return attempt("opening", async () => {
-    if (!mayDiscard()) return;
+    if (!await mayDiscard()) return;
     state.typed.picked = {};
     await open(entry);
   });

@@ -1,30 +1,13 @@
 // Sign what is on the screen, under the name that is shown, once for each deliberate act.
 import { numbersSaved, saveNumbers, seenNumbers } from "./changes.js";
 import { $, reviewPath } from "./common.js";
+import { agrees } from "./questions.js";
 import { measure, open, path, refresh } from "./scan.js";
 import { json } from "./session.js";
 import { answers, isChoicePending, isDrawn, mask, numbers, state, type, update } from "./state.js";
 import { signature } from "./words.js";
 
 let unanswered; // a signature that may have arrived, with its key
-let held; // while Enter is down, the promise that it comes up
-
-// A held key repeats, and must neither sign again nor answer a question.
-addEventListener("keydown", (event) => {
-  if (event.key !== "Enter") return;
-  if (event.repeat) event.preventDefault();
-  held ??= new Promise((done) => {
-    const listening = new AbortController();
-    const release = () => { listening.abort(); done(held = null); };
-    addEventListener("keyup", ({ key }) => ["Enter", "Meta"].includes(key) && release(), { signal: listening.signal });
-    addEventListener("blur", release, { signal: listening.signal });
-  });
-}, true);
-
-async function agrees(question) {
-  await held;
-  return confirm(question);
-}
 
 // The decision that was begun: a rejection, a correction, or else the outline as it is.
 export const verdict = () => (state.typed.rejecting ? "rejected" : isDrawn() || !state.row.has_outline ? "corrected" : "accepted");
@@ -63,6 +46,7 @@ async function questions(fields) {
     reader && reader !== fields.reader && `This browser is now signed in as ${fields.reader}, and no longer as ${reader}. Sign as ${fields.reader}?`,
     typed.rejecting && isDrawn() && "Your strokes are not saved with a rejection. Discard them?",
     !typed.rejecting && typed.reason.trim() && `You gave a reason for rejecting this outline: ${typed.reason}\nDiscard it, and sign the outline?`,
+    fields.verdict === "corrected" && editor?.filling.unfilled && `You have drawn, and not filled, ${editor.filling.unfilled}. Sign it in pieces?`,
     flags.length && [`${headline}. This outline is flagged:`, ...flags, "Sign it all the same?"].join("\n"),
   ].filter(Boolean);
 }
@@ -78,6 +62,7 @@ async function mayReplace(fields) {
 // The service's answer, or none if the reader let another decision stand.
 async function send(fields) {
   const [replaces, of] = [state.row.stands, JSON.stringify([fields, state.editor?.outline.version])];
+  if (JSON.stringify(fields) !== JSON.stringify(asShown())) throw new Error("The page has just changed, so nothing was signed. Look at it, and sign again.");
   if (!await mayReplace(fields)) return null;
   if (unanswered?.of !== of) unanswered = { of, key: crypto.getRandomValues(new Uint32Array(4)).join("-") };
   const drawn = fields.verdict === "corrected" && { mask: mask() };
@@ -97,7 +82,6 @@ export async function sign() {
   const fields = asShown();
   await numbersSaved();
   for (const question of await questions(fields)) if (!await agrees(question)) return;
-  if (JSON.stringify(fields) !== JSON.stringify(asShown())) throw new Error("The page has just changed, so nothing was signed. Look at it, and sign again.");
   const answer = await send(fields);
   if (!answer) return;
   state.reader = state.session.reader;

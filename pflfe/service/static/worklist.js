@@ -1,6 +1,7 @@
 import { $, FILES, element, fill, plainButton as button, resultPath, reviewPath, scanPath } from "./common.js";
 import { problemOf, reviewBadge, standingNote, warningsOf } from "./decisions.js";
 import { answersTo, choicesOf, controlOf, seriesOf } from "./fields.js";
+import { agrees } from "./questions.js";
 import { OFFLINE, ask, json, showReader, showTitle } from "./session.js";
 import { takeUploads } from "./upload.js";
 import { signature, signer, when } from "./words.js";
@@ -24,7 +25,7 @@ async function act(failure, ...request) {
   refresh();
 }
 
-function remove(row) {
+async function remove(row) {
   const { id, birth_date: born, study_date: date } = row.patient;
   const review = row.standing?.review ?? row.review;
   const question = [
@@ -34,7 +35,7 @@ function remove(row) {
     ["waiting", "held", "refused"].includes(row.pacs) && "Its result is not in the PACS yet, and that delivery is cancelled.",
     row.unexported && "Its correction has not been exported for training, and is lost.",
   ];
-  if (confirm(question.filter(Boolean).join("\n"))) act(`${row.title} was not deleted.`, row.name ? scanPath(row) : `api/jobs/${row.job}`, "DELETE");
+  if (await agrees(question.filter(Boolean).join("\n"))) act(`${row.title} was not deleted.`, row.name ? scanPath(row) : `api/jobs/${row.job}`, "DELETE");
 }
 
 // What the reader could not decide: a series, or the number of an acquisition or channel.

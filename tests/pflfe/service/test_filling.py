@@ -13,7 +13,7 @@ from pflfe.clinic.measures import Regions
 from pflfe.clinic.site_model import Examiner, open_task
 from tests.browser import circle, labels_on, on_screen, sign
 from tests.desk import Ball
-from tests.support import oblique_affine, save_volume
+from tests.support import oblique_affine, save_volume, slow_but
 
 SIDE, MIDDLE = 64, (32, 32)
 HEART = Task(
@@ -57,7 +57,7 @@ def fill(page):
     return labels_on(page)
 
 
-@pytest.mark.parametrize("order", ["gland first", "zone first", "each filled at once"])
+@pytest.mark.parametrize("order", slow_but("gland first", "zone first", "each filled at once"))
 def test_the_gland_and_its_zone_are_each_filled_between_their_own_slices(page, site, opened, order):
     job = opened(open_task("prostate_zones", "north"))
     structures = [({6: 14, 10: 22, 14: 22, 17: 16}, "prostate"), ({8: 7, 12: 11, 16: 7}, "transition zone")]
@@ -73,6 +73,16 @@ def test_the_gland_and_its_zone_are_each_filled_between_their_own_slices(page, s
     volumes = {name: sizes["volume_ml"] for name, sizes in result["classes"].items()}
     assert volumes["transition_zone"] == pytest.approx(discs_ml([7, 8, 9, 10, 11, 10, 9, 8, 7]), rel=0.04)
     assert volumes["prostate"] == pytest.approx(discs_ml([14, 16, 18, 20, 22, 22, 22, 22, 22, 20, 18, 16]), rel=0.03)
+
+
+def test_a_zone_that_was_left_in_pieces_is_asked_about(page, site, opened):
+    job = opened(open_task("prostate_zones", "north"))
+    trace(page, {8: 22, 12: 22})
+    fill(page)
+    trace(page, {9: 9, 11: 9}, "transition zone")
+    with page.expect_event("dialog"):
+        page.keyboard.press("Control+Enter")
+    assert "transition zone between slices 9 and 11" in page.questions[0] and not site.desk.job(job)["reviews"]
 
 
 def test_two_zones_that_are_traced_side_by_side_make_up_the_gland(page, opened):

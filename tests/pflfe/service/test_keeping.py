@@ -13,7 +13,9 @@ from pflfe.clinic.site_model import open_task
 from pflfe.service.accounts import set_account
 from tests.browser import PASSWORD, labels_on, on_screen, open_review, sign, sign_in
 from tests.desk import AFFINE, SHAPE, Ball, ball, series
-from tests.support import save_volume
+from tests.support import save_volume, slow_but
+
+DAYS = ("20240101", "20200101")
 
 
 @pytest.fixture
@@ -42,13 +44,13 @@ def signed_labels(site, job):
     return Scan(labels := site.desk.labels(job), site.desk.mask(job).affine).as_viewed(labels)
 
 
-@pytest.mark.parametrize("keys", [("Control", "Enter"), ("Enter",)])
+@pytest.mark.parametrize("keys", slow_but("Control Enter", "Enter"))
 def test_a_held_key_signs_one_patient(page, site, tmp_path, keys):
     jobs = [site.desk.upload(series(tmp_path / name, name, seed)) for seed, name in enumerate("abc")]
     site.review(page, jobs[2])
     page.get_by_label("Then open the next").check()
     page.locator("#sign").focus()
-    for key in keys:
+    for key in keys.split():
         page.keyboard.down(key)
     expect(page.locator("#others")).to_contain_text("This is the next one")
     expect(page.locator("#sign")).to_be_enabled()
@@ -186,6 +188,30 @@ def test_strokes_outlast_a_reload_another_tabs_work_and_a_colleagues_signature(p
     assert site.desk.scan(job)["review"]["psa"] == 5
 
 
+def test_a_psa_that_came_with_a_colleagues_signature_is_not_overwritten_unseen(page, site, job):
+    site.review(page, job)
+    page.route("**/api/session", lambda route: None, times=1)  # the page hears no news while this poll hangs
+    with page.expect_request("**/api/session"):
+        pass
+    site.desk.review(job, "accepted", reviewer="Reader B", psa="5")
+    page.agreeing = True
+    page.locator("#sign").click()
+    expect(page.get_by_label("PSA")).to_have_value("5")
+    sign(page)
+    assert [each["psa"] for each in site.desk.job(job)["reviews"]] == [5, 5]
+
+
+def test_signing_an_earlier_study_lets_todays_be_signed_again(page, site, tmp_path):
+    today, earlier = (site.desk.upload(series(tmp_path / day, seed=int(day), StudyDate=day)) for day in DAYS)
+    for job in (today, earlier):
+        site.desk.review(job, "accepted")
+    site.review(page, today)
+    expect(page.locator("#findings")).to_contain_text("Sign again for a report that compares")
+    sign(page)
+    expect(page.locator("#findings")).not_to_contain_text("Sign again")
+    assert "2020-01-01" in site.desk.file(today, "report.html").text
+
+
 def test_a_signature_whose_answer_was_lost_is_not_made_twice(page, site, job):
     site.review(page, job)
     clear_a_slice(page)
@@ -198,6 +224,7 @@ def test_a_signature_whose_answer_was_lost_is_not_made_twice(page, site, job):
     assert len(site.desk.job(job)["reviews"]) == 1
 
 
+@pytest.mark.slow
 def test_reading_by_keyboard_keeps_the_session_and_the_sign_in_hides_the_title(page, site, job, accounts):
     accounts(session_minutes=0.07)
     page.goto(site.address)
@@ -270,7 +297,8 @@ def test_the_worklist_shows_birth_dates_failures_under_a_filter_and_what_is_not_
     expect(page.locator("#rows tr")).to_have_count(1)
     expect(page.locator("#rows")).to_contain_text("Born 1950-01-02")
     expect(page.locator("#rows")).to_contain_text("Reader A (name typed, not checked)")
-    page.get_by_role("button", name="Delete").click()
+    with page.expect_event("dialog"):
+        page.get_by_role("button", name="Delete").click()
     assert "born 1950-01-02" in page.questions[0]
     page.get_by_label("Unreviewed").check()
     ct = write_dicom_series(Scan(np.ones(SHAPE, np.uint16), AFFINE), tmp_path / "ct", "ct", Modality="CT")

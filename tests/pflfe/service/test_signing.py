@@ -154,6 +154,7 @@ def test_a_withheld_size_is_not_shown(page, site, paths):
     site.review(page, site.desk.upload(paths))
     expect(page.locator("#sizes b")).to_have_text("withheld")
     assert "mL" not in page.inner_text("#sizes")
+    expect(page.locator("#findings")).to_contain_text("The measurements are withheld. ")
 
 
 def test_a_reader_signs_in_sees_the_earlier_study_and_goes_on_to_it_also_when_the_session_ends(page, site, tmp_path):
