@@ -13,6 +13,7 @@ from pflfe.clinic.site_model import open_task
 from pflfe.service.accounts import set_account
 from tests.browser import PASSWORD, labels_on, on_screen, open_review, sign, sign_in
 from tests.desk import AFFINE, SHAPE, Ball, ball, series
+from tests.programs import free_port
 from tests.support import save_volume, slow_but
 
 DAYS = ("20240101", "20200101")
@@ -325,3 +326,18 @@ def test_a_verified_record_that_was_deleted_is_recovered(page, site, job, accoun
     page.get_by_role("button", name="Recover").click()
     page.get_by_label("Deleted").uncheck()
     expect(page.locator("#rows")).to_contain_text("Accepted")
+
+
+def test_a_result_is_not_on_its_way_while_the_pacs_is_down_and_its_report_outlasts_the_images(page, site, paths):
+    site.desk.review(old := site.desk.upload(paths), "accepted")
+    site.desk.expire()
+    site.desk.keys["pacs"] = f"PACS@127.0.0.1:{free_port()}"
+    site.restart()
+    site.desk.review(job := site.desk.receive(paths), "accepted")
+    site.desk.deliver()
+    site.review(page, job)
+    expect(page.locator("#state")).to_contain_text("Not sent: the PACS does not answer")
+    page.goto(site.address)
+    page.get_by_label("Find by name").fill("phantom")
+    link = page.locator("#rows tr", has_text="deleted by age").get_by_role("link", name="Open the report")
+    assert old in (address := link.get_attribute("href")) and "Reader A" in site.desk.web.get(f"/{address}").text
