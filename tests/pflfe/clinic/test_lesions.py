@@ -2,12 +2,14 @@
 
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import highdicom as hd
 import numpy as np
 import pydicom
 import pytest
 import SimpleITK as sitk
+from pydicom.uid import SecondaryCaptureImageStorage, generate_uid
 from scipy import ndimage
 from skimage import measure
 
@@ -16,7 +18,7 @@ from data_prep.phantoms import write_dicom_series
 from data_prep.readers.scans import read_scan
 from data_prep.scan import Scan
 from data_prep.task import TargetClass, Task
-from pflfe.clinic.measures import Regions
+from pflfe.clinic.measures import Polyps, Regions
 from pflfe.clinic.measures.lesions import place_in, voxel_of
 from pflfe.clinic.report import render_report
 from pflfe.clinic.result import Review
@@ -24,7 +26,7 @@ from pflfe.clinic.result_folder import write_result
 from pflfe.clinic.review import reviewed
 from tests.programs import call
 from tests.results import result_of
-from tests.support import oblique_affine
+from tests.support import POLYP, REAL, needs_real_data, oblique_affine, photograph
 
 LIVER = Task("liver", "volume", [TargetClass("liver"), TargetClass("tumour", inside="liver")])
 SPOTS = Task("spots", "picture", [TargetClass("spot")])
@@ -158,3 +160,32 @@ def test_the_structured_report_has_a_valid_group_that_points_into_each_lesion(tm
     assert "Error" not in call("dciodvfy", out / "sr.dcm")[1] + call("dciodvfy", out / "seg.dcm")[1]
     segments = pydicom.dcmread(out / "seg.dcm").SegmentSequence
     assert [each.SegmentedPropertyCategoryCodeSequence[0].CodeValue for each in segments] == ["91723000", "49755003"]
+
+
+def test_a_dicom_photographs_lesion_is_pointed_to_by_column_and_row(tmp_path):
+    dataset, labels = pydicom.Dataset(), np.zeros((40, 56), np.uint8)
+    dataset.set_pixel_data(photograph() | 64, "RGB", 8)
+    uids = {f"{level}InstanceUID": generate_uid() for level in ("Study", "Series", "SOP")}
+    dataset.update({"SOPClassUID": SecondaryCaptureImageStorage, "Modality": "ES", **uids})
+    dataset.save_as(tmp_path / "frame.dcm", enforce_file_format=True)
+    labels[4:7, 44:47] = 1
+    write_result(result_of(read_scan(tmp_path / "frame.dcm", POLYP), labels, POLYP, Polyps()), out := tmp_path / "out")
+    (group,) = hd.sr.srread(out / "sr.dcm").content.get_planar_roi_measurement_groups()
+    assert group.roi.value.tolist() == [[45.5, 5.5]] and "Error" not in call("dciodvfy", out / "sr.dcm")[1]
+
+
+@needs_real_data
+def test_a_lesion_in_an_enhanced_file_names_its_frame(tmp_path):
+    scan = read_scan(source := REAL / "scans/vendors/philips-enhanced/dicom", LIVER)
+    labels = np.zeros(scan.shape, np.uint8)
+    labels[20:24, 31:33, 2] = 2
+    result = result_of(scan, labels, LIVER, TUMOURS)
+    write_result(result, out := tmp_path / "out")
+    (group,) = hd.sr.srread(out / "sr.dcm").content.get_planar_roi_measurement_groups()
+    ((column, row),), (frame,) = group.roi.value.astype(int), group.roi.ContentSequence[0].referenced_frame_numbers
+    seg = hd.seg.segread(out / "seg.dcm")
+    (image,) = map(pydicom.dcmread, filter(Path.is_file, source.rglob("*")))
+    assert seg.get_pixels_by_source_frame(image.SOPInstanceUID, [frame], ignore_spatial_locations=True)[
+        0, row, column, 1
+    ]
+    assert "Error" not in call("dciodvfy", out / "sr.dcm")[1]
