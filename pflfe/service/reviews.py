@@ -28,7 +28,7 @@ from pflfe.service.job import Job
 from pflfe.service.record import Decision, Entry, Record
 from pflfe.service.recovery import FILES_MISSING
 from pflfe.service.returning import earlier_studies, has_stale_course
-from pflfe.service.signature import Refused, asked_review, check_revision, check_seen, check_series, entry_in
+from pflfe.service.signature import Refused, asked_review, check_images, check_revision, check_seen, entry_in
 from pflfe.service.store import Store
 from pflfe.service.stored_scans import REPLACED, found_again, opened
 from pflfe.service.wording import for_the_page
@@ -133,7 +133,7 @@ class Desk:
             shown, standing = entry_in(record, fields.get("entry", "")), record.standing
             check_seen(self.model, record, fields)
             with opened(self.store, self.model, job, record, shown) as scan:
-                check_series(shown, scan, fields)
+                check_images(record, shown, scan, fields)
                 if not has_mask(record.entry(shown.outline)) and asked.verdict == "accepted":
                     raise InputError("This scan has no outline yet. Draw one first.")
                 if not (

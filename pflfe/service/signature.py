@@ -12,8 +12,10 @@ from data_prep.errors import InputError
 from data_prep.scan import Scan
 from data_prep.schema import convert
 from pflfe.clinic.result import Review, Verdict
+from pflfe.clinic.same_patient import contradict
 from pflfe.clinic.site_model import Examiner
 from pflfe.service.access_log import Actor
+from pflfe.service.entries import whose
 from pflfe.service.record import Entry, Record, mark_of
 from pflfe.service.uploads import LONGEST_FIELD
 
@@ -81,8 +83,10 @@ def check_inputs(model: Examiner, record: Record, fields: Mapping[str, str]) -> 
             raise Refused("inputs", f"The {each.name} was changed elsewhere, and is now {now}. Nothing was saved.")
 
 
-def check_series(entry: Entry, scan: Scan, fields: Mapping[str, str]) -> None:
+def check_images(record: Record, entry: Entry, scan: Scan, fields: Mapping[str, str]) -> None:
     """A series goes by its UID or its number, and an empty text stands for the one that is chosen automatically."""
+    if contradict(whose(scan), record.patient):  # after a transfer that broke off, say
+        raise Refused("patient", "These images name another patient. Nothing was saved. Send the right study again.")
     header: Any = scan.frames[0].dataset if scan.frames else {}
     names = {str(header.get(keyword) or "") for keyword in ("SeriesInstanceUID", "SeriesNumber")} - {""}
     if "series" in fields and fields["series"].strip() not in {*names, entry.images.choices.get("series", "")}:

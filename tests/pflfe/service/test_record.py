@@ -8,7 +8,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from pflfe.service import reviews
+from pflfe.service import intake, reviews
 from pflfe.service.accounts import set_account
 from pflfe.service.courier import Courier
 from tests.desk import SHAPE, VOXEL_ML, Ball, Pointed, ball, series
@@ -170,6 +170,15 @@ def test_anothers_images_under_a_signed_studys_ids_do_not_take_over_its_volume(d
     desk.receive(visit(2020, fox := FOX | {"PatientID": "P1"}, seed=7))
     assert desk.open(job)["doubt"] and not desk.open(job)["review"]
     assert "2020-03-01" not in desk.file(desk.upload(visit(2024, fox)), "report.html").text
+
+
+def test_images_that_a_broken_transfer_left_under_another_name_cannot_be_signed(desk, visit, monkeypatch):
+    monkeypatch.setattr(intake, "_ABORTED_SECONDS", 0)
+    job = desk.receive(visit(2020))
+    desk.receive(visit(2020, FOX | {"PatientID": "P1"}), aborted=True)
+    assert desk.open(job)["title"] == "Evans, Tom" and desk.sign(desk.open(job)).json["code"] == "patient"
+    desk.receive(visit(2020))
+    assert desk.sign(desk.open(job)).json["reviews"][0]["patient"]["name"] == "Evans, Tom"
 
 
 def test_the_same_images_in_another_patients_study_are_pointed_out(desk, visit):
