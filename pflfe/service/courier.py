@@ -28,7 +28,8 @@ class Courier:
     def deliver_once(self) -> None:
         store = self.store
         with store.changed:
-            waiting, now = store.waiting, time.monotonic()
+            # A folder that is not checked yet may hold a later decision.
+            waiting, now = [] if store.unchecked else store.waiting, time.monotonic()
             store.tried = {key: store.tried[key] for key in waiting if key in store.tried}
             ready = (key for key in waiting if store.tried.get(key, now) <= now)
             if not (due := next(filter(None, itertools.starmap(self._due, ready)), None)):

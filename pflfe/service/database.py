@@ -18,6 +18,7 @@ from pflfe.service.job import EXPORTED, INCOMING, INPUT, JOBS, Job
 from pflfe.service.record import Entry, Record
 
 DATABASE = "store.db"
+_DAMAGED = f"Its record is damaged. Stop the service and move {DATABASE} away; the next start makes a new one."
 _WAIT_SECONDS = 120  # for a backup, which holds up writing while it copies the database
 
 
@@ -73,8 +74,8 @@ class Database:
         try:
             with self.transaction():
                 return tables.load(self.connection, identifier)
-        except (ValueError, TypeError, KeyError):
-            self.set_aside[identifier] = "Its record in the database is damaged. Restore the store from a backup."
+        except (ValueError, TypeError, KeyError, sqlite3.DatabaseError):
+            self.set_aside[identifier] = _DAMAGED
             return None
 
     def jobs(self, select: str = "SELECT id FROM jobs ORDER BY received", *values: Any) -> Iterator[Job]:

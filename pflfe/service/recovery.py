@@ -29,6 +29,7 @@ FILES_MISSING = Remark(
 _FOUND = Remark("found", "This was found in the store after a restore, and may be incomplete.", "Send it again.")
 _UNKNOWN = "It is damaged or unknown, and is left as it is. Restore it from a backup, or move it out of the store."
 _MISSING = "It is missing, or some of its results are. Copy it from a backup."
+_CHECKED_WHOLE_BYTES = 64 << 20
 _UNREADABLE = (InputError, OSError, ValueError, LookupError, TypeError, AttributeError, StopIteration)
 
 
@@ -40,9 +41,11 @@ def set_aside_if_damaged(store: Path) -> None:
 
 
 def _is_sound(store: Path) -> bool:
+    # Reading all of a large one would hold up the start. Damage to the rest then shows when a job is read.
+    scope = "worklist" if (store / DATABASE).stat().st_size > _CHECKED_WHOLE_BYTES else 1
     try:
         with closing(sqlite3.connect(store / DATABASE)) as connection:
-            return connection.execute("PRAGMA quick_check(1)").fetchone() == ("ok",)
+            return connection.execute(f"PRAGMA quick_check({scope})").fetchone() == ("ok",)
     except sqlite3.OperationalError as error:  # the disk's fault, or a lack of rights
         raise InputError(f"{store / DATABASE}: cannot be opened ({error}). Check its owner and its disk.") from error
     except sqlite3.DatabaseError:
@@ -69,31 +72,32 @@ def opened_to_read(store: Path) -> Iterator[Database]:
 
 
 def take_stock(database: Database) -> list[str]:
-    """Brings the database in line with the folders, in one transaction. Returns the jobs that were recovered."""
+    """Takes in the folders that the database lacks, in one transaction. Returns the jobs that were recovered."""
     with database.transaction():
         if not database.has_tables():
             database.create_tables()
         differed = database.log.take_in_file()
         _take_in_tally(database)
-        # One text for each job, as a set for each would keep the garbage collector busy for seconds.
-        known = dict(database.query("SELECT job, group_concat(folder, '//') FROM outlines GROUP BY job"))
-        jobs, root = {identifier for (identifier,) in database.query("SELECT id FROM jobs")}, str(database.root)
-        folders, recovered = _names_in(root), []
+        jobs, folders = {name for (name,) in database.query("SELECT id FROM jobs")}, _names_in(database.root)
         database.set_aside |= dict.fromkeys(sorted(jobs - folders), _MISSING)
-        for name in sorted(folders):
-            there = {f"{ENTRIES}/{each}" for each in _names_in(f"{root}/{name}/{ENTRIES}")}
-            listed = {each for each in known.get(name, "").split("//") if each.startswith(ENTRIES)}
-            if (name not in jobs or there - listed) and _take_in(database, name):
-                recovered.append(name)
-            if listed - there:
-                database.set_aside.setdefault(name, _MISSING)
+        recovered = [name for name in sorted(folders - jobs) if _take_in(database, name)]
     if database.owner:
         with suppress(OSError):  # on a full disk the service must still start, so that scans can be deleted
             database.log.write_file() if differed else database.log.copy_new_lines()
     return recovered
 
 
-def _names_in(folder: str) -> set[str]:
+def check_folder(database: Database, name: str) -> bool:
+    """Holds a known job's results against its folder. True if some were recovered."""
+    with database.changed:
+        there = {f"{ENTRIES}/{each}" for each in _names_in(database.root / name / ENTRIES)}
+        listed = {folder for (folder,) in database.query("SELECT folder FROM outlines WHERE job = ?", name)}
+        if any(folder.startswith(ENTRIES) for folder in listed - there):
+            database.set_aside.setdefault(name, _MISSING)
+        return bool(there - listed) and _take_in(database, name)
+
+
+def _names_in(folder: Path) -> set[str]:
     try:
         return {name for name in os.listdir(folder) if not name.startswith(".")}  # noqa: PTH208 Paths are slow
     except OSError:
@@ -131,7 +135,7 @@ def _take_in(database: Database, name: str) -> bool:
         assert job
         job = _with_entry(job, record, entry)
     listed = {entry.folder for record in job.records for entry in record.entries} if job else set()
-    if not job or {f"{ENTRIES}/{each}" for each in _names_in(str(folder / ENTRIES))} - listed:
+    if not job or {f"{ENTRIES}/{each}" for each in _names_in(folder / ENTRIES)} - listed:
         database.set_aside[name] = _UNKNOWN
     if not job or job == before:
         return False
@@ -147,7 +151,7 @@ def _labelled(folder: Path) -> tuple[Job | None, bool]:
         label = read_json(folder / LABEL)
         if "state" in label:
             return replace(migrated(label, folder), id=folder.name), True
-        received = label["received"] if _names_in(str(folder / ENTRIES)) or label["folders"] else time.time()
+        received = label["received"] if _names_in(folder / ENTRIES) or label["folders"] else time.time()
         job = Job(folder.name, label["door"], "", "failed", received, folders=label["folders"])
         return replace(job, **error_fields(_FOUND)), False
     except _UNREADABLE:

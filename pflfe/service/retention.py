@@ -22,6 +22,8 @@ DAY = 86400
 
 def expire(store: Store, task: Task, now: float | None = None) -> None:
     """Never what still has to be segmented, reviewed for the PACS, taken by it or exported, nor what is set aside."""
+    if store.unchecked:
+        return
     store.finish_all()
     before = (now or time.time()) - store.settings.keep_days * DAY
     aged = f"kept != 'expired' AND last_event < ? AND coalesce({store.pacs_column}, 'sent') = 'sent'"

@@ -54,6 +54,8 @@ def serve(model: Examiner, settings: ServeSettings) -> None:
             stop.wait(0.25)
 
         def tidy() -> None:
+            while store.unchecked and not stop.wait(0.01):
+                store.check_folders()
             expire(store, model.task)
             stop.wait(0.25 + min(settings.keep_days, 1) * 60)
 

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -10,11 +10,11 @@ from typing import Any
 from data_prep.storage import close, make_folder, remove
 from pflfe.service.database import Database
 from pflfe.service.job import INCOMING, JOBS, SET_ASIDE, Job
-from pflfe.service.recovery import set_aside_if_damaged, take_stock
+from pflfe.service.recovery import check_folder, set_aside_if_damaged, take_stock
 from pflfe.service.settings import ServeSettings
 
 RESERVE, _RESERVED_BYTES = ".reserve", 1 << 20
-_MOST_NAMED = 20
+_MOST_NAMED, _CHECKED_AT_ONCE = 20, 5000
 
 
 class Store(Database):
@@ -41,12 +41,22 @@ class Store(Database):
         for path in list((store / INCOMING).iterdir()):
             self.discard(path.name)  # it was never acknowledged
         self._reserve()
-        if recovered:
-            named = ", ".join(sorted(recovered)[:_MOST_NAMED])
-            print(
-                f"Recovered {len(recovered)} job(s) that the database lacked in whole or in part: {named}.", flush=True
-            )
-        for sentence in self.troubles():
+        # Oldest first. A large store's older folders are looked into while it is already served.
+        self.unchecked = [
+            name for (name,) in self.query("SELECT id FROM jobs INDEXED BY jobs_by_state ORDER BY received")
+        ]
+        self._named: set[str] = set()
+        self.check_folders(_CHECKED_AT_ONCE, recovered)
+
+    def check_folders(self, count: int = 100, recovered: Iterable[str] = ()) -> None:
+        """Looks into the next folders, and says what was recovered or set aside."""
+        names = self.unchecked[-count:]
+        if found := sorted({*recovered, *(name for name in names if check_folder(self, name))}):
+            named = ", ".join(found[:_MOST_NAMED])
+            print(f"Recovered {len(found)} job(s) that the database lacked in whole or in part: {named}.", flush=True)
+        del self.unchecked[-count:]
+        for sentence in (each for each in self.troubles() if each not in self._named):
+            self._named.add(sentence)
             print(f"warning: {sentence}", flush=True)
 
     def troubles(self) -> list[str]:

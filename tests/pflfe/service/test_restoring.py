@@ -276,10 +276,29 @@ def test_what_is_unknown_is_named_and_outlasts_expiry_and_the_deletion_of_its_ne
     assert [path.read_text() for path in strays] == ["kept"] * 2
 
 
+def test_a_large_store_sends_and_expires_nothing_until_its_older_folders_are_checked(
+    desk, archive, signed, paths, tmp_path, monkeypatch
+):
+    desk.upload(paths)
+    backup.back_up(desk.folder, out := tmp_path / "copy")
+    desk.review(signed[1], "rejected")
+    before, kept = decisions(desk), files(desk.folder)
+    shutil.copy(out / "store.db", desk.folder)
+    monkeypatch.setattr("pflfe.service.store._CHECKED_AT_ONCE", 1)
+    monkeypatch.setattr("pflfe.service.recovery._CHECKED_WHOLE_BYTES", 0)
+    (desk := desk.restarted()).deliver()
+    desk.expire()
+    assert len(desk.store.unchecked) == 2 and not archive.offers and files(desk.folder) == kept
+    desk.store.check_folders()
+    assert decisions(desk) == before and not desk.store.unchecked
+
+
 def test_a_damaged_row_is_named_and_the_others_are_served(desk, signed):
     desk.store.query("UPDATE outlines SET facts = '{' WHERE job = ?", signed[0])
     listed = desk.restarted().web.get("/api/scans").json
     assert [row["job"] for row in listed["scans"]] == signed[1:] and signed[0] in listed["set_aside"][0]
+    desk.store.path.unlink()
+    assert [row["review"]["verdict"] for row in desk.restarted().rows()] == ["corrected"] * 2
 
 
 def test_a_later_releases_store_is_refused(desk):
