@@ -14,6 +14,7 @@ from pflfe.networks.layout import channels_last
 Network = Callable[[Tensor], Tensor]  # from a batch of slices or patches to each class's logits
 # Less than these is chance, for an organ that is nearly symmetric: a gain in confidence, and a cosine of two trends.
 _LEAST_GAIN, _LEAST_OPPOSITION = 0.003, 0.2
+_CLEAR_GAIN = 2 * _LEAST_GAIN  # where training scans gain less, an upright new one may lose as much by chance
 _DIRECTIONS = ("left to right", "front to back", "head to foot")
 
 
@@ -26,7 +27,7 @@ def describe_orientation(network: Network, scans: Iterable[tuple[Tensor, Tensor]
         trends += [_trend(features)] if items.ndim == 4 else []
     mean = torch.stack(trends).mean(0) if trends else None
     return {
-        "surer_upright": [axis for axis, own in gains.items() if np.mean(np.greater(own, 0)) >= 0.9],
+        "surer_upright": [axis for axis, own in gains.items() if np.mean(np.greater(own, _CLEAR_GAIN)) >= 0.9],
         "trend": mean.tolist() if mean is not None and float(mean.norm()) > 0.6 else None,
     }
 

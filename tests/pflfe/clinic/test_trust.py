@@ -94,3 +94,14 @@ def test_the_limits_are_keys_of_the_bundle(run, scan):
     for limit, flagged in ((0, False), (1, True)):
         model = open_model(run / "sites/synthetic-b", {"checks::min_confidence": limit})
         assert ("unsure" in " ".join(model.examine(scan).findings.flags)) == flagged
+
+
+@pytest.mark.parametrize(("lean", "used"), [(0.05, []), (1.0, [1])])
+def test_a_model_that_is_barely_surer_of_upright_scans_does_not_judge_mirroring(lean, used):
+    upright = torch.zeros(2, 1, 4, 4)
+    upright[..., 0, :] = 1
+
+    def network(batch):  # a gain in confidence of 0.0012, or of 0.015
+        return (3 + lean * batch[..., :1, :]).expand_as(batch)
+
+    assert describe_orientation(network, [(upright, torch.zeros(2, 3))] * 4)["surer_upright"] == used
