@@ -77,17 +77,17 @@ def test_another_page_can_neither_read_nor_submit(service, zipped, headers):
         ({"keep_day": 3}, "keep_days"),
     ],
 )
-def test_unsafe_or_mistyped_options_are_refused_before_it_listens(pflfe, keys, words):
+def test_unsafe_or_mistyped_options_are_refused_before_it_listens(pflfe, tmp_path, keys, words):
     with pytest.raises(SystemExit, match=words):
-        pflfe("serve", model="unread", **keys)
+        pflfe("serve", model=tmp_path, **keys)
 
 
-def test_a_token_alone_does_not_open_it_to_the_network(pflfe, monkeypatch):
+def test_a_token_alone_does_not_open_it_to_the_network(pflfe, tmp_path, monkeypatch):
     monkeypatch.setenv("PFLFE_TOKEN", "x" * 16)
     with pytest.raises(SystemExit, match="senders"):
-        pflfe("serve", model="unread", host="0.0.0.0")
+        pflfe("serve", model=tmp_path, host="0.0.0.0")
     with pytest.raises(SystemExit, match="clear text"):
-        pflfe("serve", model="unread", host="0.0.0.0", senders="127.0.0.1")
+        pflfe("serve", model=tmp_path, host="0.0.0.0", senders="127.0.0.1")
     assert not ServeSettings(host="0.0.0.0", senders=["127.0.0.1"], protected_network=True).on_loopback
 
 
