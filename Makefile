@@ -17,7 +17,7 @@ install: $(INSTALLED)
 $(INSTALLED): setup.cfg constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --disable-pip-version-check -c constraints.txt torch
-	$(BIN)/python -m pip install --disable-pip-version-check -c constraints.txt -e '.[pretrained,serve,nvflare,tracking,export,dev]'
+	$(BIN)/python -m pip install --disable-pip-version-check -c constraints.txt -e '.[pretrained,pull,serve,nvflare,tracking,export,dev]'
 	touch $@
 
 demo: install
@@ -42,7 +42,7 @@ test-federation: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m slow tests/pflfe/flare
 
 test-orthanc: install
-	CI=true PFLFE_ORDERS=60 PFLFE_HANDS=5 OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m 'slow or not slow' -k 'orthanc or any_order or whatever_the_hands' tests/pflfe/service
+	CI=true PFLFE_ORDERS=60 PFLFE_HANDS=5 OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m 'slow or not slow' -k 'orthanc or any_order or whatever_the_hands' tests/pflfe/service tests/pflfe/pulling
 
 test-slow: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 -m slow --ignore tests/pflfe/flare --ignore tests/pflfe/clinic/test_monai_label.py

@@ -8,6 +8,7 @@ import shutil
 import stat
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -130,7 +131,7 @@ def check_version(path: Path, version: int) -> None:
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     with atomic(path) as scratch, scratch.open("w", newline="", encoding="utf-8", errors="backslashreplace") as stream:
-        csv.writer(stream).writerows([_inert(cell) for cell in row] for row in (header, *rows))
+        csv.writer(stream).writerows([_inert(cell) for cell in row] for row in chain([header], rows))
 
 
 def _inert(cell: object) -> object:

@@ -12,7 +12,7 @@ import fire
 
 from pflfe import __version__
 from pflfe.commands.clinic import accesses, account, backup, reviewed, segment, serve
-from pflfe.commands.data import new, phantoms, prep, tasks
+from pflfe.commands.data import new, phantoms, prep, pull, tasks
 from pflfe.commands.hospitals import check, federate, join, recipe, server, status, survey
 from pflfe.commands.kits import approve, establish, install, provision, remove, request
 from pflfe.commands.manual import Command, help_of, meanings, overview, short_flags, spelled, usage
@@ -22,7 +22,7 @@ from pflfe.exits import short_errors
 
 GROUPS: dict[str, list[Command]] = {
     "researcher": [tasks, phantoms, new, prep, plan, train, evaluate, compare, score, ensemble, publish],
-    "hospital engineer": [prep, check, request, install, join, adapt, serve, account, accesses, backup, reviewed],
+    "hospital engineer": [pull, prep, check, request, install, join, adapt, serve, account, accesses, backup, reviewed],
     "coordinator": [establish, approve, remove, provision, server, recipe, survey, federate, status],
     "radiologist": [segment, serve],
 }

@@ -43,8 +43,8 @@ def pacs(answers=None):
 
 
 @contextmanager
-def orthanc(folder, dicom_port, our_port):
-    http_port = free_port()
+def orthanc(folder, dicom_port, our_port, http_port=None, **more):
+    http_port = http_port or free_port()
     settings = {
         "StorageDirectory": str(folder),
         "IndexDirectory": str(folder),
@@ -55,6 +55,7 @@ def orthanc(folder, dicom_port, our_port):
         "DicomAlwaysAllowStore": False,
         "DicomCheckModalityHost": True,
         "DicomModalities": {"pflfe": ["PFLFE", "127.0.0.1", our_port]},
+        **more,
     }
     folder.mkdir(exist_ok=True)
     (folder / "orthanc.json").write_text(json.dumps(settings))

@@ -22,6 +22,7 @@ _B_VALUES = {0x20011003: "PHILIPS", 0x0019100C: "SIEMENS", 0x00431039: "GE"}  # 
 _FAT_SATURATION = re.compile(r"S?FS|FS\w_GEMS|SPA?IR")
 _ADC_CODE, _GE_OFFSET = "113041", 10**9  # GE adds the second to some b-values
 _COARSER = 1.5  # times the finest rival's pixel
+IN_A_STACK = 0.7  # the share of a series' images that must be parallel
 DrawnOn = Callable[[Series, bool], bool]  # is also told whether the series fits the rule
 
 
@@ -171,15 +172,19 @@ def _traits(series: Series, acquisition: int | None) -> _Traits:
     image_type = _words(frame.get("ImageType"))
     plane = None if frame.affine is None else PLANES[int(np.abs(frame.affine[:3, 2]).argmax())]
     # A localiser looks in several planes; a stack may carry one or two such images.
-    is_stack = len(series.parallel) > max(1, 0.7 * len(series.frames)) and "LOCALIZER" not in image_type
-    modality, weighting = "MR" if _is_coded_as_adc(frame) else frame.get("Modality"), None
-    if modality == "MR":
-        # The images of b = 0 belong to a diffusion series too. Of several echoes, any may be the one that is wanted.
-        weightings = {_weighting(each) for each in frames}
-        weighting = " and ".join(sorted(filter(None, weightings)))
-        if _is_adc(frame) or any(map(_is_diffusion, series.frames)):
-            weighting = "ADC" if _is_adc(frame) else "diffusion"
-    return _Traits(series, modality, plane, weighting or None, "DERIVED" in image_type, is_stack)
+    is_stack = len(series.parallel) > max(1, IN_A_STACK * len(series.frames)) and "LOCALIZER" not in image_type
+    modality = "MR" if _is_coded_as_adc(frame) else frame.get("Modality")
+    weighting = weighting_of(frames, series.frames) if modality == "MR" else None
+    return _Traits(series, modality, plane, weighting, "DERIVED" in image_type, is_stack)
+
+
+def weighting_of(used: list[Frame], every: list[Frame]) -> str | None:
+    """The images of b = 0 belong to a diffusion series too. Of several echoes, any may be the one that is wanted."""
+    if _is_adc(used[0]):
+        return "ADC"
+    if any(map(_is_diffusion, every)):
+        return "diffusion"
+    return " and ".join(sorted(filter(None, set(map(_weighting, used))))) or None
 
 
 def _is_adc(frame: Frame) -> bool:

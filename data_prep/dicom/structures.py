@@ -36,6 +36,13 @@ def referenced_series(path: Path) -> set[str]:
         return {str(holder.get("SeriesInstanceUID")) for holder in holders}
 
 
+def approval_of(path: Path) -> str | None:
+    """A structure set that does not say is UNAPPROVED. A SEG has no such status."""
+    dataset = open_dataset(path)
+    with reading(path, "a DICOM mask"):
+        return str(dataset.get("ApprovalStatus") or "UNAPPROVED") if dataset.get("Modality") == "RTSTRUCT" else None
+
+
 def referenced_images(path: Path) -> set[str]:
     dataset = open_dataset(path)
     with reading(path, "a DICOM mask"):

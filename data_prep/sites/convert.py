@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from data_prep.dicom.choice import DrawnOn
 from data_prep.dicom.series import Series
 from data_prep.dicom.structures import referenced_series
 from data_prep.errors import InputError
+from data_prep.readers.approval import by_approval
 from data_prep.readers.declared import declaration_for, declaring_file
 from data_prep.readers.hounsfield import to_hounsfield
 from data_prep.readers.mask_values import looks_like_a_mask
@@ -93,7 +94,10 @@ def stamp(case: Case, task: Task, options: ReadOptions) -> str:
 
 def read_case(case: Case, task: Task, options: ReadOptions) -> tuple[Scan, Labels | None]:
     """Doubts go to the scan's flags, and `unsettled` picks those that are faults."""
+    masks, remarks = by_approval(case.masks, task, options)
+    case = replace(case, masks=masks)
     scan = read_scan(case.image, task, options, _drawn_on(case) if task.kind == "volume" else None)
+    scan.flags += remarks
     if not case.masks and looks_like_a_mask(scan.voxels, picture=task.kind == "picture"):
         raise InputError(f"{case.image.path}: looks like a mask, and no image is its own. Pair it in a cases.csv.")
     to_hounsfield(scan, task, options.intercept)

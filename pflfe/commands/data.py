@@ -105,6 +105,64 @@ def prep(
     preparation.prep(task, source, out, skip_bad=skip_bad, **choices)
 
 
+def pull(
+    task: str,
+    pacs: str,
+    out: Path,
+    *,
+    dates: str = "",
+    patients: Path | None = None,
+    ae_title: str = "PFLFE",
+    move_port: int | None = None,
+    token_file: str = "",
+    password_file: str = "",
+    certificate: str = "",
+    key: str = "",
+    dicom_ca: str = "",
+    protected_network: bool = False,
+    wait_seconds: float = 60,
+    silence_seconds: float = 120,
+) -> None:
+    """Fetch a cohort from a PACS: the series that a task can need, with their SEGs and RTSTRUCTs.
+
+    Usage: pflfe pull TASK PACS OUT (--dates FIRST-LAST | --patients TABLE) [FLAGS]
+    Example: pflfe pull prostate ARCHIVE@10.0.0.5:104 cohort --dates 20240101-20241231 --protected_network true
+
+    Args:
+        pacs: the PACS's address as AE_TITLE@HOST:PORT, or the URL of its DICOMweb service.
+        out: the folder for the studies, which `pflfe prep` and `pflfe segment` take. Run again to go on.
+        dates: the first and the last study date, such as 20240101-20241231.
+        patients: a CSV with the column patient_id, accession or both. With --dates, a study must match both.
+        ae_title: the AE title by which the PACS knows this machine.
+        move_port: fetch with C-MOVE in place of C-GET. It is the port to which the PACS sends for our AE title.
+        token_file: a file with a bearer token for DICOMweb.
+        password_file: a file with USER:PASSWORD for DICOMweb.
+        certificate: a PEM certificate by which the PACS knows this machine.
+        key: the certificate's private key.
+        dicom_ca: the certificate authority of the PACS. With it, DICOM uses mutual TLS, and HTTPS trusts only it.
+        protected_network: state that the network protects the patients' details, in place of TLS.
+        wait_seconds: how long to keep trying a PACS that has gone away.
+        silence_seconds: how long the PACS may take to answer, before its connection counts as broken.
+    """
+    from data_prep.errors import InputError
+    from pflfe.catalog import read_task
+    from pflfe.pulling import cohort, wanted
+    from pflfe.pulling.settings import PullSettings
+
+    if not (dates or patients):
+        raise InputError(
+            "Give --dates 20240101-20241231, or a table of patient IDs or accession numbers as --patients."
+        )
+    files = given(
+        token_file=token_file, password_file=password_file, certificate=certificate, key=key, dicom_ca=dicom_ca
+    )
+    waits = {"wait_seconds": wait_seconds, "silence_seconds": silence_seconds}
+    settings = PullSettings(pacs, ae_title, move_port, protected_network=protected_network, **files | waits)
+    days, rows = wanted.read_dates(dates) if dates else None, wanted.read_rows(patients) if patients else []
+    cohort.pull(read_task(task), settings, out, days, rows)
+    print(f"Next: pflfe prep {shlex.quote(task)} {shlex.quote(str(out))} data")
+
+
 def phantoms(out: Path) -> None:
     """Write synthetic prostate scans of three sites, and one new scan, to try things on.
 
