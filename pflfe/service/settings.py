@@ -8,31 +8,15 @@ import ssl
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-from data_prep.errors import InputError, reading
+from data_prep.errors import InputError
 from data_prep.schema import at_least
 from data_prep.storage import read_text
+from pflfe.network import check_ae_title, dicom_address, dicom_in_clear_text, is_loopback, tls_context
 
 TOKEN_VARIABLE = "PFLFE_TOKEN"
 ACCOUNTS = "accounts.json"  # in the store
 _SHORTEST_TOKEN = 16
-_AE_TITLE = r"[!-?A-\[\]-~][ -?A-\[\]-~]{0,15}"  # printable, without @ or a backslash
-
-
-class _ServerContext(ssl.SSLContext):
-    """Shakes hands at the first read, in the connection's own thread: a silent peer must not hold up the listener."""
-
-    def wrap_socket(self, sock: socket.socket, *_: Any, **__: Any) -> ssl.SSLSocket:
-        return super().wrap_socket(sock, server_side=True, do_handshake_on_connect=False)
-
-
-def _is_loopback(host: str) -> bool:
-    """No name is looked up, as it may stand for another address later."""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
 
 
 @dataclass(frozen=True)
@@ -64,8 +48,7 @@ class ServeSettings:
         for name in ("port", "dicom_port"):
             if not 0 <= getattr(self, name) <= 65535:
                 raise InputError(f"--{name} must lie between 0 and 65535; 0 takes any free port.")
-        if not re.fullmatch(_AE_TITLE, self.ae_title):
-            raise InputError("--ae_title must be 1 to 16 plain characters, such as PFLFE.")
+        check_ae_title(self.ae_title)
         if bool(self.certificate) != bool(self.key) or (self.dicom_ca and not self.key):
             raise InputError("TLS needs both --certificate and --key, and --dicom_ca needs them too.")
         _ = self.destination, self.allowed, self.token, self.key and self.tls(server=True, peers=bool(self.dicom_ca))
@@ -86,14 +69,10 @@ class ServeSettings:
                 f"--host {self.host} would send passwords and the patients' details in clear text. Give --certificate "
                 "and --key, or if a proxy or the network itself encrypts them, say so with --protected_network true."
             )
-        far_pacs = self.destination and not _is_loopback(self.destination[1])
+        far_pacs = self.destination and not is_loopback(self.destination[1])
         if (far_pacs or not self.on_loopback) and not (self.dicom_ca or self.protected_network):
             cause = f"--pacs {self.pacs}" if self.on_loopback else f"--host {self.host}"
-            raise InputError(
-                f"{cause} would have DICOM, with the patients' details, cross the network in clear text. Give "
-                "--dicom_ca, --certificate and --key, or if the network itself protects it, say so with "
-                "--protected_network true."
-            )
+            raise dicom_in_clear_text(cause)
 
     @property
     def needs_link(self) -> bool:
@@ -133,12 +112,7 @@ class ServeSettings:
     @cached_property
     def destination(self) -> tuple[str, str, int] | None:
         """The PACS's AE title, host and port."""
-        if not self.pacs:
-            return None
-        match = re.fullmatch(rf"({_AE_TITLE})@\[?([\w.:-]+?)\]?:(\d{{1,5}})", self.pacs)
-        if not match or not 0 < int(match[3]) <= 65535:
-            raise InputError(f"--pacs {self.pacs}: cannot be read. Write it as AE_TITLE@HOST:PORT.")
-        return match[1], match[2], int(match[3])
+        return dicom_address(self.pacs, f"--pacs {self.pacs}") if self.pacs else None
 
     @cached_property
     def allowed(self) -> list[tuple[str, ipaddress.IPv4Network | ipaddress.IPv6Network]]:
@@ -160,12 +134,4 @@ class ServeSettings:
 
     def tls(self, *, server: bool, peers: bool) -> ssl.SSLContext:
         """With `peers`, the other side must hold a certificate from `dicom_ca`."""
-        context = _ServerContext(ssl.PROTOCOL_TLS_SERVER) if server else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        context.minimum_version = ssl.TLSVersion.TLSv1_2
-        with reading(Path(str(self.certificate)), "a PEM certificate that fits --key", "Check both files."):
-            context.load_cert_chain(str(self.certificate), self.key)
-        if peers:
-            with reading(Path(str(self.dicom_ca)), "PEM certificates", "Check the file."):
-                context.load_verify_locations(self.dicom_ca)
-            context.verify_mode = ssl.CERT_REQUIRED
-        return context
+        return tls_context(self.certificate, self.key, self.dicom_ca if peers else None, server=server)
