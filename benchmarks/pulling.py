@@ -15,6 +15,7 @@ from datetime import date, timedelta
 from importlib import import_module
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import numpy as np
 from pydicom import dcmread
@@ -27,7 +28,7 @@ _MOST_TIME, _MOST_MEMORY = 1.5, 1.1  # times getscu's, and times that for a quar
 _FIRST_DAY = date(2024, 1, 1)
 _NEEDED = (320, 320, 24)
 # The query for these costs as much whatever their pixels, so they are small to spare the disk.
-_UNNEEDED = [{"ImageOrientationPatient": [0, 1, 0, 0, 0, -1]}, {"ScanningSequence": "EP"}]
+_UNNEEDED: list[dict[str, Any]] = [{"ImageOrientationPatient": [0, 1, 0, 0, 0, -1]}, {"ScanningSequence": "EP"}]
 _SMALL = (16, 16, 24)
 # The system's own figure for a child's memory would include this process's.
 _PFLFE = "from pflfe.cli import main; main(); print(open('/proc/self/status').read())"

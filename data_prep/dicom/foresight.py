@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
-from pydicom import Dataset
+from pydicom import Dataset, uid
 
 from data_prep.dicom.choice import IN_A_STACK, weighting_of
 from data_prep.dicom.series import Frame
@@ -14,10 +14,17 @@ from data_prep.task import SeriesRule, Task, plain
 
 MASKS = ("SEG", "RTSTRUCT")
 IMAGE_KEYS = (
-    *("SOPInstanceUID", "ImageType", "ImageOrientationPatient", "ScanningSequence", "ScanOptions"),
+    *("SOPInstanceUID", "SOPClassUID", "ImageType", "ImageOrientationPatient", "ScanningSequence", "ScanOptions"),
     *("EchoTime", "RepetitionTime", "InversionTime", "AcquisitionContrast"),
 )
 _NO_SCANS = (*MASKS, "SR", "PR", "KO", "DOC", "REG", "FID", "RWV", "ECG", "AU", "RTDOSE", "RTPLAN", "RTRECORD")
+_LABEL_MAP = "1.2.840.10008.5.1.4.1.1.66.7"
+_READ_BESIDES_IMAGES = (uid.SegmentationStorage, _LABEL_MAP, uid.RTStructureSetStorage, uid.ParametricMapStorage)
+
+
+def may_be_read(sop_class: str) -> bool:
+    """Some scanners file raw data, presentation states and objects of their own among a series' images."""
+    return not sop_class or sop_class in _READ_BESIDES_IMAGES or "Image Storage" in uid.UID(sop_class).name
 
 
 def rules_of(task: Task) -> list[SeriesRule]:
@@ -35,7 +42,7 @@ def may_fit(task: Task, series: Dataset, images: Callable[[], Sequence[Dataset]]
     rules = [rule for rule in rules if not description or plain(rule.description or "") in plain(description)]
     if not rules or task.kind == "picture":
         return bool(rules)
-    if not (answers := images()):
+    if not (answers := [each for each in images() if may_be_read(str(each.get("SOPClassUID") or ""))]):
         return True
     for answer in answers:
         answer.SeriesDescription = description

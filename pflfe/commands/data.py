@@ -153,11 +153,11 @@ def pull(
         raise InputError(
             "Give --dates 20240101-20241231, or a table of patient IDs or accession numbers as --patients."
         )
-    files = given(
+    options = given(
         token_file=token_file, password_file=password_file, certificate=certificate, key=key, dicom_ca=dicom_ca
     )
-    waits = {"wait_seconds": wait_seconds, "silence_seconds": silence_seconds}
-    settings = PullSettings(pacs, ae_title, move_port, protected_network=protected_network, **files | waits)
+    options |= {"wait_seconds": wait_seconds, "silence_seconds": silence_seconds}
+    settings = PullSettings(pacs, ae_title, move_port, protected_network=protected_network, **options)
     days, rows = wanted.read_dates(dates) if dates else None, wanted.read_rows(patients) if patients else []
     cohort.pull(read_task(task), settings, out, days, rows)
     print(f"Next: pflfe prep {shlex.quote(task)} {shlex.quote(str(out))} data")

@@ -9,6 +9,7 @@ from typing import Any
 from pydicom import Dataset, uid
 from pynetdicom import AE, AllStoragePresentationContexts, _config, build_context, build_role, evt
 
+from data_prep.dicom.foresight import may_be_read
 from data_prep.dicom.pixels import DECODABLE
 from data_prep.errors import InputError
 from pflfe.pulling.pacs import Away, Broken, Capped, Keep, Level, Refused
@@ -19,7 +20,11 @@ _SUCCESS, _OUT_OF_RESOURCES, _UNKNOWN_DESTINATION, _CANCELLED = 0x0000, 0xA700, 
 _PENDING = (0xFF00, 0xFF01)
 _MOST_CONTEXTS = 128
 _STORAGE = [uid.UID(str(context.abstract_syntax)) for context in AllStoragePresentationContexts]
-_NO_IMAGES = [uid.RTStructureSetStorage, uid.ParametricMapStorage]
+_COMMON_BESIDES = [  # they come along where a whole study is asked for
+    *(uid.BasicTextSRStorage, uid.EnhancedSRStorage, uid.ComprehensiveSRStorage, uid.Comprehensive3DSRStorage),
+    *(uid.XRayRadiationDoseSRStorage, uid.KeyObjectSelectionDocumentStorage, uid.EncapsulatedPDFStorage),
+    *(uid.GrayscaleSoftcopyPresentationStateStorage, uid.RawDataStorage, uid.RTPlanStorage, uid.RTDoseStorage),
+]
 _OFTEN_COMPRESSED = [
     *(uid.MRImageStorage, uid.CTImageStorage, uid.EnhancedMRImageStorage, uid.SegmentationStorage),
     *(uid.VLEndoscopicImageStorage, uid.OphthalmicPhotography8BitImageStorage, uid.SecondaryCaptureImageStorage),
@@ -103,7 +108,7 @@ class DimsePacs:
             association: Any = self._node.associate(
                 host,
                 port,
-                [build_context(_FIND, DECODABLE[:2]), build_context(way, DECODABLE[:2]), *offered],
+                [*(build_context(kind, list(DECODABLE[:2])) for kind in (_FIND, way)), *offered],
                 ae_title=title,
                 max_pdu=self._node.maximum_pdu_size,
                 ext_neg=roles,
@@ -166,7 +171,8 @@ class DimsePacs:
 
 def _identifier(level: Level, keys: Mapping[str, str]) -> Dataset:
     identifier = Dataset()
-    identifier.update({"QueryRetrieveLevel": level} | {keyword: value or None for keyword, value in keys.items()})
+    for keyword, value in {"QueryRetrieveLevel": level, **keys}.items():
+        setattr(identifier, keyword, value or None)
     if not all(value.isascii() for value in keys.values()):
         identifier.SpecificCharacterSet = "ISO_IR 192"
     return identifier
@@ -174,8 +180,8 @@ def _identifier(level: Level, keys: Mapping[str, str]) -> Dataset:
 
 def _storage_contexts() -> list[Any]:
     """C-GET must name beforehand all that may come. A compression with a context of its own needs no transcoding."""
-    kinds = [kind for kind in _STORAGE if "Image Storage" in kind.name or "Segmentation Storage" in kind.name]
-    kinds = [kind for kind in kinds if not any(word in kind.name for word in ("DICOS", "Eddy", "Processing"))]
-    whole = [build_context(kind, list(DECODABLE)) for kind in (*kinds, *_NO_IMAGES)]
+    rare = ("DICOS", "Eddy", "Processing", "Intravascular")
+    kinds = [kind for kind in _STORAGE if may_be_read(kind) and not any(word in kind.name for word in rare)]
+    whole = [build_context(kind, list(DECODABLE)) for kind in (*kinds, *_COMMON_BESIDES)]
     single = [build_context(kind, each) for kind in _OFTEN_COMPRESSED for each in DECODABLE if each.is_compressed]
     return [*whole, *single][: _MOST_CONTEXTS - 2]

@@ -12,7 +12,7 @@ from pathlib import Path
 import pydicom
 from pydicom import Dataset
 
-from data_prep.dicom.foresight import IMAGE_KEYS, MASKS, may_be_of, may_fit, rules_of
+from data_prep.dicom.foresight import IMAGE_KEYS, MASKS, may_be_of, may_be_read, may_fit, rules_of
 from data_prep.dicom.structures import referenced_series
 from data_prep.errors import InputError
 from data_prep.storage import atomic, remove, sync_tree
@@ -52,7 +52,7 @@ class Fetcher:
     def pull(self, study: Study) -> str:
         """Returns "fetched", "present" or "unneeded"."""
         listed = self._series(study)
-        held = listed and sorted((_uid(series), count(series, _SIZE)) for series in listed)
+        held = sorted((_uid(series), count(series, _SIZE)) for series in listed or ())
         stamp, folder = name_of(repr((rules_of(self.task), study, held))), self.home / name_of(study.uid)
         if (folder / _STAMP).is_file() and (folder / _STAMP).read_bytes() == stamp.encode():
             return "present"
@@ -81,23 +81,33 @@ class Fetcher:
         whole = len(listed) >= study.series if study.series else 0 < len(listed) != self.cap
         return list(listed.values()) if whole else None
 
-    def _take_listed(self, study: Study, listed: list[Dataset], scratch: Path) -> set[str]:
-        def images(series: Dataset) -> list[Dataset]:
-            keys = {"StudyInstanceUID": study.uid, "SeriesInstanceUID": _checked(_uid(series))}
-            keys |= dict.fromkeys(IMAGE_KEYS, "")
-            with suppress(Refused):
-                answers = self.patiently(lambda: list(self.pacs.find("IMAGE", keys)))
-                if len(answers) >= count(series, _SIZE) and (count(series, _SIZE) or len(answers) != self.cap):
-                    return answers
-            return []
+    def _images(self, study: Study, series: Dataset) -> list[Dataset]:
+        """Returns none where the PACS does not list them all."""
+        keys = {"StudyInstanceUID": study.uid, "SeriesInstanceUID": _checked(_uid(series))} | dict.fromkeys(
+            IMAGE_KEYS, ""
+        )
+        with suppress(Refused):
+            answers, size = self.patiently(lambda: list(self.pacs.find("IMAGE", keys))), count(series, _SIZE)
+            if len(answers) >= size and (size or len(answers) != self.cap):
+                return answers
+        return []
 
+    def _take_listed(self, study: Study, listed: list[Dataset], scratch: Path) -> set[str]:
         def take(series: Dataset) -> Path:
             folder, size = scratch / name_of(_uid(series)), count(series, _SIZE)
-            if not 0 < size <= len(list(folder.glob("*.dcm"))):
-                self.patiently(lambda: self._fetch(study, _checked(_uid(series)), size, scratch))
+            try:
+                if not 0 < size <= len(list(folder.glob("*.dcm"))):
+                    self.patiently(lambda: self._fetch(study, _checked(_uid(series)), size, scratch))
+            except Refused:
+                # A series is whole without the objects that nothing here reads, which a PACS often cannot send us.
+                held = self._images(study, series)
+                if not held or any(
+                    may_be_read(text(each, "SOPClassUID")) and not (folder / _file(each)).is_file() for each in held
+                ):
+                    raise
             return folder
 
-        return self._choose(listed, images, take)
+        return self._choose(listed, partial(self._images, study), take)
 
     def _sift_whole(self, study: Study, scratch: Path) -> set[str]:
         """Without a list of the series, all of them come, and their own headers decide."""
@@ -128,8 +138,8 @@ class Fetcher:
                 needed |= drawn_on & possible.keys()
         for uid, series in possible.items():
             if uid in needed or may_fit(self.task, series, partial(images, series)):
-                take(series)
                 needed.add(uid)
+        needed = {uid for uid in needed if take(possible[uid]).is_dir()}
         return needed and needed | masks
 
     def _fetch(self, study: Study, series: str | None, size: int, scratch: Path) -> None:
@@ -139,7 +149,7 @@ class Fetcher:
             nonlocal arrived
             if text(dataset, "StudyInstanceUID") == study.uid and series in (None, _uid(dataset)):
                 (folder := scratch / name_of(_uid(dataset))).mkdir(exist_ok=True)
-                (folder / f"{name_of(text(dataset, 'SOPInstanceUID'))}.dcm").write_bytes(content)
+                (folder / _file(dataset)).write_bytes(content)
                 arrived += 1
 
         self.pacs.fetch(study.uid, series, keep)
@@ -149,6 +159,10 @@ class Fetcher:
 
 def _uid(series: Dataset) -> str:
     return text(series, "SeriesInstanceUID")
+
+
+def _file(dataset: Dataset) -> str:
+    return f"{name_of(text(dataset, 'SOPInstanceUID'))}.dcm"
 
 
 def _checked(uid: str) -> str:

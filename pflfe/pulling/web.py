@@ -36,7 +36,7 @@ class WebPacs:
         if settings.certificate and settings.key:
             self._session.cert = settings.certificate, settings.key
         if settings.token_file:
-            self._session.headers["Authorization"] = f"Bearer {_secret(settings.token_file)}".encode()
+            self._session.headers["Authorization"] = f"Bearer {_secret(settings.token_file)}"
         if settings.password_file:
             user, _, password = _secret(settings.password_file).encode().partition(b":")
             self._session.auth = requests.auth.HTTPBasicAuth(user, password)
@@ -58,8 +58,12 @@ class WebPacs:
             with self._translated():
                 try:
                     page = search(*within, limit=_PAGE, offset=offset or None, fields=fields, search_filters=filters)
+                except requests.ReadTimeout:
+                    if level == "IMAGE":  # the one query that may be slow
+                        raise
+                    raise Away("does not answer") from None
                 except requests.HTTPError as error:
-                    if not offset or error.response.status_code not in (400, 404, 416):
+                    if not offset or _status(error) not in (400, 404, 416):
                         raise
                     return  # some servers refuse an offset past the end
                 answers = list(map(_dataset, page))
@@ -92,10 +96,10 @@ class WebPacs:
         """The library's own messages hold the query."""
         try:
             yield
-        except Refused:
+        except (Refused, Away):
             raise
         except requests.HTTPError as error:
-            raise self._meaning(error.response.status_code) from None
+            raise self._meaning(_status(error)) from None
         except requests.TooManyRedirects:
             raise InputError(f"{self._url}: redirects to another address. Give that one.") from None
         except requests.exceptions.SSLError:
@@ -114,6 +118,10 @@ class WebPacs:
             return InputError(f"{self._url}: does not let us in. Give a valid --token_file or --password_file.")
         kind = Away if status in (429, 502, 503) else Capped if status == 413 else Refused
         return kind(f"the PACS answers with HTTP status {status}")
+
+
+def _status(error: requests.HTTPError) -> int:
+    return 0 if error.response is None else error.response.status_code
 
 
 def _secret(path: str) -> str:

@@ -48,3 +48,9 @@ def test_two_approved_sets_are_still_a_fault(tmp_path):
 
 def test_a_rejected_set_is_no_label(tmp_path):
     assert prepared(tmp_path, structure_set(series(tmp_path / "site", "1"), **REJECTED))[1] is None
+
+
+def test_a_table_can_choose_the_draft(tmp_path):
+    images = series(tmp_path / "site", "1")
+    (tmp_path / "site/cases.csv").write_text("image,mask\n1,1.dcm\n")
+    assert prepared(tmp_path, structure_set(images, **APPROVED), structure_set(images, width=8))[1] == 8

@@ -4,11 +4,13 @@ import ssl
 import stat
 import threading
 from contextlib import ExitStack, contextmanager
+from copy import deepcopy
 from pathlib import Path
 
 import nibabel as nib
 import pydicom
 import pytest
+from pydicom.uid import generate_uid
 
 from pflfe.cli import main
 from tests.archive import ADC, DIFFUSION, SAGITTAL, T1, Archive, by_dicom, by_web, series, single, structure_set
@@ -91,6 +93,16 @@ def test_only_the_needed_series_come_and_go_straight_into_prep(study, image, tmp
 def test_what_a_query_cannot_tell_is_fetched(study, tmp_path, unknown, needed):
     pull(Archive(whole(study), unknown=unknown), tmp_path, "web")
     assert held(tmp_path) == uids(*(each for name in (*needed, "mask") for each in study[name]))
+
+
+@pytest.mark.parametrize("way", ["get", "move"])
+def test_a_scanner_s_own_objects_among_the_images_cost_no_series(study, tmp_path, way):
+    extras = [deepcopy(study[name][0]) for name in ("t2", "sagittal")]
+    for each in extras:
+        each.update({"SOPClassUID": "1.3.46.670589.11.0.0.12.2", "SOPInstanceUID": generate_uid()})
+        del each.ImageOrientationPatient
+    pull(Archive([*study["t2"], *study["sagittal"], *extras]), tmp_path, way)
+    assert held(tmp_path) == uids(*study["t2"])
 
 
 def test_each_channel_of_a_task_is_fetched(study, tmp_path):
