@@ -52,7 +52,7 @@ def help_of(command: Command) -> str:
     for name, text in meaning.items():
         each = parameters.get(name)
         if each and each.default not in (each.empty, None, "") and each.default is not False:
-            text += f" The default is {str(each.default).lower()}."
+            text += f" The default is {'true' if each.default is True else each.default}."
         if each and each.kind in (each.POSITIONAL_OR_KEYWORD, each.VAR_POSITIONAL):
             arguments[name.upper()] = text
         else:

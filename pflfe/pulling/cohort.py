@@ -124,7 +124,7 @@ class _Cohort:
     def fetch(self, home: Path) -> None:
         fetcher = Fetcher(self._pacs, self._patiently, self._task, home, self._search.cap)
         total = self._outcomes()[None]
-        print(f"{total} studies may hold what the task needs.", flush=True)
+        print(f"Studies that may hold what the task needs: {total}.", flush=True)
         waiting = self._list.execute("SELECT * FROM studies WHERE outcome IS NULL")
         for uid, series, objects, *details, _ in progress(waiting, "Pulling studies", total):
             try:

@@ -5,6 +5,7 @@ from datetime import date
 import pytest
 
 from data_prep.errors import InputError
+from pflfe.cli import main
 from pflfe.pulling.settings import PullSettings
 from pflfe.pulling.wanted import Row, read_dates, read_rows
 
@@ -45,3 +46,8 @@ def test_a_table_keeps_its_ids_as_text_and_needs_a_header(tmp_path):
         path.write_text(content)
         with pytest.raises(InputError, match="needs a header line"):
             read_rows(path)
+
+
+def test_the_help_spells_the_ae_title_as_the_pacs_must(capsys):
+    main(["pull", "--help"])
+    assert f"The default is {PullSettings.ae_title}." in " ".join(capsys.readouterr().out.split())
