@@ -59,13 +59,16 @@ def _jumps(slices: np.ndarray, masks: np.ndarray, spacing: Sequence[float]) -> I
 
 
 def _abrupt_ends(slices: np.ndarray, masks: np.ndarray, fit: float) -> Iterator[str]:
-    """Where the next slice shows nothing of the last one's outline, the structure itself ends."""
+    """Where the next slice shows nothing of the last one's outline, the structure itself ends.
+
+    That tells nothing of a mask that follows no edges at all.
+    """
     areas = np.count_nonzero(masks, (1, 2))
     for doubt, end, step in zip(_ABRUPT, np.flatnonzero(areas)[[0, -1]], (-1, 1), strict=True):
         if areas[end] > _FULL_WIDTH * areas.max():
             if not 0 <= end + step < len(masks):
                 yield f"{doubt}: {_WITH_THE_SCAN}"
-            elif edge_fit(slices[end + step, None], masks[end, None]) > _GOES_ON * fit:
+            elif fit < _FITS / 2 or edge_fit(slices[end + step, None], masks[end, None]) > _GOES_ON * fit:
                 yield f"{doubt}: slice {end + 1}."
 
 

@@ -59,8 +59,10 @@ class Recipe:
         return self.section(Settings)
 
     def refuse_unknown(self, known: Iterable[str]) -> None:
-        """MONAI itself accepts a mistyped key in silence."""
-        allowed = {*known, *STEERING, "imports", *references(self._content)}
+        """MONAI itself accepts a mistyped key in silence. An id stays known when what referred to it is replaced."""
+        replaced = [dict(layer.keys) for layer in self._layers if layer.source == "bundle"]
+        allowed = {*known, *STEERING, "imports", *references([self._content, *replaced])}
+        allowed |= self.keys_from("stored").keys()
         for key in (key for key in self._content if key not in allowed):
             raise unknown_name("key", key, allowed)
 

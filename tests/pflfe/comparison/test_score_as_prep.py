@@ -152,7 +152,7 @@ def test_images_with_nothing_to_draw_are_paired_apart_from_their_namesakes(tmp_p
         save_picture(np.uint8(disc(8)) * 255, tmp_path / f"tool/{number}.png")
         save_picture(np.uint8(disc(3 * (number < 2))) * 255, tmp_path / f"tool/healthy/{number}.png")
     scores = api.score("polyp", archive(tmp_path / "ward"), tmp_path / "tool", tmp_path / "out")
-    assert scores["dice_acli"] == 1 and list(scores["outcomes"]["polyp"].values()) == [10, 0, 2, 8, 0]
+    assert scores["dice_acli"] == 1 and list(scores["outcomes"]["polyp"].values()) == [10, 0, 2, 8, 0, 10, 0, 2]
 
 
 @needs_real_data

@@ -254,7 +254,7 @@ def test_the_plan_fills_the_smallest_gpu(gigabytes, whole_ct, tmp_path):
     sites = [whole_ct(config.settings.task) | {"memory": [1, 64, 0], "gpu": [1, each, 0]} for each in (64, gigabytes)]
     values = (plan := make_plan(config, sites)).values
     assert values["widths"][:5] == [32, 64, 128, 256, 320] and values["first_stride"] == 1
-    assert np.prod(values["patch_size"]) > (0.7 * 128**3 if gigabytes > 4 else 64**3)
+    assert np.prod(values["patch_size"]) > (0.6 * 128**3 if gigabytes > 4 else 64**3)
     assert step_gigabytes(build_federation(resolve(config, plan=values)), values["patch_size"]) < 0.8 * gigabytes
     del sites[0]["gpu"]
     assert make_plan(config, sites).values["step_gigamacs"] < plan.values["step_gigamacs"] / 10

@@ -128,3 +128,10 @@ def test_three_real_sites_train_with_the_plan_of_one_process(pflfe, pair, tmp_pa
         hospitals.assert_as_in_one_process(pair[1])
     one, *others = (yaml.safe_load((tmp_path / party / "plan.yaml").read_text()) for party in ("one", "out", *SITES))
     assert others == [one] * 4
+
+
+def test_a_planned_task_takes_components_in_place_of_its_own_and_resumes(pflfe, pair, tmp_path, capsys):
+    """The ids that only the replaced ones referred to are no slips."""
+    for _ in range(2):
+        pflfe("train", *pair, tmp_path / "run", **TINY, sites="north", closer_look="null")
+    assert "is finished" in capsys.readouterr().out

@@ -26,7 +26,7 @@ def test_the_page_on_your_own_task(pflfe, tmp_path, monkeypatch):
         if named := re.match(r"# (\S+)\n", block):
             write_text(tmp_path / named[1], block)
         for command in re.findall(r"(?m)^pflfe (.*)", block):
-            keys = TINY if "runs/flat" in command else LEARN | ({"rounds": 9} if "tumours" in command else {})
+            keys = TINY if "runs/flat" in command else LEARN | ({"rounds": 12} if "tumours" in command else {})
             pflfe(*command.split(), **keys if command.startswith("train") else {})
     for folder, values in (("results", {1: 1, 2: 1, 5: 2}), ("results-south", {1: 1, 2: 2, 5: 3})):
         predicted = nib.load(tmp_path / folder / "scan/mask.nii.gz").get_fdata()
