@@ -25,7 +25,7 @@ _BUNDLES = {"prostate": "prostate", "hippocampus": str(ROOT / "benchmarks/hippoc
 # At the prostate's own spacing and nnU-Net's usual 8 GB, a processor would take few steps.
 _HELP = {"prostate": ["--spacing", 3.6, 1.5, 1.5, "--gigabytes", 0.75], "hippocampus": []}
 _MINUTES = (10, 30, 90)
-_ROUNDS = {"prostate": (5, 15, None), "hippocampus": (5, 15, None, 60)}  # None is the preset as it is
+_ROUNDS = {"prostate": (5, 15, None), "hippocampus": (3, 8, None)}  # None is the preset as it is
 _NAMES = {"nnunet": "nnU-Net, pooled", "ours": "Ours, federated"}
 Point = dict[str, float]
 
