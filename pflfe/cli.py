@@ -11,7 +11,7 @@ from typing import get_type_hints
 import fire
 
 from pflfe import __version__
-from pflfe.commands.clinic import accesses, account, backup, reviewed, segment, serve
+from pflfe.commands.clinic import accesses, account, backup, restore, reviewed, segment, serve
 from pflfe.commands.data import new, phantoms, prep, pull, tasks
 from pflfe.commands.hospitals import check, federate, join, recipe, server, status, survey
 from pflfe.commands.kits import approve, establish, install, provision, remove, request
@@ -22,7 +22,21 @@ from pflfe.exits import short_errors
 
 GROUPS: dict[str, list[Command]] = {
     "researcher": [tasks, phantoms, new, prep, plan, train, evaluate, compare, score, ensemble, publish],
-    "hospital engineer": [pull, prep, check, request, install, join, adapt, serve, account, accesses, backup, reviewed],
+    "hospital engineer": [
+        pull,
+        prep,
+        check,
+        request,
+        install,
+        join,
+        adapt,
+        serve,
+        account,
+        accesses,
+        backup,
+        restore,
+        reviewed,
+    ],
     "coordinator": [establish, approve, remove, provision, server, recipe, survey, federate, status],
     "radiologist": [segment, serve],
 }

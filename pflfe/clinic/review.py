@@ -55,7 +55,11 @@ def reviewed(
     findings = measures(scan, replace(Prediction.drawn(labels, task, missing), held_out=usual), task, given)
     findings.details |= {key: earlier.get(key) for key in _OF_THE_CHECKS}
     if review.verdict == "corrected":
-        findings.flags = [*[EMPTY] * (not labels.any()), *scan.flags, *findings.flags]
+        # What is only noted of a person's outline stays a flag if the model's had it, and the correction left it so.
+        left = [note for note in findings.notes if note.code in {flag.code for flag in flags}]
+        findings.notes = [note for note in findings.notes if note not in left]
+        left = [next((flag for flag in flags if flag.cause == note.cause), note) for note in left]
+        findings.flags = [*[EMPTY] * (not labels.any()), *scan.flags, *findings.flags, *left]
         findings.withhold_on(SPOIL_ANY_OUTLINE, task)
         dropped = [flag.after("Before the correction:") for flag in flags if flag not in findings.flags]
         findings.notes = [*scan.notes, *findings.notes, *dropped]

@@ -139,6 +139,21 @@ def backup(store: Path, out: Path) -> None:
         print(f"warning: The store itself lacks files of these jobs: {', '.join(lacking)}. Keep your earlier backups.")
 
 
+def restore(backup: Path, store: Path) -> None:
+    """Copy from a backup what a store has lost. All that survives in the store stays as it is.
+
+    Example: pflfe restore /mnt/backups/pflfe-monday pflfe-store
+
+    Args:
+        backup: a folder that `pflfe backup` wrote.
+        store: the damaged store, whose service is stopped, or a new folder if nothing survives.
+    """
+    from pflfe.service import restore as restoring
+
+    count = restoring.restore(backup, store)
+    print(f"Copied {count} file(s) that {store} lacked. Start `pflfe serve --store {store}`, and read what it prints.")
+
+
 def reviewed(store: Path, out: Path) -> None:
     """Write the scans that were accepted or corrected as an archive for `pflfe prep`.
 

@@ -8,7 +8,7 @@ import json
 import os
 import secrets
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import datetime
@@ -16,10 +16,11 @@ from pathlib import Path
 from sqlite3 import Connection
 from typing import Any
 
+from data_prep.errors import InputError
 from data_prep.storage import atomic, close, write_text
 
 COLUMNS = ("time", "who", "checked", "address", "action", "job", "entry")
-LOG = "accesses.jsonl"
+LOG, BACKED_UP, KEY = "accesses.jsonl", "accesses.jsonl.backup", "accesses.key"
 
 
 @dataclass(frozen=True)
@@ -32,16 +33,33 @@ class Actor:
 THE_SERVICE = Actor()
 
 
+def facts_in(lines: Iterable[str]) -> Iterator[dict[str, Any]]:
+    """A line that a full disk has cut short is left out."""
+    for line in lines:
+        with suppress(ValueError):
+            if isinstance(facts := json.loads(line), dict):
+                yield facts
+
+
 class AccessLog:
     def __init__(self, store: Path, connection: Connection) -> None:
-        self.path, self.key, self.connection = store / LOG, store / "accesses.key", connection
+        self.path, self.key, self.connection = store / LOG, store / KEY, connection
         self.copied = 0  # the number of the last line that the file has
+        self.taken_in: list[str] = []  # the file's lines that the database lacked
+        self.key_was_missing = False  # before the next line made a new one
 
-    def add(self, action: str, by: Actor, job: str = "", entry: str = "", patient: str = "") -> None:
+    def add(self, action: str, by: Actor, job: str = "", entry: str = "", patient: str = "", scan: str = "") -> None:
+        """`scan` is the ID of the scan's first entry, as its name may be the patient's."""
         if patient and not self.key.is_file():
             write_text(self.key, secrets.token_hex(32))
         now = datetime.now().astimezone().isoformat(timespec="seconds")
-        facts = {"action": action, "job": job, "entry": entry, "patient": patient and self._keyed(patient)}
+        facts = {
+            "action": action,
+            "job": job,
+            "scan": scan,
+            "entry": entry,
+            "patient": patient and _keyed(self.key, patient),
+        }
         self.insert([json.dumps({"time": now, **asdict(by), **facts, "id": secrets.token_hex(4)})])
 
     def insert(self, lines: Iterable[str]) -> None:
@@ -67,15 +85,21 @@ class AccessLog:
     def take_in_file(self) -> bool:
         """An earlier release, or a restore, leaves lines that the database lacks. True if the two differed."""
         self.copied = self.last()
-        if self._file_ends_with("".join(self.after(self.copied - 1))):
+        only_backed_up = not self.path.exists() and self.path.with_name(BACKED_UP).exists()
+        if not only_backed_up and self._file_ends_with("".join(self.after(self.copied - 1))):
             return False
-        lines = self.path.read_text("utf-8", "replace").split("\n") if self.path.is_file() else []
         known = Counter(self.after(0))
-        for line in filter(None, lines):
+        for line in self.in_file():
             known[line] -= 1
-            self.insert([line] * (known[line] < 0))
+            self.taken_in += [line] * (known[line] < 0)
+        self.insert(self.taken_in)
         self.copied = self.last()
         return True
+
+    def in_file(self) -> list[str]:
+        """A backup has the file under another name, which counts until the store has its own."""
+        paths = (path for path in (self.path, self.path.with_name(BACKED_UP)) if path.is_file())
+        return list(filter(None, next((path.read_text("utf-8", "replace") for path in paths), "").split("\n")))
 
     def write_file(self) -> None:
         with atomic(self.path) as scratch:
@@ -83,11 +107,19 @@ class AccessLog:
         self.copied = self.last()
 
     def read(self, patient: str | None = None) -> Iterator[dict[str, Any]]:
-        wanted = self._keyed(patient) if patient and self.key.is_file() else patient
-        for line in self.after(0):
-            with suppress(ValueError, KeyError, TypeError):
-                if wanted in (None, (facts := json.loads(line))["patient"]):
-                    yield facts
+        """A restore may have left a second key."""
+        if patient and self.lacks_key():
+            raise InputError(f"{self.key}: is missing, and no patient can be found without it. Run `pflfe restore`.")
+        wanted = {_keyed(key, patient or "") for key in self.key.parent.glob(f"{KEY}*")}
+        return (each for each in facts_in(self.after(0)) if patient is None or each.get("patient") in wanted)
+
+    def about(self, actions: Collection[str]) -> Iterator[dict[str, Any]]:
+        tests, texts = " OR ".join(["instr(line, ?)"] * len(actions)), list(map(json.dumps, actions))
+        found = self.connection.execute(f"SELECT line FROM accesses WHERE {tests} ORDER BY number", texts).fetchall()
+        return (each for each in facts_in(line for (line,) in found) if each.get("action") in actions)
+
+    def lacks_key(self) -> bool:
+        return not self.key.is_file() and any(each.get("patient") for each in facts_in(self.after(0)))
 
     def _file_ends_with(self, line: str) -> bool:
         size, ending = self.path.stat().st_size if self.path.is_file() else 0, line.encode()
@@ -97,5 +129,6 @@ class AccessLog:
             stream.seek(-len(ending), os.SEEK_END)
             return stream.read() == ending
 
-    def _keyed(self, patient: str) -> str:
-        return hmac.new(self.key.read_bytes(), patient.encode(errors="replace"), "sha256").hexdigest()[:16]
+
+def _keyed(key: Path, patient: str) -> str:
+    return hmac.new(key.read_bytes(), patient.encode(errors="replace"), "sha256").hexdigest()[:16]

@@ -42,7 +42,7 @@ def export_reviewed(store: Path, out: Path) -> tuple[Counter[str], int]:
     """
     with opened_to_read(store) as database:
         signed = database.jobs("SELECT DISTINCT job FROM decisions WHERE job IS NOT NULL")
-        records = [(database.root / job.id, record) for job in signed for record in job.scans]
+        records = [(database.root / job.id, record) for job in signed for record in job.scans if not record.unaccounted]
         withdrawn = {identifier for (identifier,) in database.query("SELECT id FROM decisions WHERE NOT counts")}
     if not (out / REVIEWED).is_file() and any(out.glob("[!.]*")):
         raise InputError(f"{out}: holds other files. Give a new folder, or one that `pflfe reviewed` wrote.")

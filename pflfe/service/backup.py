@@ -9,9 +9,10 @@ from pathlib import Path
 from data_prep.errors import InputError
 from data_prep.storage import atomic, close, remove, sync, sync_tree
 from pflfe.service import tables
+from pflfe.service.access_log import BACKED_UP, LOG
 from pflfe.service.chores import Chore
 from pflfe.service.database import DATABASE, Database
-from pflfe.service.job import INCOMING, JOBS, LABEL, SET_ASIDE, Job
+from pflfe.service.job import FROM_A_BACKUP, INCOMING, JOBS, LABEL, SET_ASIDE, Job
 from pflfe.service.recovery import opened_to_read
 
 _MOST_TRIES = 50
@@ -41,7 +42,10 @@ def back_up(store: Path, out: Path) -> tuple[int, list[str]]:
                 count += 1
                 lacking += [job.id] * any(copy.lacks_files(job, record) for record in job.records)
             if not copy.in_memory:
+                # Under a name of its own, so that copying the backup over a store cannot cut that store's log.
                 copy.log.write_file()
+                (scratch / LOG).replace(scratch / BACKED_UP)
+                (scratch / FROM_A_BACKUP).touch()
         sync_tree(scratch)
     sync(out.resolve().parent)
     return count, lacking

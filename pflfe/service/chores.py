@@ -11,12 +11,14 @@ from typing import Any
 from data_prep.errors import InputError
 from data_prep.readers.archives import unpacked
 from data_prep.storage import atomic, read_json, remove, sync, write_json
+from pflfe.service.inventory import write_list
 from pflfe.service.job import ENTRIES, INCOMING, JOBS, LABEL, NOTE, SET_ASIDE, STRIPPED, Job
 from pflfe.service.migrate import upgrade_files
 
 # One of these lists, with paths from the job's folder:
 #   ["move in", name in the store's incoming folder, path]    ["remove", path]    ["prune"]
 #   ["remove scan", a zip or the input folder, paths in that]    ["upgrade"]    ["label"]
+#   ["list images", whether a transfer has added to them]
 Chore = list[Any]
 
 
@@ -37,6 +39,8 @@ def carry_out(store: Path, identifier: str, job: Job | None, chore: Chore) -> No
                     each.rmdir()
         case ["remove scan", holder, paths]:
             _remove_scan(folder / holder, list(map(Path, paths)))
+        case ["list images", adding]:
+            write_list(folder, adding=adding)
         case ["upgrade"] if job:
             upgrade_files(folder, job)
         case ["label"] if job:

@@ -11,7 +11,7 @@ from typing import Any
 
 from data_prep.errors import InputError
 from data_prep.storage import FORMAT_VERSION, check_version, remove
-from pflfe.service import tables
+from pflfe.service import inventory, tables
 from pflfe.service.access_log import AccessLog, Actor
 from pflfe.service.chores import Chore, carry_out
 from pflfe.service.job import EXPORTED, INCOMING, INPUT, JOBS, Job
@@ -112,9 +112,11 @@ class Database:
             self.log.copy_new_lines()
 
     def _add_lines(self, action: str, by: Actor, job: str, about: Iterable[tuple[Record, str]]) -> None:
-        own = [(entry, (record.find(entry) or record).patient.get("id", "")) for record, entry in about]
-        for entry, patient in own or [("", "")]:
-            self.log.add(action, by, job, entry, patient if self.owner else "")
+        if not (about := list(about)):
+            self.log.add(action, by, job)
+        for record, entry in about:
+            patient = (record.find(entry) or record).patient.get("id", "") if self.owner else ""
+            self.log.add(action, by, job, entry, patient, record.entries[0].id if record.entries else "")
 
     def add_chores(self, job: str, chores: Iterable[Chore]) -> None:
         rows = ((job, json.dumps(chore)) for chore in chores)
@@ -178,8 +180,16 @@ class Database:
             return False
         return size > 0 and size == entry.sizes.get(name, size)
 
-    def lacks_files(self, job: Job, record: Record) -> bool:
-        return not (record.expired or self.input(job.id).is_dir()) or not all(
+    def lacks_images(self, job: Job, *, at_a_glance: bool = False) -> bool:
+        """Not while they arrive or are being deleted."""
+        if job.state == "receiving" or job.expired or self.chores(job.id):
+            return False
+        return not (
+            any(self.input(job.id).glob("*")) and inventory.is_whole(self.root / job.id, at_a_glance=at_a_glance)
+        )
+
+    def lacks_files(self, job: Job, record: Record, *, at_a_glance: bool = False) -> bool:
+        return (not record.expired and self.lacks_images(job, at_a_glance=at_a_glance)) or not all(
             record.find(entry.outline)
             and record.find(entry.origin)
             and all(self.has_file(job, entry, name) for name in record.kept_files(entry))

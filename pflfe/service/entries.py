@@ -23,6 +23,8 @@ from pflfe.service.record import Entry, Images, Record
 from pflfe.service.returning import digest_of, earlier_studies
 from pflfe.service.store import Store
 
+_NUMBERS_TO_A_VERSION = 10
+
 
 def whose(scan: Scan) -> dict[str, str]:
     return patient_of(scan.frames[0].dataset) if scan.frames else {}
@@ -57,9 +59,20 @@ def holder_of(store: Store, job: Job, record: Record, labels: np.ndarray, scan: 
     return next((each for each in masks if np.array_equal(labels_of(store, job, each, scan, task), labels)), None)
 
 
-def latest_report(store: Store, job: Job, entries: list[Entry]) -> Dataset | None:
+def latest_report(store: Store, job: Job, record: Record, entries: list[Entry]) -> Dataset | None:
+    """A lost entry has used a version too, so the number goes past it even if its report is gone."""
     reports = [dcmread(store.folder(job, entry) / "sr.dcm") for entry in entries if "sr.dcm" in entry.files]
-    return max(reversed(reports), key=lambda report: report.SeriesNumber, default=None)
+    gone = 0
+    for identifier in record.unaccounted:
+        try:
+            report = dcmread(store.root / job.id / ENTRIES / identifier / "sr.dcm")
+            if report.StudyInstanceUID == record.patient.get("study") and report.SeriesNumber:
+                reports.append(report)
+        except Exception:  # a damaged file fails in many ways
+            gone += 1
+    if (latest := max(reversed(reports), key=lambda report: report.SeriesNumber, default=None)) and gone:
+        latest.SeriesNumber += _NUMBERS_TO_A_VERSION * gone
+    return latest
 
 
 def write_entry(store: Store, record: Record, result: Result, *, rtstruct: bool, **fields: Any) -> Entry:

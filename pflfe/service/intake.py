@@ -23,7 +23,7 @@ def add_instance(store: Store, study: str, name: str, content: bytes, sender: ob
         if identifier not in store.senders:
             store.sizes[identifier] = sum(each.stat().st_size for each in path.parent.glob("*"))
         # The very same image changes nothing, whatever becomes of its transfer.
-        settled = job and job.state not in ("receiving", "failed") and not job.deleted
+        settled = job and job.state not in ("receiving", "failed") and not (job.deleted or job.id in store.set_aside)
         if not (settled and path.is_file() and path.read_bytes() == content):
             # The newest copy of an instance wins. Some anonymisers give all slices one UID, so not within one transfer.
             brought = store.senders.get(identifier, {}).get(sender, set())

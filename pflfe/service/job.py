@@ -12,7 +12,8 @@ from data_prep.remarks import Remark
 from pflfe.service.record import Record
 
 JOBS, INCOMING, SET_ASIDE = "jobs", "incoming", "set-aside"  # in the store
-LABEL, INPUT, ENTRIES = "job.json", "input", "entries"  # in a job's folder
+FROM_A_BACKUP = "from-a-backup"  # in a copy of the store, until it is served
+LABEL, INPUT, INVENTORY, ENTRIES = "job.json", "input", "input.json", "entries"  # in a job's folder
 NOTE, STRIPPED, FOR_TRAINING, EXPORTED = "entry.json", "stripped", "for-training", "exported"  # in an entry's
 UNFINISHED = ("receiving", "queued", "working")
 

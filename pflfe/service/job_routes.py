@@ -12,6 +12,7 @@ from pflfe.service import transitions
 from pflfe.service.job import Job
 from pflfe.service.retention import delete
 from pflfe.service.routes import Context, actor, form, read_fields
+from pflfe.service.signature import check_whose
 from pflfe.service.stored_scans import series_of
 from pflfe.service.views import job_view, row_of
 from pflfe.service.worker import queue_again
@@ -82,7 +83,10 @@ def add(app: Flask, context: Context) -> None:
     @app.post("/api/jobs/<identifier>/again")
     def segment_again(identifier: str) -> tuple[dict[str, Any], int]:
         with form() as (fields, _), store.changed:
-            queue_again(store, model, context.job(identifier, with_images=True), fields, actor())
+            job = context.job(identifier, with_images=True)
+            if record := job.scan(fields.get("scan", "")):
+                check_whose(record, fields)
+            queue_again(store, model, job, fields, actor())
             return job_view(store, context.job(identifier)), 202
 
     @app.post("/api/jobs/<identifier>/deliver")

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -10,8 +10,10 @@ import numpy as np
 
 from data_prep.readers.sources import PROBABILITIES
 from data_prep.scan import Scan
+from pflfe.clinic.patient import same_details
 from pflfe.clinic.result import NO_WEIGHTS, Review
 from pflfe.clinic.result_folder import REPORT
+from pflfe.clinic.same_patient import contradict
 
 Pacs = Literal["held", "waiting", "sent", "refused"]
 Delivery = dict[str, Any]  # an object's `state` (waiting, sent or refused), in `status` why, and the `time` of that
@@ -22,7 +24,7 @@ _LEAST_SETTLED_FIRST: tuple[Pacs, ...] = ("waiting", "held", "refused", "sent")
 @dataclass(frozen=True, kw_only=True)
 class Decision(Review):
     dice: float  # with the model's outline
-    size_change_percent: float | None
+    size_change_percent: float | None  # of the class that changed most
     classes: list[str]
     drawn: list[str]
 
@@ -71,6 +73,7 @@ class Entry:
     sizes: dict[str, int] = field(default_factory=dict)  # of its files, in bytes, where they are known
     compared: str | None = None  # a digest of the earlier studies that its report shows, where that is known
     key: str = ""  # of the act of signing, which counts once
+    despite: list[str] = field(default_factory=list)  # the other patients' marks and lost entries known at signing
 
     @property
     def is_blank(self) -> bool:
@@ -89,6 +92,7 @@ class Record:
     entries: list[Entry] = field(default_factory=list)
     shown: str = ""  # the current entry, which the worklist gives
     given: dict[str, float] = field(default_factory=dict)  # the PSA is the scan's, whichever outline is signed
+    given_for: dict[str, str] = field(default_factory=dict)  # whose it was, if the details have changed since
     # What it was last to be segmented with, and what came of that.
     choices: dict[str, str] = field(default_factory=dict)
     error: str = ""
@@ -99,6 +103,7 @@ class Record:
     touched: float = 0  # when it was last recovered or given a number
     expired: bool = False  # its images are gone
     stripped: list[str] = field(default_factory=list)  # the entries that have lost the files that show images
+    lost: list[str] = field(default_factory=list)  # entries that a restore has left only a trace of
     deletion: dict[str, Any] = field(default_factory=dict)  # `by` whom and at what `time`, while it can be recovered
 
     def entry(self, identifier: str) -> Entry:
@@ -138,7 +143,28 @@ class Record:
         return list({entry.images.digest: entry for entry in self.decided}.values())
 
     def decided_on(self, images: Images) -> Entry | None:
-        return next((entry for entry in reversed(self.decided) if entry.images.same_voxels(images)), None)
+        """The latest decision on these voxels that was made for this patient."""
+        own = (entry for entry in reversed(self.decided) if not self.is_anothers(entry))
+        return next((entry for entry in own if entry.images.same_voxels(images)), None)
+
+    def is_anothers(self, entry: Entry) -> bool:
+        return is_another(entry.patient, self.patient)
+
+    def with_patient(self, patient: dict[str, str]) -> "Record":
+        """A number stays with the patient that it was given for, also by way of details that name nobody."""
+        if any(is_another(each, patient) for each in (self.given_for, self.patient)):
+            signed = (entry.given for entry in reversed(self.decided) if same_details(entry.patient, patient))
+            return replace(self, patient=patient, given=next(signed, {}), given_for={})
+        changed = self.given and patient != self.patient
+        return replace(self, patient=patient, given_for=self.given_for or (self.patient if changed else {}))
+
+    def with_given(self, given: dict[str, float]) -> "Record":
+        return self if given == self.given else replace(self, given=given, given_for={})
+
+    @property
+    def unaccounted(self) -> list[str]:
+        """The lost entries that are neither restored nor overtaken by a decision."""
+        return [each for each in self.lost if not any(each in (own.id, *own.despite) for own in self.entries)]
 
     @property
     def revision(self) -> str:
@@ -153,7 +179,7 @@ class Record:
     def due(self, hold: bool) -> Entry | None:
         """What the PACS should have. Nothing preliminary ever follows a decision."""
         entry = self.standing or self.current
-        if not (entry and entry.released):
+        if not (entry and entry.released) or self.unaccounted:
             return None
         return entry if entry.decision or not hold or not self._lacks(entry) else None
 
@@ -166,10 +192,16 @@ class Record:
         states = {answer["state"] for answer in self.answers(due).values()} if due else set()
         if self.to_pacs and current and not (current.decision or current is due or (current.tried and self.decided)):
             states.add("held")
+        if self.to_pacs and (self.unaccounted or (due and self.is_anothers(due))):
+            states.add("held")
         return least_settled(states)
 
     def _lacks(self, entry: Entry) -> bool:
         return any(answer["state"] != "sent" for answer in self.answers(entry).values())
+
+
+def is_another(one: Mapping[str, str], other: Mapping[str, str]) -> bool:
+    return bool(one and other) and one != other and contradict(one, other)
 
 
 def least_settled(states: set[Any]) -> Pacs | None:

@@ -15,6 +15,7 @@ from pathlib import Path
 from data_prep.errors import InputError
 from data_prep.remarks import Remark
 from data_prep.storage import read_json
+from pflfe.service import inventory
 from pflfe.service.access_log import THE_SERVICE
 from pflfe.service.database import DATABASE, Database
 from pflfe.service.job import ENTRIES, JOBS, LABEL, NOTE, SET_ASIDE, STRIPPED, Job, error_fields
@@ -28,7 +29,13 @@ FILES_MISSING = Remark(
 )
 _FOUND = Remark("found", "This was found in the store after a restore, and may be incomplete.", "Send it again.")
 _UNKNOWN = "It is damaged or unknown, and is left as it is. Restore it from a backup, or move it out of the store."
-_MISSING = "It is missing, or some of its results are. Copy it from a backup."
+_UNREAD = (
+    "It holds a result that cannot be read ({}), and the worklist marks its scan. Restore that from a backup, or "
+    "decide on the scan again and move that out of the store."
+)
+LOST, _RECOVERED = "found that a result is lost", "recovered from its folder"
+_MISSING = "It is missing, or some of its results are. `pflfe restore` copies them from a backup."
+IMAGES_MISSING = "Some of its images are missing or cut short. Run `pflfe restore`, or send the study again."
 _CHECKED_WHOLE_BYTES = 64 << 20
 _UNREADABLE = (InputError, OSError, ValueError, LookupError, TypeError, AttributeError, StopIteration)
 
@@ -77,6 +84,7 @@ def take_stock(database: Database) -> list[str]:
         if not database.has_tables():
             database.create_tables()
         differed = database.log.take_in_file()
+        database.log.key_was_missing = database.log.lacks_key()
         _take_in_tally(database)
         jobs, folders = {name for (name,) in database.query("SELECT id FROM jobs")}, _names_in(database.root)
         database.set_aside |= dict.fromkeys(sorted(jobs - folders), _MISSING)
@@ -94,6 +102,8 @@ def check_folder(database: Database, name: str) -> bool:
         listed = {folder for (folder,) in database.query("SELECT folder FROM outlines WHERE job = ?", name)}
         if any(folder.startswith(ENTRIES) for folder in listed - there):
             database.set_aside.setdefault(name, _MISSING)
+        if not inventory.is_whole(database.root / name) and (job := database.find(name)) and database.lacks_images(job):
+            database.set_aside.setdefault(name, IMAGES_MISSING)
         return bool(there - listed) and _take_in(database, name)
 
 
@@ -135,14 +145,22 @@ def _take_in(database: Database, name: str) -> bool:
         assert job
         job = _with_entry(job, record, entry)
     listed = {entry.folder for record in job.records for entry in record.entries} if job else set()
-    if not job or {f"{ENTRIES}/{each}" for each in _names_in(folder / ENTRIES)} - listed:
+    unread = [each for each in sorted(_names_in(folder / ENTRIES)) if f"{ENTRIES}/{each}" not in listed]
+    if not job or unread:
         database.set_aside[name] = _UNKNOWN
+    if job and unread:
+        database.set_aside[name] = _UNREAD.format(", ".join(f"{ENTRIES}/{each}" for each in unread))
+    action = "migrated" if is_old and not before else LOST if job == before else _RECOVERED
+    job = job and replace(job, scans=[with_lost(record, unread) for record in job.scans])
     if not job or job == before:
         return False
-    action = "migrated" if is_old and not before else "recovered from its folder"
     about = [(record, record.shown) for record in job.records]
     database.commit(action, THE_SERVICE, before, job, about, [["upgrade"]] * is_old + [["label"]])
-    return action != "migrated"
+    return action == _RECOVERED
+
+
+def with_lost(record: Record, entries: list[str]) -> Record:
+    return replace(record, lost=sorted({*record.lost, *(each for each in entries if not record.find(each))}))
 
 
 def _labelled(folder: Path) -> tuple[Job | None, bool]:
@@ -167,7 +185,7 @@ def _with_entry(job: Job, own: Record, entry: Entry) -> Job:
     entries, shown = sorted([*record.entries, entry], key=lambda each: each.time), None
     for count, each in enumerate(entries, 1):
         if each.decision or not (each.tried and shown):
-            shown = replace(record, entries=entries[:count]).decided_on(each.images) or each
+            shown = replace(record, entries=entries[:count], patient=each.patient).decided_on(each.images) or each
     assert shown
     stripped = entry.id in own.stripped
     records[own.name] = replace(
@@ -175,6 +193,7 @@ def _with_entry(job: Job, own: Record, entry: Entry) -> Job:
         entries=entries,
         shown=shown.id,
         given=entries[-1].given,
+        given_for={},
         choices=shown.images.choices,
         patient=entries[-1].patient,
         to_pacs=record.to_pacs or own.to_pacs,

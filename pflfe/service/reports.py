@@ -42,6 +42,8 @@ def _since(record: Record, entry: Entry) -> list[str]:
     if (later := record.replacing(entry)) and (decision := later.decision):
         when = f"{decision.time[:10]} at {decision.time[11:16]}"
         said.append(f"Replaced: do not use this report. {decision.reviewer} {decision.verdict} the outline on {when}.")
+    if record.unaccounted:
+        said.append("A result of this scan is lost or cannot be read, and may have replaced this one.")
     if not same_details(entry.patient, record.patient):
         said.append("The study has since come again with other details of the patient. Check whose it is.")
     return said

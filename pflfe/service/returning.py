@@ -1,4 +1,4 @@
-"""Find a patient's earlier signed studies, and doubt a study that is stored under two patients."""
+"""Find a patient's earlier signed studies."""
 
 import hashlib
 import json
@@ -6,16 +6,16 @@ import math
 from collections.abc import Iterator, Sequence
 
 from pflfe.clinic.course import Study
-from pflfe.clinic.same_patient import Patient, compared, contradict
+from pflfe.clinic.same_patient import Patient, compared
 from pflfe.service.database import Database
+from pflfe.service.doubts import named, rivals_of
 from pflfe.service.job import Job
-from pflfe.service.record import Entry, Record, mark_of
+from pflfe.service.record import Entry, Record
 from pflfe.service.tables import folded
 
 _UNDATED = "One of the two studies has no date."
 _TWO_PATIENTS = "The same study has also come under another patient's details."
-_SAME_IMAGES = "The same images are also stored under another patient's details."
-_MOST_COMPARED = 20
+_LOST = "A later decision on it may have been lost."
 
 
 def earlier_studies(store: Database, patient: Patient, until: float = math.inf) -> list[Study]:
@@ -29,10 +29,10 @@ def earlier_studies(store: Database, patient: Patient, until: float = math.inf) 
             continue
         known = latest.get(_visit(other))
         if not (day and other["study_date"] > day) and (not known or known[0].time < entry.time):
-            doubt = doubt or _TWO_PATIENTS * _has_two_patients(store, job, record, entry)
+            doubt = doubt or _TWO_PATIENTS * _has_two_patients(store, job, record) or _LOST * bool(record.unaccounted)
             latest[_visit(other)] = entry, doubt or _UNDATED * (not (day and other["study_date"]))
     return [
-        Study(entry.patient["study_date"], entry.values, doubt, _named(entry.patient))
+        Study(entry.patient["study_date"], entry.values, doubt, named(entry.patient))
         for _, (entry, doubt) in sorted(latest.items())
         if entry.decision and entry.decision.verdict != "rejected"
     ]
@@ -49,17 +49,6 @@ def has_stale_course(store: Database, entry: Entry) -> bool:
     return then != digest_of(earlier_studies(store, entry.patient))
 
 
-def doubt_about(store: Database, job: Job, record: Record) -> str:
-    """A sentence for the reader, if it may be another patient's."""
-    if not (entry := record.standing or record.current):
-        return ""
-    if _has_two_patients(store, job, record, entry):
-        return f"{_TWO_PATIENTS} Check whose it is, and delete the wrong one or sign it again."
-    if _is_anothers(store, job, record, "digest = ?", entry.images.digest):
-        return f"{_SAME_IMAGES} Check whose they are."
-    return ""
-
-
 def _signed_for(store: Database, patient: Patient) -> Iterator[tuple[Job, Record]]:
     sought = (folded(patient.get(key, "")) or None for key in ("id", "birth_date"))
     rows = store.query("SELECT job, scan, patient FROM decisions WHERE patient_id = ? OR birth_date = ?", *sought)
@@ -68,27 +57,9 @@ def _signed_for(store: Database, patient: Patient) -> Iterator[tuple[Job, Record
             yield job, record
 
 
-def _has_two_patients(store: Database, job: Job, record: Record, entry: Entry) -> bool:
-    """Signing it again under its new details settles that within a record, and a deletion between two."""
-    if entry.decision and contradict(entry.patient, record.patient):
-        return True
-    same = "(study = ? OR (digest = ? AND series = ?))"
-    study, images = entry.patient.get("study") or None, entry.images
-    return _is_anothers(store, job, record, same, study, images.digest, images.series or None)
-
-
-def _is_anothers(store: Database, job: Job, record: Record, same: str, *values: str | None) -> bool:
-    rows = store.query(
-        f"SELECT patient FROM scans WHERE {same} AND mark != ? AND NOT (job = ? AND name = ?) LIMIT {_MOST_COMPARED}",
-        *(*values, mark_of(record.patient), job.id, record.name),
-    )
-    return any(contradict(record.patient, json.loads(other)) for (other,) in rows)
+def _has_two_patients(store: Database, job: Job, record: Record) -> bool:
+    return any(each.same_study and not each.settled for each in rivals_of(store, job, record))
 
 
 def _visit(patient: Patient) -> tuple[str, ...]:
     return patient["id"], patient.get("study", ""), patient["study_date"]
-
-
-def _named(patient: Patient) -> str:
-    born = patient.get("birth_date") and f"born {patient['birth_date']}"
-    return ", ".join(filter(None, (patient["name"], f"ID {patient['id']} {patient.get('issuer', '')}".strip(), born)))

@@ -16,7 +16,7 @@ from pflfe.service.access_log import Actor
 from pflfe.service.record import Entry
 from pflfe.service.reviews import FROM_THE_PAGE
 from pflfe.service.routes import Context, actor, form
-from pflfe.service.signature import Refused, check_inputs, entry_in
+from pflfe.service.signature import Refused, check_inputs, check_whose, entry_in
 from pflfe.service.viewer import view_of
 from pflfe.service.views import job_view, review_of, scan_in_full
 
@@ -90,6 +90,7 @@ def add(app: Flask, context: Context) -> None:
     def give_inputs(identifier: str, name: str) -> dict[str, Any]:
         with form() as (fields, _), store.changed:
             job, record, entry = context.shown(identifier, name)
+            check_whose(record, fields)
             check_inputs(model, record, fields)
             if (given := model.read_inputs({**record.given, **fields})) != record.given:
                 transitions.give_inputs(store, job, record, given, actor())

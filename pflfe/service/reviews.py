@@ -23,12 +23,21 @@ from pflfe.clinic.site_model import Examiner
 from pflfe.evaluation.metrics import dice
 from pflfe.service import transitions
 from pflfe.service.access_log import Actor
+from pflfe.service.doubts import TWO_PATIENTS, rivals_of
 from pflfe.service.entries import has_mask, holder_of, images_of, labels_of, latest_report, whose, write_entry
 from pflfe.service.job import Job
-from pflfe.service.record import Decision, Entry, Record
+from pflfe.service.record import Decision, Entry, Record, mark_of
 from pflfe.service.recovery import FILES_MISSING
 from pflfe.service.returning import earlier_studies, has_stale_course
-from pflfe.service.signature import Refused, asked_review, check_images, check_revision, check_seen, entry_in
+from pflfe.service.signature import (
+    Refused,
+    asked_review,
+    check_doubt,
+    check_images,
+    check_revision,
+    check_seen,
+    entry_in,
+)
 from pflfe.service.store import Store
 from pflfe.service.stored_scans import REPLACED, found_again, opened
 from pflfe.service.wording import for_the_page
@@ -84,6 +93,7 @@ class Desk:
         assert entry.decision
         scan, as_signed = self.scan(job, record, entry), replace(record, given=entry.given)
         result = self._judge(job, as_signed, entry, scan, entry.decision, {}, None).result
+        result.findings.flags += [TWO_PATIENTS] * (TWO_PATIENTS.code in entry.flag_codes)
         labels = result.labels * (entry.decision.verdict != "rejected")
         return replace(result, labels=labels, earlier=earlier_studies(self.store, entry.patient))
 
@@ -132,6 +142,7 @@ class Desk:
                 return Signed(done, False, None)
             shown, standing = entry_in(record, fields.get("entry", "")), record.standing
             check_seen(self.model, record, fields)
+            check_doubt(self.store, job, record, fields)
             with opened(self.store, self.model, job, record, shown) as scan:
                 check_images(record, shown, scan, fields)
                 if not has_mask(record.entry(shown.outline)) and asked.verdict == "accepted":
@@ -166,13 +177,16 @@ class Desk:
     def _signed(self, job: Job, record: Record, shown: Entry, judged: _Judged, fields: Mapping[str, str]) -> Entry:
         """An incoming entry, unless this very decision already stands."""
         scan, decision, standing = judged.result.scan, self._decision(job, judged), record.standing
+        rivals = sorted({mark_of(each.patient) for each in rivals_of(self.store, job, record)})
+        judged.result.findings.flags += [TWO_PATIENTS] * bool(rivals)
         facts: dict[str, Any] = {
+            "despite": rivals + record.lost,
             "outline": judged.holder.id if judged.holder else "",
             "images": images_of(scan, shown.images.choices),
             "given": judged.given,
             # The PACS need not hear that something it never got was rejected.
             "released": self._is_for_the_pacs(job, record)
-            and (decision.verdict != "rejected" or bool(record.delivery)),
+            and (decision.verdict != "rejected" or bool(record.delivery or record.lost)),
         }
         repeats = standing and _repeats(standing, decision, facts) and same_details(standing.patient, whose(scan))
         if standing and repeats and (decision.verdict == "rejected" or not has_stale_course(self.store, standing)):
@@ -183,7 +197,7 @@ class Desk:
         return write_entry(
             self.store,
             record,
-            replace(judged.result, replaces=latest_report(self.store, job, issued)),
+            replace(judged.result, replaces=latest_report(self.store, job, record, issued)),
             rtstruct=self.model.rtstruct or "rtstruct.dcm" in judged.origin.files,
             origin=judged.origin.id,
             points=judged.origin.points,
@@ -227,15 +241,16 @@ class Desk:
         result, task = judged.result, self.model.task
         assert result.review
         predicted = labels_of(self.store, job, judged.origin, result.scan, task)
-        before, after = np.count_nonzero(predicted), np.count_nonzero(result.labels)
+        pairs = list(zip(task.regions(predicted), task.regions(result.labels), strict=True))
+        changes = [float(100 * (after.sum() / before.sum() - 1)) for before, after in pairs if before.any()]
         drawn = [target.name for target, _ in result.segments()]
         # A whole is shared out between its parts, so without one of them the others are too large.
         families = (parts for parts in map(task.parts_of, task.class_names) if not set(parts) <= set(drawn))
         spoiled = {part for parts in families for part in parts}
         return Decision(
             **dataclasses.asdict(result.review),
-            dice=float(np.mean(list(map(dice, task.regions(predicted), task.regions(result.labels))))),
-            size_change_percent=float(100 * (after - before) / before) if before else None,
+            dice=float(np.mean([dice(*pair) for pair in pairs])),
+            size_change_percent=max(changes, key=abs, default=None),
             classes=task.class_names,
             drawn=[name for name in drawn if name not in spoiled],
         )
@@ -250,8 +265,8 @@ class Desk:
                 yield job, record
             except Exception as error:
                 self._ready(identifier, name)
-                if isinstance(error, InputError) and error.remark.code == REPLACED.code:
-                    raise Refused(REPLACED.code, str(REPLACED)) from error
+                if isinstance(error, InputError) and error.remark.code in (REPLACED.code, FILES_MISSING.code):
+                    raise Refused(error.remark.code, str(error.remark)) from error
                 raise
 
     def _ready(self, identifier: str, name: str) -> tuple[Job, Record]:
@@ -282,7 +297,7 @@ def _repeats(standing: Entry, decision: Decision, facts: dict[str, Any]) -> bool
     said = ("verdict", "reviewer", "reason", "checked")
     return (
         all(getattr(standing.decision, key) == getattr(decision, key) for key in said)
-        and all(getattr(standing, key) == facts[key] for key in ("outline", "given", "released"))
+        and all(getattr(standing, key) == facts[key] for key in ("outline", "given", "released", "despite"))
         and standing.images.fingerprint == facts["images"].fingerprint
     )
 

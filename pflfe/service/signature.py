@@ -15,7 +15,10 @@ from pflfe.clinic.result import Review, Verdict
 from pflfe.clinic.same_patient import contradict
 from pflfe.clinic.site_model import Examiner
 from pflfe.service.access_log import Actor
+from pflfe.service.database import Database
+from pflfe.service.doubts import doubt_about, doubt_mark
 from pflfe.service.entries import whose
+from pflfe.service.job import Job
 from pflfe.service.record import Entry, Record, mark_of
 from pflfe.service.uploads import LONGEST_FIELD
 
@@ -66,12 +69,21 @@ def entry_in(record: Record, identifier: str) -> Entry:
 
 def check_seen(model: Examiner, record: Record, fields: Mapping[str, str]) -> None:
     """A field that is left out is not checked."""
-    if fields.get("whose", mark_of(record.patient)) != mark_of(record.patient):
-        raise Refused("patient", "The patient's details have changed since you opened this scan. Nothing was saved.")
+    check_whose(record, fields)
     stands = record.standing.id if record.standing else ""
     if fields.get("replaces", stands) != stands:
         raise Refused("decision", f"{_news(record.standing)} since you opened it. Nothing was saved.")
     check_inputs(model, record, fields)
+
+
+def check_whose(record: Record, fields: Mapping[str, str]) -> None:
+    if fields.get("whose", mark_of(record.patient)) != mark_of(record.patient):
+        raise Refused("patient", "The patient's details have changed since you opened this scan. Nothing was saved.")
+
+
+def check_doubt(store: Database, job: Job, record: Record, fields: Mapping[str, str]) -> None:
+    if "doubt_mark" in fields and doubt_mark(doubt_about(store, job, record)) not in ("", fields["doubt_mark"]):
+        raise Refused("doubt", "A doubt about this scan has come up since you opened it. Nothing was saved.")
 
 
 def check_inputs(model: Examiner, record: Record, fields: Mapping[str, str]) -> None:

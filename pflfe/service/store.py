@@ -8,13 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from data_prep.storage import close, make_folder, remove
+from pflfe.service.access_log import facts_in
+from pflfe.service.aftermath import follow_log, lost_settings
 from pflfe.service.database import Database
 from pflfe.service.job import INCOMING, JOBS, SET_ASIDE, Job
 from pflfe.service.recovery import check_folder, set_aside_if_damaged, take_stock
 from pflfe.service.settings import ServeSettings
 
 RESERVE, _RESERVED_BYTES = ".reserve", 1 << 20
-_MOST_NAMED, _CHECKED_AT_ONCE = 20, 5000
+_MOST_NAMED, _CHECKED_AT_ONCE = 20, 500
 
 
 class Store(Database):
@@ -36,6 +38,7 @@ class Store(Database):
         self.pacs_silent = 0.0  # when the PACS last failed to answer, unless it has answered since
         if self.has_tables():
             self.finish_all()
+        self._named: set[str] = set()
         recovered = take_stock(self)
         self.finish_all()
         for path in list((store / INCOMING).iterdir()):
@@ -45,17 +48,25 @@ class Store(Database):
         self.unchecked = [
             name for (name,) in self.query("SELECT id FROM jobs INDEXED BY jobs_by_state ORDER BY received")
         ]
-        self._named: set[str] = set()
-        self.check_folders(_CHECKED_AT_ONCE, recovered)
+        self._warn(lost_settings(self, settings))
+        # The log may be newer than the database.
+        logged = {each["job"] for each in facts_in(self.log.taken_in) if each.get("scan")}
+        recovered += [name for name in sorted(logged - set(recovered)) if check_folder(self, name)]
+        self.check_folders(_CHECKED_AT_ONCE, recovered, logged)
 
-    def check_folders(self, count: int = 100, recovered: Iterable[str] = ()) -> None:
+    def check_folders(self, count: int = 100, recovered: Iterable[str] = (), logged: Iterable[str] = ()) -> None:
         """Looks into the next folders, and says what was recovered or set aside."""
         names = self.unchecked[-count:]
         if found := sorted({*recovered, *(name for name in names if check_folder(self, name))}):
             named = ", ".join(found[:_MOST_NAMED])
             print(f"Recovered {len(found)} job(s) that the database lacked in whole or in part: {named}.", flush=True)
+        with self.changed:
+            self._warn(follow_log(self, {*found, *logged}))
         del self.unchecked[-count:]
-        for sentence in (each for each in self.troubles() if each not in self._named):
+        self._warn(self.troubles())
+
+    def _warn(self, sentences: Iterable[str]) -> None:
+        for sentence in (each for each in sentences if each not in self._named):
             self._named.add(sentence)
             print(f"warning: {sentence}", flush=True)
 

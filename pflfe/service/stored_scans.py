@@ -68,16 +68,18 @@ def opened(store: Store, model: Examiner, job: Job, record: Record, entry: Entry
     if (task := read_json(store.folder(job, entry) / RESULT)["model"]["task"]) != model.task.name:
         raise InputError(f"This is a result of a {task} model. Review it where that is served.")
     with found_again(store, model.task, job, record) as found:
-        yield _read(found, model, entry)
+        # Nothing can have replaced the images of the latest result, so some are missing or came from an older backup.
+        latest = entry.id == record.shown and job.state == "done" and not (record.error or job.aborted)
+        yield _read(found, model, entry, FILES_MISSING if latest else REPLACED)
 
 
-def _read(found: Found, model: Examiner, entry: Entry) -> Scan:
+def _read(found: Found, model: Examiner, entry: Entry, otherwise: Remark) -> Scan:
     images = entry.images
     for choices in (images.choices, images.choices | {"series": images.series or None}):  # a later series may win now
         with suppress(InputError):
             if images.describes(scan := read_scan(found.source, model.task, model.reading(choices))):
                 return scan
-    raise InputError(REPLACED)
+    raise InputError(otherwise)
 
 
 def series_of(store: Store, model: Examiner, job: Job, record: Record) -> list[dict[str, str]]:

@@ -11,7 +11,7 @@ from typing import Any
 
 from pflfe.service.job import UNFINISHED, Job
 from pflfe.service.record import Entry, Record, entry_from, mark_of
-from pflfe.service.wording import words_of
+from pflfe.service.wording import spellings_of
 
 SCHEMA = """
 CREATE TABLE jobs (id TEXT PRIMARY KEY, state TEXT, received REAL, listed INT, name TEXT, facts TEXT);
@@ -143,13 +143,14 @@ def _worklist(job: Job) -> Iterator[tuple[Any, ...]]:
         current, busy = record.current, job.state in UNFINISHED and job.is_busy_with(record)
         kept = "deleted" if record.deletion else "expired" if record.expired and not busy else "whole"
         patients = record.patient, record.standing.patient if record.standing else {}
-        words = words_of(" ".join([record.title, *(each.get(key, "") for each in patients for key in _SEARCHED)]))
+        text = " ".join([record.title, *(each.get(key, "") for each in patients for key in _SEARCHED)])
+        signed = current and current.decision and not (record.is_anothers(current) or record.unaccounted)
         yield (
             *(job.received, job.id, place, record.name, kept),
             not current or busy or (job.state == "failed" and bool(job.error)),
-            *(bool(current and current.flags), bool(current and not current.decision), current and current.is_blank),
+            *(bool(current and current.flags), bool(current and not signed), current and current.is_blank),
             *(None if record.deletion else record.pacs_state(hold) for hold in (True, False)),
             record.deletion.get("time") or max(record.last_event, job.received),
             *(folded(record.patient.get(key, "")) for key in ("id", "accession")),
-            " ".join(dict.fromkeys(words)),
+            " ".join(dict.fromkeys(word for spellings in spellings_of(text) for word in spellings)),
         )

@@ -14,17 +14,18 @@ from typing import Any
 from data_prep.remarks import Remark
 from pflfe.service.access_log import THE_SERVICE, Actor
 from pflfe.service.chores import Chore
-from pflfe.service.job import FOR_TRAINING, INPUT, LABEL, Job, error_fields
+from pflfe.service.job import FOR_TRAINING, INPUT, INVENTORY, LABEL, Job, error_fields
 from pflfe.service.record import SHOW_IMAGES, Delivery, Entry, Record
 from pflfe.service.store import Store
 
 UNUSED_INPUT = "input_unused"  # an error's code
 _AFRESH: dict[str, Any] = {"attempts": 0, "only": None, **error_fields(None)}
 _LABEL: list[Chore] = [["label"]]
+_LIST: list[Chore] = [["list images", False]]
 
 
 def upload(store: Store, job: Job, by: Actor) -> None:
-    store.commit("uploaded", by, None, job, chores=[["move in", job.id, INPUT], *_LABEL])
+    store.commit("uploaded", by, None, job, chores=[["move in", job.id, INPUT], *_LIST, *_LABEL])
 
 
 def begin_receiving(store: Store, job: Job | None, identifier: str, name: str) -> None:
@@ -34,7 +35,8 @@ def begin_receiving(store: Store, job: Job | None, identifier: str, name: str) -
         return
     scans = [replace(record, deletion={}) for record in job.records]
     action = "recovered by a new transfer" if job.deleted else "receiving"
-    _change(store, action, job, state="receiving", name=name, received=time.time(), scans=scans, deleted=[], **_AFRESH)
+    anew = {"name": name, "received": time.time(), "given": job.given if name == job.name else {}, **_AFRESH}
+    _change(store, action, job, state="receiving", scans=scans, deleted=[], **anew)
 
 
 def note_unused_mask(store: Store, job: Job) -> None:
@@ -86,7 +88,7 @@ def add_outline(store: Store, job: Job, record: Record, entry: Entry, by: Actor)
 
 def give_inputs(store: Store, job: Job, record: Record, given: dict[str, float], by: Actor) -> None:
     solved = error_fields(None) if record.error_code == UNUSED_INPUT else {}
-    changed = replace(record, given=given, touched=time.time(), **solved)
+    changed = replace(record.with_given(given), touched=time.time(), **solved)
     _change_scan(store, f"changed {' and '.join(sorted({*given, *record.given}))}", job, changed, record.shown, by)
 
 
@@ -95,10 +97,9 @@ def sign(store: Store, job: Job, record: Record, entry: Entry, by: Actor, *, to_
     assert entry.decision
     new = [] if record.find(entry.id) else [entry]
     changed = replace(
-        record,
+        record.with_given(entry.given),
         entries=record.entries + new,
         shown=entry.id,
-        given=entry.given,
         choices=entry.images.choices,
         to_pacs=record.to_pacs or to_pacs,
         **error_fields(None),
@@ -152,7 +153,11 @@ def take_out(store: Store, job: Job, after: Job | None, action: str, by: Actor, 
         about.append((record, record.shown))
         names = [""] if not now else [] if now.deletion else [*SHOW_IMAGES, FOR_TRAINING]
         chores += [["remove", f"{entry.folder}/{name}"] for entry in record.entries for name in names]
-    chores += _LABEL if after else [*(["remove", path] for path in (INPUT, *job.folders, LABEL)), ["prune"]]
+    chores += (
+        _LIST * bool(images) + _LABEL
+        if after
+        else [*(["remove", path] for path in (INPUT, INVENTORY, *job.folders, LABEL)), ["prune"]]
+    )
     with store.room():
         store.commit(action, by, job, after, about, chores)
 
@@ -160,7 +165,8 @@ def take_out(store: Store, job: Job, after: Job | None, action: str, by: Actor, 
 def _change(store: Store, action: str, job: Job, by: Actor = THE_SERVICE, **fields: Any) -> None:
     after = replace(job, **fields)
     own = [record for record in after.scans if after.only in (None, record.name)]
-    store.commit(action, by, job, after, [(record, record.shown) for record in own if len(own) == 1])
+    chores = [["list images", True]] * (job.state == "receiving" and after.state != "receiving")
+    store.commit(action, by, job, after, [(record, record.shown) for record in own if len(own) == 1], chores)
 
 
 def _change_scan(

@@ -9,12 +9,13 @@ from pflfe.clinic.patient import same_details
 from pflfe.clinic.result import NO_WEIGHTS
 from pflfe.clinic.result_folder import REPORT
 from pflfe.service.courier import NO_ANSWER
+from pflfe.service.doubts import doubt_about, doubt_mark, named
 from pflfe.service.entries import has_mask
 from pflfe.service.job import Job
 from pflfe.service.record import Delivery, Entry, Record, least_settled, mark_of
 from pflfe.service.recovery import FILES_MISSING
 from pflfe.service.retention import DAY
-from pflfe.service.returning import doubt_about, has_stale_course
+from pflfe.service.returning import has_stale_course
 from pflfe.service.store import Store
 from pflfe.service.transitions import UNUSED_INPUT
 
@@ -47,10 +48,11 @@ def row_of(store: Store, job: Job, record: Record | None, entry: Entry | None = 
         return row | {"patient": {}, **_inputs(job.given)}
     entry, standing, answers = entry or record.current, record.standing, _answers(store, record)
     problem = (job.error or record.error) if entry else "", record.error_code
-    if entry and store.lacks_files(job, record):
+    if entry and store.lacks_files(job, record, at_a_glance=True):
         problem = str(FILES_MISSING), FILES_MISSING.code
     outdated, pacs = _outdated(record, entry), record.pacs_state(store.settings.hold_for_review)
     deletion, outline = record.deletion, entry and record.find(entry.outline)
+    doubt = "" if deletion else doubt_about(store, job, record)
     return (row | _scan_view(record, entry) | _inputs(record.given)) | {
         "state": job.state if job.only in (None, record.name) else "done",
         "problem": problem[0],
@@ -68,7 +70,11 @@ def row_of(store: Store, job: Job, record: Record | None, entry: Entry | None = 
         "whose": mark_of(record.patient),
         "outdated": outdated,
         "renamed": "patient" in outdated,
-        "doubt": "" if deletion else doubt_about(store, job, record),
+        "doubt": doubt,
+        "doubt_mark": doubt_mark(doubt),
+        "anothers": bool(entry and record.is_anothers(entry)),
+        "unaccounted": bool(record.unaccounted),
+        "in_pacs": bool(record.delivery or (record.to_pacs and record.lost)),
         "pacs": None if deletion else pacs,
         "pacs_down": pacs == "waiting" and bool(store.pacs_silent),
         "undelivered": {name: each for name, each in answers.items() if each["status"] and each["state"] != "sent"},
@@ -98,6 +104,7 @@ def review_of(record: Record, entry: Entry | None) -> dict[str, Any] | None:
     return (dataclasses.asdict(entry.decision) | _inputs(entry.given)) | {
         **{key: getattr(entry, key) for key in ("id", "outline", "weights", "patient")},
         "scan": record.name,
+        "signed_for": named(entry.patient) if record.is_anothers(entry) else "",
         "unaided": entry.weights == NO_WEIGHTS,
         "replaced_by": later and {"id": later.id, **said},
     }
@@ -127,7 +134,7 @@ def _title(job: Job, record: Record | None) -> str:
 
 
 def _outdated(record: Record, entry: Entry | None) -> list[str]:
-    if not (entry and entry.decision):
+    if not (entry and entry.decision) or record.is_anothers(entry):
         return []
     numbers = [key for key in INPUTS if entry.given.get(key) != record.given.get(key)]
     return ["patient"] * (not same_details(entry.patient, record.patient)) + numbers * (

@@ -30,6 +30,7 @@ _WHEN_SENT = {
 }
 _AN_IMAGE = "An image of this study"
 _VERB = r"(is|was|has|does|cannot|would|must|holds|needs|lies|gives|belongs|looks|lists|declares|unpacks|overlaps)\b"
+_WRITTEN_OUT = str.maketrans({"\u00e4": "ae", "\u00f6": "oe", "\u00fc": "ue", "\u00f8": "oe", "\u00e5": "aa"})
 _WITHOUT_A_BASE_LETTER = str.maketrans(
     {"\u00f8": "o", "\u0142": "l", "\u0111": "d", "\u0131": "i", "\u00e6": "ae", "\u0153": "oe"}
 )
@@ -43,6 +44,12 @@ def for_the_page(remark: Remark, folder: Path, whole: str, *, sent: bool = False
     # A colon follows a file's name, but parts no subject from its verb.
     cause = re.sub(rf"({re.escape(whole)}|{_AN_IMAGE}): (?={_VERB})", r"\1 ", cause)
     return remark.but(cause=cause, remedy=(REMEDIES | (_WHEN_SENT if sent else {})).get(remark.code, remark.remedy))
+
+
+def spellings_of(text: str) -> list[tuple[str, str]]:
+    """Each word without its accents, and with them written out as in Mueller."""
+    written_out = unicodedata.normalize("NFC", text.casefold()).translate(_WRITTEN_OUT)
+    return list(dict.fromkeys(zip(words_of(text), words_of(written_out), strict=True)))
 
 
 def words_of(text: str) -> list[str]:

@@ -19,7 +19,7 @@ from pflfe.service.access_log import Actor
 from pflfe.service.entries import holder_of, images_of, latest_report, whose, write_entry
 from pflfe.service.job import UNFINISHED, Job, error_fields
 from pflfe.service.record import Entry, Record
-from pflfe.service.recovery import FILES_MISSING
+from pflfe.service.recovery import FILES_MISSING, IMAGES_MISSING
 from pflfe.service.store import Store
 from pflfe.service.stored_scans import Stored, walk
 from pflfe.service.wording import for_the_page
@@ -54,7 +54,7 @@ def queue_again(store: Store, model: Examiner, job: Job, fields: Mapping[str, st
         if given != record.given and choices == record.choices and record.current and record.current.decision:
             numbers = " and ".join(each.name for each in model.measures.inputs)
             raise Conflict(f"This result is signed. Sign it again with the new {numbers}.")
-        scans = job.with_scan(replace(record, given=given, choices=choices))
+        scans = job.with_scan(replace(record.with_given(given), choices=choices))
     elif "scan" in fields:
         raise InputError("This job has no such scan. Give one of its names as 'scan'.")
     elif scans and (given or any(fields.get(key, "").strip() for key in _CHOICES)):
@@ -122,7 +122,9 @@ def outlined(
     if points is None:  # a new PSA keeps the outline that was pointed to
         points = current.points if current and current.images.same_voxels(images) and model.looks_closely else []
     tried |= bool(points or (record.choices and any(each.images.choices != record.choices for each in record.entries)))
-    released = _is_for_the_pacs(store, job) and not (store.settings.hold_for_review or tried or record.decided)
+    released = _is_for_the_pacs(store, job) and not (
+        store.settings.hold_for_review or tried or record.decided or record.lost
+    )
     made_of = images, model.card["weights"], record.given, points
     own = [entry for entry in record.entries if not entry.decision and entry.id not in record.stripped]
     # What the PACS gets must be the latest, so then no earlier entry will do.
@@ -137,7 +139,7 @@ def outlined(
     return write_entry(
         store,
         record,
-        replace(result, replaces=latest_report(store, job, offered)),
+        replace(result, replaces=latest_report(store, job, record, offered)),
         rtstruct=model.rtstruct,
         outline=holder.id if holder else "",
         images=images,
@@ -154,6 +156,10 @@ def _is_for_the_pacs(store: Store, job: Job) -> bool:
 
 def _segment(store: Store, model: Examiner, job: Job, attempts: list[_Attempt]) -> Remark | None:
     """Adds to `attempts`, and returns any error of the whole job."""
+    if store.lacks_images(job):
+        return FILES_MISSING
+    if store.set_aside.get(job.id) == IMAGES_MISSING:  # they have been sent again
+        del store.set_aside[job.id]
     try:
         with closing(walk(store, model.task, job)) as scans:
             for done, stored in enumerate(scans, 1):
@@ -184,6 +190,7 @@ def _attempt(store: Store, model: Examiner, job: Job, stored: Stored, record: Re
             raise InputError(FILES_MISSING)
         with found.blamed():
             scan = found.read(model.task, model.reading(record.choices))
+            record = record.with_patient(whose(scan))
             with about(found.source.path):
                 entry = outlined(store, model, job, record, scan)
     except InputError as refusal:
@@ -193,7 +200,7 @@ def _attempt(store: Store, model: Examiner, job: Job, stored: Stored, record: Re
         name = INPUTS[next(iter(job.given))].name
         cause = f"The upload held several scans, so its {name} was not used."
         remark = Remark(transitions.UNUSED_INPUT, cause, "Give it on the right scan's review page.")
-    return _Attempt(replace(record, patient=whose(scan), **error_fields(remark)), entry)
+    return _Attempt(replace(record, **error_fields(remark)), entry)
 
 
 def _commit(store: Store, job: Job, attempts: list[_Attempt], error: Remark | None) -> None:
@@ -201,8 +208,9 @@ def _commit(store: Store, job: Job, attempts: list[_Attempt], error: Remark | No
     records = {record.name: record for record in job.scans}
     for attempt in attempts:
         own, entry = attempt.record, attempt.entry
-        now = records.get(own.name, own)
-        record = replace(own, entries=now.entries, delivery=now.delivery, given=now.given, expired=False)
+        now = records.get(own.name, own).with_patient(own.patient)
+        kept = {key: getattr(now, key) for key in ("entries", "delivery", "given", "given_for", "lost")}
+        record = replace(own, **kept, expired=False)
         if entry:
             shown = record.decided_on(entry.images) or entry  # the same voxels bring back their decision
             entries = record.entries + [entry] * (not record.find(entry.id))

@@ -6,7 +6,7 @@ from typing import Any
 from pflfe.service.store import Store
 from pflfe.service.tables import folded
 from pflfe.service.views import job_view, row_of
-from pflfe.service.wording import words_of
+from pflfe.service.wording import spellings_of
 
 FILTERS = ("flagged", "unreviewed", "unsent", "deleted")
 _PAGE_SIZE, _MOST_JOBS, _MOST_WORDS = 50, 200, 20
@@ -17,7 +17,8 @@ def find_rows(store: Store, sought: str, page: int, filters: set[str]) -> dict[s
 
     Only a search finds the records whose images have expired.
     """
-    words = list(dict.fromkeys(words_of(sought)))[:_MOST_WORDS]
+    spelled = spellings_of(sought)[:_MOST_WORDS]
+    words = list(dict.fromkeys(word for each in spelled for word in each))
     tests = {
         "flagged": "flagged",
         "unreviewed": "unreviewed",
@@ -26,7 +27,7 @@ def find_rows(store: Store, sought: str, page: int, filters: set[str]) -> dict[s
     conditions = [
         "kept = 'deleted'" if "deleted" in filters else "kept != 'deleted'" if words else "kept = 'whole'",
         *(f"(open OR {test})" for name, test in tests.items() if name in filters),
-        *(f"instr(words, ?{number})" for number, _ in enumerate(words, 2)),
+        *("(" + " OR ".join(f"instr(words, ?{words.index(word) + 2})" for word in set(each)) + ")" for each in spelled),
     ]
     found, values = (
         f"FROM worklist WHERE {' AND '.join(conditions)}",

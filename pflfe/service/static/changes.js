@@ -1,7 +1,7 @@
 // What a reader can change without signing: a number, the series, where the model looks, and a correction's file.
 import { agrees } from "./questions.js";
 import { OFFLINE, ask, json } from "./session.js";
-import { atEntry, mayDiscard, open, path, takeRow } from "./scan.js";
+import { asThisPage, atEntry, mayDiscard, open, path, takeRow } from "./scan.js";
 import { answers, isChoicePending, numbers, numbersOrNone, state, textOf, type, update } from "./state.js";
 
 let saving = Promise.resolve();
@@ -12,14 +12,19 @@ export const seenNumbers = () => Object.fromEntries(state.model.inputs.map(({ ke
 
 export function typeNumber(key, text) {
   state.numbersNote = "";
-  type({ numbers: { ...state.typed.numbers, [key]: { text, seen: seenNumbers()[`seen_${key}`] } } });
+  try {
+    numbers();
+  } catch ({ message }) {
+    if (state.problem === message) state.problem = "";
+  }
+  type({ numbers: { ...state.typed.numbers, [key]: { text, seen: seenNumbers()[`seen_${key}`], whose: state.row.whose } } });
 }
 
 async function save(replacing = {}) {
   const typed = state.typed.numbers;
   if (!Object.keys(typed).length) return;
   const given = numbers();
-  const row = await json(atEntry("/inputs"), "POST", { ...given, ...seenNumbers(), ...replacing }).catch((refusal) => {
+  const row = await json(atEntry("/inputs"), "POST", { ...given, ...seenNumbers(), ...replacing, whose: state.row.whose }).catch((refusal) => {
     if (refusal.code !== "inputs") throw refusal;
   });
   if (!row) return settle();
@@ -27,12 +32,12 @@ async function save(replacing = {}) {
   Object.assign(state, { row: { ...state.row, ...Object.fromEntries(Object.keys(given).map((key) => [key, row[key]])) }, numbersNote: "" });
   // What has been typed since then stays.
   type({ numbers: Object.fromEntries(Object.entries(state.typed.numbers).filter(([key, own]) => own !== typed[key])
-    .map(([key, { text }]) => [key, { text, seen: given[key] }])) });
+    .map(([key, own]) => [key, { ...own, seen: given[key] }])) });
 }
 
 // Someone else has changed a number while this reader typed it.
 async function settle() {
-  const [row, { inputs }] = [await json(atEntry()), state.model];
+  const [row, { inputs }] = [await json(`${atEntry()}&${asThisPage()}`), state.model];
   const worded = (text) => inputs.map(({ key, name }) => `${name} ${text(key) || "none"}`).join(", ");
   if (await agrees(`Someone else has just given this scan the ${worded((key) => String(row[key] ?? ""))}. Replace that with your ${worded(textOf)}?`)) {
     return save(Object.fromEntries(inputs.map(({ key }) => [`seen_${key}`, row[key] ?? ""])));
@@ -61,7 +66,7 @@ async function tryChoice() {
 }
 
 async function measureAgain() {
-  await ask(`api/jobs/${state.row.job}/again`, "POST", { ...numbers(), scan: state.row.name });
+  await ask(`api/jobs/${state.row.job}/again`, "POST", { ...numbers(), scan: state.row.name, whose: state.row.whose });
   do await new Promise((done) => setTimeout(done, 300));
   while (["queued", "working"].includes((await json(path)).state));
   await open();

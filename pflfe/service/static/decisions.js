@@ -8,8 +8,8 @@ const OUTDATED = {
   course: "Another study of this patient has been signed or rejected since. Sign again for a report that compares with it.",
 };
 
-export const standingNote = ({ standing }) => standing
-  && `This decision still stands. ${signature(standing.review)}${standing.review.verdict === "rejected" ? "" : `: ${standing.headline}`}.`;
+export const standingNote = ({ standing }) => standing && (standing.review.signed_for ? `${signature(standing.review)}.`
+  : `This decision still stands. ${signature(standing.review)}${standing.review.verdict === "rejected" ? "" : `: ${standing.headline}`}.`);
 
 // Any but these two is of a later attempt, which gave no result.
 export const problemOf = ({ problem, problem_code: code }) => (["input_unused", "files_missing"].includes(code) ? problem : `${problem} This is the earlier result.`);
@@ -17,8 +17,9 @@ export const problemOf = ({ problem, problem_code: code }) => (["input_unused", 
 // What speaks against relying on the row as it is.
 export const warningsOf = (row) => [row.doubt, ...row.outdated?.map((cause) => OUTDATED[cause]) ?? []].filter(Boolean);
 
-export function reviewBadge({ review, standing, entry, current }) {
+export function reviewBadge({ review, standing, entry, current, unaccounted }) {
   const unsigned = entry === current ? "unreviewed" : "not signed";
-  const [text, kind] = !review ? [unsigned, ""] : standing ? ["replaced", ""] : [verdictOf(review), review.verdict];
+  const [text, kind] = unaccounted ? ["in doubt", "unsaved"] : !review ? [unsigned, ""]
+    : review.signed_for ? ["not signed for this patient", ""] : standing ? ["replaced", ""] : [verdictOf(review), review.verdict];
   return element("span", { className: `badge ${kind}` }, capitalised(text));
 }

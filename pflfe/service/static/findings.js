@@ -16,8 +16,8 @@ export function showFindings() {
   const drawn = isDrawn();
   const without = !drawn && (!row.has_outline || row.review?.verdict === "rejected"); // there is no outline to measure
   const measured = !without && preview;
-  const said = (drawn || hasOtherNumbers()) && measured ? preview : row;
-  const heading = said === preview ? "If you sign" : !row.review ? "The model" : row.standing ? "Replaced" : "Signed";
+  const said = (drawn || row.anothers || hasOtherNumbers()) && measured ? preview : row;
+  const heading = said === preview ? "If you sign" : row.anothers ? "For another patient" : !row.review ? "The model" : row.standing ? "Replaced" : "Signed";
   const reasons = measured ? preview.withheld_because.filter((reason) => !said.flags.some((flag) => flag.includes(reason))) : [];
   const warnings = [standingNote(row), ...warningsOf(row)];
   showHead(row, drawn);
@@ -45,9 +45,9 @@ function showHead(row, drawn) {
   showTitle(`${row.title}: review`);
   fill("patient", row.title, () => [row.title]);
   fill("details", details, () => [details]);
-  const delivery = row.entry === (row.stands || row.current) && (row.pacs_down ? "Not sent: the PACS does not answer" : PACS[row.pacs]);
-  fill("state", [row.entry, row.current, row.stands, delivery, drawn], () => (drawn ? [element("span", { className: "badge unsaved" }, "Unsaved changes")]
-    : [reviewBadge(row), row.review && ` ${signer(row.review)}, ${when(row.review.time)}`, delivery && ` \u00b7 ${delivery}`]));
+  const delivery = !row.anothers && row.entry === (row.stands || row.current) && (row.pacs_down ? "Not sent: the PACS does not answer" : PACS[row.pacs]);
+  fill("state", [row.entry, row.current, row.stands, row.anothers, row.unaccounted, delivery, drawn], () => (drawn ? [element("span", { className: "badge unsaved" }, "Unsaved changes")]
+    : [reviewBadge(row), row.review && !row.anothers && ` ${signer(row.review)}, ${when(row.review.time)}`, delivery && ` \u00b7 ${delivery}`]));
 }
 
 // With strokes at stake, the other outline opens beside them.
@@ -82,7 +82,7 @@ function showHistory(row) {
     const { review } = entry;
     const made = `Outlined by model ${entry.weights}${entry.pointed ? " where a reader pointed" : ""}, ${when(entry.time * 1000)}`;
     return element("li", {},
-      element("p", {}, review ? signature(review) : made, review && element("b", {}, entry.stands ? " (stands)" : " (replaced)")),
+      element("p", {}, review ? signature(review) : made, review && element("b", {}, review.signed_for ? "" : entry.stands ? " (stands)" : " (replaced)")),
       element("p", { className: "quiet" }, [entry.series, review?.verdict === "rejected" ? review.reason : entry.headline].filter(Boolean).join(": ")),
       element("div", { className: "row" },
         entry.shown ? element("b", {}, "Shown") : plainButton("Go back to this", () => goTo(entry.id)),

@@ -51,6 +51,9 @@ $("correction").onchange = ({ target }) => {
 $("again").onclick = () => attempt("segmenting", updateResult);
 $("discard").onclick = () => goTo(state.row.entry);
 $("sign").addEventListener("click", (event) => event.detail > 1 && event.preventDefault()); // a double click is one act
+$("form").addEventListener("keydown", (event) => { // Enter ends a field, and signs nothing
+  if (event.key === "Enter" && event.target.matches("input:not([type=file])")) event.preventDefault();
+});
 $("form").onsubmit = (event) => {
   event.preventDefault();
   if (canSign()) attempt("signing", sign);

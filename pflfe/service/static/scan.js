@@ -8,9 +8,13 @@ import { isDrawn, mask, numbersOrNone, state, subject, update } from "./state.js
 import { signature } from "./words.js";
 
 const address = new URLSearchParams(location.search);
-const thisPage = Math.random().toString(36).slice(2);
+// It is handed on to this tab's next page, which is no other editor. A copy of the tab is one.
+const thisPage = sessionStorage.page ?? Math.random().toString(36).slice(2);
+delete sessionStorage.page;
+addEventListener("pagehide", () => { sessionStorage.page = thisPage; });
 export const path = scanPath({ job: address.get("job"), name: address.get("scan") });
 export const atEntry = (route = "", entry = state.row.entry) => `${path}${route}?entry=${entry}`;
+export const asThisPage = () => `${isDrawn() ? "editor" : "viewer"}=${thisPage}`;
 let asked; // the latest preview's subject, and its promise
 let planned; // the next one's subject, and its timer
 
@@ -27,7 +31,7 @@ export const mayDiscard = async () => !isDrawn() || agrees("Your strokes are not
 
 // In place of the outline that is shown, and of any strokes on it; without `entry`, the worklist's. The row and its images arrive together or not at all.
 export async function open(entry) {
-  const row = await json(entry ? atEntry("", entry) : path);
+  const row = await json(`${atEntry("", entry ?? "")}&viewer=${thisPage}`);
   const view = await ask(atEntry("/view", row.entry)).then((answer) => answer.arrayBuffer(), (refusal) => {
     if (!refusal.status) throw refusal;
     return refusal;
@@ -78,7 +82,7 @@ export function takeRow(row) {
   const news = [
     decided ? `${signature(decided.review)}, since you opened this scan.` : row.current !== before.current && "This scan has a new result.",
     row.whose !== before.whose && "The patient's details have changed.",
-    ...model.inputs.filter(({ key }) => row[key] !== before[key] && !typed.numbers[key])
+    ...model.inputs.filter(({ key }) => row.whose === before.whose && row[key] !== before[key] && !typed.numbers[key])
       .map(({ key, name }) => `The ${name} was changed elsewhere, from ${before[key] ?? "none"} to ${row[key] ?? "none"}.`),
   ].filter(Boolean).join(" ");
   update({ row, ...news && { news } });
@@ -87,7 +91,7 @@ export function takeRow(row) {
 export async function refresh(method = "GET") {
   const seen = state.row;
   const session = await json("api/session", method);
-  const row = await json(`${path}?${isDrawn() ? "editor" : "viewer"}=${thisPage}&entry=${seen.entry}`, method);
+  const row = await json(`${path}?${asThisPage()}&entry=${seen.entry}`, method);
   if (seen !== state.row || (method === "POLL" && state.busy)) return;
   if (!asked) planned = null; // a preview that failed is tried again
   Object.assign(state, { session, contact: "" });

@@ -5,7 +5,7 @@ import { agrees } from "./questions.js";
 import { measure, open, path, refresh } from "./scan.js";
 import { json } from "./session.js";
 import { answers, isChoicePending, isDrawn, mask, numbers, state, type, update } from "./state.js";
-import { signature } from "./words.js";
+import { listed, signature } from "./words.js";
 
 let unanswered; // a signature that may have arrived, with its key
 
@@ -34,16 +34,17 @@ function refuseWhatIsHalfDone() {
 function asShown() {
   const { row, session, typed, reviewer } = state;
   return {
-    verdict: verdict(), entry: row.entry, series: answers().series || row.series, whose: row.whose,
+    verdict: verdict(), entry: row.entry, series: answers().series || row.series, whose: row.whose, doubt_mark: row.doubt_mark,
     reader: session.reader ?? "", reviewer: session.reader ?? reviewer.trim(), ...numbers(), ...typed.rejecting && { reason: typed.reason },
   };
 }
 
 async function questions(fields) {
-  const { reader, typed, editor, upload } = state;
+  const { reader, row, typed, editor, upload } = state;
   const { headline, flags } = fields.verdict !== "corrected" ? { flags: [] } : editor ? await measure() : upload.answer;
   return [
     reader && reader !== fields.reader && `This browser is now signed in as ${fields.reader}, and no longer as ${reader}. Sign as ${fields.reader}?`,
+    row.doubt && `${row.doubt}\n${typed.rejecting ? "Reject" : "Sign"} it for ${[row.title, row.patient.id, row.patient.birth_date && `born ${row.patient.birth_date}`].filter(Boolean).join(", ")}?`,
     typed.rejecting && isDrawn() && "Your strokes are not saved with a rejection. Discard them?",
     !typed.rejecting && typed.reason.trim() && `You gave a reason for rejecting this outline: ${typed.reason}\nDiscard it, and sign the outline?`,
     fields.verdict === "corrected" && editor?.filling.unfilled && `You have drawn, and not filled, ${editor.filling.unfilled}. Sign it in pieces?`,
@@ -55,7 +56,7 @@ async function questions(fields) {
 async function mayReplace(fields) {
   const { row } = state;
   const stands = row.history.find(({ id }) => id === row.stands)?.review;
-  const own = stands?.reviewer === fields.reviewer && row.stands === row.entry && (stands.verdict !== "rejected" || fields.verdict === "rejected");
+  const own = stands?.reviewer === fields.reviewer && row.stands === row.entry && !row.anothers && (stands.verdict !== "rejected" || fields.verdict === "rejected");
   return !stands || own || agrees(`${signature(stands)}. ${stands.reason}\nReplace that decision with yours?`);
 }
 
@@ -91,7 +92,13 @@ export async function sign() {
   [unanswered, state.elsewhere] = [null, false];
   type({ numbers: {}, reason: "", rejecting: false });
   if (!answer.changed) update({ problem: "Nothing has changed, so nothing was signed or sent again." });
-  else if (state.onward && next === undefined) update({ problem: "Signed. No other scan of the worklist is unreviewed." });
+  else if (state.onward && next === undefined) update({ problem: `Signed. No other scan ${among()} is unreviewed.` });
+}
+
+function among() {
+  const { q = "", flagged } = JSON.parse(sessionStorage.worklist ?? "{}");
+  const narrowed = [q.trim() && `the search "${q.trim()}"`, flagged && 'the filter "Flagged"'].filter(Boolean);
+  return narrowed.length ? `that matches ${listed(narrowed)}, which the worklist still has,` : "of the worklist";
 }
 
 // Among those that the worklist was showing.

@@ -12,7 +12,7 @@ export const state = {
   // From the reader
   editor: null, // with the outline and the strokes; none where the images cannot be shown
   upload: null, // a correction's file and its preview, where there is no editor
-  typed: { numbers: {}, picked: {}, reason: "", rejecting: false }, // a number is its `text` and the scan's value that was `seen` under it
+  typed: { numbers: {}, picked: {}, reason: "", rejecting: false }, // a number is its `text`, `whose` it is, and the scan's value that was `seen` under it
   elsewhere: false, // the section for a correction's file is open
   reviewer: "", // a typed name
   reader: null, // the checked name that the reader last confirmed, by opening the page, signing in to it or signing
@@ -32,6 +32,10 @@ export function drawWith(draw) { drawPage = draw; }
 
 export function update(changes) {
   Object.assign(state, changes);
+  if (state.row && Object.values(state.typed.numbers).some(({ whose }) => whose !== state.row.whose)) {
+    state.typed = { ...state.typed, numbers: {} };
+    state.numbersNote = "What you typed here was for the patient's earlier details, and was not saved.";
+  }
   if (state.editor) state.editor.locked = Boolean(state.busy);
   drawPage();
 }

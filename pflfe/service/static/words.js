@@ -5,7 +5,8 @@ export const listed = (words) => new Intl.ListFormat("en-GB").format(words);
 export const verdictOf = (review) => (review.unaided && review.verdict === "corrected" ? "drawn" : review.verdict);
 // Only a name that the service has checked stands alone.
 export const signer = (review) => `${review.reviewer}${review.checked ? "" : " (name typed, not checked)"}`;
-export const signature = (review) => `${capitalised(verdictOf(review))} by ${signer(review)}, ${when(review.time)}`;
+export const signature = (review) => `${capitalised(verdictOf(review))} by ${signer(review)}, ${when(review.time)}`
+  + (review.signed_for ? `, for another patient (${review.signed_for})` : "");
 
 // As in "slices 7 to 9 and 11", counted from 1.
 export function slicesInWords(slices) {

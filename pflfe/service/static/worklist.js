@@ -33,6 +33,7 @@ async function remove(row) {
     review ? `${signature(review)}. That is deleted too, and later studies will not show it.` : "Nobody has signed it.",
     row.verified && `It can be recovered for ${model.keep_days} days, under "Deleted".`,
     ["waiting", "held", "refused"].includes(row.pacs) && "Its result is not in the PACS yet, and that delivery is cancelled.",
+    row.in_pacs && "The PACS keeps the report that it was sent, and deleting does not take that back. If it is wrong, reject the outline first, which sends a report that says so.",
     row.unexported && "Its correction has not been exported for training, and is lost.",
   ];
   if (await agrees(question.filter(Boolean).join("\n"))) act(`${row.title} was not deleted.`, row.name ? scanPath(row) : `api/jobs/${row.job}`, "DELETE");
@@ -74,7 +75,7 @@ function result(row) {
   return [
     ...busy ? underWay(row) : [],
     !busy && row.problem && line("error small", problemOf(row)),
-    line("", row.review?.verdict === "rejected" ? "No result" : row.headline),
+    line("", row.anothers ? "No result for this patient" : row.review?.verdict === "rejected" ? "No result" : row.headline),
     ...row.flags.map((flag) => line("flag small", `Flag: ${flag}`)),
     ...unusedNumbers(row).map((words) => line("flag small", words)),
     ...warningsOf(row).map((warning) => line("flag small", warning)),
@@ -112,7 +113,7 @@ function rowNode(row) {
     [element("b", {}, row.title), id && id !== row.title && line("quiet small", id), born && line("quiet small", `Born ${born}`)],
     [line("", date || "\u2013"), accession && line("quiet small", accession), line("quiet small", `Received ${new Date(row.received * 1000).toLocaleString([], SHORT)}`)],
     result(row),
-    row.entry ? [reviewBadge(row), row.review && line("quiet small", signer(row.review))] : [],
+    row.entry ? [reviewBadge(row), row.review && !row.anothers && line("quiet small", signer(row.review))] : [],
     delivery(row),
     [element("div", { className: "row" }, ...actions(row))],
   ];

@@ -79,7 +79,13 @@ class Service(RuleBasedStateMachine):
 
     @rule(kind=st.sampled_from(["whole", "mended", "late", "one", "as fox"]), aborted=st.booleans())
     def send(self, kind, aborted):
-        self.desk.receive(self.sendings[kind], aborted)
+        before = {row["job"]: row["patient"].get("birth_date") for row in self.desk.rows()}
+        job = self.desk.receive(self.sendings[kind], aborted)
+        if (row := self.desk.open(job) if before.get(job) else None) and row["patient"]["birth_date"] != before[job]:
+            # Another patient has only the PSA that was signed for them.
+            own = (each["psa"] for each in self.desk.job(job)["reviews"][::-1] if each["patient"] == row["patient"])
+            self.psa[job] = next(own, None)
+            assert row["doubt"] or self.desk.store.find(job).scans[0].standing.patient["name"][:3] == row["title"][:3]
 
     @precondition(ready)
     @rule(pick=PICK, number=st.sampled_from(["", "2", "7"]))
@@ -194,7 +200,7 @@ class Service(RuleBasedStateMachine):
         self.psa = {row["job"]: row["psa"] for row in self.desk.rows()}
 
     def expired_since(self, copy):
-        logs = [(each / "accesses.jsonl").read_text().count('"expired"') for each in (copy, self.desk.folder)]
+        logs = [min(each.glob("accesses.jsonl*")).read_text().count('"expired"') for each in (copy, self.desk.folder)]
         return logs[0] != logs[1]
 
     def entries(self, store):
@@ -250,7 +256,9 @@ class Service(RuleBasedStateMachine):
     @invariant()
     def a_next_report_compares_only_with_what_is_surely_this_patients(self):
         """All that is sent here is one study, which is nobody's for sure while it is stored under both patients."""
-        names = [record.patient.get("name", "") for job in self.desk.store.jobs() for record in job.scans]
+        rejected = {job for job, own in self.signed.items() if list(own.values())[-1][0] == "rejected"}
+        standing = (job for job in self.desk.store.jobs() if job.id not in rejected)
+        names = [record.patient.get("name", "") for job in standing for record in job.scans]
         for patient, other in ((EVANS, "Fox"), (FOX, "Evans")):
             sure = [each for each in returning.earlier_studies(self.desk.store, patient) if not each.doubt]
             last = [list(own.values())[-1][3] for own in self.signed.values()]

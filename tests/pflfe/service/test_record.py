@@ -189,7 +189,7 @@ def test_the_same_images_in_another_patients_study_are_pointed_out(desk, visit):
 def test_no_filter_hides_what_failed_or_has_just_come_and_one_finds_what_is_unsent(desk, paths, tmp_path):
     with pacs() as gone:
         desk = desk.restarted(pacs=gone.address, retry_seconds=60)
-    unsent = [desk.receive(series(tmp_path / name, name), study=name) for name in "bc"]
+    unsent = [desk.receive(series(tmp_path / name, name, ord(name)), study=name) for name in "bc"]
     for job in (*unsent, desk.upload(paths)):
         desk.review(job, "accepted")
     Courier(desk.store).deliver_once()

@@ -58,7 +58,7 @@ def files(folder):
 
 
 def actions(folder):
-    return [json.loads(line)["action"] for line in (folder / "accesses.jsonl").read_text().split("\n")[1:]]
+    return [json.loads(line)["action"] for line in min(folder.glob("accesses.jsonl*")).read_text().split("\n")[1:]]
 
 
 def decisions(desk):
@@ -219,7 +219,7 @@ def test_an_older_backup_copied_over_the_store_loses_no_decision(
     desk = desk.restarted()
     assert decisions(desk) == before and files(desk.folder) == kept and np.array_equal(desk.labels(new), labels)
     assert "Recovered 2 job(s)" in capsys.readouterr().out
-    assert restored == "all" or actions(desk.folder)[: len(lines)] == lines
+    assert actions(desk.folder)[: len(lines)] == lines
     desk.deliver()
     assert not archive.offers  # the correction that then waited has been rejected since
 

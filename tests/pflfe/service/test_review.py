@@ -117,8 +117,8 @@ def test_a_correction_outlasts(desk, two_series, event):
         assert "has no series 7" in desk.job(job)["error"] and desk.job(job)["state"] == "failed"
         assert desk.scan(job)["review"]["verdict"] == "corrected"
     elif event == "name mended":
-        desk.receive(series(two_series[0].parent, PatientName="MENDED"))
-        assert desk.scan(job)["renamed"] and desk.rows()[0]["title"] == "MENDED"
+        desk.receive(series(two_series[0].parent, PatientName="SYNTHETIC^PHANTOM^MENDED"))
+        assert desk.scan(job)["renamed"] and desk.rows()[0]["title"] == "SYNTHETIC, PHANTOM MENDED"
     else:
         (desk := desk.restarted(Ball(0.3))).receive(two_series)
         assert "ball0.3" in [each["weights"] for each in desk.scan(job)["history"]]
@@ -230,7 +230,8 @@ def test_the_worklist_finds_filters_and_pages(desk, paths):
         [("P\u0159\u00edklad, S\u00f8ren", cut), ("Priklad, Other", signed)] + [("Phantom", record)] * 58, 1
     ):
         patient = {"name": name, "id": f"ID{number}", "accession": f"A-{number:03}"}
-        job = Job(str(number), "web", "export.zip", "done", number, scans=[replace(own, patient=patient)])
+        scan = replace(own, patient=patient, entries=[replace(each, patient=patient) for each in own.entries])
+        job = Job(str(number), "web", "export.zip", "done", number, scans=[scan])
         desk.store.commit("uploaded", THE_SERVICE, None, job)
     for query, found in (
         ({"q": "soren PRIKLAD"}, [1]),

@@ -97,7 +97,7 @@ def test_a_colleagues_rejection_is_not_overturned_unasked_and_keys_reach_the_vie
     site.review(page, job)
     page.get_by_label("Your name").click()
     with page.expect_event("dialog"):
-        page.keyboard.press("Enter")
+        page.keyboard.press("Control+Enter")
     assert "Rejected by Reader B" in page.questions[0] and verdicts(site, job) == ["rejected"]
     page.locator("#main").click()
     page.keyboard.type("oo2")
