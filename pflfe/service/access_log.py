@@ -119,7 +119,8 @@ class AccessLog:
         return (each for each in facts_in(line for (line,) in found) if each.get("action") in actions)
 
     def lacks_key(self) -> bool:
-        return not self.key.is_file() and any(each.get("patient") for each in facts_in(self.after(0)))
+        keyed = """SELECT 1 FROM accesses WHERE line GLOB '*"patient": "[0-9a-f]*' LIMIT 1"""
+        return not self.key.is_file() and bool(self.connection.execute(keyed).fetchall())
 
     def _file_ends_with(self, line: str) -> bool:
         size, ending = self.path.stat().st_size if self.path.is_file() else 0, line.encode()
