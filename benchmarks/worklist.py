@@ -4,6 +4,7 @@
 """
 
 import argparse
+import gc
 import io
 import json
 import subprocess
@@ -52,6 +53,7 @@ def _measure(scratch: Path, scans: int) -> dict[str, Any]:
     web.post(f"{path}/review", data={"verdict": "corrected", "reviewer": "A", "mask": drawn})
     (signed,) = store.jobs()
     _fill(store, first, signed, scans)
+    gc.freeze()  # as `pflfe serve` does
 
     def ask(address: str) -> None:
         assert web.get(address).status_code == 200

@@ -1,5 +1,6 @@
 """Open both doors, and keep the threads behind them going until the process is told to stop."""
 
+import gc
 import signal
 import sys
 import tempfile
@@ -40,6 +41,7 @@ def serve(model: Examiner, settings: ServeSettings) -> None:
         store = Store(settings)
         queue_blank_scans(store, model)
         queue_restored(store)
+        gc.freeze()  # a collection that walks the loaded libraries would hold up a request
 
         web = web_server(create_app(store, model), settings)
         with _listening("port", settings):
