@@ -67,7 +67,7 @@ def choose_steps(plan: Plan, machines: Machines, patches: float, cost: float = 1
     share = min(max(math.sqrt(work / _ENOUGH_WORK), _LEAST_SHARE), 1)
     steps = plan.values["total_steps"] * share / cost / min(machines.sites, _MOST_SITES)
     each = 10 * max(round(steps / _ROUNDS / 10), 1)
-    reason = f"{plan.patients} patients at {machines.sites} site(s) take {share:.0%} of the budget."
+    reason = f"{plan.patients} patient(s) at {machines.sites} site(s) take {share:.0%} of the budget."
     rounds = plan.choose("rounds", max(round(steps / each), 1), reason)
     each = plan.choose("steps_per_round", each, "Sites drift apart in longer rounds.")
     # A sixth of the patients validate, and a pass without gradients takes a third of the time.

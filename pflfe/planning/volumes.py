@@ -61,7 +61,7 @@ def plan_volumes(plan: Plan, machines: Machines) -> None:
     # A close view is cut from the grid, and then moved and turned.
     pixel = max(network.spacing[1] / 1.5, spacing[1]) if twice else 0
     choose_network(plan, network, field, pixel, whole=flat and (twice or whole))
-    _choose_slices(plan, network, float(usual("spacing")[0]))
+    _choose_slices(plan, network, float(spacing[0]), differ[0])
     choose_steps(plan, machines, network.patches_in(extent))
 
     apart = np.array([plan.values["slice_mm"] or spacing[0], *[field / plan.values["image_size"]] * 2])
@@ -100,8 +100,9 @@ def _choose_looks(plan: Plan, width: float, field: float, *, may: bool) -> bool:
     return plan.choose("two_looks", bool(small), reason)
 
 
-def _choose_slices(plan: Plan, network: Network, acquired: float) -> None:
+def _choose_slices(plan: Plan, network: Network, acquired: float, differ: bool) -> None:
     flat = plan.values["spatial_dims"] == 2
-    reason = "Slices stay as they are." if flat else f"The scans' lie {acquired:.2g} mm apart."
+    own = f"The {'finer ' if differ else ''}scans' lie {acquired:.2g} mm apart."
+    reason = "Slices stay as they are." if flat else own
     plan.choose("slice_mm", None if flat else float(f"{network.spacing[0]:.2g}"), reason)
     plan.choose("flat_levels", 0 if flat else network.flat_levels, "Until a pixel is as wide as a slice is thick.")

@@ -12,6 +12,7 @@ from data_prep.scan import Scan
 from data_prep.sites import page
 from data_prep.sites.mask_checks import check_mask, edge_fit, site_doubts
 from data_prep.sites.prepare import prepare
+from tests.organs import ball
 from tests.support import PROSTATE, REAL, disc, needs_real_data, save_volume
 
 
@@ -97,3 +98,11 @@ def test_a_mask_of_thin_lines_is_judged_at_their_own_width():
         picture = np.stack([120 - 40 * lines + rng.normal(0, 8, lines.shape)] * 3, -1).astype(np.uint8)
         checked[number] = check_mask(Scan(picture), lines if number else np.roll(lines, 7, 0))
     assert [number for number, doubts in site_doubts(checked).items() if doubts] == [0]
+
+
+def test_a_mask_is_judged_in_the_channel_that_shows_its_structure():
+    """The CT shows a vessel that lies two slices away, and nothing of the lesion."""
+    mask = ball((40, 40, 16), (2, 2, 2), (6, -4, 4), 9)
+    scan = Scan(np.roll(mask, 2, 2) * 50.0, np.diag([2, 2, 2, 1.0]), other_channels=[mask * 9.0])
+    assert check_mask(scan, mask)[1] == []
+    assert "moved by some slices" in check_mask(Scan(scan.voxels, scan.affine), mask)[1][-1]

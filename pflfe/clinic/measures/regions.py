@@ -80,7 +80,7 @@ class Regions:
                 Measurement(f"{name}_{suffix}", label, size, unit, decimals, True, False, interval, classes=(name,))
             )
             if name in lesions:
-                count, label = None if size is None else count_parts(region), f"Lesions of {said}"
+                count, label = None if size is None else count_parts(region), f"{said.capitalize()} count"
                 findings.measurements.append(Measurement(f"{name}_count", label, count, "", 0, True, classes=(name,)))
             least, most = self.plausible_ml[2 * index : 2 * index + 2] or (0, 0)
             if size and most and not least <= size <= most:
@@ -160,7 +160,7 @@ def _tell_of_absence(findings: Findings, absent: list[str], lesions: list[str], 
         if names := unusual or [name for name in absent if name not in lesions]:
             say("no_outline", f"No {in_words(names, 'or')} was outlined.")
     if none := [name for name in absent if name in lesions]:
-        findings.note("no_lesion", f"No lesion of {in_words(none, 'or')} was outlined. That rules nothing out.")
+        findings.note("no_lesion", f"No {in_words(none, 'or')} was outlined. That rules nothing out.")
 
 
 def _flag_edges(findings: Findings, reached: Mapping[str, Mapping[str, str]], prediction: Prediction) -> None:
