@@ -31,9 +31,9 @@ def check_mask(scan: Scan, region: np.ndarray) -> tuple[float | None, list[str]]
     if scan.affine is None:
         return edge_fit(slices[..., 1], masks), []
     if scan.other_channels:  # a structure may show in one channel alone
-        tried = [masks, *(other for _, other, _ in _mistakes_undone(masks))]
+        tried = [("", masks, 0.0), *_mistakes_undone(masks)]
         channels = [slices, *(scan.as_viewed(each, scan.plane or "axial") for each in scan.other_channels)]
-        slices = max(channels, key=lambda channel: max(edge_fit(channel, each) for each in tried))
+        slices = max(channels, key=lambda channel: max(edge_fit(channel, each) - by for _, each, by in tried))
     own, held = edge_fit(slices, masks), np.flatnonzero(masks.any((1, 2)))
     places = {
         _GAP: np.setdiff1d(np.arange(held[0], held[-1]), held),

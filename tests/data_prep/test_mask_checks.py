@@ -105,4 +105,4 @@ def test_a_mask_is_judged_in_the_channel_that_shows_its_structure():
     mask = ball((40, 40, 16), (2, 2, 2), (6, -4, 4), 9)
     scan = Scan(np.roll(mask, 2, 2) * 50.0, np.diag([2, 2, 2, 1.0]), other_channels=[mask * 9.0])
     assert check_mask(scan, mask)[1] == []
-    assert "moved by some slices" in check_mask(Scan(scan.voxels, scan.affine), mask)[1][-1]
+    assert "fits its image better" in check_mask(Scan(scan.voxels, scan.affine), mask)[1][-1]
