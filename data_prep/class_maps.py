@@ -142,3 +142,10 @@ def box_of(region: np.ndarray) -> Box:
         held = np.flatnonzero(region[tuple(box)].any(tuple({*range(region.ndim)} - {axis})))
         box[axis] = slice(int(held[0]), int(held[-1]) + 1) if len(held) else slice(0, 0)
     return tuple(box)
+
+
+def areas_of(slices: np.ndarray) -> np.ndarray:
+    """Count the nonzero pixels of each slice. NumPy's count along axes is slow, so it gets only the box around them."""
+    areas, box = np.zeros(len(slices), int), box_of(slices)
+    areas[box[0]] = np.count_nonzero(slices[box], axis=(1, 2))
+    return areas

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from data_prep.class_maps import box_of
+from data_prep.class_maps import areas_of, box_of
 from data_prep.scan import VIEW_AXES, Scan, reorientation
 from data_prep.task import Task
 
@@ -52,7 +52,7 @@ class Edges:
 
     def _from_each_end(self, region: np.ndarray) -> dict[str, list[float]]:
         """Give the region's area in each end slice and in the one before it, as shares of its largest area."""
-        areas = np.count_nonzero(self._viewed(region), axis=(1, 2))
+        areas = areas_of(self._viewed(region))
         if self._scan.affine is None or not areas.any():
             return {}
         runs = ndimage.label(~self._blank)[0]

@@ -3,6 +3,8 @@
 import numpy as np
 from skimage import measure
 
+from data_prep.class_maps import box_of
+
 
 def outlines(region: np.ndarray) -> list[np.ndarray]:
     """Trace each part or hole as (row, column) corners. They run between pixel centres, so they refill exactly."""
@@ -29,7 +31,10 @@ def keyholed(region: np.ndarray) -> list[np.ndarray]:
 
 
 def _rings(region: np.ndarray) -> list[np.ndarray]:
-    return [closed[:-1] - 1 for closed in measure.find_contours(np.pad(region, 1), 0.5)] if region.any() else []
+    if not (near := region[box := box_of(region)]).size:
+        return []
+    corner = [side.start - 1 for side in box]
+    return [closed[:-1] + corner for closed in measure.find_contours(np.pad(near, 1), 0.5)]
 
 
 def _corners(points: np.ndarray) -> np.ndarray:

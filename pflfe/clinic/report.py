@@ -3,12 +3,14 @@
 import base64
 import hashlib
 import io
+import math
 from importlib.resources import files
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from data_prep.class_maps import areas_of
 from data_prep.scan import VIEW_AXES, Scan
 from data_prep.templates import template
 from data_prep.thumbnails import COLOURS
@@ -25,6 +27,7 @@ _SCRIPT_HASH = base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decod
 _LABELS = {"name": "Patient", "id": "ID", "birth_date": "Born", "study_date": "Study date", "accession": "Accession"}
 OPPOSITE = dict(zip("LRAPSI", "RLPAIS", strict=True))
 _LONGEST_SIDE = {"volume": 640, "picture": 1600}
+_SAMPLES = 10**6  # of the voxels, for the grey scale
 _MOST_LESIONS = 12  # so that a report keeps to one page
 
 
@@ -70,7 +73,7 @@ def _view(result: Result) -> dict[str, Any]:
     slices = scan.as_viewed(scan.voxels, plane)
     drawn = result.segments() if result.verdict != "rejected" else ()
     paths = {target.name: list(map(_path, scan.as_viewed(region, plane))) for target, region in drawn}
-    areas = np.count_nonzero(scan.as_viewed(result.labels, plane), axis=(1, 2))
+    areas = areas_of(scan.as_viewed(result.labels, plane))
     _, down, across = scan.viewed_spacing(plane)
     low, high, foot, top = grey_scale(scan, result.labels)
     if is_ct(scan):  # over its whole range, a byte would leave the window few greys
@@ -116,7 +119,8 @@ def grey_scale(scan: Scan, labels: np.ndarray) -> tuple[float, float, float, flo
     """Give the lowest and highest values worth showing, and those that are shown as black and white at first."""
     if scan.affine is None:
         return 0.0, 255.0, 0.0, 255.0
-    low, shown, high = np.percentile(scan.voxels[::2, ::2], (0.1, 98.5, 99.9)).tolist()
+    step = max(2, math.isqrt(scan.voxels.size // _SAMPLES))
+    low, shown, high = np.percentile(scan.voxels[::step, ::step], (0.1, 98.5, 99.9)).tolist()
     if is_ct(scan):
         foot, top = window_for(scan, labels)
         return min(low, foot - 1), max(high, top + 1), foot, top
@@ -135,4 +139,6 @@ def _jpeg(pixels: np.ndarray, kind: str) -> str:
 
 def _path(region: np.ndarray) -> str:
     """Write a region as an SVG path. SVG counts from a pixel's corner, and the polygons from its centre."""
-    return "".join("M" + " ".join(f"{x:g},{y:g}" for y, x in polygon + 0.5) + "Z" for polygon in outlines(region))
+    return "".join(
+        "M" + " ".join(f"{x:g},{y:g}" for y, x in (polygon + 0.5).tolist()) + "Z" for polygon in outlines(region)
+    )

@@ -8,7 +8,7 @@ from pydicom import Dataset
 
 from data_prep.errors import InputError
 from pflfe.clinic.dicom.capture import captures
-from pflfe.clinic.dicom.origin import Origin
+from pflfe.clinic.dicom.origin import UTF_8, Origin
 from pflfe.clinic.dicom.rtstruct import structure_set
 from pflfe.clinic.dicom.seg import segmentation
 from pflfe.clinic.dicom.sr import measurement_report
@@ -29,7 +29,7 @@ def dicom_results(result: Result, *, rtstruct: bool) -> Iterator[Dataset]:
             raise InputError("the images' headers are incomplete or disagree. Export the original series.") from error
         if dataset is None:
             return
-        dataset.SpecificCharacterSet = "ISO_IR 192"
+        dataset.SpecificCharacterSet = UTF_8
         yield dataset
 
 

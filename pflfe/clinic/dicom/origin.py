@@ -23,6 +23,7 @@ from pflfe.clinic.measures.findings import Measurement
 from pflfe.clinic.measures.regions import PRIVATE_SCHEME
 from pflfe.clinic.result import Result
 
+UTF_8 = "ISO_IR 192"
 _NAMED_IN_UIDS: dict[type, str] = {Measurement: "Measurement key label value unit decimals headline"}
 _UIDS = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID", "SOPClassUID")
 # These must be present, and may be empty. Anonymisers often remove them.
@@ -169,7 +170,7 @@ def _header(dataset: Dataset) -> Dataset:
 def _tidy(header: Dataset) -> None:
     """What the results copy of the patient and the study must be valid, and decoded, to be written as UTF-8."""
     header.decode()  # inside sequences too
-    header.SpecificCharacterSet = "ISO_IR 192"  # highdicom refuses an empty one
+    header.SpecificCharacterSet = UTF_8  # highdicom refuses an empty one
     for keyword in _OFTEN_SPOILED:
         form = dictionary_VR(keyword)
         if header.get(keyword) and not VALIDATORS[form](form, str(header.get(keyword)))[0]:

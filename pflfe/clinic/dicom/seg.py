@@ -1,4 +1,7 @@
-"""The mask as a DICOM SEG: binary, uncompressed, with a frame for every source image."""
+"""The mask as a DICOM SEG: binary, uncompressed, and with a frame for every class and source image.
+
+Many classes on a large scan leave out their empty frames, which would be most of the file and of the time to write it.
+"""
 
 import highdicom as hd
 import numpy as np
@@ -40,7 +43,7 @@ def segmentation(result: Result, origin: Origin) -> hd.seg.Segmentation:
         segment_descriptions=segments,
         content_label="PFLFE",
         content_description=short_text(f"For research use; site {result.card['site']}"),
-        omit_empty_frames=False,
+        omit_empty_frames=are_many(len(result.classes), result.labels.shape),
         **origin.series("outline", 1),
     )
     if result.scan.affine is None:

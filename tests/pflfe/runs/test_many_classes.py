@@ -6,8 +6,8 @@ import tracemalloc
 import weakref
 from dataclasses import replace
 
+import highdicom as hd
 import numpy as np
-import pydicom
 import pytest
 import torch
 from monai import transforms as stock
@@ -238,18 +238,22 @@ def test_post_processing_takes_no_more_memory_for_more_classes(one_at_a_time):
     assert peak(40) < 1.5 * peak(5)
 
 
-def test_the_dicom_seg_holds_the_same_frames(one_at_a_time, tmp_path):
+@pytest.mark.parametrize("empty", [[5, 7], range(13)])
+def test_the_dicom_seg_holds_the_same_masks_without_its_empty_frames(one_at_a_time, tmp_path, empty):
     (scan, labels), task = organs(), replace(TASK, classes=[TargetClass(name) for name in TASK.class_names])
     write_dicom_series(Scan(labels.astype(np.uint16), scan.affine), tmp_path / "series", "someone")
     scan = read_scan(tmp_path / "series", task, ReadOptions())
-    labels = np.where(scan.voxels == 5, 0, scan.voxels).astype(np.uint8)
+    labels = np.where(np.isin(scan.voxels, empty), 0, scan.voxels).astype(np.uint8)
     result = replace(result_of(scan, labels, task, Regions()), card=CARD | {"missing_classes": ["c4"]})
     write_result(result, tmp_path / "whole")
     one_at_a_time()
     write_result(result, tmp_path / "lazy")
-    whole, lazy = (pydicom.dcmread(tmp_path / name / "seg.dcm") for name in ("whole", "lazy"))
-    assert lazy.PixelData == whole.PixelData and lazy.pixel_array.sum() == np.count_nonzero(labels)
-    assert lazy.PerFrameFunctionalGroupsSequence == whole.PerFrameFunctionalGroupsSequence
+    whole, lazy = (hd.seg.segread(tmp_path / name / "seg.dcm") for name in ("whole", "lazy"))
+    images = [frame.dataset.SOPInstanceUID for frame in scan.frames]
+    masks = [each.get_pixels_by_source_instance(images, assert_missing_frames_are_empty=True) for each in (whole, lazy)]
+    assert np.array_equal(*masks) and masks[1].sum() == np.count_nonzero(labels)
+    assert whole.NumberOfFrames == 11 * 14 and len(lazy.SegmentSequence) == 11
+    assert lazy.pixel_array.any((1, 2)).all() == labels.any()
 
 
 def test_a_whole_run_gives_the_same_weights_scores_and_result(pflfe, one_at_a_time, tmp_path):
