@@ -41,8 +41,7 @@ class ClassMaps(NDArrayOperatorsMixin):
         """Give the part of a class's map that exceeds `level`. Parts are kept, up to the size of one large map."""
         if known := self._peaks.get((index, level)):
             return known
-        box = box_of((own := self[index]) > level)
-        peak = Peak(box, own[box].copy("K"), float(own.sum(dtype=float)))
+        peak = _peak(own := self[index], level)
         if sum(each.values.size for each in (peak, *self._peaks.values())) <= max(own.size, _FEW_VALUES):
             self._peaks[index, level] = peak
         return peak
@@ -100,6 +99,15 @@ def _unboxed(shape: Sequence[int], box: Box, values: np.ndarray, order: Any) -> 
     whole = np.zeros(shape, values.dtype, order)
     whole[box] = values
     return whole
+
+
+def peak_of(maps: Any, index: int, level: float) -> Peak:
+    return maps.peak(index, level) if isinstance(maps, ClassMaps) else _peak(maps[index], level)
+
+
+def _peak(values: np.ndarray, level: float) -> Peak:
+    box = box_of(values > level)
+    return Peak(box, values[box].copy("K"), float(values.sum(dtype=float)))
 
 
 def any_above(maps: Any, level: float) -> np.ndarray:

@@ -11,7 +11,7 @@ from monai.data import MetaTensor
 from monai.inferers import PatchInferer, SimpleInferer, SlidingWindowInferer
 from torch import Tensor, nn
 
-from data_prep.class_maps import ClassMaps, are_many
+from data_prep.class_maps import ClassMaps, are_many, peak_of
 from data_prep.errors import explained
 from data_prep.scan import Scan
 from data_prep.schema import convert
@@ -20,7 +20,7 @@ from pflfe.clinic.features import Noted
 from pflfe.clinic.held_out import HeldOut, confidence
 from pflfe.clinic.large_volumes import coarsened
 from pflfe.clinic.padding import without_padding
-from pflfe.looks import WholeImage, way_of_looking
+from pflfe.looks import Patches, WholeImage, way_of_looking
 from pflfe.looks.viewer import Points, Seen, Viewer
 from pflfe.memory import release_memory
 from pflfe.networks.blocks_of_a_view import Window, in_blocks, is_too_large
@@ -43,6 +43,7 @@ class Prediction:
     noted: Noted | None = None
     bfloat16: bool = False  # the checks compute as the outline was computed
     held_out: Mapping[str, HeldOut] = field(default_factory=dict)  # what is usual for each class
+    on_grid: Any = None  # the probabilities on the network's grid, if the confidence is to be taken there
 
     def confidences(self, task: Task) -> dict[str, float | None]:
         """Give the Dice that the model expects of each class that it has learned."""
@@ -50,11 +51,18 @@ class Prediction:
         return {name: self._confidence(index, region) for index, (name, region) in classes if name not in self.missing}
 
     def _confidence(self, index: int, region: np.ndarray) -> float | None:
-        if isinstance(self.probabilities, ClassMaps):  # the usual threshold has left this peak, so no map is made again
-            box, chances, total = self.probabilities.peak(index, 0.5)
-            if np.count_nonzero(region[box]) == np.count_nonzero(region):
-                return confidence(chances, region[box], total)
-        return confidence(self.probabilities[index], region)
+        """Resampling blurs the probabilities, which says nothing of the outline. `on_grid` undoes what that costs."""
+        # The usual threshold has left this peak of a large scan, so no map is made again.
+        box, chances, total = peak_of(self.probabilities, index, 0.5)
+        if np.count_nonzero(region[box]) == np.count_nonzero(region):
+            sure = confidence(chances, region[box], total)
+        else:
+            sure = confidence(self.probabilities[index], region)
+        if sure is None or self.on_grid is None:
+            return sure
+        own = self.on_grid[index].float().cpu().numpy()
+        sharp, blurred = confidence(own, own > 0.5), confidence(chances, chances > 0.5, total)
+        return min(sure * sharp / blurred, 1.0) if sharp and blurred else sure
 
     @classmethod
     def drawn(cls, labels: np.ndarray, task: Task, missing: Collection[str]) -> "Prediction":
@@ -86,6 +94,7 @@ class Segmenter:
         self.mirror: Mirror = convert(mirror or "none", Mirror, "mirror") if takes_batches else "none"
         self.missing: Collection[str] = ()
         self.drops_padding = False
+        self.undoes_blur = True
         self._checked = False
 
     def without(self, classes: Collection[str]) -> "Segmenter":
@@ -116,11 +125,13 @@ class Segmenter:
             self.postprocessing.keeps_one_part,
             partial(self._infer_whole, logits),
         )
-        seen = way_of_looking(self.closer_look, self.task, logits.spatial_dims).infer(viewer, at)
+        seen = (look := way_of_looking(self.closer_look, self.task, logits.spatial_dims)).infer(viewer, at)
+        # Patches show some scans as they are and others resampled. The other ways resample every scan alike.
+        on_grid = seen.on_grid if self.undoes_blur and isinstance(look, Patches) else None
         found = viewer.labels(seen), seen.probabilities, seen.image, seen.where
         if isinstance(seen.probabilities, ClassMaps):
             release_memory()
-        return Prediction(*found, self.missing, seen.unconfirmed, bfloat16=self.bfloat16)
+        return Prediction(*found, self.missing, seen.unconfirmed, bfloat16=self.bfloat16, on_grid=on_grid)
 
     def _labels(self, network: ClassLogits, scan: Scan, seen: Seen) -> np.ndarray:
         if not self._checked:  # only a pass shows whether the network has a background channel

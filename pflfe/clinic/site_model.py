@@ -107,6 +107,8 @@ class SiteModel(Examiner):
         # Padding stays for a model that may have been trained on padded scans, as on brains without their skulls.
         known = self.reference.get("members") or [self.reference]
         self.segmenter.drops_padding = not any(own.get(PADDED, True) for own in known)
+        # That key came with release 0.6. An earlier calibration, like the recipe's own, is of blurred probabilities.
+        self.segmenter.undoes_blur = all(PADDED in own for own in known)
 
     def segment(self, scan: Scan) -> np.ndarray:
         """Give a scan's labels alone, with no measurement or check."""

@@ -30,6 +30,7 @@ class Seen:
     where: Callable[[], np.ndarray]
     passed_over: np.ndarray | None = None  # voxels that were predicted, but are to be left out of the outline
     unconfirmed: bool = False
+    on_grid: Any = None  # the same probabilities on the grid of `image`
 
 
 @dataclass(frozen=True)
@@ -68,9 +69,11 @@ class Viewer:
             probabilities = self.completed(ClassMaps(len(on_grid), shape, of_one))
         else:
             probabilities = self.completed(torch.from_numpy(self.on_scan_grid(image, on_grid, cropped=cropped))).numpy()
-        return Seen(
-            probabilities, image, lambda: self.on_scan_grid(image, looked.contiguous(), cropped=cropped)[0] > 0.5
-        )
+
+        def where() -> np.ndarray:
+            return self.on_scan_grid(image, looked.contiguous(), cropped=cropped)[0] > 0.5
+
+        return Seen(probabilities, image, where, on_grid=on_grid)
 
     def on_scan_grid(self, image: MetaTensor, values: Tensor, *, cropped: bool = False) -> np.ndarray:
         back = self.preprocessing.inverse(values, image)

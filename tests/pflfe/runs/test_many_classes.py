@@ -163,9 +163,9 @@ def test_a_large_scan_is_measured_alike(one_at_a_time, level):
     lazy = segmenter.predict(Reader(), scan)
     pairs = zip(whole.probabilities.astype(float), TASK.regions(whole.labels), strict=True)
     expected = [2 * own[mask].sum() / (own.sum() + mask.sum()) if mask.any() else None for own, mask in pairs]
-    assert np.array_equal(lazy.labels, whole.labels) and list(lazy.confidences(TASK).values()) == pytest.approx(
-        expected
-    )
+    assert np.array_equal(lazy.labels, whole.labels)
+    assert list(replace(lazy, on_grid=None).confidences(TASK).values()) == pytest.approx(expected)
+    assert lazy.confidences(TASK) == pytest.approx(whole.confidences(TASK))
     assert np.array_equal(any_above(lazy.probabilities, 0.5), (whole.probabilities > 0.5).any(0))
 
 
