@@ -91,6 +91,9 @@ def refuse_nested_zip(source: Source) -> None:
 def check_values(path: Path, scan: Scan, task: Task) -> None:
     for name, further in zip(task.channel_names[1:], scan.other_channels, strict=True):
         _check_voxels(f"{path}, channel '{name}'", further, len(scan.shape))
+        if np.array_equal(further, scan.voxels):
+            cause = f"Channel {name} is a copy of {task.channel_names[0]}."
+            scan.flag("channel_repeated", cause, "If the patient has that sequence, export it again.")
     if min(scan.shape) < 2:
         size = " x ".join(map(str, scan.shape))
         remedy = "Give the whole picture." if scan.affine is None else "Give the whole series, not a single slice."

@@ -105,6 +105,10 @@ OF_A_RESULT = {
             "One of several sequences covers less than 60% of the first, and counts as 0 elsewhere.",
             "Check that the whole sequence was exported.",
         ),
+        "channel_repeated": Explanation(
+            "One of several sequences is an exact copy of the first, as some archives store one that a patient lacks.",
+            "If the patient has that sequence, export it again. Otherwise check the outline closely.",
+        ),
         "channel_misses_mask": Explanation(
             "Over 5% of the outline lies outside one of the sequences.",
             "Check that part of the outline, and that the whole sequence was exported.",
