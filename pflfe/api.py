@@ -131,7 +131,7 @@ def plan(task: Place, data: Place, *, preset: Place | None = None, **keys: Any) 
     refuse_unread(config := load_task(task, preset, keys))
     sites = choose_sites(Path(data), config.settings)
     if not config.content.get(OPEN):
-        print(f"{task} leaves nothing to plan: its config gives every key.")
+        print(f"{task} leaves nothing to plan: every key is given. Delete from a preset those that should be planned.")
         return {}
     print_plan(chosen := plan_here(config, sites))
     return chosen.values

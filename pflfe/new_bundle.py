@@ -12,10 +12,11 @@ from data_prep.dicom.files import open_dataset
 from data_prep.errors import InputError, about
 from data_prep.readers.declared import DATASET, Declaration, read_declaration
 from data_prep.readers.sequences import modality_of, sequence_of
-from data_prep.readers.sources import survey
+from data_prep.readers.sources import stem, survey
 from data_prep.schema import build
 from data_prep.storage import atomic, write_json, write_text
 from data_prep.task import WEIGHTINGS, TargetClass, Task, plain
+from pflfe.console import print_problems
 
 _IN_SLICES = ("MR", "CT", "PT")
 _HEADERS_READ = 200
@@ -26,7 +27,7 @@ def write_bundle(
 ) -> Task:
     if folder.exists() and any(folder.iterdir()):
         raise InputError(f"{folder}: holds other files. Choose a new folder for the bundle.")
-    kind, of_the_files, declared = _look_at(source)
+    kind, of_the_files, declared, sequences = _look_at(source)
     if not (classes or (declared and declared.labels)):
         raise InputError(
             f"{source}: has no {DATASET} that names its labels. Give them in order, as --classes liver,spleen."
@@ -36,6 +37,9 @@ def write_bundle(
     if kind == "volume":
         named = channels or (declared.channels if declared else [])
         task |= _sequences(named, {"MRI": "MR", "PET": "PT"}.get(modality.upper(), modality.upper()) or of_the_files)
+        if sequences[1:] and not named:
+            hint = f"To use them together, run this again with a new folder and --channels {','.join(sequences)}."
+            print_problems("warning", [f"{source}: has files of several sequences, and the task takes one. {hint}"])
     with about(source):
         checked = build(Task, task, "task")
     lines = {"extends": f"{kind}/configs/train.yaml", "run": {"_target_": "pflfe.bundle.train"}, "task": task}
@@ -52,8 +56,8 @@ def write_bundle(
     return checked
 
 
-def _look_at(source: Path) -> tuple[str, str, Declaration | None]:
-    """Return an archive's kind of image, the commonest modality of its DICOM files, and its dataset.json."""
+def _look_at(source: Path) -> tuple[str, str, Declaration | None, list[str]]:
+    """Return an archive's kind of image, its DICOM files' commonest modality, its dataset.json, and its sequences."""
     volumes, pictures = (survey(source, Task("", kind, [TargetClass("any")])) for kind in ("volume", "picture"))
     images = [file for file in volumes.dicom if not (file.fault or file.is_mask)]
     sample = images[:: 1 + len(images) // _HEADERS_READ]
@@ -65,7 +69,9 @@ def _look_at(source: Path) -> tuple[str, str, Declaration | None]:
     found = [own for path in volumes.json if path.name.lower() == DATASET and (own := read_declaration(path))]
     flat = len({*volumes.files} & {*pictures.files})  # a NIfTI file of one slice is a picture
     kind = "volume" if len(volumes.files) > 2 * flat or modality in _IN_SLICES else "picture"
-    return kind, modality, max(found, key=lambda own: len(own.labels), default=None)
+    endings = Counter(re.split("[ ._-]", stem(path).lower())[-1] for path in volumes.files)
+    sequences = sorted(word for word, count in endings.items() if count > 1 and modality_of(word))
+    return kind, modality, max(found, key=lambda own: len(own.labels), default=None), sequences
 
 
 def _name(text: str) -> str:

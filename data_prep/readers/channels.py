@@ -90,7 +90,8 @@ def all_channels(path: Path, scan: Scan, task: Task, order: list[int] | None = N
         lack = f"; '{names[count]}' is missing" if count < len(names) else ""
         raise InputError(
             f"{path}: has {count} channel(s), and the task takes {', '.join(names)}{lack}. "
-            "Give one volume of those in that order, or a file for each, ending in _0000, _0001 and so on."
+            f"Give one volume of those in that order, or a file for each, ending in _{', _'.join(names)} "
+            "or in _0000, _0001 and so on."
         )
     return scan
 

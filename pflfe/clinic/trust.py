@@ -144,7 +144,7 @@ class Checks:
                 cause = f"The model outlined the {said} poorly when it was tested on held-out patients{figure}."
                 findings.flag("tested_poorly", cause, "Check that outline slice by slice.")
             elif own.dice is not None and own.dice < self.min_dice:
-                findings.note("tested_weakly", f"The model's {said} was only fair on held-out patients{figure}.")
+                findings.note("tested_weakly", f"The model did only fairly on the {said} of held-out patients{figure}.")
 
 
 def coarsest_grid(references: Iterable[Mapping[str, Any]]) -> dict[str, float]:

@@ -63,8 +63,8 @@ def scans_under(path: Path, task: Task, name: str | None = None) -> Generator[Fo
     sources, loose = _scans(path, task)
     unread: list[tuple[Path, tuple[Path, Path] | None]] = [(file, None) for file in loose]
     total = len(sources) + len(unread)
-    for source in sources:
-        own = _tidy((name or stem(path.resolve())) if len(sources) == 1 and source.dicom else stem(source.path))
+    names = [_tidy(name or stem(path.resolve()))] if len(sources) == 1 and sources[0].dicom else _names(sources)
+    for source, own in zip(sources, names, strict=True):
         if not is_zip(source.path):
             yield Found(own, source, total)
             continue
@@ -72,8 +72,8 @@ def scans_under(path: Path, task: Task, name: str | None = None) -> Generator[Fo
             with unpacked(source.path) as folder:
                 inside, unread_inside = _scans(folder, task)
                 total += len(inside) + len(unread_inside) - 1
-                for each in inside:
-                    yield Found(_tidy(stem(each.path)) if inside[1:] else own, each, total, (folder, source.path))
+                for each, called in zip(inside, _names(inside), strict=True):
+                    yield Found(called if inside[1:] else own, each, total, (folder, source.path))
                 unread += [(file, (folder, source.path)) for file in unread_inside]
         except InputError as error:
             yield Found(own, source, total, fault=error)
@@ -84,6 +84,17 @@ def scans_under(path: Path, task: Task, name: str | None = None) -> Generator[Fo
 
 def numbered(name: str) -> Iterator[str]:
     return (f"{name}-{number}" if number > 1 else name for number in itertools.count(1))
+
+
+def _names(sources: list[Source]) -> list[str]:
+    """Name scans after their files. Namesakes also take the folders in which they differ, as in patient5-flair."""
+    shared: dict[str, set[str]] = {}
+    for path in (source.path for source in sources):
+        shared[stem(path)] = shared.get(stem(path), {*path.parent.parts}) & {*path.parent.parts}
+    return [
+        _tidy("-".join([*(part for part in path.parent.parts if part not in shared[stem(path)]), stem(path)]))
+        for path in (source.path for source in sources)
+    ]
 
 
 def _tidy(name: str) -> str:

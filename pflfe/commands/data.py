@@ -42,7 +42,8 @@ def new(bundle: Path, *, source: Path, classes: str = "", modality: str = "", ch
     task = write_bundle(bundle, source, names_in(classes), modality, names_in(channels))
     print(f"{bundle / 'configs/train.yaml'}: {task.kind}s of {', '.join(task.class_names)}. Next:")
     place = shlex.quote(str(bundle if bundle.parent != Path() else f"./{bundle}"))
-    print(f"  pflfe prep {place} {shlex.quote(str(source))} data\n  pflfe train {place} data run --preset cpu")
+    print(f"  pflfe prep {place} {shlex.quote(str(source))} data/{task.name}")
+    print(f"  pflfe train {place} data/{task.name} runs/{task.name} --preset cpu")
 
 
 def prep(

@@ -36,7 +36,7 @@ def choose_flips(plan: Plan, axes: dict[str, int]) -> None:
     ]
     flips = "both" if len(safe) == 2 else "horizontal" if "horizontal" in safe else "none"
     flips = plan.choose("flips", flips, " ".join(said) or "Left and right lie across the slices.")
-    plan.choose("mirror", "none" if flips == "none" else "horizontal", "Only what training has seen mirrored.")
+    plan.choose("mirror", "none" if flips == "none" else "horizontal", "Inference mirrors once, if training does.")
 
 
 def choose_turns(plan: Plan, in_plane: tuple[int, ...]) -> None:

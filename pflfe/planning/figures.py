@@ -8,6 +8,8 @@ from typing import Any
 from data_prep.sites.fingerprint import Fingerprint
 from data_prep.task import Task
 
+_GIVEN = "The bundle, the preset or your command gave it."
+
 
 @dataclass(frozen=True)
 class Figure:
@@ -48,8 +50,7 @@ class Plan:
         return self.figures["spacing 1"].patients
 
     def choose(self, key: str, value: Any, reason: str) -> Any:
-        given = key in self.given
-        self.values[key], self.reasons[key] = (self.given[key], "It was given.") if given else (value, reason)
+        self.values[key], self.reasons[key] = (self.given[key], _GIVEN) if key in self.given else (value, reason)
         return self.values[key]
 
     def mean(self, figure: str) -> float:

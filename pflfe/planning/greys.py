@@ -16,7 +16,7 @@ def choose_greys(plan: Plan) -> int:
         windows = plan.choose("window_hu", _windows(plan), "CT: each class and what lies beside it fill a window.")
     else:
         windows = plan.choose("window_hu", None, "The greys have no unit, so each scan is standardised in its body.")
-    reason = "Any other is standardised in the body, and not clipped." if windows else "None is CT."
+    reason = "CT by the task, or else by its air. Any other is standardised in the body." if windows else "None is CT."
     ct = plan.choose("ct_channels", (ct or [1]) if windows else [], reason)
     coil = not windows and set(kinds) <= {None, "MR"}
     plan.choose("coil_shading", coil, "MR: training shades the images as coils do." if coil else "There is no coil.")

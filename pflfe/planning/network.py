@@ -140,7 +140,7 @@ def choose_network(plan: Plan, network: Network, field: float, pixel: float = 0,
     """Record the network's keys. `pixel` overrides the grid's pixel size, and `whole` trains on whole slices."""
     pixel, unit = pixel or max(network.spacing[1:]), "mm" if plan.task.kind == "volume" else "pixels"
     thinnest = min(plan.of_classes("thickness").items(), key=lambda each: each[1].mean, default=None)
-    reason = f"Pixels of {pixel:.2g} {unit}."
+    reason = f"Pixels of {pixel:.2g} mm." if unit == "mm" else f"The pictures are scaled to {1 / pixel:.0%}."
     reason += f" The thinnest class, {thinnest[0]}, is {thinnest[1].usual():.2g} {unit} thick." if thinnest else ""
     side = plan.choose("image_size", max(round(field / pixel), 32), reason)
     shrunk = min(1.0, side * pixel / field)  # below 1 where the user gave a smaller image_size

@@ -73,6 +73,7 @@ def plan_text(content: Mapping[str, object]) -> str:
         return ""
     keys = {key: content[key] for key in (*keys_with(PLANNED), "cpu_bfloat16") if key in content}
     heading = "# What this run was planned with. To train otherwise, edit a copy and give it as --preset.\n"
+    heading += "# Delete from the copy the keys that should be planned again around your change.\n"
     return heading + yaml.safe_dump(keys, sort_keys=False, default_flow_style=None)
 
 

@@ -71,7 +71,7 @@ def plan_volumes(plan: Plan, machines: Machines) -> None:
     plan.memory_gb = LIBRARIES_GB + network.gigabytes(budget) + float(scans)
     ranges = (plan.figures[f"{name} {axis}"] for name in ("spacing", "extent") for axis in range(3))
     bounds = [float(f"{figure.usual(way, 0.2):.2g}") for figure in ranges for way in (-3, 3)]
-    plan.choose("usual_scans", bounds, "Spacings and extents, in mm, outside which a later hospital is warned.")
+    plan.choose("usual_scans", bounds, "Ranges of three spacings and three extents, in mm, for later hospitals.")
 
 
 def _choose_plane(plan: Plan) -> str:
@@ -79,7 +79,7 @@ def _choose_plane(plan: Plan) -> str:
         return plan.choose("plane", plan.task.series.plane, "The task names it.")
     shares = {plane: share for plane in reversed(PLANES) if (share := plan.mean(f"acquired {plane}")) >= _SOME}
     if not shares:
-        return plan.choose("plane", "axial", "The voxels are nearly cubes.")
+        return plan.choose("plane", "axial", "The slices are hardly thicker than the pixels are wide.")
     reason = " and ".join(f"{share:.0%} of the scans are {plane}" for plane, share in shares.items())
     reason += ". All are brought to one grid." if sum(shares.values()) < 1 - _SOME or len(shares) > 1 else "."
     return plan.choose("plane", max(shares, key=shares.__getitem__), reason)
@@ -97,7 +97,7 @@ def _choose_looks(plan: Plan, width: float, field: float, *, may: bool) -> bool:
     small = may and not sided and width < _SMALL * field
     reason = f"The structures are {width:.0f} mm wide, in a field of {field:.0f} mm"
     reason += ", and each is one piece." if small else ", and keep to their sides." if sided else "."
-    plan.choose("search_mm", round(min(plan.values["field_mm"], 3.3 * width)), "What a first look takes in at once.")
+    plan.choose("search_mm", round(min(plan.values["field_mm"], 3.3 * width)), "With two looks, the first one's view.")
     return plan.choose("two_looks", bool(small), reason)
 
 

@@ -72,6 +72,12 @@ def test_a_study_gives_a_series_for_each_rule_and_never_a_stand_in(tmp_path):
     )
 
 
+def test_a_channel_that_is_a_copy_of_the_first_is_flagged(tmp_path):
+    for name in ("t2", "adc"):
+        save_volume(T2.voxels, tmp_path / f"a_{name}.nii")
+    assert [flag.cause for flag in read_scan(tmp_path, TASK).flags] == ["Channel adc is a copy of t2."]
+
+
 def test_a_channel_that_lies_elsewhere_is_flagged_or_refused(tmp_path):
     save_volume(T2.voxels, tmp_path / "a_0000.nii")
     save_volume(T2.voxels[:7], tmp_path / "a_0001.nii")

@@ -16,6 +16,7 @@ from data_prep.sites.prepare import prepare
 from data_prep.storage import atomic
 from pflfe.clinic import batch
 from pflfe.clinic.site_model import open_model
+from pflfe.clinic.walk import scans_under
 from tests.support import PROSTATE, save_volume, snapshot
 
 
@@ -33,6 +34,16 @@ def test_an_edited_mask_and_a_result_with_a_psa_are_kept(model, phantoms, tmp_pa
     for _ in range(2):
         assert [each.name for each in batch.segment_path(model, phantoms / "new-scan", tmp_path)] == ["new-scan-2"]
     assert snapshot(tmp_path / "new-scan") == before
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+def test_scans_of_one_name_are_told_apart_by_their_patients_folders(tmp_path, zipped):
+    for place in ("Pat5/mr/t2", "Pat6/mr/t2", "Pat6/mr/earlier"):
+        (path := tmp_path / f"cohort/{place}.nii.gz").parent.mkdir(parents=True, exist_ok=True)
+        save_volume(np.zeros((4, 4, 4), np.int16), path, np.eye(4))
+    given = shutil.make_archive(tmp_path / "all", "zip", tmp_path / "cohort") if zipped else "cohort"
+    found = {each.name: each.source.path.parts[-3] for each in scans_under(tmp_path / given, PROSTATE)}
+    assert found == {"Pat5-t2": "Pat5", "Pat6-t2": "Pat6", "earlier": "Pat6"}
 
 
 def test_a_kill_between_the_two_steps_of_replacing_a_folder_leaves_the_old_one(tmp_path):

@@ -4,6 +4,7 @@ import json
 import re
 
 import nibabel as nib
+import numpy as np
 import pytest
 import torch
 
@@ -12,7 +13,7 @@ from pflfe.catalog import read_task
 from pflfe.evaluation.metrics import dice
 from tests.federations import same
 from tests.organs import write_abdomens, write_lesions
-from tests.support import ROOT, TINY, flags, python
+from tests.support import ROOT, TINY, flags, python, save_volume
 
 LEARN = TINY | {"rounds": 5, "steps_per_round": 30, "learning_rate": 0.02, "widths": [8, 16]}
 
@@ -44,6 +45,15 @@ def test_the_page_on_your_own_task(pflfe, tmp_path, monkeypatch):
     done = python("-m", "monai.bundle", "run", *flags(keys), cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert same(*(torch.load(f"{run}/sites/north/models/model.pt") for run in ("by-monai", "runs/flat")))
+
+
+def test_files_of_several_sequences_bring_a_hint_at_channels(pflfe, tmp_path, capsys):
+    for name in ("a_FLAIR", "a_t1c", "a_seg", "b_FLAIR", "b_t1c", "b_seg"):
+        save_volume(np.zeros((4, 4, 4), np.int16), tmp_path / f"{name}.nii")
+    pflfe("new", tmp_path / "one", source=tmp_path, classes="tumour")
+    assert "--channels flair,t1c." in capsys.readouterr().err
+    pflfe("new", tmp_path / "both", source=tmp_path, classes="tumour", channels="flair,t1c")
+    assert not capsys.readouterr().err
 
 
 def test_a_task_on_pictures_needs_only_its_classes(pflfe, prepared, tmp_path):
