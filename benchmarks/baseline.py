@@ -24,7 +24,7 @@ BOTH = ("image", "label")
 
 
 def in_monai(step: Any, shape: Sequence[int]) -> list[Any]:
-    """MONAI's form of a step of a bundle's augmentation. It has none for colours, so those stay ours."""
+    """Give MONAI's form of one of a bundle's augmentations. It has none for colours, so those stay ours."""
     across = [0] * (len(shape) - 2)  # nothing moves or blurs across slices
     match step:
         case ours.RandomFlip():
@@ -61,7 +61,7 @@ class _OnOneImage(transforms.Randomizable):
 
 
 class Baseline:
-    """Takes the slices, augmentation, loss, optimiser and schedule of `same`, so that only the loop differs.
+    """MONAI's loop, with the slices, augmentation, loss, optimiser and schedule of `same`.
 
     `tuned` adds channels-last, the fused optimiser, workers that stay, batches without metadata, and on a GPU bfloat16.
     """

@@ -36,7 +36,7 @@ _SITES = ["synthetic-a", "synthetic-b"]
 
 
 class Federation:
-    """What `pflfe train` builds from the same config."""
+    """The federation that `pflfe train` builds from the same config."""
 
     def __init__(self, task: str, preset: str | None, data: Path, scratch: Path, **keys: Any) -> None:
         config = load_files(training_configs(task, preset), {"device": "cpu", **keys})
@@ -51,7 +51,7 @@ class Federation:
 
     @classmethod
     def on_phantoms(cls, task: str, preset: str | None, data: Path, scratch: Path, **keys: Any) -> "Federation":
-        """Two sites. Speed does not depend on what the images show, or on pretrained weights."""
+        """Build two sites of phantoms. Speed does not depend on what the images show, or on the weights."""
         data = data if task == "prostate" else as_pictures(data, scratch / "pictures")
         return cls(task, preset, data, scratch, sites=_SITES, pretrained=None, **keys)
 
@@ -63,7 +63,7 @@ class Federation:
 
 
 def as_pictures(data: Path, folder: Path) -> Path:
-    """The phantoms' slices through the gland, as frames for the polyp bundle."""
+    """Write the phantoms' slices through the gland as frames for the polyp bundle."""
     for name in () if folder.exists() else _SITES:
         for case in load_site(data / name).cases:
             scan, labels = case.read()
@@ -89,7 +89,7 @@ def trained_briefly(task: str, source: Path, out: Path, *words: object) -> Path:
 
 
 def own_process() -> ProcessPoolExecutor:
-    """With the memory settings of `pflfe train`, which last as long as a process does. The main one stays stock."""
+    """Give a process with the memory settings of `pflfe train`, which cannot be undone in the main one."""
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), keep_memory)
 
 

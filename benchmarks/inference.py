@@ -34,7 +34,7 @@ def measure(data: Path, scratch: Path, repeats: int) -> dict[str, Any]:
     scan, numbers = make_phantom(scanner, np.random.default_rng(0))[0], count()
 
     def series() -> Path:
-        """Another patient's each time, so that no earlier result answers for it."""
+        """Write another patient's series each time, so that no earlier result answers for it."""
         write_dicom_series(scan, folder := scratch / f"series-{next(numbers)}", folder.name)
         return folder
 
@@ -55,7 +55,7 @@ def measure(data: Path, scratch: Path, repeats: int) -> dict[str, Any]:
 
 
 def _seconds_a_frame(model: Path, frames: Path) -> float:
-    """From the first frame's line to the last one's."""
+    """Time a further frame, from the line that `segment` prints for the first to that for the last."""
     shutil.rmtree(out := frames.with_name("outlined"), ignore_errors=True)
     command = pflfe_command("segment", frames, "--model", model, "--output_dir", out, "--device", "cpu")
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as running:
@@ -77,7 +77,7 @@ def _serving(model: Path) -> Iterator[_Service]:
 
 
 def _seconds_in_the_service(service: _Service, series: Callable[[], Path]) -> float:
-    """From the upload of a zip until the log says that it is done. Asking all the while would take a core from it."""
+    """Time a zip from its upload until the log says that it is done. Polling would take a core from the service."""
     (page, log), folder = service, series()
     archive = shutil.make_archive(str(folder), "zip", folder)
 

@@ -22,7 +22,7 @@ from pflfe.exits import short_errors
 
 
 def viewed(case: PreparedCase) -> tuple[Scan, np.ndarray]:
-    """The scan and its mask, both stored with the axial slices on their last axis."""
+    """Read a case's scan and mask, with the axial slices on their last axis."""
     scan, labels = case.read()
     assert labels is not None
     if scan.affine is None:

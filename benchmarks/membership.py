@@ -18,7 +18,7 @@ from pflfe.exits import short_errors
 
 
 def measure(data: Path, run: Path) -> dict[str, Figure | None]:
-    """Both sides are scored anew, so that they go the same way even if another release made the run."""
+    """Run the attack. Training and test cases are both scored anew, as another release may have made the run."""
     metrics, figures = read_json(run / "metrics.json"), {}
     for site in (site for site in load_sites(data) if site.name in metrics["sites"]):
         model = open_model(run / "sites" / site.name)

@@ -22,7 +22,7 @@ _FIELD_MM, _SHIFT_MM, _RIM_MM = 300, 45, 20
 
 
 def moved(scan: Scan, truth: np.ndarray, rng: np.random.Generator) -> tuple[Scan, np.ndarray]:
-    """In a random direction within the slices, which must lie along the last axis."""
+    """Move a scan and its mask in a random direction within the slices, which must lie along the last axis."""
     assert scan.spacing and np.argmax(scan.spacing) == 2
     spacing, angle = np.array(scan.spacing[:2]), rng.uniform(0, 2 * np.pi)
     slack = np.round(_FIELD_MM / spacing).astype(int) - scan.shape[:2]

@@ -39,7 +39,7 @@ def _day(index: int) -> str:
 
 
 def _upload(index: int, folder: Path, ask: Callable[..., object]) -> tuple[str, str]:
-    """Returns the UIDs of the study and of its axial T2."""
+    """Upload one study, and return its UID and that of its axial T2."""
     for number, tags in enumerate([{}, *_UNNEEDED], 1):
         voxels = np.random.default_rng(index).integers(0, 1000, _SMALL if tags else _NEEDED, np.uint16)
         scan = Scan(voxels, np.diag([0.6, 0.6, 3, 1]))
@@ -55,7 +55,7 @@ def _upload(index: int, folder: Path, ask: Callable[..., object]) -> tuple[str, 
 
 
 def _run(commands: list[list[str]], out: Path, series: int) -> tuple[float, float]:
-    """Returns the seconds and the peak memory in MiB, where the command says it."""
+    """Run the commands, and return the seconds and, if they print it, the peak memory in MiB."""
     out.mkdir()
     started = time.perf_counter()
     said = [subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout for command in commands]

@@ -23,7 +23,7 @@ from pflfe.exits import short_errors
 
 
 def spoiled(scan: Scan, truth: np.ndarray) -> Iterator[tuple[str, str, Scan]]:
-    """What was done, the words of the flag that says so, and the scan."""
+    """Spoil a scan in several ways. Yield what was done, the words of the flag that should say so, and the scan."""
     image, mask = (
         nib.as_closest_canonical(nib.Nifti1Image(values.astype(np.float32), scan.affine))
         for values in (scan.voxels, truth)

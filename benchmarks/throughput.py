@@ -49,6 +49,6 @@ def _our_round(*case: Any) -> float:
 
 @lru_cache(maxsize=1)
 def _federation(task: str, data: Path, scratch: Path, device: str) -> Federation:
-    """In single precision on a processor, as SupervisedTrainer has no other there."""
+    """Build the federation, on a processor in single precision, as SupervisedTrainer has no other there."""
     keys = {"algorithm": "fedavg", "steps_per_round": _STEPS, "cpu_bfloat16": False, "device": device}
     return Federation.on_phantoms(task, None, data, scratch, **keys)

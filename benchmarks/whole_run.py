@@ -18,7 +18,7 @@ def measure(data: Path, runs: Path) -> dict[str, Any]:
 
 
 def timed(task: str, data: Path, run: Path, *words: object) -> dict[str, float]:
-    """A finished run keeps its figures. An unfinished one begins again, or its time would be too short."""
+    """Time a run. A finished one keeps its figures, and an unfinished one begins again, to be timed whole."""
     if not (run / _COST).is_file():
         words = (task, data, run, "--preset", "cpu", "--device", "cpu", "--overwrite", "true", *words)
         command = [sys.executable, "-m", __name__, *map(str, words)]

@@ -43,7 +43,7 @@ def measure(data: Path, scratch: Path, repeats: int) -> dict[str, Any]:
 
 
 def _measure(scratch: Path, scans: int) -> dict[str, Any]:
-    """In seconds: the slowest of five requests of each kind, and the start, each by the clock and on the processor."""
+    """Time the start and the slowest of five requests of each kind, by the clock and on the processor."""
     store, web, path = filled_store(scratch, scans)
     gc.freeze()  # as `pflfe serve` does
 

@@ -120,6 +120,6 @@ class RandomNoise(BatchAugmentation):
 
 
 def smooth_field(random: np.random.RandomState, reach: float, knots: int, image: Tensor) -> Tensor:
-    """One channel for each image, through a square of `knots` a side that lie within +- `reach`."""
+    """Draw a smooth field for each image, interpolated between `knots` by `knots` values within +- `reach`."""
     values = on_device(random.uniform(-reach, reach, (len(image), 1, knots, knots)), image)
     return functional.interpolate(values, size=image.shape[-2:], mode="bilinear", align_corners=True)

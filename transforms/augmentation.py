@@ -46,7 +46,7 @@ def _takes_one_image(step: Step) -> bool:
 
 
 def _image_by_image(step: Step, batch: Batch) -> Batch:
-    """Each has its channels first. An empty label stands in where there is none, since steps ask for it."""
+    """Apply a step to each image alone. A batch without labels gets empty ones, since steps ask for them."""
     whole = batch if "label" in batch else {**batch, "label": torch.zeros_like(batch["image"][:, :1])}
     samples = []
     for index in range(len(batch["image"])):

@@ -16,7 +16,7 @@ ONE_IMAGE = "one_image"  # a key that tells one 3D patch from a batch of slices
 
 
 class BatchAugmentation(RandomizableTransform, MapTransform):
-    """Draws are made on the host, so a step never waits for the device."""
+    """An augmentation of a whole batch. It draws on the host, so a training step never waits for the device."""
 
     in_3d = False  # otherwise all slices of a 3D patch get the same change, as its channels
 
@@ -42,26 +42,26 @@ class BatchAugmentation(RandomizableTransform, MapTransform):
         return {**data, **{key: data[key].index_copy(0, index, tensor) for key, tensor in changed.items()}}
 
     def change(self, batch: Batch) -> Batch:
-        """The changed entries, for images that were all chosen."""
+        """Change every image of this batch, and return the entries that changed."""
         raise NotImplementedError
 
     def uniform(self, low: float, high: float, image: Tensor) -> Tensor:
-        """One value per image, shaped to broadcast."""
+        """Draw one value for each image, shaped to broadcast over it."""
         return on_device(self.R.uniform(low, high, (len(image), 1, 1, 1)), image)
 
     def noise(self, image: Tensor) -> Tensor:
-        """Standard normal values, drawn on the image's device."""
+        """Draw standard normal noise of the image's shape, on its device."""
         generator = torch.Generator(image.device).manual_seed(self.R.randint(2**31))
         return torch.randn(image.shape, generator=generator, dtype=image.dtype, device=image.device)
 
 
 def drawn_in(batch: Batch) -> Tensor:
-    """Any class, as one channel. Ignored voxels are negative in a label, and count as none."""
+    """Merge a label's classes into one channel. Ignored voxels are negative in a label, and count as no class."""
     return batch["label"].amax(1, keepdim=True).clamp_min(0)
 
 
 def sent(tensor: Tensor, device: torch.device) -> Tensor:
-    """From pinned memory the copy only joins the GPU's queue, and the host goes on to read the next batch."""
+    """Send a tensor to the device. From pinned memory the copy is only queued, and the host goes on working."""
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 
@@ -70,5 +70,5 @@ def on_device(values: Any, like: Tensor) -> Tensor:
 
 
 def two_views(augment: Callable[[Batch], Batch], images: Tensor) -> tuple[Tensor, Tensor]:
-    """Two independent augmentations of the same images."""
+    """Augment the same images twice, independently."""
     return augment({"image": images})["image"], augment({"image": images})["image"]

@@ -100,7 +100,7 @@ def _standardised(channel: Tensor) -> Tensor:
 
 
 def _threshold(values: np.ndarray) -> float:
-    """Air gives no signal, or in CT the lowest above a scanner's padding. A hot spot does not hide the body."""
+    """Find the grey value that parts the body from air. Neither a CT's padding nor a hot spot moves it."""
     air = min(max(float(values.min()), AIR_HU), 0)
     values = np.maximum(values, air)
     ordinary = np.minimum(values, np.percentile(values, 99))

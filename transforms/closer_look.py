@@ -28,7 +28,7 @@ class Square:
         return np.array([self.top, self.left]) + self.side / 2
 
     def view(self, values: Tensor, size: int) -> Tensor:
-        """From (channels, slices, rows, columns) to `size` pixels a side."""
+        """Cut this window from (channels, slices, rows, columns), and resize it to `size` pixels a side."""
         return resized(functional.pad(values, self._margins(values.shape)).float(), [size] * 2)
 
     def put_back(self, view: Tensor, shape: Sequence[int]) -> Tensor:

@@ -22,7 +22,7 @@ Plan = dict[str, Any]  # what a step does to one image; it stays in the image's 
 
 
 class GridTransform(MapTransform, InvertibleTransform):
-    """Keeps the affine true, so that MONAI's own transforms can follow."""
+    """A transform that moves pixels and keeps the affine true, so that MONAI's own transforms can follow."""
 
     def __init__(self, keys: Keys = KEYS) -> None:
         MapTransform.__init__(self, keys, allow_missing_keys=True)
@@ -54,7 +54,7 @@ class GridTransform(MapTransform, InvertibleTransform):
         return {}
 
     def forward(self, values: Tensor, plan: Plan) -> tuple[Tensor, np.ndarray]:
-        """The new values, and the matrix from their indices to the old ones."""
+        """Return the new values, and the matrix that maps their indices to the old ones."""
         raise NotImplementedError
 
     def backward(self, values: Tensor, plan: Plan) -> Tensor:
@@ -235,7 +235,7 @@ def with_slices(values: Tensor, count: int) -> Tensor:
 
 
 def spacing_of(image: MetaTensor) -> list[float]:
-    """Between rows and columns. Rounded, so that a header in single precision gives the crop of one in double."""
+    """Give the spacing of rows and columns, rounded so that headers of either precision give the same crop."""
     steps = np.linalg.norm(image.affine.numpy()[:3, :3], axis=0).astype(np.float32).round(4)
     return steps[image.ndim - 3 : image.ndim - 1].tolist()
 

@@ -52,7 +52,7 @@ class RandomPaste(BatchAugmentation):
         return functional.grid_sample(planes, affine_grid(matrices, planes), align_corners=False).view_as(values)
 
     def _best_shifts(self, greys: Tensor, lesions: Tensor, image: Tensor) -> Tensor:
-        """They are judged on every other pixel, and chosen on the device, so that a step never waits for it."""
+        """Choose each lesion's new place, from every other pixel and on the device, so that a step never waits."""
         greys, lesions, image = (each[..., ::2, ::2].contiguous() for each in (greys, lesions, image))
         rim, axes = _blurred(lesions) * (1 - lesions), tuple(range(2, image.ndim))
         shifts = (self.R.uniform(-_REACH, _REACH, (_PLACES, len(axes))) * image.shape[2:]).astype(int)

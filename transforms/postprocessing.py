@@ -42,7 +42,7 @@ class Postprocessing:
         self.keeps_one_part = any(outermost <= {*(getattr(step, "classes", None) or outermost)} for step in keeping)
 
     def __call__(self, probabilities: np.ndarray, affine: np.ndarray | None, *, background: bool) -> np.ndarray:
-        """With `background`, other steps than ours see the channels of a softmax network, as they expect."""
+        """Turn probabilities into labels. With `background`, MONAI's steps see a softmax's channels."""
         scores, background = probabilities, background and not self.only_ours
         if not self.only_ours:  # other steps take all classes at once
             scores = np.asarray(scores)
@@ -71,7 +71,7 @@ class Postprocessing:
         return np.where(scores[1:].max(0) > 0, scores[1:].argmax(0) + 1, 0).astype(np.uint8)
 
     def check(self, shape: tuple[int, ...], affine: np.ndarray | None, *, background: bool) -> None:
-        """A sure prediction of a lopsided box must come out as that box."""
+        """Refuse steps that do not turn a sure prediction of an off-centre box into that box."""
         if self.only_ours and any(isinstance(step, Threshold) for step in self.steps):
             return
         box = np.zeros(shape, np.uint8)

@@ -52,7 +52,7 @@ class Preprocessing:
                     raise InputError(f"{type(step).__name__} in '{_KEY}' needs `keys` of image, label or both.")
 
     def __call__(self, sample: Sample) -> Sample:
-        """A label of `ClassMaps` stays so, and each class follows the image when it is asked for."""
+        """Preprocess a sample. A label of `ClassMaps` stays one, and each class is moved when it is asked for."""
         if not (isinstance(sample.get("label"), ClassMaps) and all(map(_treats_classes_alike, self.steps))):
             return self._run(with_whole_label(sample))
         moves: list[Callable[[Sample], Sample]] = []
@@ -69,7 +69,7 @@ class Preprocessing:
         return sample | {"label": each_map(torch.from_numpy, on_grid)}
 
     def _run(self, sample: Sample, moves: list[Callable[[Sample], Sample]] | None = None) -> Sample:
-        """`moves` is filled with what each step would have done to a label."""
+        """Run the steps, and fill `moves` with what each would have done to a label."""
         for step in self.steps:
             history = list((before := sample["image"]).applied_operations)
             with running(_KEY, step):
@@ -83,7 +83,7 @@ class Preprocessing:
         return sample
 
     def inverse(self, values: Tensor, image: MetaTensor) -> MetaTensor:
-        """`values` lie on the grid of `image`, which came through these steps."""
+        """Bring `values` from the grid of the preprocessed `image` back to the scan's own."""
         if values.shape[1:] != image.shape[1:]:
             raise InputError(
                 f"'inferer' gives {tuple(values.shape[1:])} for slices of {tuple(image.shape[1:])}. Keep their size."
@@ -133,14 +133,14 @@ def _treats_classes_alike(step: Step) -> bool:
 
 
 def _repeated(step: Step, before: MetaTensor, after: MetaTensor) -> Callable[[Sample], Sample]:
-    """Ours have noted their plan in the image's history. MONAI's work theirs out from the image again."""
+    """Make a function that moves a label as this step has moved the image."""
     if isinstance(step, GridTransform):
         return partial(step.apply, plan=after.applied_operations[-1][TraceKeys.EXTRA_INFO])
     return lambda data: {"label": _with_geometry(step, data | {"image": in_place_of(before, before)})["label"]}
 
 
 def _is_undone(step: Step) -> bool:
-    """Changes of brightness or type are not: probabilities come back, and no image."""
+    """Tell whether the way back undoes a step. Changes of brightness or type do not apply to probabilities."""
     on_the_image = "image" in getattr(step, "keys", ["image"])
     return (
         isinstance(step, InvertibleTransform)
@@ -150,7 +150,7 @@ def _is_undone(step: Step) -> bool:
 
 
 def _with_geometry(step: Step, sample: Sample) -> Sample:
-    """A step that returns plain arrays must not lose where they lie."""
+    """Run a step, and give back their geometry to any plain arrays that it returns."""
     result = dict(step(dict(sample)))
     lost = [key for key in KEYS if key in sample and not isinstance(result[key], MetaTensor)]
     return result | {key: in_place_of(sample[key], result[key]) for key in lost}

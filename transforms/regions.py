@@ -16,7 +16,7 @@ from transforms.samples import Keys, in_place_of, without_metadata
 
 
 class OnScores(MapTransform):
-    """Takes a dictionary, or one array. What it keeps holds its probability, so that classes can still compete."""
+    """A step of post-processing. The voxels that it keeps hold their probabilities, so classes can still compete."""
 
     def __init__(self, keys: Keys = "pred") -> None:
         super().__init__(keys)
@@ -91,7 +91,7 @@ class KeepLargest(OnScores):
 
 
 def with_background(regions: Tensor, task: Task) -> Tensor:
-    """From (batch, classes, ...) to the channels of a softmax: the background, then each class less those inside it."""
+    """Turn (batch, classes, ...) into a softmax's channels: the background, then each class less those inside it."""
     shares = torch.cat([torch.ones_like(regions[:, :1]), regions], 1)
     for index, target in enumerate(task.classes):
         shares[:, task.label_of(target.inside) if target.inside else 0] -= regions[:, index]

@@ -16,7 +16,7 @@ Keys = str | list[str] | tuple[str, ...]
 
 
 def as_sample(scan: Scan, regions: np.ndarray | None = None) -> Sample:
-    """MetaTensors, channels first. A picture is (3, rows, columns), from 0 to 1, and its pixels count as 1 mm.
+    """Wrap a scan as MetaTensors, channels first. A picture runs from 0 to 1, and its pixels count as 1 mm.
 
     The label stays `ClassMaps` where the regions are, and then gives a plain tensor for each class.
     """
@@ -47,14 +47,14 @@ def placed(tensor: Any, affine: np.ndarray | None) -> MetaTensor:
 
 
 def without_metadata(tensor: Any) -> Tensor:
-    """Without its metadata, which slows every operation."""
+    """Strip a tensor of its metadata, which slows every operation."""
     if isinstance(tensor, MetaTensor):
         return tensor.as_tensor()
     return torch.as_tensor(np.asarray(tensor) if isinstance(tensor, ClassMaps) else tensor)
 
 
 def in_place_of(model: Any, values: Any) -> Any:
-    """`values` with the geometry and the history of `model`, where it has them."""
+    """Give `values` the geometry and the history of `model`, if it has them."""
     if not isinstance(model, MetaTensor):
         return values
     return MetaTensor(

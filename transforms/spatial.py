@@ -105,7 +105,7 @@ class RandomTilt(BatchAugmentation):
 
 
 def affine_grid(matrices: np.ndarray, image: Tensor) -> Tensor:
-    """PyTorch's, as a sum of a row's and a column's term: its product of thin matrices takes longer than the warp."""
+    """Compute PyTorch's affine grid as a sum of two terms, since its own product takes longer than the warp."""
     down, across = ((2 * np.arange(length) + 1) / length - 1 for length in image.shape[-2:])
     by_row = on_device(matrices[..., 1:2] * down + matrices[..., 2:], image)
     by_column = on_device(matrices[..., :1] * across, image)

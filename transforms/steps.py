@@ -12,7 +12,7 @@ Step = Callable[[Any], Any]
 
 
 def steps_of(declared: Any) -> list[Step]:
-    """In order. MONAI's OneOf and its like, which choose among their steps, stay whole."""
+    """List the steps in order. MONAI's OneOf and its like, which choose among their steps, stay whole."""
     declared = declared.transforms if type(declared) is Compose else declared
     if isinstance(declared, list | tuple):
         return [step for each in declared for step in steps_of(each)]
@@ -34,7 +34,7 @@ def is_monais(step: Step, *families: str) -> bool:
 
 
 def moves_pixels(step: Step) -> bool:
-    """Of MONAI's own."""
+    """Tell whether a step is one of MONAI's own that move pixels."""
     return is_monais(step, "spatial", "croppad") or type(step).__name__ == "RandSmoothDeformd"
 
 

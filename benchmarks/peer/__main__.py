@@ -46,7 +46,7 @@ def nnunet(task: str, data: Path, out: Path, installed: Path) -> Iterator[Point]
 
 
 def ours(task: str, data: Path, runs: Path) -> Iterator[Point]:
-    """Each point is a whole run with a schedule of its own."""
+    """Train and score our federation. Each point is a whole run with a schedule of its own."""
     for rounds in CONTESTS[task].rounds:
         name, words = (f"{task}-{rounds}", ["--rounds", rounds]) if rounds else (task, [])
         cost, sites, seconds = timed(bundle_of(task), data, run := runs / name, *words), load_sites(data), []

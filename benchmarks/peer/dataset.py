@@ -42,7 +42,7 @@ def write_dataset(sites: Sequence[PreparedSite], raw: Path, modality: str) -> No
 
 
 def in_one_piece(masks: Sequence[np.ndarray], classes: int) -> list[list[int]]:
-    """The sets of values that experts draw as one piece: the whole foreground, and each class.
+    """Find the sets of values that experts draw as one piece, among the whole foreground and each class.
 
     nnU-Net tries the same sets in its cross-validation, for which there is no time here.
     """

@@ -41,7 +41,7 @@ def plan(sites: list[PreparedSite], contest: Contest) -> None:
 
 
 class _QuickInstanceNorm(nn.InstanceNorm3d):
-    """The same function. PyTorch's own spends a third of a step on leaving the channels-last layout."""
+    """An instance norm that keeps the channels-last layout. PyTorch's spends a third of a step on leaving it."""
 
     def forward(self, inputs: Tensor) -> Tensor:
         alone = partial(nn.functional.batch_norm, weight=self.weight, bias=self.bias, training=True, eps=self.eps)
@@ -50,7 +50,7 @@ class _QuickInstanceNorm(nn.InstanceNorm3d):
 
 class _Trainer(nnUNetTrainer):
     def configure_optimizers(self) -> tuple[torch.optim.SGD, None]:
-        """Its own, without the scheduler, which counts epochs."""
+        """Make nnU-Net's own optimiser, without its scheduler, which counts epochs."""
         own = {"weight_decay": self.weight_decay, "momentum": 0.99, "nesterov": True}
         return torch.optim.SGD(self.network.parameters(), self.initial_lr, **own), None
 
@@ -83,7 +83,7 @@ def _trainer(kind: str, *, mirrors: bool) -> nnUNetTrainer:
 
 
 def train(sites: list[PreparedSite], out: Path, contest: Contest, minutes: list[float]) -> None:
-    """Its learning rate falls with the share of the budget that is spent. Planning and outlining are not counted."""
+    """Train nnU-Net, with a learning rate that falls with the time spent. Planning and outlining are not counted."""
     trainer, saved = _trainer(sites[0].kind, mirrors=contest.mirrors), out / "state.pt"
     torch.set_num_threads(1)
     state = torch.load(saved) if saved.is_file() else {"seconds": 0.0, "steps": 0}

@@ -14,7 +14,7 @@ from pflfe.comparison.runner import Recipes, Runner
 
 
 class StudyRunner(Runner):
-    """Here `data` holds a prepared folder per task."""
+    """A runner whose `data` holds a prepared folder for each task."""
 
     def run(self, job: PlannedRun) -> float | None:
         setting = setting_of(job)
@@ -30,12 +30,12 @@ class _OfOneSetting(Runner):
 
     @property
     def cache(self) -> Path:
-        """Settings preprocess the same scans differently."""
+        """Each setting has a cache of its own, since settings preprocess the same scans differently."""
         return super().cache / self.job.name.partition("/")[0]
 
 
 def _scores(run: Path, data: Path, setting: Setting) -> Scores | None:
-    """Where they are not simply the test cases' Dice."""
+    """Give a run's scores by class or of its common model, or None if they are simply the test cases' Dice."""
     if setting.classes:
         cases = [case for site in read_json(run / "metrics.json")["sites"].values() for case in site["cases"]]
         return {
@@ -50,7 +50,7 @@ def _scores(run: Path, data: Path, setting: Setting) -> Scores | None:
 
 
 def write_tuning_data(data: Path, out: Path) -> None:
-    """The same sites, scored on the patients that no reported fold tests, and trained on all others."""
+    """Write the same sites, with the patients that no reported fold tests as their test set."""
     with atomic(out) as scratch:
         for site in load_sites(data):
             (scratch / site.name).mkdir(parents=True)

@@ -29,7 +29,7 @@ _NOT_IN_A_SCORE = {"checks", "measurements", "validate_every", *keys_of(*ALGORIT
 
 @cache
 def recipe_of(job: PlannedRun) -> str:
-    """Of the algorithms' own keys, only this one's count."""
+    """Hash all that decides a job's scores. The keys of other algorithms do not count."""
     setting, own = setting_of(job), {"algorithm": "adapt"} if job.adapts else {}
     config = load_files(setting.files, setting.keys | own | job.keys)
     keys, algorithm = recorded_keys(config.content), config.section(find_algorithm(config.content["algorithm"]))
@@ -43,7 +43,7 @@ def recipe_of(job: PlannedRun) -> str:
 
 
 def store(job: PlannedRun, runs: Path, scores: Scores | None = None) -> None:
-    """`scores` are by default those of its test cases."""
+    """Write a run's scores, which by default are those of its test cases."""
     sites = read_run(runs / job.name, job.name, job.seed)
     dice = {
         site: {group: [round(value, 4) for value in values] for group, values in groups.items()}

@@ -50,7 +50,7 @@ def markdown(rows: Sequence[Row], reference: str) -> str:
 
 
 def estimate(records: Records) -> intervals.Estimate:
-    """Of Dice_ACli."""
+    """Estimate Dice_ACli, with its interval."""
     return _estimate(_counted(records))
 
 
@@ -69,7 +69,7 @@ def _text(found: intervals.Estimate, form: str) -> str:
 
 
 def by_fold(row: Row) -> dict[int, Records]:
-    """The folds of which every run is there."""
+    """Group a row's records by fold, leaving out any fold that lacks a run."""
     folds: dict[int, list[Any]] = {}
     for job in row.jobs:
         folds.setdefault(job.keys["fold"], []).append(stored(job))
@@ -77,7 +77,7 @@ def by_fold(row: Row) -> dict[int, Records]:
 
 
 def _pooled(records: Iterable[dict[str, Any]]) -> Scores:
-    """No patient is tested in two folds, so one who comes twice has two seeds."""
+    """Pool the records. No patient is tested in two folds, so one who comes twice has two seeds."""
     repeats: dict[str, dict[str, list[list[float]]]] = {}
     for record in records:
         for site, groups in record["dice"].items():
