@@ -12,7 +12,6 @@ from transforms.grid import CentreCrop, PadToSquare, Rescale, Resize, SpaceSlice
 from transforms.intensity import DivideShading, Standardise
 from transforms.pasting import RandomPaste
 from transforms.regions import KeepLargest, Threshold
-from transforms.sequences import RandomRepeat
 from transforms.spatial import RandomAffine, RandomFlip, RandomReflection, RandomTilt
 
 __all__ = [
@@ -34,7 +33,6 @@ __all__ = [
     "RandomNoise",
     "RandomPaste",
     "RandomReflection",
-    "RandomRepeat",
     "RandomTilt",
     "Rescale",
     "Resize",

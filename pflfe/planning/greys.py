@@ -20,9 +20,6 @@ def choose_greys(plan: Plan) -> int:
     ct = plan.choose("ct_channels", (ct or [1]) if windows else [], reason)
     coil = not windows and set(kinds) <= {None, "MR"}
     plan.choose("coil_shading", coil, "MR: training shades the images as coils do." if coil else "There is no coil.")
-    repeated = [] if windows else [n for n in range(2, len(kinds) + 1) if plan.mean(f"repeated {n}")]
-    said = f"Some patients' {', '.join(plan.task.channel_names[n - 1] for n in repeated)} is" if repeated else "None is"
-    plan.choose("repeated", repeated, f"{said} a copy of the first channel.")
     return len(kinds) + len(ct) * (len(windows) // 2 - 1) if windows else len(kinds)
 
 

@@ -36,7 +36,6 @@ def plan_figures(case: PreparedCase, task: Task) -> Figures:
     yield from ((f"acquired {plane}", float(scan.plane == plane)) for plane in PLANES)
     with_air = [np.mean(each[:, ::4, ::4] < AIR_HU / 2) > 0.02 for each in channels]
     yield from ((f"air {number}", float(air)) for number, air in enumerate(with_air, 1))
-    yield from ((f"repeated {n}", float(np.array_equal(each, channels[0]))) for n, each in enumerate(channels[1:], 2))
     if labels is not None:
         kinds = zip(channels, modalities(task), with_air, strict=True)
         ct = [each for each, modality, air in kinds if modality == "CT" or (air and not modality)]

@@ -262,9 +262,6 @@ class Choices:
     pasted: list[int] = key(
         "Training copies the lesions of these classes, counted from 1, from one patch into another.", role=_CHOSEN
     )
-    repeated: list[int] = key(
-        "Training sometimes replaces one of these channels, counted from 1, by a copy of the first.", role=_CHOSEN
-    )
     lesions: list[int] = key(
         "The connected components of these classes, counted from 1, are counted and measured as lesions.",
         role=_CHOSEN | INFERENCE,

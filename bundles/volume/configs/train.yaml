@@ -7,8 +7,8 @@ loss: {_target_: pflfe.networks.DiceCrossEntropy, per_image: "@two_looks"}
 
 # Training chooses these keys from the data, unless a bundle, a preset or the command gives them. Their values below only stand in.
 _open_: [step_gigamacs, total_steps, plane, crop_to_body, field_mm, flips, mirror, turn_degrees, keep_largest, lesions,
-         pasted, repeated, plausible_ml, window_hu, ct_channels, coil_shading, spatial_dims, search_mm, two_looks, batch_size,
-         image_size, patch_size, first_stride, widths, slice_mm, flat_levels, rounds, steps_per_round, validate_every, usual_scans]
+         pasted, plausible_ml, window_hu, ct_channels, coil_shading, spatial_dims, search_mm, two_looks, batch_size, image_size,
+         patch_size, first_stride, widths, slice_mm, flat_levels, rounds, steps_per_round, validate_every, usual_scans]
 step_gigamacs: 30
 total_steps: 3600
 rounds: 50
@@ -21,7 +21,6 @@ turn_degrees: 15
 keep_largest: []
 lesions: []
 pasted: []
-repeated: []
 plausible_ml: null
 spatial_dims: 2
 two_looks: false
@@ -89,8 +88,6 @@ augmentation:
     - {_target_: transforms.RandomAffine, _disabled_: "@in_patches", degrees: "@turn_degrees",
        zoom: $1 if @two_looks else 1.15, shift: $0 if @two_looks else 0.05, prob: 0.6}
     - {_target_: transforms.RandomPaste, _disabled_: $not @pasted, classes: "@pasted"}
-    - {_target_: transforms.RandomRepeat, _disabled_: $not @repeated, channels: "@repeated",
-       count: '$len(@task.get("channels") or [1])'}
     - {_target_: transforms.RandomBiasField, _disabled_: $not @coil_shading, strength: $1 if @shading_mm else 0.3, prob: 0.4}
     - {_target_: transforms.RandomGamma, _disabled_: $bool(@window_hu), gamma: 1.5, prob: 0.3}
     - {_target_: transforms.RandomIntensity, scale: $0.05 if @window_hu else 0.25, shift: $0.1 if @window_hu else 0.25,

@@ -33,6 +33,6 @@ def test_the_gliomas_of_three_hospitals_get_the_plan_and_weights_of_one_process(
     for run in runs:
         pflfe("train", task, data, run, preset="cpu", rounds=3, steps_per_round=4, engine=run.name)
     plans = [yaml.safe_load((run / "plan.yaml").read_text()) for run in runs]
-    assert plans[0] == plans[1] and (plans[0]["pasted"], plans[0]["repeated"]) == ([1], [2])
+    assert plans[0] == plans[1] and plans[0]["spatial_dims"] == 3 and plans[0]["pasted"] == [1]
     for site in ("CS", "DU", "HT"):
         assert_same_weights(*runs, site)

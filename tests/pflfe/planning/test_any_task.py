@@ -19,7 +19,6 @@ from pflfe.recipe.resolve import load_task, resolve
 from pflfe.recipe.vetting import unknown_code
 from pflfe.runs.declaration import build_federation
 from tests.organs import ball
-from transforms import RandomRepeat
 from transforms.samples import as_sample, without_metadata
 
 LAPTOP = {"memory": [1, 8, 0]}
@@ -173,18 +172,6 @@ def test_what_may_be_absent_is_counted_and_an_organ_is_not(tmp_path):
     lesion, organ = (planned(tmp_path, *volumes(kind))[0].values for kind in ("absent", "off centre"))
     assert (lesion["lesions"], lesion["keep_largest"], organ["lesions"], organ["keep_largest"]) == ([1], [], [], [1])
     assert (lesion["pasted"], organ["pasted"]) == ([1], [])
-
-
-def test_training_repeats_a_sequence_only_if_some_patients_is_a_copy(tmp_path):
-    task, cases = volumes("absent")
-    task = {"kind": "volume", "classes": task["classes"], "channels": [{"name": name} for name in ("t2", "adc", "t1")]}
-    for scan, _ in cases:
-        scan.other_channels = [scan.voxels + 1, scan.voxels + 2]
-    assert planned(tmp_path, task, cases)[0].values["repeated"] == []
-    cases[0][0].other_channels[1] = cases[0][0].voxels
-    plan, config = planned(tmp_path, task, cases)
-    (step,) = [each for each in config.get("augmentation").transforms if isinstance(each, RandomRepeat)]
-    assert plan.values["repeated"] == step.channels == [3] and step.count == 3
 
 
 def test_a_hot_lesion_stays_the_hottest_and_the_ct_beside_it_gets_a_window(tmp_path):
