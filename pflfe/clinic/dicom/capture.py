@@ -21,6 +21,8 @@ def captures(result: Result, origin: Origin) -> Iterator[Dataset]:
     """Yield the cover and the slices. A rejected result has the cover alone, as many viewers would not show its SR."""
     overlay, first = Overlay(result), origin.images[0]
     _, down, across = list(VIEW_AXES[overlay.plane or "axial"].translate(_IN_DICOM))
+    series = origin.series("overlay", 4)
+    series["sop_instance_uid"] = origin.uid("overlay", 1)
 
     def capture(pixels: np.ndarray, *, of_a_slice: bool, named: object) -> Dataset:
         image = hd.sc.SCImage(
@@ -31,7 +33,7 @@ def captures(result: Result, origin: Origin) -> Iterator[Dataset]:
             first.StudyInstanceUID,
             pixel_spacing=overlay.spacing if of_a_slice else None,
             patient_orientation=(across, down),
-            **origin.series("overlay", 4) | {"sop_instance_uid": origin.uid("overlay", 1)},
+            **series,
         )
         image.copy_patient_and_study_information(first)
         image.ImageType = [*image.ImageType, OUR_PICTURE]
@@ -70,5 +72,6 @@ def _encoded(image: Dataset) -> Dataset:
 def _like(common: Dataset) -> Dataset:
     image = Dataset(dict(common.items()))
     image.file_meta = FileMetaDataset(dict(common.file_meta.items()))
-    image.set_original_encoding(*common.original_encoding, common.original_character_set)
+    implicit, little_endian = common.original_encoding
+    image.set_original_encoding(implicit, little_endian, common.original_character_set)
     return image

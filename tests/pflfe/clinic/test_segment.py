@@ -63,9 +63,10 @@ def test_names_that_collide_get_folders_of_their_own_also_on_a_second_run(pflfe,
     for number in range(2):
         (tmp_path / f"in/{number}").mkdir(parents=True)
         shutil.copy(phantoms / f"sites/synthetic-a/synthetic0{number}.nii.gz", tmp_path / f"in/{number}/t2.nii.gz")
+    shutil.copy(phantoms / "sites/synthetic-a/synthetic02.nii.gz", tmp_path / "in/0-t2.nii.gz")
     for _ in range(2):
         pflfe("segment", tmp_path / "in", model=model, output_dir=tmp_path / "out")
-        assert sorted(path.parent.name for path in tmp_path.glob("out/*/mask.nii.gz")) == ["t2", "t2-2"]
+        assert sorted(path.parent.name for path in tmp_path.glob("out/*/mask.nii.gz")) == ["0-t2", "0-t2-2", "1-t2"]
 
 
 def test_a_run_in_place_of_a_site_says_which_folder_to_give(pflfe, phantoms, run, tmp_path):
