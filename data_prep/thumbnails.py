@@ -7,6 +7,7 @@ from PIL import Image, ImageDraw
 from scipy import ndimage
 from skimage.segmentation import find_boundaries
 
+from data_prep.class_maps import areas_of
 from data_prep.scan import Scan
 
 Colour = tuple[int, int, int]
@@ -25,7 +26,7 @@ def thumbnail(scan: Scan, outlines: Outlines, side: int, focus: np.ndarray | Non
 
 
 def _largest(scan: Scan, focus: np.ndarray | None) -> int:
-    areas = np.zeros(1) if focus is None else np.count_nonzero(scan.as_viewed(focus), axis=(1, 2))
+    areas = np.zeros(1) if focus is None else areas_of(scan.as_viewed(focus))
     return int(areas.argmax()) if areas.any() else len(scan.as_viewed(scan.voxels)) // 2
 
 
