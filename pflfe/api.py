@@ -25,7 +25,7 @@ from pflfe.evaluation.acceptance_text import print_acceptance
 from pflfe.evaluation.page import check_output, write_evaluation
 from pflfe.evaluation.saved_model import across_models
 from pflfe.evaluation.tables import COMMON, models_in, print_evaluation
-from pflfe.planning.plan import plan_here, print_plan
+from pflfe.planning.plan import plan_here, plan_text, print_plan
 from pflfe.recipe.content import OPEN
 from pflfe.recipe.resolve import load_task
 from pflfe.recipe.schema import keys_of
@@ -131,7 +131,8 @@ def plan(task: Place, data: Place, *, preset: Place | None = None, **keys: Any) 
     refuse_unread(config := load_task(task, preset, keys))
     sites = choose_sites(Path(data), config.settings)
     if not config.content.get(OPEN):
-        print(f"{task} leaves nothing to plan: every key is given. Delete from a preset those that should be planned.")
+        remedy = " Delete from the preset those that should be planned." * bool(plan_text(config.content))
+        print(f"{task} leaves nothing to plan: every key is given.{remedy}")
         return {}
     print_plan(chosen := plan_here(config, sites))
     return chosen.values

@@ -78,7 +78,8 @@ def organs(plan: Plan) -> list[str]:
 
 def choose_parts(plan: Plan) -> bool:
     """Choose the classes that keep only their largest component, and tell whether all outermost classes do."""
-    task, whole = plan.task, organs(plan)
+    task, counted = plan.task, plan.given.get("lesions") or ()
+    whole = [name for name in organs(plan) if task.label_of(name) not in counted]
     # Inner classes are left out: they may wrap round each other, and a dropped component would leave a hole.
     whole = [each.name for each in task.classes if each.name in whole and not each.inside]
     reason = f"{', '.join(whole)}: one piece in nearly every mask, and of a steady size."

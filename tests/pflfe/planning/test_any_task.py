@@ -174,6 +174,11 @@ def test_what_may_be_absent_is_counted_and_an_organ_is_not(tmp_path):
     assert (lesion["pasted"], organ["pasted"]) == ([1], [])
 
 
+def test_a_class_that_the_user_calls_a_lesion_keeps_all_its_parts(tmp_path):
+    plan = planned(tmp_path, *volumes("off centre"), lesions=[1])[0].values
+    assert (plan["lesions"], plan["keep_largest"], plan["two_looks"]) == ([1], [], False)
+
+
 def test_a_hot_lesion_stays_the_hottest_and_the_ct_beside_it_gets_a_window(tmp_path):
     task, cases = volumes("hot")
     plan, config = planned(tmp_path, task, cases)
