@@ -13,6 +13,7 @@ from transforms.intensity import DivideShading, Standardise
 from transforms.pasting import RandomPaste
 from transforms.regions import KeepLargest, Threshold
 from transforms.spatial import RandomAffine, RandomFlip, RandomReflection, RandomTilt
+from transforms.suppression import RandomSuppression
 
 __all__ = [
     "CentreCrop",
@@ -33,6 +34,7 @@ __all__ = [
     "RandomNoise",
     "RandomPaste",
     "RandomReflection",
+    "RandomSuppression",
     "RandomTilt",
     "Rescale",
     "Resize",

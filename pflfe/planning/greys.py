@@ -20,6 +20,9 @@ def choose_greys(plan: Plan) -> int:
     ct = plan.choose("ct_channels", (ct or [1]) if windows else [], reason)
     coil = not windows and set(kinds) <= {None, "MR"}
     plan.choose("coil_shading", coil, "MR: training shades the images as coils do." if coil else "There is no coil.")
+    several = coil and len(kinds) > 1
+    reason = "Hospitals suppress fat in different sequences." if several else "It needs several MR sequences."
+    plan.choose("fat_suppression", several, reason)
     return len(kinds) + len(ct) * (len(windows) // 2 - 1) if windows else len(kinds)
 
 

@@ -255,6 +255,7 @@ class Choices:
         role=_CHOSEN,
     )
     coil_shading: bool = key("Augment the training images with a random bias field.", role=_CHOSEN)
+    fat_suppression: bool = key("Training imitates fat suppression in one of the MR sequences.", role=_CHOSEN)
     flips: Literal["none", "horizontal", "both"] = key(
         "Training flips images at random along these axes: `none`, `horizontal` or `both`.", role=_CHOSEN
     )

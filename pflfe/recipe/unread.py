@@ -17,7 +17,9 @@ _ALWAYS_READ = (*STEERING, "imports", "dataset_dir", "output_dir", "mirror", "us
 _INSTEAD = {
     "two_looks": "Here 'closer_look' decides that, and `--closer_look null` gives one look",
     "search_mm": "Here 'closer_look' decides that",
-    **dict.fromkeys(("flips", "turn_degrees", "coil_shading", "pasted"), "Here 'augmentation' decides that"),
+    **dict.fromkeys(
+        ("flips", "turn_degrees", "coil_shading", "fat_suppression", "pasted"), "Here 'augmentation' decides that"
+    ),
     **dict.fromkeys(
         ("plane", "crop_to_body", "field_mm", "slice_mm", "window_hu", "ct_channels", "shading_mm"),
         "Here 'preprocessing' decides that",

@@ -7,8 +7,9 @@ loss: {_target_: pflfe.networks.DiceCrossEntropy, per_image: "@two_looks"}
 
 # Training chooses these keys from the data, unless a bundle, a preset or the command gives them. Their values below only stand in.
 _open_: [step_gigamacs, total_steps, plane, crop_to_body, field_mm, flips, mirror, turn_degrees, keep_largest, lesions,
-         pasted, plausible_ml, window_hu, ct_channels, coil_shading, spatial_dims, search_mm, two_looks, batch_size, image_size,
-         patch_size, first_stride, widths, slice_mm, flat_levels, rounds, steps_per_round, validate_every, usual_scans]
+         pasted, plausible_ml, window_hu, ct_channels, coil_shading, fat_suppression, spatial_dims, search_mm, two_looks,
+         batch_size, image_size, patch_size, first_stride, widths, slice_mm, flat_levels, rounds, steps_per_round,
+         validate_every, usual_scans]
 step_gigamacs: 30
 total_steps: 3600
 rounds: 50
@@ -36,18 +37,20 @@ flat_levels: 0
 window_hu: null
 ct_channels: []
 coil_shading: false
+fat_suppression: false
 usual_scans: null
 
 architecture: unet
 encoder: plain
 norm: batch
 neighbours: 1  # for a 2D network
+sequences: $len(@task.get("channels") or [1])
 further_windows: $len(@ct_channels) * (len(@window_hu) // 2 - 1) if @window_hu else 0
 network_def:
   _target_: pflfe.networks.build_network
   architecture: "@architecture"
   encoder: "@encoder"
-  in_channels: $(2 * @neighbours + 1 if @spatial_dims == 2 else 1) * (len(@task.get("channels") or [1]) + @further_windows)
+  in_channels: $(2 * @neighbours + 1 if @spatial_dims == 2 else 1) * (@sequences + @further_windows)
   classes: $len(@task::classes)
   widths: "@widths"
   first_stride: "@first_stride"
@@ -88,6 +91,7 @@ augmentation:
     - {_target_: transforms.RandomAffine, _disabled_: "@in_patches", degrees: "@turn_degrees",
        zoom: $1 if @two_looks else 1.15, shift: $0 if @two_looks else 0.05, prob: 0.6}
     - {_target_: transforms.RandomPaste, _disabled_: $not @pasted, classes: "@pasted"}
+    - {_target_: transforms.RandomSuppression, _disabled_: $not @fat_suppression, sequences: "@sequences"}
     - {_target_: transforms.RandomBiasField, _disabled_: $not @coil_shading, strength: $1 if @shading_mm else 0.3, prob: 0.4}
     - {_target_: transforms.RandomGamma, _disabled_: $bool(@window_hu), gamma: 1.5, prob: 0.3}
     - {_target_: transforms.RandomIntensity, scale: $0.05 if @window_hu else 0.25, shift: $0.1 if @window_hu else 0.25,

@@ -19,6 +19,7 @@ from pflfe.recipe.resolve import load_task, resolve
 from pflfe.recipe.vetting import unknown_code
 from pflfe.runs.declaration import build_federation
 from tests.organs import ball
+from transforms import RandomSuppression
 from transforms.samples import as_sample, without_metadata
 
 LAPTOP = {"memory": [1, 8, 0]}
@@ -186,6 +187,15 @@ def test_a_hot_lesion_stays_the_hottest_and_the_ct_beside_it_gets_a_window(tmp_p
     pet, share = without_metadata(sample["image"])[-1], without_metadata(sample["label"])[0]
     assert pet[share == 1].min() > pet[share == 0].max()
     assert plan.values["ct_channels"] == [1] and not plan.values["coil_shading"]
+
+
+@pytest.mark.parametrize(("channels", "suppressed"), [(("MR",), False), (("MR", "MR"), True), (("MR", "PT"), False)])
+def test_fat_suppression_is_imitated_among_several_mr_sequences(channels, suppressed, tmp_path):
+    phantoms = Phantoms((48, 48, 24), [(2, 2, 2)], middle, ((0, 100, 200),) * len(channels), channels)
+    cases = [phantoms.patient(np.random.default_rng(number), number) for number in range(6)]
+    named = [{"name": f"s{number}", "series": {"modality": each}} for number, each in enumerate(channels)]
+    config = planned(tmp_path, {"kind": "volume", "classes": [{"name": "c"}], "channels": named}, cases)[1]
+    assert any(isinstance(step, RandomSuppression) for step in config.get("augmentation").transforms) == suppressed
 
 
 def test_soft_tissue_gets_a_window_beside_the_bones_and_air_is_cut_away(tmp_path):
