@@ -47,7 +47,7 @@ class BatchAugmentation(RandomizableTransform, MapTransform):
 
     def uniform(self, low: float, high: float, image: Tensor) -> Tensor:
         """Draw one value for each image, shaped to broadcast over it."""
-        return on_device(self.R.uniform(low, high, (len(image), 1, 1, 1)), image)
+        return on_device(self.R.uniform(low, high, [len(image)] + [1] * (image.ndim - 1)), image)
 
     def noise(self, image: Tensor) -> Tensor:
         """Draw standard normal noise of the image's shape, on its device."""

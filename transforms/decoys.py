@@ -1,5 +1,7 @@
 """Augmentations that put something like the structure beside it, so that a network learns to tell the two apart."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -59,10 +61,7 @@ class RandomBladder(BatchAugmentation):
         if "label" not in batch or batch["image"].ndim != 5:
             return {}
         image, labelled = batch["image"], drawn_in(batch)
-
-        def draw(low: float, high: float) -> Tensor:
-            return self.uniform(low, high, image)[..., None]
-
+        draw = partial(self.uniform, image=image)
         places = torch.meshgrid([on_device(np.arange(length), image) for length in image.shape[2:]], indexing="ij")
         total = _summed(labelled)
         rows, columns = (axis - _summed(axis * labelled) / total.clamp_min(1) for axis in places[1:])

@@ -32,14 +32,11 @@ class RandomSuppression(BatchAugmentation):
 
     def change(self, batch: Batch) -> Batch:
         image = batch["image"]
-        axes, each = tuple(range(2, image.ndim)), (..., *[None] * (image.ndim - 2))
+        axes = tuple(range(2, image.ndim))
         # A 2D network's channels repeat the sequences for each neighbouring slice.
         chosen = np.arange(image.shape[1]) % self.sequences == self.R.randint(self.sequences, size=(len(image), 1))
-        chosen = on_device(chosen, image)[each]
-        knee, dark, brighter, gain = (
-            on_device(self.R.uniform(*bounds, (len(image), 1)), image)[each]
-            for bounds in (_KNEE, _DARK, _BRIGHTER, _GAIN)
-        )
+        chosen = on_device(np.expand_dims(chosen, axes), image)
+        knee, dark, brighter, gain = (self.uniform(*bounds, image) for bounds in (_KNEE, _DARK, _BRIGHTER, _GAIN))
         drawn = drawn_in(batch) if "label" in batch else torch.zeros_like(image[:, :1])
         grey = (image * drawn).sum(axes, keepdim=True) / drawn.sum(axes, keepdim=True).clamp_min(1)
         fat = (image - grey.clamp_min(0) - knee).div_(_RAMP).clamp_(0, 1) * (1 - drawn)
